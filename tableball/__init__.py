@@ -1,0 +1,6 @@
+"""Exact posteriors for PyMC models, and a verdict on MCMC."""
+
+import lazy_loader
+
+# The names are listed in __init__.pyi, and each loads on first use, so start-up stays quick.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,11 @@
+from . import testing as testing
+from .checking import Report as Report
+from .checking import check as check
+from .errors import NoExactSolution as NoExactSolution
+from .errors import NoPosterior as NoPosterior
+from .inference import sample as sample
+from .inference import solve as solve
+from .plots import plot_narrowing as plot_narrowing
+from .posterior import Estimate as Estimate
+from .posterior import Marginal as Marginal
+from .posterior import Posterior as Posterior
