@@ -1,0 +1,6 @@
+"""Hold draws, or an exact posterior, against a reference."""
+
+from tableball.checking.report import Report
+from tableball.checking.verdict import check
+
+__all__ = ["Report", "check"]

@@ -1,0 +1,92 @@
+"""Hold an exact posterior against a closed form, to rounding error."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from tableball.checking.draws import require_names, require_shape
+from tableball.checking.elements import (
+    LEVELS,
+    QUARTILES,
+    along_first_axis,
+    element_names,
+    likely_states,
+)
+from tableball.checking.references import as_reference
+from tableball.checking.report import Report
+from tableball.errors import NoExactSolution
+
+TOLERANCE = 1e-10
+# `numerical_error` is an estimate, not a bound.
+NUMERICAL_MARGIN = 10
+
+
+def compare_exact(posterior: Any, reference: Any, var_names: Sequence[str] | None = None) -> Report:
+    """Compare each marginal's probabilities, and its mean and sd in units of the sd."""
+    truth = as_reference(reference, var_names)
+    known = [*posterior.var_names, *posterior.deterministic_names]
+    require_names(list(truth.margins), known, "the posterior")
+    tolerance = TOLERANCE + NUMERICAL_MARGIN * (posterior.numerical_error + truth.numerical_error)
+
+    rows = {}
+    for name, margin in truth.margins.items():
+        if margin is None:
+            raise NoExactSolution(f"The reference has no exact marginal for {name!r}.")
+        marginal = posterior[name]
+        require_shape(name, tuple(marginal.shape), tuple(margin.shape))
+        statistics, *columns = zip(*_comparisons(marginal, margin), strict=True)
+        expected, solved, errors = (np.reshape(each, (len(statistics), -1)) for each in columns)
+        names = element_names(name, [marginal.coords[dim] for dim in marginal.dims])
+        for position, element in enumerate(names):
+            agrees = errors[:, position].max() <= tolerance
+            # The mean is the most telling, unless it does not exist or the fault lies elsewhere.
+            shown = 0 if agrees and np.isfinite(expected[0, position]) else None
+            shown = errors[:, position].argmax() if shown is None else shown
+            should, actual = expected[shown, position], solved[shown, position]
+            fault = f"the {statistics[shown]} should be {should:.12g} and is {actual:.12g}"
+            rows[element] = {
+                "statistic": statistics[shown],
+                "reference": should,
+                "exact": actual,
+                "error": errors[:, position].max(),
+                "verdict": "pass" if agrees else "fail",
+                "message": "" if agrees else fault,
+            }
+    note = f"Probabilities, and means and sds in units of the sd, must agree to {tolerance:.1g}."
+    table = pd.DataFrame.from_dict(rows, orient="index")
+    return Report(table, "the exact posterior against the reference", (note,))
+
+
+def _comparisons(marginal: Any, margin: Any) -> Iterator[tuple[str, NDArray, NDArray, NDArray]]:
+    """Yield a statistic's name, the reference's value, the posterior's, and the error."""
+    quantiles = np.asarray(margin.ppf(along_first_axis(LEVELS, margin)), float)
+    sd = np.broadcast_to(margin.std(), margin.shape)
+    scale = np.where(np.isfinite(sd), sd, np.ptp(quantiles[QUARTILES], axis=0))
+    # A nearly certain state has a tiny sd, which would magnify the rounding in its probability.
+    scale = np.maximum(scale, 1.0 if margin.discrete else np.finfo(float).tiny)
+    # Far from zero, neighbouring floats are themselves a visible part of an sd apart.
+    rounding = 4 * np.spacing(np.abs(quantiles[QUARTILES[1]])) / scale
+
+    def compare(statistic: str, expected: Any, solved: Any, unit: Any = 1.0) -> tuple:
+        expected, solved = (np.broadcast_to(each, margin.shape) for each in (expected, solved))
+        with np.errstate(invalid="ignore"):
+            error = np.maximum(np.abs(solved - expected) / unit - rounding, 0)
+        neither_exists = ~np.isfinite(expected) & ~np.isfinite(solved)
+        error = np.where(neither_exists, 0, np.where(np.isnan(error), np.inf, error))
+        return statistic, expected, solved, error
+
+    yield compare("mean", margin.mean(), marginal.mean(), scale)
+    if margin.discrete:
+        # The root would turn a rounding error of 1e-16 in a certain state into 1e-8.
+        yield compare("variance", sd**2, marginal.var(), scale**2)
+    else:
+        yield compare("sd", sd, marginal.std(), scale)
+    for level, *values in zip(LEVELS, margin.cdf(quantiles), marginal.cdf(quantiles), strict=True):
+        yield compare(f"cdf at the {100 * level:g}% quantile", *values)
+    if margin.discrete and marginal.discrete:
+        states = likely_states(quantiles)
+        for values in zip(margin.pmf(states), marginal.pmf(states), strict=True):
+            yield compare("probability of a state", *values)

@@ -1,0 +1,90 @@
+"""Read draws from any sampler, and line them up with the reference."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+SAMPLE_DIMS = ("chain", "draw")
+
+
+def read_draws(source: Any) -> Mapping[Any, xr.DataArray]:
+    """Return the posterior draws in a DataTree, a Dataset, a netCDF file or a dict of arrays."""
+    if isinstance(source, str | os.PathLike):
+        source = _load(Path(source))
+    if isinstance(source, xr.DataTree):
+        if "posterior" in source.children:
+            source = source["posterior"]
+        elif not source.data_vars:
+            raise ValueError(f"The draws have no posterior group, only {list(source.children)}.")
+        return source.to_dataset().data_vars
+    if isinstance(source, xr.Dataset):
+        return source.data_vars
+    if isinstance(source, Mapping):
+        return {name: _label(name, values) for name, values in source.items()}
+    raise TypeError(
+        "The draws must be a DataTree, a Dataset, the path of a netCDF file, or a dict of arrays "
+        f"shaped (chain, draw, ...), not a {type(source).__name__}."
+    )
+
+
+def _load(path: Path) -> xr.DataTree:
+    if not path.is_file():
+        raise FileNotFoundError(f"There is no file {path}.")
+    try:
+        return xr.load_datatree(path, engine="h5netcdf")
+    except OSError as error:
+        raise ValueError(f"{path} is not a netCDF-4 file of draws: {error}") from error
+
+
+def _label(name: str, values: Any) -> xr.DataArray:
+    if isinstance(values, xr.DataArray):
+        return values
+    if np.ndim(values) < 2:
+        raise ValueError(
+            f"The draws of {name!r} must be shaped (chain, draw, ...), not {np.shape(values)}."
+        )
+    dims = [f"{name}_dim_{axis}" for axis in range(np.ndim(values) - 2)]
+    return xr.DataArray(np.asarray(values), dims=[*SAMPLE_DIMS, *dims])
+
+
+def require_names(wanted: list[str], present: list[str], holder: str) -> None:
+    """Raise unless every variable of the reference is present in `holder`."""
+    missing = [name for name in wanted if name not in present]
+    if len(missing) == len(wanted):
+        raise ValueError(f"No name in common: the reference has {wanted}, {holder} {present}.")
+    if missing:
+        raise ValueError(
+            f"The reference has {missing}, missing from {holder}. "
+            "To check only some variables, list them in var_names."
+        )
+
+
+def require_shape(name: str, shape: tuple[int, ...], expected: tuple[int, ...]) -> None:
+    """Raise unless a variable has the reference's shape. Broadcasting would hide mistakes."""
+    if shape != expected:
+        raise ValueError(f"{name!r} has shape {shape}, but its reference has shape {expected}.")
+
+
+def align(name: str, draws: xr.DataArray, margin: Any) -> xr.DataArray:
+    """Order dims and coords as the reference does, after chain and draw."""
+    if not set(SAMPLE_DIMS) <= set(draws.dims):
+        raise ValueError(f"The draws of {name!r} need dims chain and draw, not {draws.dims}.")
+    if not draws.sizes["chain"] * draws.sizes["draw"]:
+        raise ValueError(f"There are no draws of {name!r}.")
+    if draws.dtype.kind not in "biuf":
+        raise TypeError(f"The draws of {name!r} must be real numbers, not {draws.dtype}.")
+    draws = draws.transpose(*SAMPLE_DIMS, ...)
+    if margin is None:
+        return draws
+    if margin.dims and set(margin.dims) == set(draws.dims[2:]):
+        draws = draws.transpose(*SAMPLE_DIMS, *margin.dims)
+        for dim in margin.dims:
+            index, wanted = draws.indexes.get(dim), list(margin.coords[dim])
+            if index is not None and index.is_unique and set(index) == set(wanted):
+                draws = draws.isel({dim: index.get_indexer(wanted)})
+    require_shape(name, draws.shape[2:], tuple(margin.shape))
+    return draws

@@ -1,0 +1,185 @@
+"""Split a variable into scalars, each with its draws and what the reference says of it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from tableball.checking.references import ScipyMargin
+
+# Draws are counted between these exact quantiles, so that no test needs a moment to exist.
+_LOWER_LEVELS = np.array([0.002, 0.01, 0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4])
+LEVELS = np.concatenate([_LOWER_LEVELS, [0.5], 1 - _LOWER_LEVELS[::-1]])
+QUARTILES = np.searchsorted(LEVELS, [0.25, 0.5, 0.75])
+
+# A count that ranges over more states than this is judged by its quantiles.
+MAX_STATES = 1024
+
+
+@dataclass(frozen=True)
+class Element:
+    """One scalar of a variable."""
+
+    name: str
+    variable: str
+    position: int  # in the flattened variable
+    draws: NDArray  # (chain, draw)
+    margin: Any  # of the whole variable
+    quantiles: NDArray  # at LEVELS
+    below: NDArray  # the probability up to and including each quantile
+    states: NDArray  # empty if continuous
+    masses: NDArray
+    mean: float
+    sd: float
+    beyond: NDArray  # the probability as far out as the least draw, and as the greatest
+    impossible: NDArray  # the draws that have probability zero
+
+    @property
+    def exact_size(self) -> float:
+        """The number of exact draws behind the probabilities, infinite if they were computed."""
+        return self.margin.size if isinstance(self.margin, CountedMargin) else np.inf
+
+    @property
+    def top_mass(self) -> float:
+        """The probability of the likeliest state, 0 if continuous."""
+        return float(self.masses.max(initial=0))
+
+    def state_name(self, state: float) -> str:
+        """Return a state's label, or its number."""
+        labels = self.margin.labels
+        if labels is not None and state in range(len(labels)):
+            return str(labels[int(state)])
+        return f"{state:.12g}"
+
+
+class CountedMargin:
+    """Stands in for a marginal that cannot be evaluated, by counting exact draws."""
+
+    labels = None
+
+    def __init__(self, draws: NDArray) -> None:
+        self.discrete = draws.dtype.kind != "f"
+        self.draws = draws.astype(float)
+        self.size, self.shape = len(draws), draws.shape[1:]
+
+    def ppf(self, levels: NDArray) -> NDArray:
+        """Return the quantiles at levels that vary along the first axis."""
+        return np.quantile(self.draws, np.ravel(levels), axis=0, method="inverted_cdf")
+
+    def cdf(self, points: NDArray) -> NDArray:
+        """Return the share of draws up to each point."""
+        return np.array([(self.draws <= point).mean(axis=0) for point in points])
+
+    def pmf(self, points: NDArray) -> NDArray:
+        """Return the share of draws at each point."""
+        return np.array([(self.draws == point).mean(axis=0) for point in points])
+
+    def support(self) -> tuple[float, float]:
+        """Return the whole line, because draws cannot rule anything out."""
+        return -np.inf, np.inf
+
+    def mean(self) -> NDArray:
+        """Return nan, because draws cannot tell whether a moment exists."""
+        return np.full(self.shape, np.nan)
+
+    std = mean
+
+
+def element_names(name: str, coords: Sequence[Sequence]) -> list[str]:
+    """Name each scalar as ``az.summary`` does."""
+    if not coords:
+        return [name]
+    return [f"{name}[{', '.join(map(str, labels))}]" for labels in product(*coords)]
+
+
+def along_first_axis(points: NDArray, margin: Any) -> NDArray:
+    """Shape a vector of points to broadcast against a variable."""
+    return points.reshape(-1, *[1] * len(margin.shape))
+
+
+def likely_states(quantiles: NDArray) -> NDArray:
+    """List the states to count, shaped (state, ...), with repeats.
+
+    They depend on the reference alone: to test whichever states were drawn would bias the test.
+    """
+    width = np.max(quantiles[-1] - quantiles[0], initial=0)
+    if not width < MAX_STATES or np.any(quantiles % 1):
+        return quantiles
+    return np.minimum(np.add.outer(np.arange(width + 1), quantiles[0]), quantiles[-1])
+
+
+def split(name: str, draws: xr.DataArray, margin: Any) -> Iterator[Element]:
+    """Evaluate the reference for the whole variable at once, then yield its scalars."""
+    chains, length, *shape = draws.shape
+    values = draws.values.astype(float).reshape(chains * length, *shape)
+    quantiles = np.asarray(margin.ppf(along_first_axis(LEVELS, margin)), float)
+    if margin.discrete:
+        states = likely_states(quantiles)
+        masses = margin.pmf(states)
+    else:
+        quantiles = _above_underflow(quantiles, margin)
+        states = masses = np.empty((0, *shape))
+    below = margin.cdf(quantiles)
+    mean, sd = np.broadcast_to(margin.mean(), shape), np.broadcast_to(margin.std(), shape)
+
+    impossible = ~np.isfinite(values)
+    beyond = np.ones((2, *shape))
+    if not isinstance(margin, CountedMargin):
+        finite = np.where(impossible, quantiles[QUARTILES[1]], values)
+        impossible |= _has_no_density(finite, margin)
+        beyond = _beyond_extremes(finite, margin)
+
+    names = element_names(name, [draws[dim].values for dim in draws.dims[2:]])
+    for position, index in enumerate(np.ndindex(*shape)):
+        column = (slice(None), *index)
+        distinct, first = np.unique(states[column], return_index=True)
+        own = np.ascontiguousarray(values[column])
+        yield Element(
+            name=names[position],
+            variable=name,
+            position=position,
+            draws=own.reshape(chains, length),
+            margin=margin,
+            quantiles=quantiles[column],
+            below=below[column],
+            states=distinct,
+            masses=masses[column][first],
+            mean=float(mean[index]),
+            sd=float(sd[index]),
+            beyond=beyond[column],
+            impossible=own[impossible[column]],
+        )
+
+
+def _above_underflow(points: NDArray, margin: Any) -> NDArray:
+    """Move points off a bound at zero, where underflow piles up the draws of a sharp pole."""
+    return np.maximum(points, margin.support()[0] + np.finfo(float).tiny)
+
+
+def _has_no_density(values: NDArray, margin: Any) -> NDArray:
+    lowest, highest = margin.support()
+    outside = (values < lowest) | (values > highest)
+    if margin.discrete:
+        distinct = np.unique(values)
+        if len(distinct) >= len(values):
+            return outside | (margin.pmf(values) == 0)
+        masses = margin.pmf(along_first_axis(distinct, margin))
+        return outside | np.take_along_axis(masses == 0, distinct.searchsorted(values), axis=0)
+    # A Posterior finds the gaps in its support more cheaply, from its joint density.
+    if isinstance(margin, ScipyMargin):
+        with np.errstate(all="ignore"):
+            outside |= np.isneginf(margin.logpdf(values)) & (lowest < values) & (values < highest)
+    return outside
+
+
+def _beyond_extremes(values: NDArray, margin: Any) -> NDArray:
+    least, greatest = values.min(axis=0), values.max(axis=0)
+    if margin.discrete:
+        return np.stack([margin.cdf(least), margin.sf(greatest) + margin.pmf(greatest)])
+    # A draw stands for all the numbers that round to it.
+    least = _above_underflow(np.nextafter(least, np.inf), margin)
+    return np.stack([margin.cdf(least), margin.sf(np.nextafter(greatest, -np.inf))])

@@ -1,0 +1,123 @@
+"""How surprising is a frequency, when the draws behind it are autocorrelated?"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy import fft, special
+
+# An estimated autocorrelation time varies like a chi-square with one degree of freedom for every
+# few effective draws. benchmarks/check_error_rates.py measures the false alarms that result.
+EFFECTIVE_DRAWS_PER_DOF = 3.0
+
+# Chains that never move cannot show how slow they are. We grant them this autocorrelation time.
+FROZEN_TIME = 100.0
+
+
+def autocorrelation_time(series: NDArray) -> NDArray:
+    """Estimate the draws per effective draw, at least 1, of series shaped (..., chain, draw).
+
+    This is the estimator behind ``az.ess``: split chains, and Geyer's initial monotone sequence.
+    Unlike ArviZ's, it has no Python loop over lags, which would dominate the cost of a check.
+    """
+    *batch, chains, draws = series.shape
+    half = draws // 2
+    if half < 2:
+        return np.full(batch, float(draws))
+    halves = series[..., : 2 * half].reshape(*batch, 2 * chains, half).astype(np.float32)
+    means = halves.mean(axis=-1, keepdims=True)
+    length = fft.next_fast_len(2 * half, real=True)
+    power = np.square(np.abs(fft.rfft(halves - means, length))).mean(axis=-2)
+    covariance = fft.irfft(power, length)[..., : half - half % 2].astype(float) / half
+    variance = covariance[..., :1] + means.var(axis=-2, ddof=1)
+    shortfall = covariance[..., :1] * half / (half - 1) - covariance
+    correlation = 1 - np.divide(shortfall, variance, np.ones_like(shortfall), where=variance > 0)
+    correlation[..., 0] = 1
+    pairs = np.maximum(correlation[..., ::2] + correlation[..., 1::2], 0)
+    return np.maximum(2 * np.minimum.accumulate(pairs, axis=-1).sum(axis=-1) - 1, 1)
+
+
+def deviance(sampled: ArrayLike, exact: ArrayLike, size: float, time: ArrayLike = 1.0) -> NDArray:
+    """Return the squared z-score of a frequency in a two-state Markov chain.
+
+    This is twice the large-deviation exponent of `size` steps whose autocorrelation time is
+    `time`, and the binomial deviance at time 1. Unlike a normal approximation, it holds for rare
+    events, whose visits come in a few clumps of uneven length.
+    """
+    x, p = np.asarray(sampled), np.clip(exact, 1e-15, 1 - 1e-15)
+    memory = 1 - 2 / (np.asarray(time) + 1)
+    root = 1 + np.sqrt(1 + 4 * memory * x * (1 - x) / (p * (1 - p) * (1 - memory) ** 2))
+    inside = special.xlogy(x, (1 - 2 * (1 - x) / root) / (p + (1 - p) * memory))
+    outside = special.xlogy(1 - x, (1 - 2 * x / root) / (1 - p + p * memory))
+    return np.maximum(2 * size * (inside + outside), 0)
+
+
+def critical_gap(false_alarm_rate: ArrayLike) -> NDArray:
+    """Return the z-score that a two-sided test exceeds at this rate."""
+    return -special.ndtri(np.asarray(false_alarm_rate) / 2)
+
+
+@dataclass(frozen=True)
+class Mixing:
+    """How well the chains of one scalar move."""
+
+    chains: int
+    size: int
+    location_time: float
+    spread_time: float
+    moves: int
+
+    @property
+    def time(self) -> float:
+        """The slower of the two autocorrelation times."""
+        return max(self.location_time, self.spread_time)
+
+    @property
+    def ess(self) -> float:
+        """The effective sample size. A frozen chain is worth one draw."""
+        return self.size / self.time if self.moves else self.chains
+
+    def dof(self, time: ArrayLike) -> NDArray:
+        """Return the degrees of freedom of an estimated autocorrelation time.
+
+        A rare state that was visited once, briefly, looks independent and may be very sticky, so
+        the number of moves limits what is known as well.
+        """
+        return 1 / (EFFECTIVE_DRAWS_PER_DOF * np.asarray(time) / self.size + 1 / self.moves)
+
+    def gap(
+        self, sampled: ArrayLike, exact: ArrayLike, time: ArrayLike, exact_size: float = np.inf
+    ) -> NDArray:
+        """Return the signed z-score of sampled frequencies against exact probabilities.
+
+        If `exact` was itself counted, in `exact_size` independent draws, the score is that of
+        the probability which suits both counts best.
+        """
+        error = np.subtract(sampled, exact)
+        corrected = sampled - np.clip(error, -0.5 / self.size, 0.5 / self.size)
+        if np.isinf(exact_size):
+            return np.sign(error) * np.sqrt(self._surprise(corrected, exact, time))
+        # The best value is usually close to the reference's, so the grid is densest there.
+        truth = exact + np.multiply.outer(np.linspace(0, 1, 33) ** 2, corrected - exact)
+        total = self._surprise(corrected, truth, time) + deviance(exact, truth, exact_size)
+        return np.sign(error) * np.sqrt(total.min(axis=0))
+
+    def detectable_shift(self, critical: float) -> float:
+        """Return the shift, in sds, that would put the gap beyond `critical` nine times in ten."""
+        if not self.moves:
+            return np.inf
+        dof = self.dof(self.location_time)
+        student = -special.stdtrit(dof, special.ndtr(-critical))
+        # 1.28 would do if the time were known and the quantile bins lost no information.
+        return float((student + 1.7) * np.sqrt(self.location_time / self.size))
+
+    def _surprise(self, sampled: ArrayLike, exact: ArrayLike, time: ArrayLike) -> NDArray:
+        if self.moves:
+            # Wallace's map from Student's t to a normal score.
+            dof = self.dof(time)
+            within = (dof - 0.5) * np.log1p(deviance(sampled, exact, self.size, time) / dof)
+        else:
+            within = deviance(sampled, exact, self.size, FROZEN_TIME)
+        # However slow they are, independent chains are each worth one draw (Hoeffding's bound).
+        between = special.ndtri_exp(-deviance(sampled, exact, self.chains) / 2 - np.log(2)) ** 2
+        return np.maximum(within, between)

@@ -1,0 +1,202 @@
+"""Judge one scalar: its location, spread, tails, shape and states."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import special
+
+from tableball.checking import findings
+from tableball.checking.elements import LEVELS, Element
+from tableball.checking.evidence import Mixing, autocorrelation_time, critical_gap, deviance
+from tableball.checking.findings import Finding
+
+# How a scalar's false-alarm rate is shared out. Most errors show first in location or spread.
+LOCATION_SHARE = SPREAD_SHARE = 0.25
+FREQUENCY_SHARE = 0.4
+EXTREME_SHARE = 0.1
+
+# Enough to notice an empty decile among 200 variables, as a missed mode of 20% would leave.
+MIN_ESS = 150
+# A frequency this far off never passes, even if the chains are too slow to prove it wrong.
+SUSPECT_ERROR = 0.05
+# A variable may sit still if one state has this probability.
+NEARLY_CERTAIN = 0.99
+# A chain that never moves is stuck, not unlucky, if the average chain moves this often.
+LIVELY_MOVES = 60
+
+_RANK_SCORES = special.ndtri(np.convolve([0, *LEVELS, 1], [0.5, 0.5], "valid"))
+
+
+class Events(NamedTuple):
+    """Intervals (lower, upper], or single states where the ends are equal."""
+
+    lower: NDArray
+    upper: NDArray
+    exact: NDArray
+    sampled: NDArray
+
+
+@dataclass(frozen=True)
+class Judgement:
+    """The verdict on one scalar, and its grounds."""
+
+    element: Element
+    mixing: Mixing
+    verdict: str
+    finding: Finding
+    critical: float  # the gap at which a frequency fails
+    detectable: float
+
+
+def judge(element: Element, false_alarm_rate: float) -> Judgement:
+    """Test a scalar's draws, so that correct ones fail at no more than the given rate."""
+    ordered = np.sort(element.draws, axis=None)
+    moves = np.count_nonzero(element.draws[:, 1:] != element.draws[:, :-1], axis=1)
+    mixing = _measure_mixing(element.draws, ordered, int(moves.sum()))
+    events = _count_events(element, ordered)
+    critical = float(critical_gap(FREQUENCY_SHARE * false_alarm_rate / len(events.exact)))
+
+    if len(element.impossible):
+        verdict, finding = "fail", findings.impossible(element)
+    elif faults := [
+        *_test_frequencies(element, mixing, events, critical),
+        *_test_location_and_spread(element, mixing, false_alarm_rate),
+    ] or list(_test_extremes(element, false_alarm_rate)):
+        verdict, finding = "fail", max(faults, key=lambda fault: abs(fault.gap))
+        if not mixing.moves:
+            finding = finding._replace(message=f"no chain ever moves, and {finding.message}")
+    else:
+        doubt = _doubt(element, mixing, moves) or _suspicion(element, mixing, events, critical)
+        verdict = "inconclusive" if doubt else "pass"
+        finding = findings.headline(element, mixing.ess)._replace(message=doubt)
+
+    # Where one state dominates, a shift shows in its frequency and not in the location test.
+    by_location = float(critical_gap(LOCATION_SHARE * false_alarm_rate))
+    detectable = mixing.detectable_shift(by_location if _is_graded(element) else critical)
+    return Judgement(element, mixing, verdict, finding, critical, detectable)
+
+
+def _measure_mixing(draws: NDArray, ordered: NDArray, moves: int) -> Mixing:
+    """Measure the draws against their own quantiles, so that being wrong is not being slow."""
+    cuts = ordered[(LEVELS * draws.size).astype(int)]
+    scores = _RANK_SCORES[_bin(draws, cuts)]
+    if len(np.unique(cuts)) < len(cuts):
+        scores = (scores + _RANK_SCORES[cuts.searchsorted(draws, "right")]) / 2
+    location, spread = autocorrelation_time(np.stack([scores, np.abs(scores)]))
+    return Mixing(len(draws), draws.size, location, spread, moves)
+
+
+def _bin(draws: NDArray, cuts: NDArray) -> NDArray:
+    """Count the cuts below each draw. With so few cuts, this beats a binary search."""
+    return (draws > cuts[:, None, None]).sum(axis=0, dtype=np.uint8)
+
+
+def _count_events(element: Element, ordered: NDArray) -> Events:
+    """Count the draws up to each quantile, between neighbouring ones, and at each state."""
+    cuts, first = np.unique(element.quantiles, return_index=True)
+    below, states = element.below[first], element.states
+    up_to = ordered.searchsorted(cuts, "right")
+    at = ordered.searchsorted(states, "right") - ordered.searchsorted(states, "left")
+    if element.masses.sum() > LEVELS[-1] - LEVELS[0] and not _is_graded(element):
+        return Events(states, states, element.masses, at / len(ordered))
+    return Events(
+        lower=np.concatenate([np.full(len(cuts), -np.inf), cuts[:-1], states]),
+        upper=np.concatenate([cuts, cuts[1:], states]),
+        exact=np.concatenate([below, np.diff(below), element.masses]),
+        sampled=np.concatenate([up_to, np.diff(up_to), at]) / len(ordered),
+    )
+
+
+def _is_graded(element: Element) -> bool:
+    """Whether states are ordered and many, so that location, spread and tails mean something."""
+    return element.margin.labels is None and not 0 < len(element.states) <= 5
+
+
+def _test_frequencies(
+    element: Element, mixing: Mixing, events: Events, critical: float
+) -> Iterator[Finding]:
+    # An event that was seldom seen cannot show how sticky it is, so it is taken to be at least
+    # as slow as the scalar. It may be slower, which matters only if it would otherwise fail.
+    gaps = mixing.gap(events.sampled, events.exact, mixing.time, element.exact_size)
+    for index in np.flatnonzero(np.abs(gaps) > critical):
+        lower, upper, exact, sampled = (column[index] for column in events)
+        draws = element.draws
+        inside = draws == upper if lower == upper else (lower < draws) & (draws <= upper)
+        time = np.maximum(autocorrelation_time(inside), mixing.time)
+        gap = float(mixing.gap(sampled, exact, time, element.exact_size))
+        if abs(gap) > critical:
+            yield findings.frequency(element, lower, upper, exact, sampled, gap)
+
+
+def _test_location_and_spread(
+    element: Element, mixing: Mixing, false_alarm_rate: float
+) -> Iterator[Finding]:
+    """Test the mean of each draw's normal score, and of its square."""
+    masses = np.maximum(np.diff(element.below, prepend=0, append=1), 0)
+    if not _is_graded(element) or masses.max() > 0.5:
+        return
+    normal = special.ndtri(np.clip(masses.cumsum() - masses / 2, 1e-4, 1 - 1e-4))
+    bins = _bin(element.draws, element.quantiles)
+    shares = np.bincount(bins.ravel(), minlength=len(masses)) / bins.size
+    for scores, time, share, describe in (
+        (normal, mixing.location_time, LOCATION_SHARE, findings.location),
+        (normal**2, mixing.spread_time, SPREAD_SHARE, findings.spread),
+    ):
+        critical = critical_gap(share * false_alarm_rate)
+        sampled, exact = _as_frequency(scores, masses, shares)
+        if abs(mixing.gap(sampled, exact, time, element.exact_size)) > critical:
+            slower = np.maximum(autocorrelation_time(scores[bins]), time)
+            gap = float(mixing.gap(sampled, exact, slower, element.exact_size))
+            if abs(gap) > critical:
+                yield describe(element, gap)
+
+
+def _as_frequency(scores: NDArray, masses: NDArray, shares: NDArray) -> tuple[float, float]:
+    """Restate a mean score as the sampled and exact frequency of an event that is as skewed."""
+    centred = scores - masses @ scores
+    standard = centred / np.sqrt(masses @ centred**2)
+    skewness = masses @ standard**3
+    exact = (1 - skewness / np.sqrt(4 + skewness**2)) / 2
+    return np.clip(exact + shares @ standard * np.sqrt(exact * (1 - exact)), 0, 1), exact
+
+
+def _test_extremes(element: Element, false_alarm_rate: float) -> Iterator[Finding]:
+    """Look for a stray draw, by a union bound, which holds at any autocorrelation."""
+    for side, chance in enumerate(2 * element.draws.size * element.beyond):
+        if chance < EXTREME_SHARE * false_alarm_rate:
+            yield findings.extreme(element, side, float(critical_gap(max(chance, 0))))
+
+
+def _doubt(element: Element, mixing: Mixing, moves: NDArray) -> str:
+    """Say why these chains could not have shown an error, if so."""
+    if mixing.size < MIN_ESS:
+        return f"there are only {mixing.size} draws; a verdict needs {MIN_ESS} effective ones"
+    if not mixing.moves:
+        return "" if element.top_mass >= NEARLY_CERTAIN else "no chain ever moves"
+    if moves.min() == 0 and (moves.mean() >= LIVELY_MOVES or not element.margin.discrete):
+        return f"chain {moves.argmin()} never moves"
+    # A lopsided variable needs fewer draws for the same precision in its probabilities.
+    top = max(element.top_mass, 0.5)
+    needed = MIN_ESS * 4 * top * (1 - top)
+    if mixing.ess < needed:
+        return (
+            f"only {int(mixing.ess)} of the {mixing.size:,} draws are effective, and a verdict "
+            f"needs {np.ceil(needed):.0f}; run the chains for longer"
+        )
+    return ""
+
+
+def _suspicion(element: Element, mixing: Mixing, events: Events, critical: float) -> str:
+    """Describe a large error that only doubt about the autocorrelation kept from failing."""
+    errors = np.abs(events.sampled - events.exact)
+    time = mixing.time + mixing.size / element.exact_size
+    at_face_value = deviance(events.sampled, events.exact, mixing.size, time)
+    suspects = (errors > SUSPECT_ERROR) & (at_face_value > critical**2)
+    if not suspects.any():
+        return ""
+    lower, upper, exact, sampled = (column[np.argmax(errors * suspects)] for column in events)
+    finding = findings.frequency(element, lower, upper, exact, sampled, sampled - exact)
+    return f"{finding.message}, but the chains are too slow to rule out chance"

@@ -1,0 +1,153 @@
+"""Give a model, a Posterior and a mapping of SciPy distributions one interface."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import stats
+
+from tableball.errors import NoExactSolution
+
+type Arrays = dict[str, NDArray]
+
+# SciPy does not export the classes of its frozen distributions.
+DIRICHLET = type(stats.dirichlet([1, 1]))
+MULTIVARIATE_NORMAL = type(stats.multivariate_normal())
+MULTIVARIATE_T = type(stats.multivariate_t())
+
+
+class ScipyMargin:
+    """A SciPy distribution, old style or new, with the interface of a `Marginal`."""
+
+    labels = None
+    dims = ()
+
+    def __init__(self, name: str, distribution: Any) -> None:
+        distribution = _univariate(distribution)
+        if hasattr(distribution, "icdf"):
+            self.ppf, self.sf = distribution.icdf, distribution.ccdf
+            self.std = distribution.standard_deviation
+            ancestors = {cls.__name__ for cls in type(distribution).__mro__}
+            self.discrete = "DiscreteDistribution" in ancestors
+        elif hasattr(distribution, "ppf"):
+            self.ppf, self.sf, self.std = distribution.ppf, distribution.sf, distribution.std
+            self.discrete = hasattr(distribution, "pmf")
+        else:
+            raise TypeError(
+                f"The reference for {name!r} is a {type(distribution).__name__}. Give a frozen "
+                "SciPy distribution: univariate, dirichlet, multivariate_normal or multivariate_t."
+            )
+        self.cdf, self.mean = distribution.cdf, distribution.mean
+        self.support = distribution.support
+        if self.discrete:
+            self.pmf = distribution.pmf
+        else:
+            self.pdf, self.logpdf = distribution.pdf, distribution.logpdf
+        median = self.ppf(0.5)
+        if np.isnan(median).any():
+            raise ValueError(f"The reference for {name!r} has invalid parameters.")
+        self.shape = np.shape(median)
+
+
+def _univariate(distribution: Any) -> Any:
+    """Return the margins of a multivariate distribution, and any other as it is."""
+    if isinstance(distribution, DIRICHLET):
+        return stats.beta(distribution.alpha, distribution.alpha.sum() - distribution.alpha)
+    if isinstance(distribution, MULTIVARIATE_NORMAL):
+        return stats.norm(distribution.mean, np.sqrt(np.diag(distribution.cov)))
+    if isinstance(distribution, MULTIVARIATE_T):
+        return stats.t(distribution.df, distribution.loc, np.sqrt(np.diag(distribution.shape)))
+    return distribution
+
+
+@dataclass(frozen=True)
+class Joint:
+    """Variables whose joint distribution is known.
+
+    `sample` takes a size and a generator, and `possible` says which draws have a density.
+    """
+
+    names: Sequence[str]
+    sample: Callable[[int, np.random.Generator], Arrays]
+    possible: Callable[[Arrays], NDArray] | None = None
+
+
+@dataclass(frozen=True)
+class Reference:
+    """The truth. A variable's margin is None where it can be drawn from but not evaluated."""
+
+    margins: dict[str, Any]
+    joints: list[Joint] = field(default_factory=list)
+    numerical_error: float = 0.0
+
+
+def as_reference(reference: Any, var_names: Sequence[str] | None) -> Reference:
+    """Read what the user gave as the truth about `var_names`, by default its free variables."""
+    if isinstance(reference, Mapping):
+        names = _select(var_names, list(reference), list(reference))
+        return Reference(
+            {name: ScipyMargin(name, reference[name]) for name in names},
+            [
+                _scipy_joint(name, reference[name])
+                for name in names
+                if isinstance(reference[name], DIRICHLET | MULTIVARIATE_NORMAL | MULTIVARIATE_T)
+            ],
+        )
+
+    # Imported here so that checking a file of draws against SciPy does not wait for PyMC.
+    import pymc as pm
+
+    from tableball.inference import solve
+    from tableball.posterior import Posterior
+
+    posterior = solve(reference) if isinstance(reference, pm.Model) else reference
+    if not isinstance(posterior, Posterior):
+        raise TypeError(
+            "The reference must be a pm.Model, a Posterior, or a mapping from names to SciPy "
+            f"distributions, not a {type(reference).__name__}."
+        )
+    free = list(posterior.var_names)
+    names = _select(var_names, free, [*free, *posterior.deterministic_names])
+    return Reference(
+        {name: _marginal(posterior, name) for name in names},
+        [Joint(free, partial(_sample_posterior, posterior, names), posterior.possible)],
+        posterior.numerical_error,
+    )
+
+
+def _select(var_names: Sequence[str] | None, default: list[str], known: list[str]) -> list[str]:
+    if isinstance(var_names, str):
+        var_names = [var_names]
+    names = default if var_names is None else list(var_names)
+    if not names:
+        raise ValueError("There is no variable to check.")
+    if unknown := [name for name in names if name not in known]:
+        raise ValueError(f"The reference has no variable {unknown[0]!r}. It has {known}.")
+    return names
+
+
+def _marginal(posterior: Any, name: str) -> Any:
+    try:
+        return posterior[name]
+    except NoExactSolution:
+        return None
+
+
+def _sample_posterior(
+    posterior: Any, names: list[str], size: int, rng: np.random.Generator
+) -> Arrays:
+    draws = posterior.sample(draws=size, chains=1, random_seed=rng)["posterior"]
+    return {name: draws[name].values[0] for name in names}
+
+
+def _scipy_joint(name: str, distribution: Any) -> Joint:
+    def sample(size: int, rng: np.random.Generator) -> Arrays:
+        return {name: distribution.rvs(size, random_state=rng).reshape(size, -1)}
+
+    def on_simplex(values: Arrays) -> NDArray:
+        return np.isclose(values[name].sum(axis=-1), 1)
+
+    return Joint([name], sample, on_simplex if isinstance(distribution, DIRICHLET) else None)

@@ -1,0 +1,145 @@
+"""`check`: run every test at a known overall rate of false alarms."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from tableball.checking.dependence import find_dependence_faults
+from tableball.checking.draws import align, read_draws, require_names, require_shape
+from tableball.checking.elements import CountedMargin, Element, split
+from tableball.checking.findings import Finding
+from tableball.checking.margins import judge
+from tableball.checking.references import Arrays, Joint, as_reference
+from tableball.checking.report import Report, report_on_draws
+from tableball.errors import NoExactSolution
+
+FALSE_ALARM_RATE = 0.002
+DEPENDENCE_SHARE = 0.2
+
+# Exact draws to take from a joint: as many as fit in about 160 MB, within these bounds.
+EXACT_VALUES = 20_000_000
+EXACT_DRAWS = (1_000, 10_000)
+
+
+def check(
+    idata: Any,
+    reference: Any,
+    *,
+    var_names: Sequence[str] | None = None,
+    random_seed: int | np.random.Generator | None = 1763,
+) -> Report:
+    """Judge whether draws come from the true posterior.
+
+    Tests each scalar's location, spread, tails, shape and states, the dependence between pairs
+    where the reference has a joint, and that no draw has probability zero. It allows for
+    autocorrelation and for the number of tests: correct draws fail at most 0.2% of the time.
+
+    Parameters
+    ----------
+    idata : DataTree, Dataset, path or dict
+        Draws from any sampler: the result of ``pm.sample``, a netCDF file that holds one, or a
+        dict of arrays shaped (chain, draw, ...). Keep them in the order they were drawn.
+    reference : pm.Model, Posterior or mapping
+        The truth. A model is solved exactly. A mapping gives each name a frozen SciPy
+        distribution of the variable's shape.
+    var_names : sequence of str, optional
+        The variables to check, which may include Deterministics. By default, every free variable
+        of a model or every name in a mapping.
+    random_seed : int or Generator, optional
+        Seeds the exact draws that dependence is compared with. The default is fixed, so that the
+        same draws always get the same verdict.
+
+    Returns
+    -------
+    Report
+        Its verdict is "pass", "fail", or "inconclusive" if too few draws are effective.
+
+    Raises
+    ------
+    ValueError
+        If a variable is missing from the draws or has the wrong shape.
+    NoExactSolution
+        If the reference is a model that cannot be solved.
+
+    Examples
+    --------
+    >>> from scipy import stats
+    >>> draws = {"p": stats.beta(8, 4).rvs((4, 1000), random_state=0)}
+    >>> check(draws, {"p": stats.beta(8, 4)}).verdict
+    'pass'
+    >>> check(draws, {"p": stats.beta(7, 3)}).verdict
+    'fail'
+    """
+    given = read_draws(idata)
+    truth = as_reference(reference, var_names)
+    require_names(list(truth.margins), list(given), "the draws")
+    draws = {name: align(name, given[name], margin) for name, margin in truth.margins.items()}
+    if len({values.shape[:2] for values in draws.values()}) > 1:
+        raise ValueError("Every variable must have the same numbers of chains and of draws.")
+    scalars = sum(values[0, 0].size for values in draws.values())
+    if not scalars:
+        raise ValueError("There is nothing to check: every variable is empty.")
+
+    rng = np.random.default_rng(random_seed)
+    exact_size = int(np.clip(EXACT_VALUES // scalars, *EXACT_DRAWS))
+
+    @cache
+    def exact_draws(joint: int = 0) -> Arrays:
+        return truth.joints[joint].sample(exact_size, rng)
+
+    # Each variable gets an equal share, so that a long vector does not drown a scalar.
+    rate = FALSE_ALARM_RATE * (1 - DEPENDENCE_SHARE * bool(truth.joints)) / len(draws)
+    judgements = []
+    for name, values in draws.items():
+        elements = _elements(name, values, truth.margins[name], exact_draws)
+        judgements += [judge(element, rate / len(elements)) for element in elements]
+
+    joint_faults: list[tuple[str, Finding]] = []
+    for index, joint in enumerate(truth.joints):
+        members = [each for each in judgements if each.element.variable in joint.names]
+        if not any(len(each.element.impossible) for each in members):
+            joint_faults += _impossible_combinations(joint, draws)
+        if len(members) > 1:
+            rate = FALSE_ALARM_RATE * DEPENDENCE_SHARE / len(truth.joints)
+            joint_faults += find_dependence_faults(members, exact_draws(index), rate)
+
+    unchecked = [str(name) for name in given if name not in draws]
+    return report_on_draws(judgements, joint_faults, unchecked)
+
+
+def _elements(
+    name: str, draws: xr.DataArray, margin: Any, exact_draws: Callable[[], Arrays]
+) -> list[Element]:
+    """Split a variable, counting exact draws if its marginal cannot be evaluated."""
+    if margin is not None:
+        try:
+            return list(split(name, draws, margin))
+        except NoExactSolution:
+            pass
+    counted = CountedMargin(exact_draws()[name])
+    require_shape(name, draws.shape[2:], counted.shape)
+    return list(split(name, draws, counted))
+
+
+def _impossible_combinations(
+    joint: Joint, draws: Mapping[str, xr.DataArray]
+) -> Iterator[tuple[str, Finding]]:
+    if joint.possible is None or not all(name in draws for name in joint.names):
+        return
+    chains, length = draws[joint.names[0]].shape[:2]
+    values = {
+        name: draws[name].values.reshape(chains * length, *draws[name].shape[2:])
+        for name in joint.names
+    }
+    impossible = ~joint.possible(values)
+    if impossible.any():
+        chain, draw = divmod(int(impossible.argmax()), length)
+        message = (
+            f"{impossible.sum():,} of {impossible.size:,} draws combine values that together "
+            f"have probability zero, such as draw {draw} of chain {chain}"
+        )
+        name = " & ".join(joint.names) if len(joint.names) <= 3 else "all variables"
+        yield f"{name} (joint)", Finding("P(impossible)", 0.0, impossible.mean(), np.inf, message)
