@@ -43,8 +43,8 @@ def compare_exact(posterior: Any, reference: Any, var_names: Sequence[str] | Non
         for position, element in enumerate(names):
             agrees = errors[:, position].max() <= tolerance
             # The mean is the most telling, unless it does not exist or the fault lies elsewhere.
-            shown = 0 if agrees and np.isfinite(expected[0, position]) else None
-            shown = errors[:, position].argmax() if shown is None else shown
+            show_mean = agrees and np.isfinite(expected[0, position])
+            shown = 0 if show_mean else errors[:, position].argmax()
             should, actual = expected[shown, position], solved[shown, position]
             fault = f"the {statistics[shown]} should be {should:.12g} and is {actual:.12g}"
             rows[element] = {
@@ -88,5 +88,5 @@ def _comparisons(marginal: Any, margin: Any) -> Iterator[tuple[str, NDArray, NDA
         yield compare(f"cdf at the {100 * level:g}% quantile", *values)
     if margin.discrete and marginal.discrete:
         states = likely_states(quantiles)
-        for values in zip(margin.pmf(states), marginal.pmf(states), strict=True):
-            yield compare("probability of a state", *values)
+        for masses in zip(margin.pmf(states), marginal.pmf(states), strict=True):
+            yield compare("probability of a state", *masses)

@@ -89,7 +89,7 @@ class CountedMargin:
     std = mean
 
 
-def element_names(name: str, coords: Sequence[Sequence]) -> list[str]:
+def element_names(name: str, coords: Sequence[NDArray]) -> list[str]:
     """Name each scalar as ``az.summary`` does."""
     if not coords:
         return [name]

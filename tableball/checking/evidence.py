@@ -1,17 +1,23 @@
-"""How surprising is a frequency, when the draws behind it are autocorrelated?"""
+"""Measure how surprising a frequency is, when the draws behind it are autocorrelated."""
 
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 from scipy import fft, special
 
-# An estimated autocorrelation time varies like a chi-square with one degree of freedom for every
-# few effective draws. benchmarks/check_error_rates.py measures the false alarms that result.
-EFFECTIVE_DRAWS_PER_DOF = 3.0
+type Values = float | NDArray
 
-# Chains that never move cannot show how slow they are. We grant them this autocorrelation time.
-FROZEN_TIME = 100.0
+# An estimated autocorrelation time varies like a chi-square with one degree of freedom for every
+# few effective draws, or for every few moves if those are scarcer.
+# benchmarks/check_error_rates.py measures the false alarms that result.
+EFFECTIVE_DRAWS_PER_DOF = 3.0
+MOVES_PER_DOF = 5.0
+
+# Chains that hardly move cannot show how slow they are. We grant them the autocorrelation time of
+# a lag-one correlation of 0.99, or a multiple of the estimate if that is longer.
+GENEROUS_TIME = 200.0
+GENEROUS_FACTOR = 4.0
 
 
 def autocorrelation_time(series: NDArray) -> NDArray:
@@ -37,24 +43,24 @@ def autocorrelation_time(series: NDArray) -> NDArray:
     return np.maximum(2 * np.minimum.accumulate(pairs, axis=-1).sum(axis=-1) - 1, 1)
 
 
-def deviance(sampled: ArrayLike, exact: ArrayLike, size: float, time: ArrayLike = 1.0) -> NDArray:
+def deviance(sampled: Values, exact: Values, size: float, time: Values = 1.0) -> NDArray:
     """Return the squared z-score of a frequency in a two-state Markov chain.
 
     This is twice the large-deviation exponent of `size` steps whose autocorrelation time is
     `time`, and the binomial deviance at time 1. Unlike a normal approximation, it holds for rare
     events, whose visits come in a few clumps of uneven length.
     """
-    x, p = np.asarray(sampled), np.clip(exact, 1e-15, 1 - 1e-15)
-    memory = 1 - 2 / (np.asarray(time) + 1)
+    x, p = sampled, np.clip(exact, 1e-15, 1 - 1e-15)
+    memory = 1 - 2 / (time + 1)
     root = 1 + np.sqrt(1 + 4 * memory * x * (1 - x) / (p * (1 - p) * (1 - memory) ** 2))
     inside = special.xlogy(x, (1 - 2 * (1 - x) / root) / (p + (1 - p) * memory))
     outside = special.xlogy(1 - x, (1 - 2 * x / root) / (1 - p + p * memory))
     return np.maximum(2 * size * (inside + outside), 0)
 
 
-def critical_gap(false_alarm_rate: ArrayLike) -> NDArray:
+def critical_gap(false_alarm_rate: Values) -> NDArray:
     """Return the z-score that a two-sided test exceeds at this rate."""
-    return -special.ndtri(np.asarray(false_alarm_rate) / 2)
+    return -special.ndtri(false_alarm_rate / 2)
 
 
 @dataclass(frozen=True)
@@ -77,16 +83,16 @@ class Mixing:
         """The effective sample size. A frozen chain is worth one draw."""
         return self.size / self.time if self.moves else self.chains
 
-    def dof(self, time: ArrayLike) -> NDArray:
+    def dof(self, time: Values) -> Values:
         """Return the degrees of freedom of an estimated autocorrelation time.
 
         A rare state that was visited once, briefly, looks independent and may be very sticky, so
         the number of moves limits what is known as well.
         """
-        return 1 / (EFFECTIVE_DRAWS_PER_DOF * np.asarray(time) / self.size + 1 / self.moves)
+        return 1 / (EFFECTIVE_DRAWS_PER_DOF * time / self.size + MOVES_PER_DOF / self.moves)
 
     def gap(
-        self, sampled: ArrayLike, exact: ArrayLike, time: ArrayLike, exact_size: float = np.inf
+        self, sampled: Values, exact: Values, time: Values, exact_size: float = np.inf
     ) -> NDArray:
         """Return the signed z-score of sampled frequencies against exact probabilities.
 
@@ -111,13 +117,15 @@ class Mixing:
         # 1.28 would do if the time were known and the quantile bins lost no information.
         return float((student + 1.7) * np.sqrt(self.location_time / self.size))
 
-    def _surprise(self, sampled: ArrayLike, exact: ArrayLike, time: ArrayLike) -> NDArray:
+    def _surprise(self, sampled: Values, exact: Values, time: Values) -> NDArray:
+        """Return the strongest of three arguments that chance is not to blame, as a squared z."""
+        generous = np.maximum(GENEROUS_FACTOR * time * bool(self.moves), GENEROUS_TIME)
+        within = deviance(sampled, exact, self.size, generous)
         if self.moves:
             # Wallace's map from Student's t to a normal score.
             dof = self.dof(time)
-            within = (dof - 0.5) * np.log1p(deviance(sampled, exact, self.size, time) / dof)
-        else:
-            within = deviance(sampled, exact, self.size, FROZEN_TIME)
+            student = dof * np.log1p(deviance(sampled, exact, self.size, time) / dof)
+            within = np.maximum(within, student * ((8 * dof + 1) / (8 * dof + 3)) ** 2)
         # However slow they are, independent chains are each worth one draw (Hoeffding's bound).
         between = special.ndtri_exp(-deviance(sampled, exact, self.chains) / 2 - np.log(2)) ** 2
         return np.maximum(within, between)

@@ -1,7 +1,7 @@
 """Judge one scalar: its location, spread, tails, shape and states."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +18,7 @@ LOCATION_SHARE = SPREAD_SHARE = 0.25
 FREQUENCY_SHARE = 0.4
 EXTREME_SHARE = 0.1
 
-# Enough to notice an empty decile among 200 variables, as a missed mode of 20% would leave.
+# Enough to notice the empty decile that a missed mode of 20% leaves.
 MIN_ESS = 150
 # A frequency this far off never passes, even if the chains are too slow to prove it wrong.
 SUSPECT_ERROR = 0.05
@@ -26,6 +26,11 @@ SUSPECT_ERROR = 0.05
 NEARLY_CERTAIN = 0.99
 # A chain that never moves is stuck, not unlucky, if the average chain moves this often.
 LIVELY_MOVES = 60
+
+# A region is neglected if it gets less than this part of its share of the draws.
+NEGLECT = 0.25
+# A lone chain that is only drifting can appear to have this many effective draws.
+ILLUSORY_ESS = 5
 
 _RANK_SCORES = special.ndtri(np.convolve([0, *LEVELS, 1], [0.5, 0.5], "valid"))
 
@@ -51,10 +56,18 @@ class Judgement:
     detectable: float
 
 
-def judge(element: Element, false_alarm_rate: float) -> Judgement:
+def required_ess(scalars: int) -> float:
+    """Return the effective sample size that each of so many scalars needs in order to pass.
+
+    The estimates are noisy: the least of 200 can be a quarter of the truth.
+    """
+    return float(np.interp(np.log(scalars), np.log([1, 200]), [MIN_ESS, MIN_ESS / 2]))
+
+
+def judge(element: Element, false_alarm_rate: float, min_ess: float) -> Judgement:
     """Test a scalar's draws, so that correct ones fail at no more than the given rate."""
     ordered = np.sort(element.draws, axis=None)
-    moves = np.count_nonzero(element.draws[:, 1:] != element.draws[:, :-1], axis=1)
+    moves = _count_moves(element.draws)
     mixing = _measure_mixing(element.draws, ordered, int(moves.sum()))
     events = _count_events(element, ordered)
     critical = float(critical_gap(FREQUENCY_SHARE * false_alarm_rate / len(events.exact)))
@@ -69,7 +82,8 @@ def judge(element: Element, false_alarm_rate: float) -> Judgement:
         if not mixing.moves:
             finding = finding._replace(message=f"no chain ever moves, and {finding.message}")
     else:
-        doubt = _doubt(element, mixing, moves) or _suspicion(element, mixing, events, critical)
+        doubt = _doubt(element, mixing, moves, min_ess)
+        doubt = doubt or _suspicion(element, mixing, events, critical)
         verdict = "inconclusive" if doubt else "pass"
         finding = findings.headline(element, mixing.ess)._replace(message=doubt)
 
@@ -79,14 +93,31 @@ def judge(element: Element, false_alarm_rate: float) -> Judgement:
     return Judgement(element, mixing, verdict, finding, critical, detectable)
 
 
+def _count_moves(draws: NDArray) -> NDArray:
+    return np.count_nonzero(draws[:, 1:] != draws[:, :-1], axis=1)
+
+
 def _measure_mixing(draws: NDArray, ordered: NDArray, moves: int) -> Mixing:
     """Measure the draws against their own quantiles, so that being wrong is not being slow."""
+    location, spread = autocorrelation_time(_rank_scores(draws, ordered))
+    return Mixing(len(draws), draws.size, location, spread, moves)
+
+
+def _rank_scores(draws: NDArray, ordered: NDArray) -> NDArray:
+    """Return each draw's normal score among the draws, and the size of that score."""
     cuts = ordered[(LEVELS * draws.size).astype(int)]
     scores = _RANK_SCORES[_bin(draws, cuts)]
     if len(np.unique(cuts)) < len(cuts):
         scores = (scores + _RANK_SCORES[cuts.searchsorted(draws, "right")]) / 2
-    location, spread = autocorrelation_time(np.stack([scores, np.abs(scores)]))
-    return Mixing(len(draws), draws.size, location, spread, moves)
+    return np.stack([scores, np.abs(scores)])
+
+
+def _exploring_time(draws: NDArray) -> float:
+    """Return the autocorrelation time from adding up each chain's own effective draws."""
+    scores = _rank_scores(draws, np.sort(draws, axis=None))
+    ess = draws.shape[1] / autocorrelation_time(scores[:, :, None]).max(axis=0)
+    moving = np.ptp(scores[0], axis=1) > 0
+    return draws.size / max(np.maximum(ess[moving] - ILLUSORY_ESS, 0).sum(), 1)
 
 
 def _bin(draws: NDArray, cuts: NDArray) -> NDArray:
@@ -120,13 +151,24 @@ def _test_frequencies(
 ) -> Iterator[Finding]:
     # An event that was seldom seen cannot show how sticky it is, so it is taken to be at least
     # as slow as the scalar. It may be slower, which matters only if it would otherwise fail.
-    gaps = mixing.gap(events.sampled, events.exact, mixing.time, element.exact_size)
+    times = np.full(len(events.exact), mixing.time)
+    neglected = (events.sampled < NEGLECT * events.exact) | (
+        1 - events.sampled < NEGLECT * (1 - events.exact)
+    )
+    if not element.margin.discrete and neglected.any():
+        # One chain that gets stuck ruins the joint ESS, but does not excuse the others for
+        # staying out of a region. This is how a funnel shows.
+        times[neglected] = min(mixing.time, _exploring_time(element.draws))
+    gaps = mixing.gap(events.sampled, events.exact, times, element.exact_size)
     for index in np.flatnonzero(np.abs(gaps) > critical):
         lower, upper, exact, sampled = (column[index] for column in events)
         draws = element.draws
         inside = draws == upper if lower == upper else (lower < draws) & (draws <= upper)
-        time = np.maximum(autocorrelation_time(inside), mixing.time)
-        gap = float(mixing.gap(sampled, exact, time, element.exact_size))
+        time = np.maximum(autocorrelation_time(inside), times[index])
+        # In a discrete space a state can be far stickier than its neighbours.
+        moves = int(_count_moves(inside).sum()) if element.margin.discrete else 0
+        own = replace(mixing, moves=moves or mixing.moves)
+        gap = float(own.gap(sampled, exact, time, element.exact_size))
         if abs(gap) > critical:
             yield findings.frequency(element, lower, upper, exact, sampled, gap)
 
@@ -141,9 +183,11 @@ def _test_location_and_spread(
     normal = special.ndtri(np.clip(masses.cumsum() - masses / 2, 1e-4, 1 - 1e-4))
     bins = _bin(element.draws, element.quantiles)
     shares = np.bincount(bins.ravel(), minlength=len(masses)) / bins.size
+    # Chains that happen to miss the tails also look quicker in spread than they are, so the
+    # spread is given the slower time.
     for scores, time, share, describe in (
         (normal, mixing.location_time, LOCATION_SHARE, findings.location),
-        (normal**2, mixing.spread_time, SPREAD_SHARE, findings.spread),
+        (normal**2, mixing.time, SPREAD_SHARE, findings.spread),
     ):
         critical = critical_gap(share * false_alarm_rate)
         sampled, exact = _as_frequency(scores, masses, shares)
@@ -170,17 +214,17 @@ def _test_extremes(element: Element, false_alarm_rate: float) -> Iterator[Findin
             yield findings.extreme(element, side, float(critical_gap(max(chance, 0))))
 
 
-def _doubt(element: Element, mixing: Mixing, moves: NDArray) -> str:
+def _doubt(element: Element, mixing: Mixing, moves: NDArray, min_ess: float) -> str:
     """Say why these chains could not have shown an error, if so."""
     if mixing.size < MIN_ESS:
-        return f"there are only {mixing.size} draws; a verdict needs {MIN_ESS} effective ones"
+        return f"there are only {mixing.size} draws; a verdict needs at least {MIN_ESS}"
     if not mixing.moves:
         return "" if element.top_mass >= NEARLY_CERTAIN else "no chain ever moves"
     if moves.min() == 0 and (moves.mean() >= LIVELY_MOVES or not element.margin.discrete):
         return f"chain {moves.argmin()} never moves"
     # A lopsided variable needs fewer draws for the same precision in its probabilities.
     top = max(element.top_mass, 0.5)
-    needed = MIN_ESS * 4 * top * (1 - top)
+    needed = min_ess * 4 * top * (1 - top)
     if mixing.ess < needed:
         return (
             f"only {int(mixing.ess)} of the {mixing.size:,} draws are effective, and a verdict "

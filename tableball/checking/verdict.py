@@ -11,7 +11,7 @@ from tableball.checking.dependence import find_dependence_faults
 from tableball.checking.draws import align, read_draws, require_names, require_shape
 from tableball.checking.elements import CountedMargin, Element, split
 from tableball.checking.findings import Finding
-from tableball.checking.margins import judge
+from tableball.checking.margins import judge, required_ess
 from tableball.checking.references import Arrays, Joint, as_reference
 from tableball.checking.report import Report, report_on_draws
 from tableball.errors import NoExactSolution
@@ -92,10 +92,11 @@ def check(
 
     # Each variable gets an equal share, so that a long vector does not drown a scalar.
     rate = FALSE_ALARM_RATE * (1 - DEPENDENCE_SHARE * bool(truth.joints)) / len(draws)
+    min_ess = required_ess(scalars)
     judgements = []
     for name, values in draws.items():
         elements = _elements(name, values, truth.margins[name], exact_draws)
-        judgements += [judge(element, rate / len(elements)) for element in elements]
+        judgements += [judge(element, rate / len(elements), min_ess) for element in elements]
 
     joint_faults: list[tuple[str, Finding]] = []
     for index, joint in enumerate(truth.joints):

@@ -1,0 +1,222 @@
+"""How often is `tb.check` wrong? A seeded study on chains whose truth is known.
+
+    python benchmarks/check_error_rates.py [--runs 500] [-k TEXT]
+
+Prints a Markdown table, and exits with status 1 if a row misses its target.
+"""
+
+import argparse
+import sys
+import zlib
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import product
+
+import numpy as np
+from rich.console import Console
+from rich.progress import track
+from scipy import signal, special, stats
+
+import tableball as tb
+
+CHAINS = 4
+
+TARGETS = {
+    "fail ≤ 1%": lambda share: share["fail"] <= 0.01,
+    "fail ≤ 1%, pass ≥ 98%": lambda share: share["fail"] <= 0.01 and share["pass"] >= 0.98,
+    "fail ≥ 95%": lambda share: share["fail"] >= 0.95,
+    "fail ≥ 90%": lambda share: share["fail"] >= 0.90,
+    "never pass": lambda share: share["pass"] == 0,
+    "none: a known limit": lambda share: True,
+}
+SAFE, ACCEPTED, CAUGHT, PROBABLY_CAUGHT, NEVER_ACCEPTED, NO_TARGET = TARGETS
+
+# For each family: its distribution given an array of ones, and the map from a standard normal.
+FAMILIES = {
+    "normal": (lambda one: stats.norm(0, one), lambda z: z),
+    "skewed": (lambda one: stats.lognorm(one), np.exp),
+    "heavy-tailed": (lambda one: stats.cauchy(0, one), lambda z: -1 / np.tan(np.pi * uniform(z))),
+    "discrete": (lambda one: stats.poisson(3 * one), lambda z: discrete(stats.poisson(3), z)),
+    "2% state": (lambda one: stats.bernoulli(0.02 * one), lambda z: uniform(z) < 0.02),
+    "0.1% state": (lambda one: stats.bernoulli(0.001 * one), lambda z: uniform(z) < 0.001),
+}
+uniform = special.ndtr
+
+
+def discrete(distribution, z):
+    """Map standard normals to a distribution on 0, 1, 2, ... with a short tail."""
+    return special.ndtri(distribution.cdf(np.arange(30))).searchsorted(z)
+
+
+def autoregressive(rng, rho, draws, variables=1, chains=CHAINS):
+    """Return stationary standard normal AR(1) chains, shaped (chain, draw, variable)."""
+    noise = rng.standard_normal((chains, variables, draws))
+    noise[..., 1:] *= np.sqrt(1 - rho**2)
+    return signal.lfilter([1], [1, -rho], noise).swapaxes(1, 2)
+
+
+def draws_for(ess, rho):
+    """Return the length at which AR(1) chains have this effective sample size."""
+    return round(ess * (1 + rho) / (1 - rho) / CHAINS)
+
+
+def correct(rng, family, rho, draws, variables, chains=CHAINS):
+    """Draw from the reference itself."""
+    distribution, transform = FAMILIES[family]
+    z = autoregressive(rng, rho, draws, variables, chains)
+    return transform(z), distribution(np.ones(variables))
+
+
+def sticky(rng, family, rho, draws, variables):
+    """Repeat the last draw with probability `rho`, as a sampler that rejects would."""
+    values, reference = correct(rng, family, 0, draws, variables)
+    steps = np.where(rng.random(values.shape) < rho, 0, np.arange(draws)[:, None])
+    return np.take_along_axis(values, np.maximum.accumulate(steps, axis=1), axis=1), reference
+
+
+def metropolis(rng, reference, log_density, step, draws=1000):
+    """Run random-walk Metropolis from the target, which lingers in a heavy tail."""
+    values = np.empty((draws, CHAINS))
+    x = reference.rvs(CHAINS, random_state=rng)
+    jumps, slack = step * rng.standard_normal(values.shape), rng.exponential(size=values.shape)
+    for i in range(draws):
+        proposal = x + jumps[i]
+        values[i] = x = np.where(log_density(x) - log_density(proposal) < slack[i], proposal, x)
+    return values.T, reference
+
+
+def joint(rng, rho, draws, variables, sampled, exact=0.8):
+    """Draw normals whose first two have the `sampled` correlation, and should have `exact`."""
+    z = autoregressive(rng, rho, draws, variables)
+    z[..., 1] = sampled * z[..., 0] + np.sqrt(1 - sampled**2) * z[..., 1]
+    covariance = np.eye(variables)
+    covariance[0, 1] = covariance[1, 0] = exact
+    return z, stats.multivariate_normal(cov=covariance)
+
+
+def distorted(rng, rho, shift=0.0, scale=1.0):
+    """Draw one normal variable at ESS 1,000, with the wrong mean or sd."""
+    return shift + scale * autoregressive(rng, rho, draws_for(1000, rho))[..., 0], stats.norm()
+
+
+def shifted_as_reported(rng, rho):
+    """Shift draws by what the report on a like run calls detectable."""
+    values, reference = distorted(rng, rho)
+    shift = tb.check({"x": values}, {"x": reference}).table.loc["x", "detectable"]
+    return distorted(rng, rho, shift)
+
+
+def frozen(rng, family, chains):
+    """Freeze the first few chains where they started."""
+    values, reference = correct(rng, family, 0.5, 1000, 1)
+    values[:chains] = values[:chains, :1]
+    return values, reference
+
+
+def missed_mode(rng, rho, draws, middle):
+    """Never visit a mode that holds 20%, and lies to one side or between two others."""
+    centres = np.array([-8.0, 8.0, 0.0 if middle else 16.0])
+    reference = stats.Mixture([stats.Normal(mu=mu) for mu in centres], weights=[0.4, 0.4, 0.2])
+    z = autoregressive(rng, rho, draws, 2)
+    return np.where(z[..., 0] < 0, *centres[:2]) + z[..., 1], reference
+
+
+@dataclass(frozen=True)
+class Row:
+    """A way to make draws and their reference, and the verdicts that it should get."""
+
+    name: str
+    target: str
+    make: Callable
+
+    def run(self, runs):
+        """Return the share of each verdict. The row's name seeds it."""
+        rng = np.random.default_rng(zlib.crc32(self.name.encode()))
+        verdicts = Counter()
+        for _ in range(runs):
+            values, reference = self.make(rng)
+            verdicts[tb.check({"x": values}, {"x": reference}, random_seed=rng).verdict] += 1
+        return Counter({verdict: count / runs for verdict, count in verdicts.items()})
+
+
+def row(name, target, make, **arguments):
+    """Bind a generator's arguments."""
+    return Row(name, target, partial(make, **arguments))
+
+
+def correct_rows() -> Iterator[Row]:
+    """Yield the rows that measure false alarms. ESS 400 is the hardest case that must pass."""
+    for variables in (1, 200):
+        for family, rho in product(FAMILIES, (0, 0.5, 0.9)):
+            name = f"correct {family}, ρ {rho}, ESS 400, {variables} variables"
+            size = {"draws": draws_for(400, rho), "variables": variables}
+            yield row(name, ACCEPTED, correct, family=family, rho=rho, **size)
+        size = {"draws": 1000, "variables": variables}
+        for rho in (0, 0.9, 0.99):
+            name = f"correct normal, ρ {rho}, 4 × 1,000, {variables} variables"
+            yield row(name, SAFE if rho else ACCEPTED, correct, family="normal", rho=rho, **size)
+        for rho, chains, draws in ((0.9, 1, 1000), (0.99, 40, 50)):
+            name = f"correct normal, ρ {rho}, {chains} × {draws:,}, {variables} variables"
+            layout = {"chains": chains, "draws": draws, "variables": variables}
+            yield row(name, SAFE, correct, family="normal", rho=rho, **layout)
+        for family in ("normal", "discrete", "2% state"):
+            name = f"correct {family}, 90% repeats, 4 × 1,000, {variables} variables"
+            yield row(name, SAFE, sticky, family=family, rho=0.9, **size)
+    for variables, rho in product((2, 200), (0, 0.9)):
+        name = f"correct joint normal, ρ {rho}, ESS 400, {variables} variables"
+        size = {"draws": draws_for(400, rho), "variables": variables}
+        yield row(name, ACCEPTED, joint, rho=rho, sampled=0.8, **size)
+    for name, target, reference, log_density in (
+        ("normal", SAFE, stats.norm(), lambda x: -(x**2) / 2),
+        ("t(3)", SAFE, stats.t(3), lambda x: -2 * np.log1p(x**2 / 3)),
+        # Here the walk's autocorrelation time is infinite, and most runs do miss the tails.
+        ("Cauchy", NO_TARGET, stats.cauchy(), lambda x: -np.log1p(x**2)),
+    ):
+        walk = {"reference": reference, "log_density": log_density, "step": 3}
+        yield row(f"correct {name} by Metropolis, 4 × 1,000", target, metropolis, **walk)
+
+
+def wrong_rows() -> Iterator[Row]:
+    """Yield the rows that measure power."""
+    for rho in (0, 0.5, 0.9):
+        where = f"ρ {rho}, ESS 1,000"
+        yield row(f"mean off by 0.2 sd, {where}", CAUGHT, distorted, rho=rho, shift=0.2)
+        yield row(f"sd 15% too large, {where}", CAUGHT, distorted, rho=rho, scale=1.15)
+        yield row(f"sd 15% too small, {where}", CAUGHT, distorted, rho=rho, scale=0.85)
+        name = f"mean off by what is called detectable, {where}"
+        yield row(name, PROBABLY_CAUGHT, shifted_as_reported, rho=rho)
+    for variables, rho in product((2, 200), (0, 0.9)):
+        name = f"correlation 0.8 lost, ρ {rho}, ESS 400, {variables} variables"
+        size = {"draws": draws_for(400, rho), "variables": variables}
+        yield row(name, CAUGHT, joint, rho=rho, sampled=0, **size)
+    for family, chains in product(("normal", "discrete"), (4, 1)):
+        name = f"frozen {family}, {chains} of 4 chains"
+        yield row(name, NEVER_ACCEPTED, frozen, family=family, chains=chains)
+    for middle, rho, draws in product((False, True), (0, 0.9), (50, 1000)):
+        name = f"missed {'middle' if middle else 'outer'} mode of 20%, ρ {rho}, 4 × {draws:,}"
+        yield row(name, NEVER_ACCEPTED, missed_mode, rho=rho, draws=draws, middle=middle)
+
+
+def main():
+    """Run the study."""
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--runs", type=int, default=500, help="runs for each row")
+    parser.add_argument("-k", default="", help="only the rows whose name holds this text")
+    options = parser.parse_args()
+
+    rows = [each for each in (*wrong_rows(), *correct_rows()) if options.k in each.name]
+    print("| draws | pass | inconclusive | fail | target | met |\n|---|--:|--:|--:|---|---|")
+    missed = 0
+    for each in track(rows, console=Console(stderr=True), transient=True):
+        share = each.run(options.runs)
+        met = TARGETS[each.target](share)
+        missed += not met
+        cells = [f"{share[verdict]:.1%}" for verdict in ("pass", "inconclusive", "fail")]
+        print("|", " | ".join([each.name, *cells, each.target, "yes" if met else "NO"]), "|")
+    return int(missed > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
