@@ -15,8 +15,6 @@ from functools import partial
 from itertools import product
 
 import numpy as np
-from rich.console import Console
-from rich.progress import track
 from scipy import signal, special, stats
 
 import tableball as tb
@@ -209,12 +207,13 @@ def main():
     rows = [each for each in (*wrong_rows(), *correct_rows()) if options.k in each.name]
     print("| draws | pass | inconclusive | fail | target | met |\n|---|--:|--:|--:|---|---|")
     missed = 0
-    for each in track(rows, console=Console(stderr=True), transient=True):
+    for each in rows:
         share = each.run(options.runs)
         met = TARGETS[each.target](share)
         missed += not met
         cells = [f"{share[verdict]:.1%}" for verdict in ("pass", "inconclusive", "fail")]
-        print("|", " | ".join([each.name, *cells, each.target, "yes" if met else "NO"]), "|")
+        cells = [each.name, *cells, each.target, "yes" if met else "NO"]
+        print("|", " | ".join(cells), "|", flush=True)
     return int(missed > 0)
 
 

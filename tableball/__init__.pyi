@@ -5,6 +5,7 @@ from .errors import NoExactSolution as NoExactSolution
 from .errors import NoPosterior as NoPosterior
 from .inference import sample as sample
 from .inference import solve as solve
+from .plots import plot_check as plot_check
 from .plots import plot_narrowing as plot_narrowing
 from .posterior import Estimate as Estimate
 from .posterior import Marginal as Marginal

@@ -21,9 +21,11 @@ EXTREME_SHARE = 0.1
 # Enough to notice the empty decile that a missed mode of 20% leaves.
 MIN_ESS = 150
 # A frequency this far off never passes, even if the chains are too slow to prove it wrong.
-SUSPECT_ERROR = 0.05
-# A variable may sit still if one state has this probability.
-NEARLY_CERTAIN = 0.99
+SUSPECT_ERROR = 0.08
+# A variable may sit still if its other states are due this few draws. Their probability may
+# always be as high as the first bound, and never above the second.
+MISSABLE_DRAWS = 15
+MISSABLE_MASS = (0.005, 0.03)
 # A chain that never moves is stuck, not unlucky, if the average chain moves this often.
 LIVELY_MOVES = 60
 
@@ -74,11 +76,8 @@ def judge(element: Element, false_alarm_rate: float, min_ess: float) -> Judgemen
 
     if len(element.impossible):
         verdict, finding = "fail", findings.impossible(element)
-    elif faults := [
-        *_test_frequencies(element, mixing, events, critical),
-        *_test_location_and_spread(element, mixing, false_alarm_rate),
-    ] or list(_test_extremes(element, false_alarm_rate)):
-        verdict, finding = "fail", max(faults, key=lambda fault: abs(fault.gap))
+    elif fault := _clearest_fault(element, mixing, events, critical, false_alarm_rate):
+        verdict, finding = "fail", fault
         if not mixing.moves:
             finding = finding._replace(message=f"no chain ever moves, and {finding.message}")
     else:
@@ -91,6 +90,17 @@ def judge(element: Element, false_alarm_rate: float, min_ess: float) -> Judgemen
     by_location = float(critical_gap(LOCATION_SHARE * false_alarm_rate))
     detectable = mixing.detectable_shift(by_location if _is_graded(element) else critical)
     return Judgement(element, mixing, verdict, finding, critical, detectable)
+
+
+def _clearest_fault(
+    element: Element, mixing: Mixing, events: Events, critical: float, false_alarm_rate: float
+) -> Finding | None:
+    """Return the fault with the widest gap, favouring "too high" or "too wide" in a near tie."""
+    broad = _test_location_and_spread(element, mixing, false_alarm_rate)
+    local = _test_frequencies(element, mixing, events, critical)
+    faults = [(1.2 * abs(each.gap), each) for each in broad]
+    faults += [(abs(each.gap), each) for each in local]
+    return max(faults)[1] if faults else next(_test_extremes(element, false_alarm_rate), None)
 
 
 def _count_moves(draws: NDArray) -> NDArray:
@@ -146,20 +156,28 @@ def _is_graded(element: Element) -> bool:
     return element.margin.labels is None and not 0 < len(element.states) <= 5
 
 
-def _test_frequencies(
-    element: Element, mixing: Mixing, events: Events, critical: float
-) -> Iterator[Finding]:
-    # An event that was seldom seen cannot show how sticky it is, so it is taken to be at least
-    # as slow as the scalar. It may be slower, which matters only if it would otherwise fail.
-    times = np.full(len(events.exact), mixing.time)
-    neglected = (events.sampled < NEGLECT * events.exact) | (
-        1 - events.sampled < NEGLECT * (1 - events.exact)
-    )
+def frequency_gaps(
+    element: Element, mixing: Mixing, sampled: NDArray, exact: NDArray
+) -> tuple[NDArray, NDArray]:
+    """Return the gaps of frequencies, and the autocorrelation times assumed for them.
+
+    An event that was seldom seen cannot show how sticky it is, so it is taken to be as slow as
+    the scalar as a whole.
+    """
+    times = np.full(sampled.shape, mixing.time)
+    neglected = (sampled < NEGLECT * exact) | (1 - sampled < NEGLECT * (1 - exact))
     if not element.margin.discrete and neglected.any():
         # One chain that gets stuck ruins the joint ESS, but does not excuse the others for
         # staying out of a region. This is how a funnel shows.
         times[neglected] = min(mixing.time, _exploring_time(element.draws))
-    gaps = mixing.gap(events.sampled, events.exact, times, element.exact_size)
+    return mixing.gap(sampled, exact, times, element.exact_size), times
+
+
+def _test_frequencies(
+    element: Element, mixing: Mixing, events: Events, critical: float
+) -> Iterator[Finding]:
+    gaps, times = frequency_gaps(element, mixing, events.sampled, events.exact)
+    # An event may be slower still, which matters only if it would otherwise fail.
     for index in np.flatnonzero(np.abs(gaps) > critical):
         lower, upper, exact, sampled = (column[index] for column in events)
         draws = element.draws
@@ -219,12 +237,13 @@ def _doubt(element: Element, mixing: Mixing, moves: NDArray, min_ess: float) -> 
     if mixing.size < MIN_ESS:
         return f"there are only {mixing.size} draws; a verdict needs at least {MIN_ESS}"
     if not mixing.moves:
-        return "" if element.top_mass >= NEARLY_CERTAIN else "no chain ever moves"
+        missable = np.clip(MISSABLE_DRAWS / mixing.size, *MISSABLE_MASS)
+        return "" if 1 - element.top_mass <= missable else "no chain ever moves"
     if moves.min() == 0 and (moves.mean() >= LIVELY_MOVES or not element.margin.discrete):
         return f"chain {moves.argmin()} never moves"
     # A lopsided variable needs fewer draws for the same precision in its probabilities.
     top = max(element.top_mass, 0.5)
-    needed = min_ess * 4 * top * (1 - top)
+    needed = min_ess * max(4 * top * (1 - top), 0.5)
     if mixing.ess < needed:
         return (
             f"only {int(mixing.ess)} of the {mixing.size:,} draws are effective, and a verdict "

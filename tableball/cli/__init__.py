@@ -1,0 +1,5 @@
+"""The ``tableball`` command."""
+
+from tableball.cli.arguments import main
+
+__all__ = ["main"]

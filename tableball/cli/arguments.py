@@ -1,0 +1,96 @@
+"""Parse the command line. Nothing slow is imported until it has been accepted."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+from pathlib import Path
+
+from tableball.cli.status import BadInput, Status
+
+DEFAULT_SEED = 1763
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run ``tableball`` and return its exit status."""
+    options = _parser().parse_args(argv)
+    try:
+        files = _model_files(options.paths) if options.command == "check" else [options.file]
+        _require_files(files)
+        if options.command == "solve":
+            from tableball.cli.commands import solve_file
+
+            return solve_file(options.file)
+
+        if options.draws:
+            _require_files([options.draws])
+            if len(files) > 1:
+                raise BadInput(f"--draws goes with one model file, not {len(files)}.")
+        from tableball.cli.commands import check_files
+
+        return check_files(files, options.seed, options.out, options.draws)
+    except BadInput as error:
+        print(f"tableball: {error}", file=sys.stderr)
+        return Status.BAD_INPUT
+    except KeyboardInterrupt:
+        print("tableball: interrupted.", file=sys.stderr)
+        return Status.INTERRUPTED
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="tableball",
+        description="Exact posteriors for PyMC models, and a verdict on MCMC.",
+        epilog="A model file is a Python file that defines `model`: a pm.Model, or a function "
+        "that returns one. It may also define `closed_form`, a function that returns a mapping "
+        "from names to SciPy distributions.",
+    )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {version('tableball')}")
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    about = "print a model's exact posterior and how it was found"
+    solve = commands.add_parser("solve", help=about, description=about)
+    solve.add_argument("file", metavar="FILE", type=Path, help="a model file")
+
+    about = "compare the closed form, the exact posterior and MCMC"
+    check = commands.add_parser(
+        "check",
+        help=about,
+        description=about,
+        epilog="The exit status is 0 if all agree, 1 if not, 2 for bad input, and 3 if there is "
+        "no exact answer or too few draws are effective.",
+    )
+    check.add_argument(
+        "paths", metavar="PATH", type=Path, nargs="+", help="a model file, or a folder of them"
+    )
+    check.add_argument(
+        "--seed", type=_seed, default=DEFAULT_SEED, help="for MCMC (default: %(default)s)"
+    )
+    check.add_argument("--out", metavar="DIR", type=Path, help="write plots and netCDF files here")
+    check.add_argument(
+        "--draws", metavar="RUN.nc", type=Path, help="judge these draws instead of running MCMC"
+    )
+    return parser
+
+
+def _seed(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number, 0 or more")
+    return int(text)
+
+
+def _model_files(paths: list[Path]) -> list[Path]:
+    """Replace each folder by its Python files, but for private and hidden ones."""
+    files = []
+    for path in paths:
+        found = sorted(path.glob("[!_.]*.py")) if path.is_dir() else [path]
+        if not found:
+            raise BadInput(f"{path} holds no model files.")
+        files += found
+    return list(dict.fromkeys(files))
+
+
+def _require_files(paths: list[Path]) -> None:
+    for path in paths:
+        if not path.is_file():
+            raise BadInput(f"{path} is a folder." if path.is_dir() else f"{path}: no such file.")

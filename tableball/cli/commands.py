@@ -1,0 +1,159 @@
+"""``tableball solve`` and ``tableball check``."""
+
+import signal
+import sys
+import warnings
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NoReturn
+
+import pymc as pm
+import xarray as xr
+from rich.console import Console
+
+from tableball.checking import Report, check
+from tableball.checking.closed_form import compare_exact
+from tableball.cli.model_file import load
+from tableball.cli.status import BadInput, Status, worst
+from tableball.errors import NoExactSolution, NoPosterior
+from tableball.inference import solve
+
+CHAINS, DRAWS = 4, 1000
+STATUSES = {"pass": Status.AGREE, "fail": Status.DISAGREE, "inconclusive": Status.CANNOT_JUDGE}
+OUTCOMES = {
+    Status.AGREE: "agree",
+    Status.DISAGREE: "disagree",
+    Status.CANNOT_JUDGE: "could not be judged",
+    Status.BAD_INPUT: "had bad input",
+}
+
+# Results go to standard output as plain text; this console shows only progress.
+progress = Console(stderr=True, markup=False, emoji=False)
+
+
+def solve_file(path: Path) -> Status:
+    """Print the summary of a model's posterior, and its route."""
+    try:
+        model = load(path).model
+        with progress.status("Solving"):
+            posterior = solve(model)
+            summary = posterior.summary()
+    except (BadInput, NoPosterior, NoExactSolution) as error:
+        return _complain(path, error)
+    print(summary.to_string(), posterior.explain(), sep="\n\n")
+    return Status.AGREE
+
+
+def check_files(paths: list[Path], seed: int, out: Path | None, draws: Path | None) -> Status:
+    """Check every file, going on past any that goes wrong."""
+    if out:
+        stem, count = Counter(path.stem for path in paths).most_common(1)[0]
+        if count > 1:
+            raise BadInput(f"{count} files are named {stem}, so their results would collide.")
+        with _blaming_input("--out"):
+            out.mkdir(parents=True, exist_ok=True)
+
+    statuses = []
+    for number, path in enumerate(paths, start=1):
+        print(f"== {path}" + (f" ({number} of {len(paths)})" if len(paths) > 1 else ""), flush=True)
+        try:
+            statuses.append(_check_file(path, seed, out, draws))
+        except (BadInput, NoPosterior, NoExactSolution) as error:
+            statuses.append(_complain(path, error))
+        print(flush=True)
+
+    for status, outcome in OUTCOMES.items():
+        names = [str(path) for path, own in zip(paths, statuses, strict=True) if own == status]
+        if names:
+            listed = "" if status == Status.AGREE else f": {', '.join(names)}"
+            print(f"{len(names)} of {len(paths)} {outcome}{listed}.")
+    return worst(statuses)
+
+
+def _check_file(path: Path, seed: int, out: Path | None, draws: Path | None) -> Status:
+    model, closed_form = load(path)
+    posterior, reports = None, []
+    try:
+        with progress.status("Solving"):
+            posterior = solve(model)
+    except NoExactSolution as error:
+        if closed_form is None:
+            raise
+        print(f"{error}\nThe draws are held against the closed form alone.")
+    if posterior is not None and closed_form is not None:
+        with _blaming_input("closed_form"):
+            reports.append(compare_exact(posterior, closed_form))
+        print(reports[-1], end="\n\n", flush=True)
+
+    idata = draws or _run_mcmc(model, seed)
+    with progress.status("Checking"), _blaming_input(str(draws or "closed_form")):
+        reports.append(check(idata, closed_form if posterior is None else posterior))
+    print(reports[-1], flush=True)
+
+    if out:
+        results = {} if draws else {"mcmc": idata}
+        if posterior is not None:
+            results["exact"] = posterior.sample(DRAWS, CHAINS, random_seed=seed)
+        _write(out, path.stem, reports[-1], results, protected=draws)
+    return worst([STATUSES[report.verdict] for report in reports])
+
+
+def _run_mcmc(model: pm.Model, seed: int) -> xr.DataTree:
+    with progress.status("Running MCMC"), _interruptible(), warnings.catch_warnings():
+        # PyMC's own diagnostics divide by zero on a frozen chain, which the report explains.
+        warnings.simplefilter("ignore", RuntimeWarning)
+        try:
+            return pm.sample(DRAWS, chains=CHAINS, random_seed=seed, quiet=True, model=model)
+        except Exception as error:
+            raise BadInput(f"pm.sample raised {type(error).__name__}: {error}") from error
+
+
+@contextmanager
+def _interruptible() -> Iterator[None]:
+    """Carry Ctrl-C past pm.sample, which would swallow it and return part of a run."""
+
+    def leave(*_: object) -> NoReturn:
+        raise SystemExit
+
+    previous = signal.signal(signal.SIGINT, leave)
+    try:
+        yield
+    except SystemExit:
+        raise KeyboardInterrupt from None
+    finally:
+        signal.signal(signal.SIGINT, previous)
+
+
+def _write(
+    out: Path, stem: str, report: Report, results: dict[str, Any], protected: Path | None
+) -> None:
+    import matplotlib.pyplot as plt
+
+    from tableball.plots import plot_check
+
+    figure = plot_check(report)
+    writers = {f"{stem}_check.png": figure.savefig}
+    writers |= {f"{stem}_{kind}.nc": idata.to_netcdf for kind, idata in results.items()}
+    for name, write in writers.items():
+        if protected and (out / name).resolve() == protected.resolve():
+            continue
+        with _blaming_input(f"cannot write {out / name}"):
+            write(out / name)
+        print(f"Wrote {out / name}")
+    plt.close(figure)
+
+
+@contextmanager
+def _blaming_input(source: str) -> Iterator[None]:
+    """Turn the library's complaints about an argument into a short message."""
+    try:
+        yield
+    except (OSError, TypeError, ValueError) as error:
+        raise BadInput(f"{source}: {error}") from error
+
+
+def _complain(path: Path, error: Exception) -> Status:
+    print(f"tableball: {path}: {error}", file=sys.stderr)
+    return Status.CANNOT_JUDGE if isinstance(error, NoExactSolution) else Status.BAD_INPUT

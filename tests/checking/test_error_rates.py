@@ -1,0 +1,32 @@
+"""A quick version of benchmarks/check_error_rates.py."""
+
+import pytest
+from scipy import stats
+
+from benchmarks import check_error_rates as study
+
+# For each target, the highest rate at which a kind of verdict may occur.
+LIMITS = {
+    study.SAFE: {("fail",): 0.01},
+    study.ACCEPTED: {("fail",): 0.01, ("fail", "inconclusive"): 0.02},
+    study.CAUGHT: {("pass", "inconclusive"): 0.05},
+    study.PROBABLY_CAUGHT: {("pass", "inconclusive"): 0.1},
+    study.NEVER_ACCEPTED: {("pass",): 0},
+}
+ROWS = [row for row in (*study.correct_rows(), *study.wrong_rows()) if row.target in LIMITS]
+
+
+@pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)
+def test_verdicts_are_consistent_with_the_target(row):
+    runs = 2 if "200 variables" in row.name else 40
+    share = row.run(runs)
+    for verdicts, limit in LIMITS[row.target].items():
+        count = round(runs * sum(share[verdict] for verdict in verdicts))
+        assert count <= stats.binom.ppf(0.999, runs, limit), share
+
+
+def test_false_alarms_are_rare_across_many_runs():
+    row = study.row(
+        "many", study.SAFE, study.correct, family="skewed", rho=0.5, draws=300, variables=1
+    )
+    assert row.run(2000)["fail"] <= 0.005
