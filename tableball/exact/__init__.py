@@ -1,0 +1,1 @@
+"""The solver: a planner, and one module for each way to remove a variable."""

@@ -1,0 +1,104 @@
+"""Eliminate, as one block, the variables whose log density given the rest is a sum of squares."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from scipy import sparse
+
+from tableball.expr import algebra as a
+from tableball.expr import layout
+from tableball.expr.affine import Affine, AffineSpace, stacked
+from tableball.expr.kernels import Array, linear, selection
+from tableball.expr.nodes import Expr, Point, Variable, evaluate, footprint
+from tableball.expr.terms import Term
+from tableball.exact.triangular import Factorisation, Plan
+
+# A pivot this small beside its column is rounding: the rows do not pin that unknown down.
+SINGULAR = 1e-11
+ROWS_AT_ONCE = 20_000
+
+
+class Gaussian:
+    """Jointly normal variables.
+
+    Parameters
+    ----------
+    variables : sequence of Variable
+    squares : sequence of Term
+        Negative weights on the squares of expressions that are affine in the variables.
+    """
+
+    def __init__(self, variables: Sequence[Variable], squares: Sequence[Term]) -> None:
+        self.variables, self.space = list(variables), AffineSpace(variables)
+        nothing = Affine(sparse.csr_array((0, 1)), np.array([self.space.size]))
+        form = stacked([_compressed(self._whitened(term)) for term in squares] or [nothing])
+        rows, unknowns, self._values = self.space.entries(form)
+        self._plan = Plan(rows, unknowns, self.space.size)
+        self._by_unknown = selection(unknowns, self.space.size + 1).T
+        width, cost = footprint([self._values])
+        self.width, self.cost = max(width, self._plan.width), cost + self._plan.cost
+
+    def _whitened(self, square: Term) -> Affine:
+        numbers, symbols = self.space.separate(square.weight)
+        distinct, back = np.unique(symbols, return_inverse=True)
+        roots = a.power(a.apply("abs", self.space.values(distinct)), 0.5)
+        form = self.space.times(self.space.form(square.base), np.sqrt(2 * np.abs(numbers)))
+        return self.space.scaled(form, layout.gather(roots, back))
+
+    def _factorise(self, point: Point) -> tuple[Factorisation, Array]:
+        [values] = evaluate([self._values], point)
+        return Factorisation(self._plan, values), values
+
+    def log_mass(self, point: Point) -> Array:
+        """Return the log of the integral over the variables, which is +inf if it is improper."""
+        factor, values = self._factorise(point)
+        lengths, pivots = np.sqrt(linear(1, self._by_unknown, values**2)), np.abs(factor.pivots)
+        logs = (
+            self.space.size / 2 * np.log(2 * np.pi) - np.log(pivots).sum(axis=0) - factor.misfit / 2
+        )
+        drowned = 1e-16 * lengths[-1] > 1e-3 * (1 + np.sqrt(factor.misfit))
+        logs = np.where(drowned, np.nan, logs)
+        return np.where((pivots <= SINGULAR * lengths[:-1]).any(axis=0), np.inf, logs)
+
+    def undetermined(self, point: Point) -> list[Variable]:
+        """Return the variables that can move together without changing the density, at one point."""
+        factor, values = self._factorise(point)
+        lengths = np.sqrt(linear(1, self._by_unknown, values**2))[:-1, 0]
+        loose = np.abs(factor.pivots[:, 0]) <= SINGULAR * lengths
+        return [v for v, start in self.space.starts.items() if loose[start : start + v.size].any()]
+
+    def draw(self, point: Point, count: int, rng: np.random.Generator) -> Point:
+        """Return one draw for each point."""
+        x = self._factorise(point)[0].solve(rng.standard_normal((self.space.size, count)))
+        starts = self.space.starts.items()
+        return {v: x[start : start + v.size].reshape(*v.shape, count) for v, start in starts}
+
+    def conditional(self, expr: Expr) -> Callable[[Point], Array]:
+        """Return a function that gives the means and variances of an affine expression's elements."""
+        rows, unknowns, coefficients = self.space.entries(self.space.form(expr))
+        by_row = selection(rows, expr.size).T
+
+        def moments(point: Point) -> Array:
+            factor, [values] = self._factorise(point)[0], evaluate([coefficients], point)
+            means = linear(
+                1, by_row, values * factor.solve(np.zeros((self.space.size, 1)))[unknowns]
+            )
+            return np.stack([means, factor.variances(rows, unknowns, values, expr.size)])
+
+        return moments
+
+
+def _compressed(form: Affine) -> Affine:
+    """Return as few rows as have the same sum of squares, so that no later step sees all the data."""
+    matrix, (height, width) = form.matrix, form.matrix.shape
+    if height < 2 * width or not width:
+        return form
+    if width <= 32 or matrix.nnz > height * width / 4:
+        factor = np.empty((0, width))
+        for start in range(0, height, ROWS_AT_ONCE):
+            rows = matrix[start : start + ROWS_AT_ONCE].toarray()
+            factor = np.linalg.qr(np.vstack([factor, rows]), mode="r")
+        return Affine(sparse.csr_array(factor), form.keys)
+    cells = matrix.tocoo()
+    factorisation = Factorisation(Plan(cells.row, cells.col, width), cells.data[:, None])
+    return Affine(factorisation.rows(), form.keys)

@@ -1,0 +1,201 @@
+"""Solve one part: plan it, integrate it, and say what is wrong if that fails."""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from contextlib import suppress
+from math import inf, isfinite, isnan
+
+import numpy as np
+
+from tableball.errors import NoExactSolution, NoPosterior
+from tableball.exact.gaussian import Gaussian
+from tableball.exact.part import Part
+from tableball.exact.planner import TYPICAL_POINTS, Planner, Roles
+from tableball.exact.recognition import INEQUALITIES, Recogniser
+from tableball.exact.windows import first_window, widened
+from tableball.expr.nodes import Variable, ancestry, in_order
+from tableball.factors import Factor
+from tableball.quadrature.problem import MAX_WORK, Diverges, NoMass, Unresolved
+
+
+class Impossible(NoPosterior):
+    """Every state has probability zero."""
+
+
+def solve_part(factors: Sequence[Factor]) -> Part:
+    """Return the solved part for factors that are closed under sharing a variable.
+
+    Raises
+    ------
+    NoExactSolution, NoPosterior
+    """
+    try:
+        return _solve(factors)
+    except Impossible:
+        raise NoPosterior(_blame(factors)) from None
+
+
+def first_plan(factors: Sequence[Factor]) -> Roles:
+    """Return the plan that solving these factors would start from."""
+    return Planner(factors, Recogniser()).plan(_first_windows(factors))
+
+
+def _first_windows(factors: Sequence[Factor]) -> dict[Variable, range]:
+    return {
+        f.variable: first_window(f.variable, f)
+        for f in factors
+        if f.variable and f.variable.discrete
+    }
+
+
+def _solve(factors: Sequence[Factor]) -> Part:
+    recogniser = Recogniser()
+    planner, states = Planner(factors, recogniser), _first_windows(factors)
+    unbounded = [v for v in states if not isfinite(v.range.high - v.range.low)]
+    while True:
+        part = Part(factors, planner.plan(states), states, recogniser)
+        _check_constants(part)
+        try:
+            _integrate(part)
+        except Impossible:
+            if not unbounded:
+                raise
+            states = states | {v: widened(v, states[v], None)[0] for v in unbounded}
+            continue
+        wider = {v: widened(v, states[v], part.probabilities(v)) for v in unbounded}
+        if all(window == states[v] for v, (window, _) in wider.items()):
+            part.truncation_error = sum(error for _, error in wider.values())
+            return part
+        states = states | {v: window for v, (window, _) in wider.items()}
+
+
+def _names(variables: Sequence[Variable]) -> str:
+    return ", ".join(variable.name for variable in variables)
+
+
+def _check_constants(part: Part) -> None:
+    """Name an observation that is impossible whatever the variables are."""
+    for factor, term in part.rest:
+        value = term.value()
+        if not value.variables and (ruled_out := value.data == -inf).any():
+            raise NoPosterior(_impossible(factor, _first(ruled_out, factor)))
+
+
+def _first(ruled_out: np.ndarray, factor: Factor) -> list[int]:
+    return np.argwhere(ruled_out)[0].tolist() if ruled_out.shape == factor.log_density.shape else []
+
+
+def _impossible(factor: Factor, place: list[int]) -> str:
+    name = f"{factor.name}{place or ''}"
+    if factor.kind == "observed":
+        return f"the observation {name} has probability zero: it is outside its support, or its parameters are invalid"
+    return (
+        f"{name} is -inf everywhere"
+        if factor.kind == "potential"
+        else f"{name} has invalid parameters"
+    )
+
+
+def _integrate(part: Part) -> None:
+    measure, roles = part.measure, part.roles
+    points = measure.states * TYPICAL_POINTS[roles.dimensions]
+    if points > 1 and points * measure.cost > MAX_WORK:
+        raise NoExactSolution(
+            f"summing over {_names(in_order(part.outer))} needs about {points:,} points of "
+            f"{measure.cost:,.0f} operations each, and the budget is {MAX_WORK:.0e} in all"
+        )
+    try:
+        log_mass = measure.log_mass
+    except Diverges as failure:
+        raise NoPosterior(
+            f"the posterior is improper: its density does not fall off along {failure.axis.name}. "
+            "Give that variable a proper prior, or one that keeps it from a degenerate value"
+        ) from None
+    except Unresolved as failure:
+        _check_blocks(part)
+        if isinstance(failure, NoMass) and _is_zero_throughout(part):
+            raise Impossible from None
+        raise NoExactSolution(
+            f"quadrature over {_names(roles.integrated)} failed: {failure}"
+        ) from None
+    if log_mass == -inf:
+        raise Impossible
+    if log_mass == inf or isnan(log_mass):
+        _check_blocks(part)
+        raise NoExactSolution(
+            f"the log density of {_undefined(part)} is NaN or infinite in a possible state"
+        )
+
+
+def _trial_points(part: Part) -> tuple[np.ndarray, np.ndarray]:
+    measure = part.measure
+    if not measure.axes:
+        return np.empty((0, 1)), np.argmax(measure.by_state(np.empty((0, 1))) == inf, axis=0)
+    rng = np.random.default_rng(0)
+    return rng.normal(size=(len(measure.axes), 8)) * np.arange(8), rng.integers(
+        measure.states, size=8
+    )
+
+
+def _check_blocks(part: Part) -> None:
+    """Raise if some block has no finite integral at any ordinary point."""
+    improper = [f.variable for f in part.factors if f.kind == "improper"]
+    u, state = _trial_points(part)
+    for block in part.blocks:
+        if (
+            part.measure.map(lambda *at, b=block: b.log_mass(part.point(*at)), u, state) == inf
+        ).all():
+            names = _names(block.variables)
+            if isinstance(block, Gaussian):
+                loose = [v for v in block.variables if v in improper]
+                if not loose:
+                    raise NoExactSolution(
+                        f"the scales of {names} differ too much for double precision"
+                    )
+                names = _names(loose)
+            raise NoPosterior(
+                f"the posterior is improper: the data do not pin down {names}. "
+                "Use proper priors, or remove what is redundant"
+            )
+
+
+def _is_zero_throughout(part: Part) -> bool:
+    """Say whether a density that was zero wherever it was tried cannot be anything else."""
+    integrated = frozenset(part.roles.integrated)
+    abrupt = (*INEQUALITIES, "eq", "floor", "trunc", "sign", "maximum", "minimum", "map", "call")
+    steps = ancestry(factor.log_density for factor in part.factors)
+    smooth = not any(s.op in abrupt and not integrated.isdisjoint(s.variables) for s in steps)
+    return smooth and bool(
+        (part.measure.map(part.measure.log_density, *_trial_points(part)) == -inf).all()
+    )
+
+
+def _undefined(part: Part) -> str:
+    broken = [
+        f.name
+        for f, term in part.rest
+        if not term.base.variables and not (term.base.data < inf).all()
+    ]
+    return ", ".join(dict.fromkeys(broken or [f.name for f in part.factors][:8]))
+
+
+def _blame(factors: Sequence[Factor]) -> str:
+    """Find the first piece of evidence that cannot be reconciled with those before it."""
+    priors = [f for f in factors if f.variable is not None]
+    evidence = [f for f in factors if f.variable is None]
+
+    def impossible(count: int) -> bool:
+        try:
+            with suppress(NoExactSolution):
+                _solve(priors + evidence[:count])
+        except NoPosterior as failure:
+            return isinstance(failure, Impossible)
+        return False
+
+    first = bisect_left(range(len(evidence)), True, key=impossible)
+    if first == 0:
+        return f"the priors of {', '.join(f.name for f in priors[:8])} leave no possible state"
+    earlier = (
+        f", given {', '.join(f.name for f in evidence[: first - 1][-8:])}" if first > 1 else ""
+    )
+    return f"the data are impossible: {evidence[first - 1].name} has probability zero under the model{earlier}"

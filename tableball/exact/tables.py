@@ -1,0 +1,293 @@
+"""Eliminate discrete variables as tables.
+
+Each element of a variable is a node. Parts of the graph that are alike, such as the members of a
+plate, are stacked and eliminated together.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+
+from tableball.errors import NoExactSolution
+from tableball.exact.buckets import Buckets, Scope
+from tableball.expr.incidence import colour, incidence, starts_of
+from tableball.expr.kernels import Array, add_logs, flatten, linear, selection
+from tableball.expr.nodes import Expr, Point, Variable, evaluate, footprint
+
+MAX_CELLS = 200_000_000  # in all the tables together, at 8 bytes each
+
+type States = Mapping[Variable, range]
+
+
+def _check_size(cells: float, variables: Sequence[Variable]) -> None:
+    if cells > MAX_CELLS:
+        names = ", ".join(v.name for v in variables[:8]) + (", ..." if len(variables) > 8 else "")
+        digits = len(str(int(cells))) - 1 if cells < 1e300 else 300
+        size = f"{int(cells):,}" if digits < 15 else f"over 10^{digits}"
+        raise NoExactSolution(
+            f"tables for {names} need {size} cells, and the budget is {MAX_CELLS:,}"
+        )
+
+
+class Tabulation:
+    """An expression's value at every state of the nodes that each of its elements depends on."""
+
+    def __init__(
+        self, expr: Expr, states: States, starts: Mapping[Variable, int], count: int
+    ) -> None:
+        self.expr = expr
+        variables = sorted((v for v in expr.variables if v in states), key=starts.__getitem__)
+        self.fixed = len(variables) == len(expr.variables)
+        if all(variable.size == 1 for variable in variables) and expr.size == 1:
+            axes = [(variable, None) for variable in variables]
+            self.nodes = np.array([[starts[variable] for variable in variables]], dtype=np.intp)
+        else:
+            axes, self.nodes = _coloured(incidence(expr, starts, count), variables, states, starts)
+        self.shape = tuple(len(states[variable]) for variable, _ in axes)
+        width, cost = footprint([expr]) if expr.size > 1 or not self.fixed else (1, 1)
+        self.width, self.cost = width * prod(self.shape), cost * prod(self.shape)
+        _check_size(self.width, variables)
+        self._point: Point = {}
+        for axis, (variable, members) in enumerate(axes):
+            values = np.arange(states[variable].start, states[variable].stop, dtype=float)
+            values = values.reshape(-1, *[1] * (len(axes) - axis))[(None,) * axis]
+            if members is not None:
+                members = members.reshape(variable.shape + (1,) * values.ndim)
+                values = np.where(
+                    members, values, self._point.get(variable, states[variable].start)
+                )
+            self._point[variable] = np.broadcast_to(
+                values, variable.shape + values.shape[-len(axes) - 1 :]
+            )
+        self._cached: Array | None = None
+
+    def __call__(self, point: Point) -> Array:
+        """Return the values, with axes for the element, each column of `nodes`, and the batch."""
+        if self._cached is not None:
+            return self._cached
+        padding, batch = (..., *[None] * len(self.shape), slice(None)), len(self.shape) + 1
+        given = {} if self.fixed else {key: value[padding] for key, value in point.items()}
+        values = flatten(evaluate([self.expr], given | self._point, batch)[0], batch)
+        values = np.broadcast_to(values, (self.expr.size, *self.shape, values.shape[-1]))
+        self._cached = values if self.fixed else None
+        return values
+
+
+def _coloured(
+    links: sparse.csr_array,
+    variables: list[Variable],
+    states: States,
+    starts: Mapping[Variable, int],
+) -> tuple[list[tuple[Variable, Array | None]], Array]:
+    """Return the elements that vary along each axis, and each row's node on it, or -1 for none."""
+    axes: list[tuple[Variable, Array | None]] = []
+    columns = []
+    for variable in variables:
+        own = links[:, starts[variable] : starts[variable] + variable.size]
+        most = int(np.diff(own.indptr).max())
+        _check_size(len(states[variable]) ** min(most, 1000), [variable])
+        colours, cells = colour(own), own.tocoo()
+        nodes = np.full((links.shape[0], colours.max() + 1), -1)
+        nodes[cells.row, colours[cells.col]] = starts[variable] + cells.col
+        axes += [(variable, colours == c if colours.any() else None) for c in range(nodes.shape[1])]
+        columns.append(nodes)
+    return axes, np.hstack(columns)
+
+
+class Placement(NamedTuple):
+    """Rows of a tabulation that have the same scope in their members of a plate."""
+
+    source: int
+    rows: Array
+    members: Array
+    nodes: Array  # for each axis of the tabulation, the node within the member, or -1
+
+    @property
+    def scope(self) -> Scope:
+        """The nodes that the rows depend on."""
+        return tuple(node for node in self.nodes.tolist() if node >= 0)
+
+    @property
+    def key(self) -> tuple[Array | slice | int, ...]:
+        """The index that picks these rows, and drops the axes that they do not depend on."""
+        return (slice(None), *(slice(None) if node >= 0 else 0 for node in self.nodes.tolist()))
+
+
+class Plate(NamedTuple):
+    """Connected parts of the graph that are alike. `nodes` has a row for each."""
+
+    nodes: Array
+    placements: list[Placement]
+    buckets: Buckets
+
+
+class Tables:
+    """Discrete variables, with the terms of the log density that involve them.
+
+    Parameters
+    ----------
+    states : mapping
+        The values that each variable's elements may take.
+    terms : sequence of Expr
+    query : Expr, optional
+        An expression for `joint` to give the distribution of.
+    """
+
+    def __init__(self, states: States, terms: Sequence[Expr], query: Expr | None = None) -> None:
+        self.states, self.terms, self.variables = states, terms, list(states)
+        self.starts, count = starts_of(self.variables)
+        sizes = np.repeat([len(states[v]) for v in states], [v.size for v in states])
+        _check_size(sizes.sum(dtype=float), self.variables)
+        exprs = [*terms, *([] if query is None else [query])]
+        self.tabulations = [Tabulation(expr, states, self.starts, count) for expr in exprs]
+        self._loose: list[Placement] = []  # rows that depend on no node at all
+        self.member_of, self.plates = self._arrange(sizes)
+        cells = sum(len(plate.nodes) * sum(plate.buckets.cells) for plate in self.plates)
+        _check_size(cells, self.variables)
+        self.width = max([cells, *(t.width for t in self.tabulations)])
+        self.cost = 12 * cells + sum(t.cost for t in self.tabulations if not t.fixed)
+
+    def _arrange(self, sizes: Array) -> tuple[Array, list[Plate]]:
+        """Find the connected parts, stack those that are alike, and put each row in its place."""
+        labels = _components([t.nodes for t in self.tabulations], len(sizes))
+        owners = np.repeat(np.arange(len(self.variables)), [v.size for v in self.variables])
+        stacks = list(_alike(labels, owners))
+        plate_of, member, local = np.full((3, len(sizes) + 1), -1)
+        for index, nodes in enumerate(stacks):
+            plate_of[nodes], (member[nodes], local[nodes]) = index, np.indices(nodes.shape)
+        placements: list[list[Placement]] = [[] for _ in stacks]
+        for source, tabulation in enumerate(self.tabulations):
+            some = tabulation.nodes.max(axis=1)
+            keys = np.column_stack([plate_of[some], local[tabulation.nodes]])
+            for rows in _groups(keys):
+                plate, nodes = keys[rows[0], 0], keys[rows[0], 1:]
+                home = self._loose if plate < 0 else placements[plate]
+                home.append(Placement(source, rows, member[some[rows]], nodes))
+        plates = []
+        for nodes, placed in zip(stacks, placements, strict=True):
+            scopes = [p.scope for p in placed]
+            bare = sorted(set(range(nodes.shape[1])).difference(*scopes))
+            buckets = Buckets(sizes[nodes[0]].tolist(), scopes + [(node,) for node in bare])
+            plates.append(Plate(nodes, placed, buckets))
+        return labels, plates
+
+    def _values(self, point: Point, unknown: float = -np.inf) -> tuple[list[Array], bool]:
+        """Return each term's table, with `unknown` where it is undefined, and whether any was."""
+        values = [tabulation(point) for tabulation in self.tabulations[: len(self.terms)]]
+        gaps = [not table.max(initial=0.0) < np.inf for table in values]
+        values = [
+            np.where(t < np.inf, t, unknown) if gap else t
+            for t, gap in zip(values, gaps, strict=True)
+        ]
+        values += [
+            np.zeros((t.expr.size, *t.shape, 1)) for t in self.tabulations[len(self.terms) :]
+        ]
+        return values, any(gaps)
+
+    def _forward(
+        self, plate: Plate, values: list[Array], keep: bool
+    ) -> tuple[Array, dict[int, Array]]:
+        count, tables = len(plate.nodes), []
+        for placement in plate.placements:
+            table = values[placement.source]
+            table = (table if len(placement.rows) == len(table) else table[placement.rows])[
+                placement.key
+            ]
+            if len(table) != count or (count > 1 and (placement.members != np.arange(count)).any()):
+                summed = linear(table.ndim - 1, selection(placement.members, count).T, table)
+                table = summed.reshape(count, *table.shape[1:])
+            tables.append(table.transpose(*range(1, table.ndim - 1), 0, -1))
+        bare = plate.buckets.scopes[len(tables) :]
+        tables += [np.zeros((plate.buckets.sizes[node], count, 1)) for (node,) in bare]
+        with np.errstate(all="ignore"):
+            return plate.buckets.forward(tables, keep)
+
+    def log_mass(self, point: Point) -> Array:
+        """Return the log of the sum over all the states."""
+
+        def total(values: list[Array]) -> Array:
+            loose = [values[p.source][p.rows][p.key].sum(axis=0) for p in self._loose]
+            return add_logs(
+                *loose, *(self._forward(plate, values, False)[0] for plate in self.plates)
+            )
+
+        values, gaps = self._values(point)
+        log_mass = total(values)
+        if gaps:  # an undefined entry is harmless only in a state that something else rules out
+            other = total(self._values(point, unknown=0.0)[0])
+            log_mass = np.where(
+                np.isclose(log_mass, other, rtol=1e-13, atol=1e-12), log_mass, np.nan
+            )
+        return log_mass
+
+    def _beliefs(self, point: Point) -> Iterator[tuple[Plate, dict[int, Array]]]:
+        values = self._values(point)[0]
+        for plate in self.plates:
+            yield plate, plate.buckets.beliefs(self._forward(plate, values, True)[1])
+
+    def marginals(self, point: Point, weights: Array) -> Array:
+        """Return every node's probabilities end to end, averaged over the batch with weights."""
+        sizes = np.repeat([len(s) for s in self.states.values()], [v.size for v in self.states])
+        offsets, result = np.cumsum(sizes) - sizes, np.empty(sizes.sum())
+        for plate, beliefs in self._beliefs(point):
+            for node, size in enumerate(plate.buckets.sizes):
+                table = plate.buckets.marginal(beliefs, (node,))
+                shares = weights if table.shape[-1] > 1 else weights.sum(keepdims=True)
+                result[offsets[plate.nodes[:, node]] + np.arange(size)[:, None]] = table @ shares
+        return result
+
+    def joint(self, point: Point) -> Array:
+        """Return the query's values, stacked on their probabilities, by element, state and batch."""
+        source, values = len(self.terms), self.tabulations[-1](point)
+        batch = max([1, *(value.shape[-1] for value in point.values())])
+        chances = np.zeros((*values.shape[:-1], batch))
+        for placement in (p for p in self._loose if p.source == source):
+            chances[(placement.rows, *placement.key[1:])] = 1.0
+        for plate, beliefs in self._beliefs(point):
+            for placement in (p for p in plate.placements if p.source == source):
+                table = np.moveaxis(plate.buckets.marginal(beliefs, placement.scope), -2, 0)
+                chances[placement.key][placement.rows] = table[placement.members]
+        return np.stack(np.broadcast_arrays(values, chances)).reshape(2, len(values), -1, batch)
+
+    def draw(self, point: Point, count: int, rng: np.random.Generator) -> Point:
+        """Return one joint draw for each point."""
+        values, drawn = self._values(point)[0], np.empty((len(self.member_of), count))
+        for plate in self.plates:
+            conditionals = self._forward(plate, values, True)[1]
+            drawn[plate.nodes.T] = plate.buckets.draw(conditionals, len(plate.nodes), count, rng)
+        return {
+            v: drawn[start : start + v.size].reshape(*v.shape, count) + self.states[v].start
+            for v, start in self.starts.items()
+        }
+
+
+def _components(scopes: list[Array], count: int) -> Array:
+    ends = np.hstack(
+        [np.empty((2, 0), np.intp)]
+        + [np.stack([s.ravel(), np.repeat(s.max(axis=1), s.shape[1])]) for s in scopes]
+    )
+    ends = ends[:, ends[0] >= 0]
+    graph = sparse.coo_array((np.ones(ends.shape[1]), tuple(ends)), shape=(count, count))
+    return connected_components(graph, directed=False)[1]
+
+
+def _alike(labels: Array, owners: Array) -> Iterator[Array]:
+    """Yield stacks of connected parts that are made of the same variables, a row for each part."""
+    order = np.argsort(labels, kind="stable")
+    lengths = np.bincount(labels)[labels[order]]
+    for length in np.unique(lengths):
+        nodes = order[lengths == length].reshape(-1, length)
+        for rows in _groups(owners[nodes]):
+            yield nodes[rows]
+
+
+def _groups(keys: Array) -> list[Array]:
+    """Return the indices of each set of equal rows."""
+    if len(keys) == 1:
+        return [np.zeros(1, dtype=np.intp)]
+    order = np.lexsort(keys.T)
+    return np.split(order, np.flatnonzero(np.diff(keys[order], axis=0).any(axis=1)) + 1)

@@ -1,0 +1,320 @@
+"""Build elementwise expressions, simplifying as they are built.
+
+The simplifications keep log densities finite in the tails, and drop conditions that always hold.
+"""
+
+from collections.abc import Callable, Iterable
+from math import inf, prod
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+
+from tableball.expr import layout
+from tableball.expr.kernels import Array
+from tableball.expr.nodes import Expr, Shape, constant, node
+
+type Operand = Expr | ArrayLike
+
+# Up to this size, a function of a few elements is applied to their whole array, where it may simplify.
+SMALL = 64
+
+
+def apply(op: str, *operands: Operand, data: Any = None) -> Expr:
+    """Apply an elementwise operation, with NumPy's broadcasting."""
+    args = [constant(operand) for operand in operands]
+    shape = _common_shape(args)
+    args = [layout.unrepeated(arg) for arg in args]
+    if len(args) > 1:
+        args = [layout.reshape(arg, ()) if arg.size == 1 else arg for arg in args]
+    if not any(arg.variables for arg in args):
+        result = node(op, args, _common_shape(args), data)
+    elif len(args) == 1 and data is None:
+        if op not in args[0].derived:
+            args[0].derived[op] = _build(op, args, data)
+        result = args[0].derived[op]
+    else:
+        result = _build(op, args, data)
+    return layout.broadcast(result, shape)
+
+
+def _common_shape(args: list[Expr]) -> Shape:
+    shapes = {arg.shape for arg in args if arg.shape}
+    return shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
+
+
+def _build(op: str, args: list[Expr], data: Any) -> Expr:
+    rule = _RULES.get(op)
+    if rule is not None and (simpler := rule(*args)) is not None:
+        return simpler
+    varying = [arg for arg in args if arg.variables or arg.shape]
+    if len(varying) > 1:
+        varying = [arg for arg in args if arg.shape]
+    if len(varying) == 1:
+        # Compute first and move elements afterwards: exp(a[group]) becomes exp(a)[group].
+        [x] = varying
+
+        def on(inner: Expr) -> Expr:
+            return apply(op, *(inner if arg is x else arg for arg in args), data=data)
+
+        most = max(x.size, SMALL) if op in _LOGS else x.size if x.shape else 0
+        if x.op == "gather" and x.args[0].size <= most:
+            return layout.gather(on(x.args[0]), x.data)
+        if x.op == "concat" and op in _LOGS:
+            return layout.concat(map(on, x.args))
+        if x.op == "lookup" and op in _LOGS:
+            return layout.lookup(on(x.args[0]), x.args[1])
+    return node(op, args, _common_shape(args), data)
+
+
+def equals(x: Expr, number: float) -> bool:
+    """Say whether `x` is known to be this number everywhere."""
+    return x.op == "constant" and x.range.low == x.range.high == number
+
+
+def _named(op: str) -> Callable[..., Expr]:
+    return lambda *operands: apply(op, *operands)
+
+
+add, sub, mul, div = map(_named, ["add", "sub", "mul", "div"])
+log, exp, log1p, gammaln = map(_named, ["log", "exp", "log1p", "gammaln"])
+complement, log_complement = _named("complement"), _named("log_complement")
+above, at_least, switch, weigh = map(_named, ["above", "at_least", "switch", "weigh"])
+
+
+def neg(x: Operand) -> Expr:
+    """Return -x."""
+    return mul(-1.0, x)
+
+
+def power(x: Expr, exponent: float) -> Expr:
+    """Raise to a fixed power."""
+    exponent = round(exponent) if abs(exponent - round(exponent)) < 1e-14 else exponent
+    if exponent == 1:
+        return x
+    if x.op == "power" and x.args[0].range.low >= 0:
+        return power(x.args[0], x.data * exponent)
+    if x.op == "mul" and not x.args[0].variables and x.args[0].range.low > 0:
+        return mul(power(x.args[0], exponent), power(x.args[1], exponent))
+    return apply("power", x, data=float(exponent))
+
+
+def plus(*terms: Operand) -> Expr:
+    """Add any number of terms."""
+    result = constant(0.0)
+    for term in terms:
+        result = add(result, term)
+    return result
+
+
+def require(log_density: Expr, *conditions: Expr) -> Expr:
+    """Return the log density where all the conditions hold, and -inf elsewhere."""
+    for condition in conditions:
+        log_density = apply("require", condition, log_density)
+    return log_density
+
+
+def total(x: Expr, axes: Iterable[int] | None = None, keepdims: bool = False) -> Expr:
+    """Sum over some axes, by default all. Repeats are counted, not added one by one."""
+    axes = tuple(range(len(x.shape)) if axes is None else (a % len(x.shape) for a in axes))
+    short = layout.unrepeated(x)
+    repeats = prod(x.shape[axis] for axis in axes if short.shape[axis] == 1)
+    summed = weigh(repeats, layout.reduce("sum", short, axes, keepdims=True))
+    summed = layout.broadcast(summed, tuple(1 if a in axes else n for a, n in enumerate(x.shape)))
+    shape = tuple(length for axis, length in enumerate(x.shape) if axis not in axes)
+    return summed if keepdims else layout.reshape(summed, shape)
+
+
+def joint(log_densities: Iterable[Expr]) -> Expr:
+    """Add up log densities, so that a zero in any one outweighs a NaN in another."""
+    totals = [total(term) for term in log_densities]
+    fixed = apply("joint", 0.0, *(term for term in totals if not term.variables))
+    return node("joint", [fixed, *(term for term in totals if term.variables)], ())
+
+
+def matmul(a: Expr, b: Expr) -> Expr:
+    """Multiply stacks of matrices. A constant matrix becomes a linear map that can be inspected."""
+    stacks = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    shape = (*stacks, a.shape[-2], b.shape[-1])
+    if prod(stacks) == 1 and bool(a.variables) != bool(b.variables):
+        if b.variables:
+            return layout.linear(_kron(a.data.reshape(a.shape[-2:]), b.shape[-1]), b, shape)
+        return transpose(matmul(transpose(b), transpose(a)))
+    a, b = (layout.broadcast(x, stacks + x.shape[-2:]) for x in (a, b))
+    return node("matmul", [a, b], shape)
+
+
+def solve(a: Expr, b: Expr) -> Expr:
+    """Solve stacks of linear systems."""
+    if b.variables and not a.variables:
+        return matmul(inverse(a), b)
+    stacks = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    a = layout.reshape(a, (1,) * (len(stacks) + 2 - len(a.shape)) + a.shape)
+    return node("solve", [a, layout.broadcast(b, stacks + b.shape[-2:])], stacks + b.shape[-2:])
+
+
+def inverse(a: Expr) -> Expr:
+    """Invert a stack of matrices."""
+    return solve(a, constant(np.eye(a.shape[-1])))
+
+
+def transpose(x: Expr) -> Expr:
+    """Swap the last two axes."""
+    return layout.move(x, lambda array: array.mT)
+
+
+def _kron(matrix: Array, columns: int) -> Any:
+    return matrix if columns == 1 else sparse.kron(matrix, sparse.eye_array(columns), format="csr")
+
+
+def _log(x: Expr) -> Expr | None:
+    match x.op, x.args:
+        case "exp", (inner,):
+            return inner
+        case "sigmoid", (inner,):
+            return neg(apply("softplus", neg(inner)))
+        case "complement", (inner,):
+            return log_complement(inner)
+        case "erfc", (inner,):
+            return add(np.log(2), apply("log_ndtr", mul(-np.sqrt(2), inner)))
+        case "power", (base,) if base.range.low >= 0:
+            return weigh(x.data, log(base))
+        case "mul", (a, b) if a.range.positive and b.range.positive:
+            return add(log(a), log(b))
+        case "div", (a, b) if a.range.positive and b.range.positive:
+            return sub(log(a), log(b))
+        case "add", (a, b) if equals(a, 1) or equals(b, 1):
+            return log1p(b if equals(a, 1) else a)
+        case "sum", (inner,) if inner.op == "exp":
+            return layout.reduce("logsumexp", inner.args[0], x.data)
+    return None
+
+
+def _complement(x: Expr) -> Expr | None:
+    match x.op, x.args:
+        case "complement", (inner,):
+            return inner
+        case "sigmoid", (inner,):
+            return apply("sigmoid", neg(inner))
+        case "mul", (half, tail) if equals(half, 0.5) and tail.op == "erfc":  # the probit link
+            return mul(0.5, apply("erfc", neg(tail.args[0])))
+    return None
+
+
+def _log_complement(x: Expr) -> Expr | None:
+    if x.op == "exp":
+        return apply("map", x.args[0], data=lambda v: np.log(-np.expm1(v)))
+    simpler = _complement(x)
+    return None if simpler is None else log(simpler)
+
+
+def _log1p(x: Expr) -> Expr | None:
+    if x.op == "exp":
+        return apply("softplus", x.args[0])
+    return log_complement(x.args[1]) if x.op == "mul" and equals(x.args[0], -1) else None
+
+
+def _mul(a: Expr, b: Expr) -> Expr | None:
+    if a is b:
+        return power(a, 2)
+    if a.variables and not b.variables:  # constants go first, so that rules need look one way only
+        return mul(b, a)
+    return b if equals(a, 1) else a if equals(b, 1) else None
+
+
+def _div(a: Expr, b: Expr) -> Expr | None:
+    if equals(a, 1):  # the logistic function, as people spell it out
+        if b.op == "add" and equals(b.args[0], 1) and b.args[1].op == "exp":
+            return apply("sigmoid", neg(b.args[1].args[0]))
+        return power(b, -1)
+    return a if equals(b, 1) else None
+
+
+def _weigh(weight: Expr, x: Expr) -> Expr | None:
+    if equals(weight, 0):
+        return weight
+    return mul(weight, x) if weight.range.low > 0 or weight.range.high < 0 else None
+
+
+def _switch(condition: Expr, yes: Expr, no: Expr) -> Expr | None:
+    if equals(condition, 0) or equals(condition, 1):
+        return no if equals(condition, 0) else yes
+    if equals(no, -inf):
+        return require(yes, condition)
+    return require(no, apply("not", condition)) if equals(yes, -inf) else None
+
+
+def _greater(a: Expr, b: Expr) -> Expr | None:
+    if a.range.low > b.range.high or (a.range.positive and b.range.high <= 0):
+        return constant(1.0)
+    return constant(0.0) if a.range.high <= b.range.low else None
+
+
+def _greater_equal(a: Expr, b: Expr) -> Expr | None:
+    if a.range.low >= b.range.high:
+        return constant(1.0)
+    never = a.range.high < b.range.low or (b.range.positive and a.range.high <= 0)
+    return constant(0.0) if never else None
+
+
+def _equal(a: Expr, b: Expr) -> Expr | None:
+    # PyMC's densities guard against zeros, which a continuous variable almost never gives.
+    if equals(b, -inf) and a.op in ("log", "log_complement"):
+        [inner] = a.args
+        inside = inner.op == "variable" and not inner.range.integer
+        return constant(0.0) if (inner.range.positive if a.op == "log" else inside) else None
+    return constant(0.0) if a.range.positive and equals(b, 0) else None
+
+
+def _not(x: Expr) -> Expr | None:
+    match x.op, x.args:
+        case "gt", (a, b):
+            return at_least(b, a)
+        case "ge", (a, b):
+            return above(b, a)
+        case "or", (a, b):
+            return apply("and", apply("not", a), apply("not", b))
+    return None
+
+
+def _connective(decisive: int) -> Callable[[Expr, Expr], Expr | None]:
+    def rule(a: Expr, b: Expr) -> Expr | None:
+        for known, other in ((a, b), (b, a)):
+            if equals(known, decisive):
+                return known
+            if equals(known, 1 - decisive) and other.range.binary:
+                return other
+        return None
+
+    return rule
+
+
+_LOGS = ("log", "complement", "log_complement")
+_RULES: dict[str, Callable[..., Expr | None]] = {
+    "add": lambda a, b: b if equals(a, 0) else a if equals(b, 0) else None,
+    "sub": lambda a, b: a if equals(b, 0) else complement(b) if equals(a, 1) else None,
+    "mul": _mul,
+    "div": _div,
+    "pow": lambda a, b: power(a, b.range.low) if equals(b, b.range.low) else None,
+    "abs": lambda x: x if x.range.low >= 0 else None,
+    "sign": lambda x: constant(1.0) if x.range.positive else None,
+    "trunc": lambda x: x if x.range.integer else None,
+    "floor": lambda x: x if x.range.integer else None,
+    "position": lambda i, n: i if i.range.low >= 0 and i.range.high < n.range.low else None,
+    "log": _log,
+    "log1p": _log1p,
+    "complement": _complement,
+    "log_complement": _log_complement,
+    "weigh": _weigh,
+    "switch": _switch,
+    "require": lambda condition, x: x if equals(condition, 1) else None,
+    "gt": _greater,
+    "above": _greater,
+    "ge": _greater_equal,
+    "at_least": _greater_equal,
+    "eq": _equal,
+    "not": _not,
+    "and": _connective(0),
+    "or": _connective(1),
+}

@@ -1,0 +1,101 @@
+"""Which elements of the variables each element of an expression depends on."""
+
+from collections.abc import Mapping, Sequence
+from math import prod
+from typing import Any
+
+import networkx as nx
+import numpy as np
+from scipy import sparse
+
+from tableball.errors import NoExactSolution
+from tableball.expr.kernels import ELEMENTWISE, REDUCTIONS, Array, selection
+from tableball.expr.layout import positions
+from tableball.expr.nodes import Expr, Variable, fold
+
+MAX_LINKS = 50_000_000
+
+
+def element_map(step: Expr, position: int) -> Any:
+    """Return the matrix that takes one argument's elements to those of the result.
+
+    It is the operation itself where that is linear, and otherwise shows which feeds which.
+    """
+    arg = step.args[position]
+    if step.op == "linear":
+        return step.data
+    if step.op == "gather":
+        return selection(step.data, arg.size)
+    if step.op in ELEMENTWISE or step.op in ("power", "map"):
+        return selection(np.broadcast_to(positions(arg.shape), step.shape), arg.size)
+    if step.op in REDUCTIONS:
+        target = np.broadcast_to(np.expand_dims(positions(step.shape), step.data), arg.shape)
+        return selection(target, step.size).T
+    if step.op == "lookup":
+        if position == 1:
+            return selection(np.repeat(np.arange(arg.size), step.size // arg.size), arg.size)
+        return _kron(np.ones((step.args[1].size, arg.shape[0])), prod(arg.shape[1:]))
+    if step.size * arg.size > MAX_LINKS:
+        raise NoExactSolution(f"a {step.op} ties {arg.size:,} elements to {step.size:,} others")
+    if step.op == "cumsum":
+        within = _kron(np.tri(arg.shape[step.data]), prod(arg.shape[step.data + 1 :]))
+        return sparse.kron(sparse.eye_array(prod(arg.shape[: step.data])), within)
+    return np.ones((step.size, arg.size))
+
+
+def _kron(matrix: Array, repeats: int) -> Any:
+    return sparse.kron(matrix, sparse.eye_array(repeats))
+
+
+def starts_of(variables: Sequence[Variable]) -> tuple[dict[Variable, int], int]:
+    """Number the elements of the variables in one sequence: where each starts, and the count."""
+    ends = np.cumsum([0] + [variable.size for variable in variables]).tolist()
+    return dict(zip(variables, ends, strict=False)), ends[-1]
+
+
+def incidence(expr: Expr, starts: Mapping[Variable, int], count: int) -> sparse.csr_array:
+    """Return a matrix with an entry wherever an element of `expr` depends on a numbered element."""
+
+    def rule(step: Expr, args: list[Any]) -> Any:
+        if isinstance(step, Variable) and step in starts:
+            return selection(starts[step] + np.arange(step.size), count)
+        if all(links is None for links in args):
+            return None
+        if step.op == "concat":
+            pairs = zip(step.args, args, strict=True)
+            return sparse.vstack([_or_empty(links, arg.size, count) for arg, links in pairs], "csr")
+        if step.op == "lookup" and args[0] is not None:  # pool the rows once, not for each index
+            width = step.args[0].size // step.args[0].shape[0]
+            pooled = selection(np.arange(step.args[0].size) % width, width).T @ args[0]
+            links = sparse.csr_array(pooled)[np.arange(step.size) % width]
+            return links if args[1] is None else links + element_map(step, 1) @ args[1]
+        links = sum(
+            abs(sparse.csr_array(element_map(step, position))) @ links
+            for position, links in enumerate(args)
+            if links is not None
+        )
+        return links.sign()
+
+    [links] = fold([expr], rule, {})
+    links = sparse.csr_array(_or_empty(links, expr.size, count))
+    links.sum_duplicates()
+    return links
+
+
+def _or_empty(links: Any, rows: int, count: int) -> Any:
+    return sparse.csr_array((rows, count)) if links is None else links
+
+
+def colour(links: sparse.csr_array) -> Array:
+    """Give each column a small number, so that no row has entries in two columns of one colour.
+
+    Elements of one colour can then be varied together, and each row still sees only its own.
+    """
+    colours = np.zeros(links.shape[1], dtype=np.intp)
+    crowded = links[np.diff(links.indptr) > 1]
+    if crowded.nnz:
+        clashes = sparse.triu(crowded.T @ crowded, k=1).tocoo()
+        graph = nx.Graph(zip(clashes.row.tolist(), clashes.col.tolist(), strict=True))
+        found = nx.greedy_color(graph, strategy=lambda g, _: sorted(g))
+        colours[list(found)] = list(found.values())
+    return colours

@@ -1,0 +1,225 @@
+"""The arithmetic of each operation, on arrays whose last axes are a batch."""
+
+from collections.abc import Callable
+from functools import reduce
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse, special
+
+type Array = NDArray[Any]
+
+
+def logsumexp(x: Array, axis: Any = None) -> Array:
+    """Return log(sum(exp(x))), several times faster than SciPy's on small arrays."""
+    top = np.max(x, axis=axis, keepdims=True, initial=-np.inf)
+    top[~np.isfinite(top)] = 0.0
+    with np.errstate(divide="ignore"):
+        return np.log(np.exp(x - top).sum(axis=axis)) + top.squeeze(axis)
+
+
+def log_beta(a: Array, b: Array) -> Array:
+    """Return log B(a, b). SciPy's subtracts log-gammas, which loses 1e-6 at counts of 1e9."""
+    a, b = np.broadcast_arrays(a, b)
+    result = np.array(special.betaln(a, b))
+    large = (a + b > 1e4) & (a > 0) & (b > 0)
+    if large.any():
+        low, high = np.minimum(a[large], b[large]), np.maximum(a[large], b[large])
+        both = low + high
+        result[large] = (
+            (low - 0.5) * np.log(low / both)
+            - (high - 0.5) * np.log1p(low / high)
+            + 0.5 * np.log(2 * np.pi / both)
+            + (_stirling_remainder(low) + _stirling_remainder(high) - _stirling_remainder(both))
+        )
+    return result
+
+
+def _stirling_remainder(x: Array) -> Array:
+    direct = special.gammaln(x) - (x - 0.5) * np.log(x) + x - 0.5 * np.log(2 * np.pi)
+    return np.where(x > 100, (1 / 12 - (1 / 360 - 1 / (1260 * x**2)) / x**2) / x, direct)
+
+
+def add_logs(*terms: Array) -> Array:
+    """Add log densities. The sum is NaN where huge terms cancel and leave only rounding."""
+    total, noise = sum(terms), 1e-15 * sum(np.abs(term) for term in terms)
+    total = np.where(noise > 1e-2 + 1e-6 * np.abs(total), np.nan, total)
+    # Where one factor rules a point out, another may well be undefined.
+    ruled_out = reduce(np.logical_or, (term == -np.inf for term in terms))
+    return np.where(ruled_out, -np.inf, total)
+
+
+def _position(index: Array, length: Array) -> Array:
+    return np.where((index < -length) | (index >= length), np.nan, index + length * (index < 0))
+
+
+ELEMENTWISE: dict[str, Callable[..., Array]] = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "div": np.divide,
+    "pow": np.power,
+    "abs": np.abs,
+    "sign": np.sign,
+    "exp": np.exp,
+    "log": np.log,
+    "log1p": np.log1p,
+    "complement": lambda x: 1.0 - x,
+    "log_complement": lambda x: np.log1p(-x),
+    "sigmoid": special.expit,
+    "softplus": lambda x: np.maximum(x, 0.0) + np.log1p(np.exp(-np.abs(x))),
+    "erfc": special.erfc,
+    "log_ndtr": special.log_ndtr,
+    "gammaln": special.gammaln,
+    "log_beta": log_beta,
+    "trunc": np.trunc,
+    "floor": np.floor,
+    "maximum": np.maximum,
+    "minimum": np.minimum,
+    "switch": np.where,
+    "weigh": lambda weight, x: np.where(weight == 0, 0.0, weight * x),
+    "require": lambda condition, x: np.where(condition, x, -np.inf),
+    "joint": add_logs,
+    "position": _position,
+    "gt": np.greater,
+    "ge": np.greater_equal,
+    "eq": np.equal,
+    # These two hold for NaN, so that an overflow stays unknown and is not taken for a constraint.
+    "above": lambda a, b: ~(a <= b),
+    "at_least": lambda a, b: ~(a < b),
+    "and": np.logical_and,
+    "or": np.logical_or,
+    "not": np.logical_not,
+}
+
+REDUCTIONS: dict[str, Callable[..., Array]] = {
+    "sum": np.sum,
+    "prod": np.prod,
+    "max": np.max,
+    "min": np.min,
+    "all": np.all,
+    "any": np.any,
+    "logsumexp": logsumexp,
+}
+
+
+def compact(array: Array) -> Array:
+    """Undo broadcasting: shrink to length 1 each axis that only repeats itself in memory."""
+    if 0 not in array.strides:
+        return array
+    return array[tuple(slice(None) if stride else slice(1) for stride in array.strides)]
+
+
+def flatten(x: Array, batch: int) -> Array:
+    """Merge all axes but the last `batch` into one."""
+    split = x.ndim - batch
+    return x.reshape(prod(x.shape[:split]), *x.shape[split:])
+
+
+def gather(batch: int, index: Array, x: Array) -> Array:
+    """Pick elements by their flat positions."""
+    flat, short = flatten(x, batch), compact(index)
+    return (
+        flat[index]
+        if short is index
+        else np.broadcast_to(flat[short], index.shape + flat.shape[1:])
+    )
+
+
+def concat(batch: int, _: None, *parts: Array) -> Array:
+    """Join arrays end to end, each flattened."""
+    flat = [flatten(part, batch) for part in parts]
+    shape = np.broadcast_shapes(*{part.shape[1:] for part in flat})
+    return np.concatenate([np.broadcast_to(part, part.shape[:1] + shape) for part in flat])
+
+
+def linear(batch: int, matrix: Any, x: Array) -> Array:
+    """Multiply a constant matrix, dense or sparse, by the flattened elements."""
+    flat = flatten(x, batch)
+    product = matrix @ flat.reshape(len(flat), prod(flat.shape[1:]))
+    return product.reshape(matrix.shape[0], *flat.shape[1:])
+
+
+def lookup(batch: int, _: None, table: Array, index: Array) -> Array:
+    """Return table[index] for an index that varies in the batch, and NaN where it is out of range."""
+    valid = (index >= 0) & (index < len(table))
+    inner = table.shape[1 : table.ndim - batch]
+    shape = (
+        index.shape[: index.ndim - batch] + (1,) * len(inner) + index.shape[index.ndim - batch :]
+    )
+    rows = np.where(valid, index, 0).astype(np.intp).reshape(shape)
+    found = table[(rows, *np.indices(table.shape[1:], sparse=True))]
+    return found if valid.all() else np.where(valid.reshape(shape), found, np.nan)
+
+
+def scatter(batch: int, length: int, values: Array, index: Array) -> Array:
+    """Add values into `length` bins, by an index that varies in the batch."""
+    values, index = (flatten(a, batch) for a in np.broadcast_arrays(values, index))
+    width = prod(values.shape[1:])
+    valid = (index >= 0) & (index < length)
+    bins = np.where(valid, index, 0).astype(np.intp) * width
+    bins += np.arange(width).reshape(values.shape[1:])
+    totals = np.bincount(bins.ravel(), np.where(valid, values, np.nan).ravel(), length * width)
+    return totals.reshape(length, *values.shape[1:])
+
+
+def batch_first(function: Callable[..., Array], batch: int, *arrays: Array) -> Array:
+    """Call a NumPy matrix function, which wants its batch axes in front."""
+    front, back = tuple(range(batch)), tuple(range(-batch, 0))
+    return np.moveaxis(function(*(np.moveaxis(a, back, front) for a in arrays)), front, back)
+
+
+def matrix_function(function: Callable[..., Array], batch: int, *arrays: Array) -> Array:
+    """Call a factorisation or solver whose result has the last array's shape, giving NaN if it fails."""
+
+    def each(*stacks: Array) -> Array:
+        try:
+            return function(*stacks)
+        except np.linalg.LinAlgError:  # one bad matrix fails the whole stack, so halve it
+            shape = np.broadcast_shapes(*(a.shape[:-2] for a in stacks))
+            if prod(shape) == 1:
+                return np.full(shape + stacks[-1].shape[-2:], np.nan)
+            flat = [
+                np.broadcast_to(a, shape + a.shape[-2:]).reshape(-1, *a.shape[-2:]) for a in stacks
+            ]
+            halves = zip(*(np.array_split(a, 2) for a in flat), strict=True)
+            return np.concatenate([each(*half) for half in halves]).reshape(
+                shape + flat[-1].shape[1:]
+            )
+
+    return batch_first(each, batch, *arrays)
+
+
+def selection(index: Array, length: int) -> sparse.csr_array:
+    """Return the sparse matrix that gathers `index` from a vector of this length."""
+    entries = (np.ones(index.size), index.ravel(), np.arange(index.size + 1))
+    return sparse.csr_array(entries, shape=(index.size, length))
+
+
+KERNELS: dict[str, Callable[..., Array]] = {
+    "gather": gather,
+    "concat": concat,
+    "linear": linear,
+    "lookup": lookup,
+    "scatter": scatter,
+    "power": lambda batch, exponent, x: x**exponent,
+    "cumsum": lambda batch, axis, x: np.cumsum(x, axis),
+    "matmul": lambda batch, _, a, b: batch_first(np.matmul, batch, a, b),
+    "solve": lambda batch, _, a, b: matrix_function(np.linalg.solve, batch, a, b),
+    "cholesky": lambda batch, _, a: matrix_function(np.linalg.cholesky, batch, a),
+    "map": lambda batch, function, *args: function(*args),
+    "call": lambda batch, function, *args: function(batch, *args),
+}
+
+
+def run(op: str, data: Any, args: list[Array], batch: int) -> Array:
+    """Carry out one operation on arrays that have `batch` batch axes."""
+    if op in ELEMENTWISE:
+        result = ELEMENTWISE[op](*args)
+    elif op in REDUCTIONS:
+        result = REDUCTIONS[op](args[0], axis=data)
+    else:
+        result = KERNELS[op](batch, data, *args)
+    return np.asarray(result, dtype=float)

@@ -1,0 +1,106 @@
+"""Build expressions that move or add up elements."""
+
+from collections.abc import Callable, Iterable, Sequence
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tableball.expr.kernels import Array, compact, selection
+from tableball.expr.nodes import Expr, Shape, constant, node
+
+
+def positions(shape: Shape) -> Array:
+    """Return each element's flat position."""
+    return np.arange(prod(shape)).reshape(shape)
+
+
+def gather(x: Expr, index: ArrayLike) -> Expr:
+    """Pick elements by flat position. Reshapes, transposes and slices all come down to this."""
+    index = np.asarray(index)
+    if index.size == 0:
+        return constant(np.empty(index.shape))
+    short = compact(index)
+    if x.op == "gather":
+        return gather(x.args[0], np.broadcast_to(x.data.flat[short], index.shape))
+    if x.op == "concat":
+        ends = np.cumsum([part.size for part in x.args])
+        first, last = np.searchsorted(ends, [short.min(), short.max()], side="right")
+        if first == last:
+            start = ends[first] - x.args[first].size
+            return gather(x.args[first], np.broadcast_to(short - start, index.shape))
+    if index.shape == x.shape and (index == positions(x.shape)).all():
+        return x
+    return node("gather", [x], index.shape, index)
+
+
+def move(x: Expr, function: Callable[[Array], Array]) -> Expr:
+    """Apply a NumPy function that only rearranges elements."""
+    if x.op == "constant":
+        return constant(function(x.data))
+    if x.op == "gather":
+        return gather(x.args[0], function(x.data))
+    return gather(x, function(positions(x.shape)))
+
+
+def reshape(x: Expr, shape: Shape) -> Expr:
+    """Give the same elements another shape."""
+    return x if x.shape == shape else move(x, lambda a: a.reshape(shape))
+
+
+def broadcast(x: Expr, shape: Shape) -> Expr:
+    """Repeat elements to fill a shape, using no memory."""
+    return x if x.shape == shape else move(x, lambda a: np.broadcast_to(a, shape))
+
+
+def take(x: Expr, key: Any) -> Expr:
+    """Return x[key] for a constant key."""
+    return move(x, lambda a: a[key])
+
+
+def unrepeated(x: Expr) -> Expr:
+    """Return the smallest expression that broadcasts back to `x`."""
+    if x.op not in ("gather", "constant") or compact(x.data).size == x.size:
+        return x
+    return move(x, compact)
+
+
+def concat(parts: Iterable[Expr]) -> Expr:
+    """Join expressions end to end, each flattened."""
+    parts = [part for part in parts if part.size]
+    size = sum(part.size for part in parts)
+    return reshape(parts[0], (size,)) if len(parts) == 1 else node("concat", parts, (size,))
+
+
+def stack(parts: Sequence[Expr]) -> Expr:
+    """Join expressions of one shape along a new first axis."""
+    return reshape(concat(parts), (len(parts), *parts[0].shape))
+
+
+def linear(matrix: Any, x: Expr, shape: Shape) -> Expr:
+    """Multiply a constant matrix by the flattened elements of `x`."""
+    return reshape(node("linear", [x], (matrix.shape[0],), matrix), shape)
+
+
+def add_at(values: Expr, index: Array, shape: Shape) -> Expr:
+    """Add values into an array of zeros at flat positions: the transpose of `gather`."""
+    return linear(selection(index, prod(shape)).T.tocsr(), values, shape)
+
+
+def lookup(table: Expr, index: Expr) -> Expr:
+    """Return table[index], where the index may depend on variables."""
+    if index.op == "constant" and not np.isnan(index.data).any():
+        return take(table, index.data.astype(np.intp))
+    return node("lookup", [table, index], index.shape + table.shape[1:])
+
+
+def reduce(op: str, x: Expr, axes: Iterable[int] | None = None, keepdims: bool = False) -> Expr:
+    """Sum, maximise or otherwise reduce over some axes, by default all."""
+    ndim = len(x.shape)
+    axes = tuple(range(ndim)) if axes is None else tuple(axis % ndim for axis in axes)
+    kept = tuple(1 if axis in axes else length for axis, length in enumerate(x.shape))
+    shape = tuple(length for axis, length in enumerate(x.shape) if axis not in axes)
+    if kept != x.shape or op in ("all", "any"):
+        x = node(op, [x], shape, axes) if axes or not x.range.binary else x
+    return reshape(x, kept if keepdims else shape)

@@ -1,0 +1,147 @@
+"""Expression nodes, and the ways to walk, evaluate and rewrite them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from itertools import count
+from math import prod
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tableball.expr.kernels import Array, run
+from tableball.expr.ranges import Range, range_of, range_of_values
+
+type Shape = tuple[int, ...]
+type Point = dict[Expr, Array]
+"""Values for nodes, each with the node's shape followed by the batch axes."""
+
+_serials = count()
+
+
+class Expr:
+    """An immutable array expression. Two are equal only if they are the same object."""
+
+    __slots__ = ("args", "data", "derived", "op", "range", "serial", "shape", "size", "variables")
+
+    def __init__(
+        self, op: str, args: tuple[Expr, ...], data: Any, shape: Shape, bounds: Range
+    ) -> None:
+        self.op, self.args, self.data, self.range = op, args, data, bounds
+        self.shape, self.size = shape, prod(shape)
+        # Later than every argument's, even one unpickled from another process: a topological order.
+        self.serial: int = max([next(_serials), *(arg.serial + 1 for arg in args)])
+        self.variables: frozenset[Variable] = frozenset().union(*(a.variables for a in args))
+        self.derived: dict[str, Expr] = {}  # functions of this node alone, so each is built once
+
+    def __repr__(self) -> str:
+        return f"<{self.op} {self.shape}>"
+
+
+class Variable(Expr):
+    """An unknown array. If `simplex`, it sums to one along its last axis."""
+
+    __slots__ = ("name", "simplex")
+
+    def __init__(self, name: str, shape: Shape, bounds: Range, simplex: bool = False) -> None:
+        # A continuous variable is almost never exactly zero.
+        super().__init__("variable", (), None, shape, bounds._replace(nonzero=not bounds.integer))
+        self.name, self.simplex = name, simplex
+        self.variables = frozenset([self])
+
+    @property
+    def discrete(self) -> bool:
+        """Whether it takes whole values only."""
+        return self.range.integer
+
+    @property
+    def dimension(self) -> int:
+        """How many of its elements can move freely."""
+        return self.size - self.size // self.shape[-1] if self.simplex else self.size
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+def constant(value: Expr | ArrayLike) -> Expr:
+    """Return a number or array as an expression, and an expression as it is."""
+    if isinstance(value, Expr):
+        return value
+    array = np.asarray(value, dtype=float)
+    return Expr("constant", (), array, array.shape, range_of_values(array))
+
+
+def node(op: str, args: Sequence[Expr], shape: Shape, data: Any = None) -> Expr:
+    """Return the operation as written, or its value if that is already known."""
+    if prod(shape) == 0:
+        return constant(np.empty(shape))
+    if not any(arg.variables for arg in args):
+        with np.errstate(all="ignore"):
+            return constant(run(op, data, [arg.data for arg in args], 0))
+    bounds = range_of(op, data, [arg.range for arg in args], args[0].size // prod(shape))
+    return Expr(op, tuple(args), data, shape, bounds)
+
+
+def in_order[E: Expr](nodes: Iterable[E]) -> list[E]:
+    """Sort nodes by when they were made, which for variables is the model's order."""
+    return sorted(nodes, key=attrgetter("serial"))
+
+
+def ancestry(outputs: Iterable[Expr], stop: Container[Expr] = ()) -> list[Expr]:
+    """List every node behind the outputs, arguments first. Unrolled loops are too deep to recurse."""
+    seen = set(outputs)
+    stack = list(seen)
+    while stack:
+        current = stack.pop()
+        if current not in stop:
+            for arg in current.args:
+                if arg not in seen:
+                    seen.add(arg)
+                    stack.append(arg)
+    return in_order(seen)
+
+
+def fold[T](
+    outputs: Sequence[Expr], rule: Callable[[Expr, list[T]], T], known: Mapping[Expr, T]
+) -> list[T]:
+    """Apply `rule` from the leaves up, forgetting each result once nothing more needs it."""
+    steps = [step for step in ancestry(outputs, known) if step not in known]
+    last_use = {arg: step for step in steps for arg in step.args}
+    for output in outputs:
+        last_use.pop(output, None)
+    results = dict(known)
+    for step in steps:
+        results[step] = rule(step, [results[arg] for arg in step.args])
+        for arg in step.args:
+            if last_use.get(arg) is step:
+                results.pop(arg, None)
+    return [results[output] for output in outputs]
+
+
+def evaluate(outputs: Sequence[Expr], point: Point, batch: int = 1) -> list[Array]:
+    """Evaluate at a batch of points. A batch axis that a result does not vary on has length 1."""
+    padding = (..., *[None] * batch)
+
+    def rule(step: Expr, args: list[Array]) -> Array:
+        return step.data[padding] if step.op == "constant" else run(step.op, step.data, args, batch)
+
+    with np.errstate(all="ignore"):
+        return fold(outputs, rule, point)
+
+
+def replace(outputs: Sequence[Expr], replacements: Mapping[Expr, Expr]) -> list[Expr]:
+    """Return the outputs with some of their nodes swapped for others of the same shape."""
+
+    def rule(step: Expr, args: list[Expr]) -> Expr:
+        unchanged = all(new is old for new, old in zip(args, step.args, strict=True))
+        return step if unchanged else node(step.op, args, step.shape, step.data)
+
+    return fold(outputs, rule, replacements)
+
+
+def footprint(outputs: Iterable[Expr]) -> tuple[int, int]:
+    """Return, for one point, the cells in the largest intermediate and in all of them."""
+    sizes = [step.size for step in ancestry(outputs) if step.variables]
+    return max(sizes, default=1), sum(sizes)

@@ -1,0 +1,29 @@
+"""The pieces that a model's joint density is the product of."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from tableball.expr.kernels import Array
+from tableball.expr.nodes import Expr, Point, Variable
+
+
+@dataclass(frozen=True, eq=False)
+class Factor:
+    """The log density of one variable given its parents, or one Potential."""
+
+    name: str
+    log_density: Expr  # summed over its elements
+    kind: Literal["prior", "improper", "observed", "potential"]
+    variable: Variable | None = None  # the free variable whose prior this is
+    valid: tuple[Expr, ...] = ()  # what the prior's parameters must satisfy
+    # Draws the variable given its parents. Only a prior that integrates to one has this.
+    draw: Callable[[Point, int, np.random.Generator], Array] | None = None
+
+    @property
+    def variables(self) -> frozenset[Variable]:
+        """The free variables that it involves."""
+        own = [] if self.variable is None else [self.variable]
+        return self.log_density.variables.union(own)

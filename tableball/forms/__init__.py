@@ -1,0 +1,1 @@
+"""Distributions of numbered scalar elements. They know nothing of PyMC."""

@@ -1,0 +1,157 @@
+"""The queries that every form of distribution answers, and forms built from other forms."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+from scipy import integrate
+from scipy.optimize import elementwise
+
+from tableball.errors import NoExactSolution
+from tableball.expr.kernels import Array
+
+
+class Law(ABC):
+    """The marginal distributions of some elements.
+
+    Each query takes a flat array of element numbers and, in step with it, a flat array of points.
+    """
+
+    discrete = False
+
+    @abstractmethod
+    def moments(self, elements: Array) -> Array:
+        """Return three rows: the means, the variances, and the estimated errors of the means."""
+
+    @abstractmethod
+    def support(self, elements: Array) -> Array:
+        """Return two rows: bounds below and above."""
+
+    @abstractmethod
+    def tail(self, elements: Array, x: Array, upper: bool) -> Array:
+        """Return P(X > x) if `upper`, and otherwise P(X ≤ x)."""
+
+    @abstractmethod
+    def density(self, elements: Array, x: Array) -> Array:
+        """Return the density or, if discrete, the probability."""
+
+    def middle(self, elements: Array) -> Array:
+        """Return two rows: points on each side of the bulk, to start a search from."""
+        raise NotImplementedError
+
+    def ppf(self, elements: Array, q: Array) -> Array:
+        """Return quantiles, for q strictly between 0 and 1."""
+        result = np.empty(len(q))
+        for upper in (False, True):  # each half from its own tail, where the digits are
+            if (mine := (q > 0.5) == upper).any():
+                result[mine] = self._invert(
+                    elements[mine], 1 - q[mine] if upper else q[mine], upper
+                )
+        return result
+
+    def _invert(self, elements: Array, share: Array, upper: bool) -> Array:
+        def excess(x: Array, elements: Array, share: Array) -> Array:
+            return self.tail(elements.astype(np.intp), x, upper) / share - 1
+
+        left, right = self.middle(elements)
+        right = np.maximum(right, left + 1e-12 * np.abs(left) + 1e-300)
+        with np.errstate(all="ignore"):
+            found = elementwise.bracket_root(excess, left, right, factor=4, args=(elements, share))
+            roots = elementwise.find_root(
+                excess, found.bracket, args=(elements, share), tolerances={"fatol": 1e-12}
+            )
+        return np.clip(roots.x, *self.support(elements))
+
+    def entropy(self, elements: Array) -> Array:
+        """Return the entropies, in nats."""
+
+        def surprise(q: Array, elements: Array) -> Array:
+            each = np.broadcast_to(elements, q.shape).astype(np.intp).ravel()
+            with np.errstate(divide="ignore"):
+                return -np.log(self.density(each, self.ppf(each, q.ravel()))).reshape(q.shape)
+
+        found = integrate.tanhsinh(
+            surprise, 1e-10, 1 - 1e-10, args=(elements,), atol=1e-8, minlevel=3
+        )
+        if not (found.error < 1e-5).all():
+            raise NoExactSolution("the entropy cannot be found to the tolerance")
+        return np.asarray(found.integral)
+
+
+class Assembled(Law):
+    """Elements drawn from other laws, each of which is built only when it is asked for.
+
+    Parameters
+    ----------
+    build : callable
+        Returns the law with a given number.
+    sources, places : ndarray
+        For each element, the number of its law and its place in that law.
+    discrete : bool
+    """
+
+    def __init__(
+        self, build: Callable[[int], Law], sources: Array, places: Array, discrete: bool
+    ) -> None:
+        self._law, self._sources, self._places = cache(build), sources, places
+        self.discrete = discrete
+
+    def _ask(
+        self, query: str, rows: tuple[int, ...], elements: Array, *points: Array, **options: Any
+    ) -> Array:
+        result, sources = np.empty((*rows, len(elements))), self._sources[elements]
+        order = np.argsort(sources, kind="stable")
+        for mine in np.split(order, np.flatnonzero(np.diff(sources[order])) + 1):
+            if mine.size:
+                answer = getattr(self._law(int(sources[mine[0]])), query)
+                result[..., mine] = answer(
+                    self._places[elements[mine]], *(x[mine] for x in points), **options
+                )
+        return result
+
+    def moments(self, elements: Array) -> Array:
+        """Return the means, variances and errors."""
+        return self._ask("moments", (3,), elements)
+
+    def support(self, elements: Array) -> Array:
+        """Return the bounds."""
+        return self._ask("support", (2,), elements)
+
+    def tail(self, elements: Array, x: Array, upper: bool) -> Array:
+        """Return the probability on one side."""
+        return self._ask("tail", (), elements, x, upper=upper)
+
+    def density(self, elements: Array, x: Array) -> Array:
+        """Return the density."""
+        return self._ask("density", (), elements, x)
+
+    def ppf(self, elements: Array, q: Array) -> Array:
+        """Return quantiles."""
+        return self._ask("ppf", (), elements, q)
+
+    def entropy(self, elements: Array) -> Array:
+        """Return the entropies."""
+        return self._ask("entropy", (), elements)
+
+
+def selected(law: Law, places: Array) -> Law:
+    """Return some of a law's elements, renumbered."""
+    return Assembled(lambda _: law, np.zeros(places.size, np.intp), places.ravel(), law.discrete)
+
+
+def one_by_one(build: Callable[[int], Law], size: int, discrete: bool) -> Law:
+    """Return a law whose elements each have a law of their own."""
+    return Assembled(build, np.arange(size), np.zeros(size, np.intp), discrete)
+
+
+def bisect(is_past: Callable[[Array], Array], low: Array, high: Array) -> Array:
+    """Return the point in each bracket at which a condition turns true, jumps included."""
+    for _ in range(64):
+        middle = (low + high) / 2
+        if ((middle == low) | (middle == high)).all():
+            break
+        past = is_past(middle)
+        low, high = np.where(past, low, middle), np.where(past, middle, high)
+    return (low + high) / 2

@@ -1,0 +1,123 @@
+"""Weighted mixtures of one SciPy family. A closed form is a mixture of one."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from tableball.expr.kernels import Array
+from tableball.forms.law import Law
+
+CELLS_AT_ONCE = 1_000_000
+
+
+class Normal:
+    """SciPy's normal distribution, but several times quicker, and an atom where the sd is zero."""
+
+    @staticmethod
+    def _score(x: Array, mean: Array, sd: Array) -> Array:
+        score = (x - mean) / sd
+        return np.where(np.isnan(score), np.inf, score)
+
+    def cdf(self, x: Array, mean: Array, sd: Array) -> Array:
+        """Return P(X ≤ x)."""
+        return special.ndtr(self._score(x, mean, sd))
+
+    def sf(self, x: Array, mean: Array, sd: Array) -> Array:
+        """Return P(X > x)."""
+        return special.ndtr(-self._score(x, mean, sd))
+
+    def pdf(self, x: Array, mean: Array, sd: Array) -> Array:
+        """Return the density, leaving atoms out."""
+        return np.where(
+            sd > 0, np.exp(-(self._score(x, mean, sd) ** 2) / 2) / (np.sqrt(2 * np.pi) * sd), 0
+        )
+
+    def ppf(self, q: Array, mean: Array, sd: Array) -> Array:
+        """Return quantiles."""
+        return mean + sd * special.ndtri(q)
+
+    def stats(self, mean: Array, sd: Array) -> tuple[Array, Array]:
+        """Return the mean and the variance."""
+        return mean, sd**2
+
+    def support(self, mean: Array, sd: Array) -> tuple[Array, Array]:
+        """Return the bounds."""
+        return np.where(sd > 0, -np.inf, mean), np.where(sd > 0, np.inf, mean)
+
+    def entropy(self, mean: Array, sd: Array) -> Array:
+        """Return the entropy."""
+        return np.log(np.sqrt(2 * np.pi * np.e) * sd)
+
+
+class Mixture(Law):
+    """A mixture for each element, all with the same weights.
+
+    Parameters
+    ----------
+    family : scipy.stats.rv_continuous
+    arguments : sequence of ndarray
+        The family's shapes, location and scale, with a row for each element and a column for each
+        component.
+    weights : ndarray
+    """
+
+    def __init__(self, family: Any, arguments: Sequence[Array], weights: Array) -> None:
+        self.family, self.arguments, self.weights = family, arguments, weights / weights.sum()
+
+    def _of(self, elements: Array, components: Any = slice(None)) -> list[Array]:
+        return [argument[:, components][elements] for argument in self.arguments]
+
+    def _average(self, function: Any, elements: Array, x: Array) -> Array:
+        result, step = np.empty(len(x)), max(1, CELLS_AT_ONCE // len(self.weights))
+        with np.errstate(all="ignore"):
+            for start in range(0, len(x), step):
+                some = slice(start, start + step)
+                result[some] = function(x[some, None], *self._of(elements[some])) @ self.weights
+        return result
+
+    def moments(self, elements: Array) -> Array:
+        """Return the means, variances and errors."""
+        means, variances = self.family.stats(*self._of(elements))
+        mean = means @ self.weights
+        with np.errstate(invalid="ignore"):
+            var = (variances + (means - mean[:, None]) ** 2) @ self.weights
+        return np.stack([mean, np.where(np.isinf(mean), np.inf, var), np.zeros(len(mean))])
+
+    def support(self, elements: Array) -> Array:
+        """Return the bounds."""
+        low, high = self.family.support(*self._of(elements))
+        return np.stack([low.min(axis=1), high.max(axis=1)])
+
+    def tail(self, elements: Array, x: Array, upper: bool) -> Array:
+        """Return the probability on one side."""
+        return np.minimum(
+            self._average(self.family.sf if upper else self.family.cdf, elements, x), 1
+        )
+
+    def density(self, elements: Array, x: Array) -> Array:
+        """Return the density."""
+        return self._average(self.family.pdf, elements, x)
+
+    def landmarks(self, elements: Array, count: int) -> Array:
+        """Return, in rows, a quantile from each of several typical components."""
+        shares = (np.arange(count) + 0.5) / count
+        components = np.searchsorted(np.cumsum(self.weights), shares)
+        return self.family.ppf(np.roll(shares, count // 3), *self._of(elements, components)).T
+
+    def middle(self, elements: Array) -> Array:
+        """Return points on each side of the bulk."""
+        return np.sort(self.landmarks(elements, 4), axis=0)[[0, -1]]
+
+    def ppf(self, elements: Array, q: Array) -> Array:
+        """Return quantiles."""
+        if len(self.weights) > 1:
+            return super().ppf(elements, q)
+        return self.family.ppf(q, *self._of(elements, 0))
+
+    def entropy(self, elements: Array) -> Array:
+        """Return the entropies."""
+        if len(self.weights) > 1:
+            return super().entropy(elements)
+        return self.family.entropy(*self._of(elements, 0))

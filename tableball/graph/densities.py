@@ -1,0 +1,283 @@
+"""Log densities of the families that take part in conjugacy, in PyMC's parameters and constants.
+
+Any other family is read from PyMC's own log density. These are written out because PyMC's forms
+hide their statistics behind guards against rounding, and lose digits at very large counts.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from math import inf
+from typing import Any, NamedTuple
+
+import numpy as np
+import pymc as pm
+
+from tableball.expr import layout
+from tableball.expr.algebra import (
+    Operand,
+    above,
+    add,
+    apply,
+    at_least,
+    div,
+    equals,
+    gammaln,
+    log,
+    log_complement,
+    mul,
+    neg,
+    plus,
+    power,
+    require,
+    sub,
+    total,
+    weigh,
+)
+from tableball.expr.nodes import Expr, Variable, constant
+
+LOG_ROOT_TWO_PI = 0.5 * np.log(2 * np.pi)
+
+
+class Density(NamedTuple):
+    """A distribution with its parameters filled in."""
+
+    formula: Callable[[Expr], Expr]
+    valid: Sequence[Expr] = ()  # what the parameters must satisfy
+    low: Operand = -inf
+    high: Operand = inf
+    simplex: bool = False
+
+    def log_density(self, x: Expr) -> Expr:
+        """Return the log density, which is -inf outside the support or for invalid parameters."""
+        low, high = constant(self.low), constant(self.high)
+        inside = [] if equals(low, -inf) else [at_least(x, low)]
+        inside += [] if equals(high, inf) else [at_least(high, x)]
+        result = self.formula(x)
+        if len(result.shape) < len(x.shape):
+            inside = [
+                layout.reduce("all", condition, [-1]) for condition in inside if condition.shape
+            ]
+        return require(result, *inside, *self.valid)
+
+
+def _positive(*parameters: Expr) -> list[Expr]:
+    return [above(parameter, 0) for parameter in parameters]
+
+
+def _probability(p: Expr) -> list[Expr]:
+    return [at_least(p, 0), at_least(1, p)]
+
+
+def _probabilities(p: Expr) -> list[Expr]:
+    return [layout.reduce("all", at_least(p, 0), [-1]), _sums_to_one(p)]
+
+
+def _sums_to_one(p: Expr) -> Expr:
+    if _is_simplex(p):
+        return constant(1.0)
+    return at_least(1e-5 + 1e-8, apply("abs", sub(total(p, [-1]), 1)))  # as in PyMC's isclose
+
+
+def _is_simplex(p: Expr) -> bool:
+    """Say whether the last axis is known to sum to one."""
+    match p.op, p.args:
+        case "constant", _:
+            return bool((np.abs(p.data.sum(-1) - 1) <= 1e-5).all())
+        case "lookup", (table, _) if len(table.shape) > 1:
+            return _is_simplex(table)
+        case "switch", (condition, *branches) if condition.shape[-1:] in ((), (1,)):
+            return all(b.shape[-1:] == p.shape[-1:] and _is_simplex(b) for b in branches)
+        case "gather", (source,) if source.shape[-1:] == p.shape[-1:]:
+            rows = np.sort(p.data, axis=-1)
+            whole = (
+                rows - rows[..., :1] // p.shape[-1] * p.shape[-1] == np.arange(p.shape[-1])
+            ).all()
+            return bool(whole) and _is_simplex(source)
+    return isinstance(p, Variable) and p.simplex
+
+
+def _log_choose(successes: Expr, failures: Operand) -> Expr:
+    arrangements = apply("log_beta", add(successes, 1), add(failures, 1))
+    return neg(add(arrangements, log(plus(successes, failures, 1))))
+
+
+def _trials(p: Expr, successes: Operand, failures: Operand) -> Expr:
+    return add(weigh(successes, log(p)), weigh(failures, log_complement(p)))
+
+
+def _normal(mu: Expr, sigma: Expr) -> Density:
+    def formula(x: Expr) -> Expr:
+        return sub(mul(-0.5, power(div(sub(x, mu), sigma), 2)), add(log(sigma), LOG_ROOT_TWO_PI))
+
+    return Density(formula, _positive(sigma))
+
+
+def _half_normal(loc: Expr, sigma: Expr) -> Density:
+    return Density(lambda x: add(_normal(loc, sigma).formula(x), np.log(2)), _positive(sigma), loc)
+
+
+def _log_normal(mu: Expr, sigma: Expr) -> Density:
+    def formula(x: Expr) -> Expr:
+        return require(sub(_normal(mu, sigma).formula(log(x)), log(x)), above(x, 0))
+
+    return Density(formula, _positive(sigma), 0)
+
+
+def _flat(low: float) -> Callable[[], Density]:
+    return lambda: Density(lambda x: layout.broadcast(constant(0.0), x.shape), low=low)
+
+
+def _even(width: Expr) -> Callable[[Expr], Expr]:
+    return lambda x: layout.broadcast(neg(log(width)), np.broadcast_shapes(x.shape, width.shape))
+
+
+def _uniform(lower: Expr, upper: Expr) -> Density:
+    return Density(_even(sub(upper, lower)), [at_least(upper, lower)], lower, upper)
+
+
+def _discrete_uniform(lower: Expr, upper: Expr) -> Density:
+    return Density(_even(add(sub(upper, lower), 1)), [at_least(upper, lower)], lower, upper)
+
+
+def _beta(alpha: Expr, beta: Expr) -> Density:
+    def formula(x: Expr) -> Expr:
+        return sub(_trials(x, sub(alpha, 1), sub(beta, 1)), apply("log_beta", alpha, beta))
+
+    return Density(formula, _positive(alpha, beta), 0, 1)
+
+
+def _gamma(alpha: Expr, scale: Expr) -> Density:
+    def formula(x: Expr) -> Expr:
+        normaliser = add(gammaln(alpha), mul(alpha, log(scale)))
+        return sub(sub(weigh(sub(alpha, 1), log(x)), div(x, scale)), normaliser)
+
+    return Density(formula, _positive(alpha, scale), 0)
+
+
+def _inverse_gamma(alpha: Expr, beta: Expr) -> Density:
+    def formula(x: Expr) -> Expr:
+        normaliser = sub(gammaln(alpha), mul(alpha, log(beta)))
+        return require(neg(plus(mul(add(alpha, 1), log(x)), div(beta, x), normaliser)), above(x, 0))
+
+    return Density(formula, _positive(alpha, beta), 0)
+
+
+def _laplace(mu: Expr, b: Expr) -> Density:
+    def formula(x: Expr) -> Expr:
+        return neg(plus(div(apply("abs", sub(x, mu)), b), log(b), np.log(2)))
+
+    return Density(formula, _positive(b))
+
+
+def _weibull(alpha: Expr, beta: Expr) -> Density:
+    def formula(x: Expr) -> Expr:
+        factor = sub(add(log(alpha), weigh(sub(alpha, 1), log(x))), mul(alpha, log(beta)))
+        return sub(factor, apply("pow", div(x, beta), alpha))
+
+    return Density(formula, _positive(alpha, beta), 0)
+
+
+def _pareto(alpha: Expr, m: Expr) -> Density:
+    def formula(x: Expr) -> Expr:
+        return sub(add(log(alpha), mul(alpha, log(m))), mul(add(alpha, 1), log(x)))
+
+    return Density(formula, _positive(alpha, m), m)
+
+
+def _bernoulli(p: Expr) -> Density:
+    return Density(lambda x: _trials(p, x, sub(1, x)), _probability(p), 0, 1)
+
+
+def _binomial(n: Expr, p: Expr) -> Density:
+    def formula(x: Expr) -> Expr:
+        return add(_log_choose(x, sub(n, x)), _trials(p, x, sub(n, x)))
+
+    return Density(formula, [at_least(n, 0), *_probability(p)], 0, n)
+
+
+def _negative_binomial(n: Expr, p: Expr) -> Density:
+    def formula(x: Expr) -> Expr:
+        return sub(_trials(p, n, x), add(apply("log_beta", n, add(x, 1)), log(add(n, x))))
+
+    return Density(formula, [above(n, 0), *_probability(p)], 0)
+
+
+def _geometric(p: Expr) -> Density:
+    return Density(lambda x: _trials(p, 1, sub(x, 1)), _probability(p), 1)
+
+
+def _poisson(mu: Expr) -> Density:
+    def formula(x: Expr) -> Expr:
+        return sub(sub(weigh(x, log(mu)), mu), gammaln(add(x, 1)))
+
+    return Density(formula, [at_least(mu, 0)], 0)
+
+
+def _categorical(p: Expr) -> Density:
+    states = p.shape[-1]
+
+    def formula(x: Expr) -> Expr:
+        table, row = p, constant(layout.positions(p.shape[:-1]))
+        if p.op == "lookup" and len(p.args[0].shape) == 2:  # index once, and copy no rows
+            table, row = p.args
+        if x.range.low < 0 or x.range.high >= states:
+            x = apply("minimum", apply("maximum", x, 0), states - 1)
+        return layout.lookup(layout.reshape(log(table), (table.size,)), add(mul(row, states), x))
+
+    return Density(formula, _probabilities(p), 0, states - 1)
+
+
+def _multinomial(n: Expr, p: Expr) -> Density:
+    def formula(x: Expr) -> Expr:
+        states = x.shape[-1]
+        earlier = layout.move(x, lambda array: array[..., None, :])
+        ways = _log_choose(x, total(mul(np.tri(states, k=-1), earlier), [-1]))
+        return require(total(add(ways, weigh(x, log(p))), [-1]), apply("eq", total(x, [-1]), n))
+
+    return Density(formula, [at_least(n, 0), *_probabilities(p)], 0)
+
+
+def _dirichlet(alpha: Expr) -> Density:
+    def formula(x: Expr) -> Expr:
+        normaliser = sub(total(gammaln(alpha), [-1]), gammaln(total(alpha, [-1])))
+        return sub(total(weigh(sub(alpha, 1), log(x)), [-1]), normaliser)
+
+    return Density(formula, [layout.reduce("all", above(alpha, 0), [-1])], 0, 1, simplex=True)
+
+
+def _dirac_delta(c: Expr) -> Density:
+    bounds = (c.range.low, c.range.high)
+    return Density(lambda x: require(constant(0.0), apply("eq", x, c)), (), *bounds)
+
+
+FAMILIES: dict[Any, Callable[..., Density]] = {
+    pm.Normal: _normal,
+    pm.HalfNormal: _half_normal,
+    pm.LogNormal: _log_normal,
+    pm.Flat: _flat(-inf),
+    pm.HalfFlat: _flat(0),
+    pm.Uniform: _uniform,
+    pm.Beta: _beta,
+    pm.Gamma: _gamma,
+    pm.Exponential: lambda scale: _gamma(constant(1.0), scale),
+    pm.InverseGamma: _inverse_gamma,
+    pm.Laplace: _laplace,
+    pm.Weibull: _weibull,
+    pm.Pareto: _pareto,
+    pm.Dirichlet: _dirichlet,
+    pm.Bernoulli: _bernoulli,
+    pm.Binomial: _binomial,
+    pm.NegativeBinomial: _negative_binomial,
+    pm.Geometric: _geometric,
+    pm.Poisson: _poisson,
+    pm.Categorical: _categorical,
+    pm.Multinomial: _multinomial,
+    pm.DiscreteUniform: _discrete_uniform,
+    pm.DiracDelta: _dirac_delta,
+}
+
+
+@cache
+def family_of(op_type: type) -> Callable[..., Density] | None:
+    """Return the density for a class of random variable. A subclass may differ, so it gets none."""
+    return next((build for family, build in FAMILIES.items() if family.rv_type is op_type), None)

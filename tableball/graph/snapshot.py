@@ -1,0 +1,105 @@
+"""A PyMC model as it stands at one moment."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pymc as pm
+from pymc.backends.arviz import coords_and_dims_for_inferencedata
+from pytensor.compile.sharedvalue import SharedVariable
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor.elemwise import DimShuffle
+from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
+
+from tableball.expr.kernels import Array
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A model's graphs, which never change, beside a copy of its data, which can."""
+
+    free: dict[str, Any]
+    observed: dict[str, Any]
+    potentials: dict[str, Any]
+    deterministics: dict[str, Any]
+    containers: dict[str, Any]
+    observations: dict[Any, Any]  # the graph of each observed variable's values
+    transforms: dict[Any, Any]
+    data: dict[Any, Array]
+    coords: dict[str, Array]
+    dims: dict[str, list[str]]
+    lengths: dict[str, Any]  # the graph of each dim's length
+
+    @classmethod
+    def of(cls, model: pm.Model | None) -> "Snapshot":
+        """Take a snapshot of a model, by default the one in the enclosing `with` block."""
+        model = whole_model(model)
+        shared = [*model.data_vars, *model.dim_lengths.values()]
+        coords, dims = coords_and_dims_for_inferencedata(model)
+        return cls(
+            *(
+                {variable.name: variable for variable in group}
+                for group in (
+                    model.free_RVs,
+                    model.observed_RVs,
+                    model.potentials,
+                    model.deterministics,
+                    model.data_vars,
+                )
+            ),
+            observations={rv: model.rvs_to_values[rv] for rv in model.observed_RVs},
+            transforms={rv: model.rvs_to_transforms[rv] for rv in model.free_RVs},
+            data={v: v.get_value() for v in shared if isinstance(v, SharedVariable)},
+            coords=coords,
+            dims=dims,
+            lengths=dict(model.dim_lengths),
+        )
+
+    def behind(self, *graphs: Any) -> list[Any]:
+        """List the graph variables that these are computed from, as far as the model's variables."""
+        stop = {*self.free.values(), *self.observed.values()}
+        return list(ancestors(graphs, blockers=stop))
+
+    def value_of(self, container: Any) -> Array:
+        """Return what a `pm.Data` held."""
+        return np.asarray(self.data[container] if container in self.data else container.data)
+
+    def coords_of(self, name: str, shape: tuple[int, ...]) -> dict[str, Array]:
+        """Return the labels along each of a variable's dims, with ArviZ's defaults for gaps."""
+        coords, dims = {}, self.dims.get(name, [])
+        for axis, length in enumerate(shape):
+            dim = dims[axis] if axis < len(dims) and dims[axis] not in coords else None
+            dim = dim or f"{name}_dim_{axis}"
+            labels = self.coords.get(dim, ())
+            coords[dim] = np.array(labels) if len(labels) == length else np.arange(length)
+        return coords
+
+    def dtype_of(self, name: str) -> str:
+        """Return the type in which PyMC would give a variable's draws."""
+        return str((self.free.get(name) if name in self.free else self.deterministics[name]).dtype)
+
+    def labels_of(self, name: str) -> tuple[object, ...] | None:
+        """Return the names of a Categorical's states: the coords of the last dim of its `p`."""
+        rv = self.free.get(name)
+        if rv is None or not isinstance(rv.owner.op, pm.Categorical):
+            return None
+        [p] = rv.owner.op.dist_params(rv.owner)
+        while p.name not in self.dims and p.owner and _keeps_last_axis(p.owner):
+            p = p.owner.inputs[0]
+        labels = self.coords.get((self.dims.get(p.name) or [""])[-1])
+        return None if labels is None else tuple(labels.tolist())
+
+
+def _keeps_last_axis(owner: Any) -> bool:
+    last = owner.inputs[0].ndim - 1 if owner.inputs and hasattr(owner.inputs[0], "ndim") else None
+    if isinstance(owner.op, DimShuffle):
+        return bool(owner.op.new_order[-1:] == (last,))
+    return isinstance(owner.op, Subtensor | AdvancedSubtensor) and len(owner.op.idx_list) <= last
+
+
+def whole_model(model: pm.Model | None) -> pm.Model:
+    """Return the outermost model, since a nested one does not list its parent's variables."""
+    model = pm.modelcontext(model)
+    if not hasattr(model, "free_RVs"):
+        raise TypeError(f"model must be a pm.Model, not {type(model).__name__}")
+    return model.root

@@ -1,0 +1,198 @@
+"""Translate PyTensor graphs into expressions."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pymc.distributions.distribution import SymbolicRandomVariable
+from pytensor.compile.builders import OpFromGraph
+from pytensor.compile.sharedvalue import SharedVariable
+from pytensor.graph.basic import Apply, Constant
+from pytensor.scalar import ScalarType
+from pytensor.scan.op import Scan
+from pytensor.tensor.exceptions import ShapeError
+from pytensor.tensor.random.op import RandomVariable, RNGConsumerOp
+
+from tableball.errors import NoExactSolution
+from tableball.expr import layout
+from tableball.expr.kernels import Array
+from tableball.expr.nodes import Expr, Shape, Variable, constant, node
+from tableball.expr.ranges import ANYTHING
+from tableball.graph.operations import translate_operation
+
+MAX_SCAN_STEPS = 20_000
+
+
+class Stray(Variable):
+    """A random value that the model does not name. Only its shape may be used."""
+
+
+class Translator:
+    """Reads graphs, and remembers what it has read.
+
+    Parameters
+    ----------
+    data : dict
+        The value to use for each shared variable. One that is missing is added when first met.
+    known : mapping
+        The expression that stands for a graph variable, such as a free or observed variable.
+    """
+
+    def __init__(self, data: dict[Any, Array], known: Mapping[Any, Any] | None = None) -> None:
+        self.data = data
+        self.known: dict[Any, Any] = dict(known or {})
+
+    def __call__(self, output: Any) -> Any:
+        """Return the expression for a graph variable, or None if it is not numeric."""
+        stack = [output]
+        while stack:  # a chain of hundreds of variables is too deep to recurse
+            current = stack.pop()
+            if current in self.known:
+                continue
+            owner = current.owner
+            if owner is None or not is_numeric(current):
+                self.known[current] = self._leaf(current)
+            elif is_random(owner):
+                self.known[current] = Stray(str(owner.op), self.shape_of(current), ANYTHING)
+            elif waiting := [arg for arg in owner.inputs if arg not in self.known]:
+                stack += [current, *waiting]
+            else:
+                results = self._apply(owner, [self.known[arg] for arg in owner.inputs])
+                for variable, result in zip(owner.outputs, results, strict=False):
+                    self.known.setdefault(variable, result)
+        return self.known[output]
+
+    def shape_of(self, variable: Any) -> Shape:
+        """Return the shape of an operation's result, without carrying it out."""
+        if None not in variable.type.shape:
+            return tuple(variable.type.shape)
+        owner = variable.owner
+        if isinstance(owner.op, RandomVariable) and owner.op.ndim_supp == 0:
+            size = self(owner.op.size_param(owner))
+            if size is None:
+                return np.broadcast_shapes(*(self(p).shape for p in owner.op.dist_params(owner)))
+            return self._lengths(variable, [size])
+        shapes = [
+            None
+            if self(arg) is None
+            else tuple(pt.constant(n, dtype="int64") for n in self(arg).shape)
+            for arg in owner.inputs
+        ]
+        lengths = owner.op.infer_shape(owner, shapes)[variable.index]
+        return self._lengths(variable, [self(pt.as_tensor(length)) for length in lengths])
+
+    @staticmethod
+    def _lengths(variable: Any, lengths: Sequence[Expr]) -> Shape:
+        if any(length.variables for length in lengths):
+            raise NoExactSolution(f"the shape of {variable} depends on a random variable")
+        return tuple(int(n) for length in lengths for n in length.data.flat)
+
+    def _leaf(self, variable: Any) -> Expr | None:
+        if not is_numeric(variable):
+            if isinstance(variable, SharedVariable | Constant) or not hasattr(
+                variable.type, "ndim"
+            ):
+                if not hasattr(variable.type, "dtype"):
+                    return None  # a random generator, or an absent size
+            raise NoExactSolution(f"{variable} has the unsupported type {variable.type}")
+        if isinstance(variable, Constant):
+            return constant(np.array(variable.data, dtype=float))
+        if not isinstance(variable, SharedVariable):
+            raise NoExactSolution(f"{variable} is neither data nor a variable of the model")
+        if variable not in self.data:
+            self.data[variable] = variable.get_value()
+        return constant(self.data[variable])
+
+    def _apply(self, owner: Apply, args: list[Any]) -> Sequence[Any]:
+        if (result := translate_operation(owner.op, owner, args)) is not None:
+            return result if isinstance(result, list) else [result]
+        if isinstance(owner.op, OpFromGraph):
+            return self._inline(owner.op, args)
+        if isinstance(owner.op, Scan):
+            return self._unroll(owner.op, args)
+        return [self._opaque(output, args) for output in owner.outputs]
+
+    def _inline(self, op: Any, args: Iterable[Any]) -> list[Any]:
+        inner = Translator(self.data, dict(zip(op.inner_inputs, args, strict=True)))
+        return [inner(output) for output in op.inner_outputs]
+
+    def _unroll(self, op: Scan, args: list[Any]) -> list[Any]:
+        """Write a loop out step by step, so that what it computes can be inspected like the rest."""
+        info = op.info
+        if info.as_while or info.n_mit_mot or args[0].variables:
+            raise NoExactSolution("a scan has no fixed number of steps, or is a gradient of one")
+        steps = int(args[0].data)
+        if steps > MAX_SCAN_STEPS:
+            raise NoExactSolution(
+                f"a scan has {steps:,} steps, and the limit is {MAX_SCAN_STEPS:,}"
+            )
+        taps = [*info.mit_sot_in_slices, *info.sit_sot_in_slices]
+        histories = [
+            [layout.take(buffer, i) for i in range(-min(lags))]
+            for buffer, lags in zip(
+                op.outer_mitsot(args) + op.outer_sitsot(args), taps, strict=True
+            )
+        ]
+        histories += [[] for _ in range(info.n_nit_sot)]
+        carried = op.outer_untraced_sit_sot(args)
+        for step in range(steps):
+            now = [layout.take(sequence, step) for sequence in op.outer_seqs(args)]
+            now += [past[lag] for past, lags in zip(histories, taps, strict=False) for lag in lags]
+            results = self._inline(op, [*now, *carried, *op.outer_non_seqs(args)])
+            for history, result in zip(histories, results, strict=False):
+                history.append(result)
+            carried = results[len(histories) :]
+        return [*map(layout.stack, histories), *carried]
+
+    def _opaque(self, output: Any, args: list[Any]) -> Expr:
+        """Run an unknown operation point by point. That costs speed, and never correctness."""
+        if any(arg is None for arg in args):
+            raise NoExactSolution(f"the operation {output.owner.op} is not supported")
+        if not any(arg.variables for arg in args):
+            return constant(_perform(output, [arg.data for arg in args]))
+        try:
+            shape = self.shape_of(output)
+        except (AttributeError, NotImplementedError, ShapeError):  # it cannot say, so try it once
+            trial = [np.ones(arg.shape) if arg.variables else arg.data for arg in args]
+            shape = _perform(output, trial).shape
+        return node("call", args, shape, partial(_perform_each, output, shape))
+
+
+def is_numeric(variable: Any) -> bool:
+    """Say whether a graph variable is a real scalar or a dense array."""
+    return (
+        type(variable.type) in (pt.TensorType, ScalarType) and "complex" not in variable.type.dtype
+    )
+
+
+def is_random(owner: Apply) -> bool:
+    """Say whether an operation draws random numbers."""
+    return isinstance(owner.op, RNGConsumerOp | SymbolicRandomVariable)
+
+
+def _perform(output: Any, values: Sequence[Array]) -> Array:
+    owner = output.owner
+    typed = [np.array(v, dtype=arg.type.dtype) for arg, v in zip(owner.inputs, values, strict=True)]
+    storage: list[list[Any]] = [[None] for _ in owner.outputs]
+    try:
+        owner.op.perform(owner, typed, storage)
+    except NotImplementedError:
+        raise NoExactSolution(f"the operation {owner.op} has no Python implementation") from None
+    return np.asarray(storage[output.index][0], dtype=float)
+
+
+def _perform_each(output: Any, shape: Shape, batch: int, *args: Array) -> Array:
+    points = np.broadcast_shapes(*(arg.shape[arg.ndim - batch :] for arg in args))
+    full = [np.broadcast_to(arg, arg.shape[: arg.ndim - batch] + points) for arg in args]
+    result = np.full(shape + points, np.nan)
+    for point in np.ndindex(points):
+        try:
+            value = _perform(output, [arg[(..., *point)] for arg in full])
+        except (ArithmeticError, IndexError, ValueError):
+            continue  # the search visits extreme points, at which the value stays unknown
+        if value.shape != shape:
+            raise NoExactSolution(f"the shape of {output} depends on a random variable")
+        result[(..., *point)] = value
+    return result

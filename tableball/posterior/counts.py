@@ -1,0 +1,105 @@
+"""The distribution of an expression of discrete variables."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from tableball.errors import NoExactSolution
+from tableball.exact.part import Part
+from tableball.exact.running_sums import LONG, summands, with_running_sums
+from tableball.exact.tables import Tables
+from tableball.expr.kernels import Array, flatten
+from tableball.expr.nodes import Expr, Point, Variable, ancestry, evaluate, replace
+from tableball.forms.atoms import Atoms
+from tableball.quadrature.measure import Nodes
+from tableball.quadrature.problem import MAX_WORK
+
+
+def counted(part: Part, expr: Expr) -> Atoms:
+    """Return the law of an expression whose variables are all discrete, and in this part."""
+    error = part.measure.error + part.truncation_error
+    if isinstance(expr, Variable):
+        states = part.states[expr]
+        return Atoms(
+            np.arange(states.start, states.stop, dtype=float), part.probabilities(expr), error
+        )
+    if expr.variables <= part.outer:
+        return _over_nodes(
+            part,
+            expr.size,
+            lambda point: (flatten(evaluate([expr], point)[0], 1)[:, None], np.ones(1)),
+        )
+    tables = part.tables
+    if (law := _of_independent_sum(part, expr)) is not None:
+        return law
+    states, (*terms, query) = with_running_sums(tables.states, [*tables.terms, expr])
+    queried = Tables(states, terms, query)
+    _check_work(part, queried.cost)
+    return _over_nodes(part, queried.width, queried.joint)
+
+
+def _check_work(part: Part, cost: float) -> None:
+    if (work := cost * len(part.measure.nodes(1).state)) > MAX_WORK:
+        raise NoExactSolution(f"it needs {work:.0e} operations, and the budget is {MAX_WORK:.0e}")
+
+
+def _over_nodes(
+    part: Part, width: int, outcomes: Callable[[Point], Array | tuple[Array, Array]]
+) -> Atoms:
+    """Mix values and their probabilities, each by element, outcome and point, over the nodes."""
+
+    def at(nodes: Nodes) -> Atoms:
+        pieces = []
+        for point, weights in part.batches(nodes, width):
+            values, chances = outcomes(point)
+            values, chances = np.broadcast_arrays(values, chances * weights)
+            if (values == values[..., :1]).all():
+                values, chances = values[..., 0], chances.sum(axis=-1)
+            pieces.append(np.stack([values, chances]).reshape(2, len(values), -1))
+        return Atoms.collected(*np.concatenate(pieces, axis=-1))
+
+    def gap(first: Atoms, second: Atoms) -> float:
+        query = np.indices(second.values.shape)[0].ravel(), second.values.ravel(), False
+        return float(np.abs(first.tail(*query) - second.tail(*query)).max())
+
+    with np.errstate(all="ignore"):
+        law, error = part.measure.settle(at, gap)
+    if np.isnan(law.values).any():
+        raise NoExactSolution("it is NaN in a state that is possible")
+    law.error = error + part.truncation_error
+    return law
+
+
+def _of_independent_sum(part: Part, expr: Expr) -> Atoms | None:
+    """Convolve, where `expr` is a function of one long sum of conditionally independent terms."""
+    sums = (
+        (step, summands(step)) for step in ancestry([expr]) if step.variables and step.size == 1
+    )
+    step, terms = next(((s, t) for s, t in sums if t is not None and t.size > LONG), (None, None))
+    if step is None or terms is None or not np.isfinite(terms.range[:2]).all():
+        return None
+    total = Variable("total", step.shape, step.range)
+    [function] = replace([expr], {step: total})
+    if not function.variables <= part.outer | {total} or terms.variables <= part.outer:
+        return None
+    tables = Tables(part.tables.states, part.tables.terms, terms)
+    nodes = tables.tabulations[-1].nodes.max(axis=1)
+    if len(np.unique(tables.member_of[nodes[nodes >= 0]])) < (nodes >= 0).sum():
+        return None
+    low, span = int(terms.range.low), int(terms.range.high - terms.range.low)
+    totals = terms.size * low + np.arange(terms.size * span + 1.0)
+    _check_work(part, terms.size * len(totals) * span)
+
+    def outcomes(point: Point) -> tuple[Array, Array]:
+        values, chances = tables.joint(point)
+        each = [np.where(values == low + k, chances, 0).sum(axis=1) for k in range(span + 1)]
+        law = np.ones((1, chances.shape[-1]))
+        for term in range(terms.size):
+            previous, law = law, np.zeros((len(law) + span, law.shape[1]))
+            for k in range(span + 1):
+                law[k : k + len(previous)] += previous * each[k][term]
+        given: Point = {key: value[..., None, :] for key, value in point.items()}
+        given[total] = totals.reshape(*total.shape, -1, 1)
+        return flatten(evaluate([function], given, batch=2)[0], 2), law
+
+    return _over_nodes(part, max(tables.width, len(totals)), outcomes)

@@ -1,0 +1,42 @@
+"""Package values as ArviZ's InferenceData."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from functools import cache
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from tableball.expr.kernels import Array
+from tableball.graph.snapshot import Snapshot
+
+
+@cache
+def library_attrs() -> dict[str, str]:
+    """Return the attributes that say what made a group."""
+    return {"inference_library": "tableball", "inference_library_version": version("tableball")}
+
+
+def dataset(
+    snapshot: Snapshot, values: Mapping[str, Array], sample_dims: tuple[str, ...] = ()
+) -> xr.Dataset:
+    """Return one group, with the model's dims and coords after any leading sample dims."""
+    variables: dict[str, Any] = {}
+    coords: dict[str, Array] = {}
+    for name, value in values.items():
+        if value.ndim == 0 and name in snapshot.observed:  # as PyMC stores a single observation
+            value = value[None]
+        own = {dim: np.arange(n) for dim, n in zip(sample_dims, value.shape, strict=False)}
+        own |= snapshot.coords_of(name, value.shape[len(sample_dims) :])
+        variables[name] = (tuple(own), value)
+        coords |= own
+    attrs = {
+        "created_at": datetime.now(UTC).isoformat(),
+        **library_attrs(),
+        "sample_dims": list(sample_dims),
+    }
+    return xr.Dataset(
+        {name: v for name, v in variables.items() if name not in coords}, coords, attrs
+    )

@@ -1,0 +1,152 @@
+"""The distribution of a function of a few continuous dimensions."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+from scipy import special
+
+from tableball.errors import NoExactSolution
+from tableball.expr.kernels import Array
+from tableball.expr.ranges import Range
+from tableball.forms.law import Law
+from tableball.forms.mapped import Curve, Mapped, invert
+from tableball.forms.series import Series
+from tableball.quadrature.lattice import LatticeIntegral
+from tableball.quadrature.lines import LineIntegral, PlaneIntegral
+from tableball.quadrature.measure import Function, Measure, Nodes
+from tableball.quadrature.moments import moments
+from tableball.quadrature.problem import BREACH, NoMass, Unresolved
+
+
+class Scalar(Law):
+    """One continuous element, whose moments and whose curve are each found when first needed."""
+
+    def __init__(
+        self, find_moments: Callable[[], Array], find_curve: Callable[[], Curve], bounds: Range
+    ) -> None:
+        self._find_moments, self._find_curve, self._bounds = find_moments, find_curve, bounds
+
+    @cached_property
+    def _moments(self) -> Array:
+        return self._find_moments()
+
+    @cached_property
+    def _curve(self) -> Curve:
+        return self._find_curve()
+
+    def moments(self, elements: Array) -> Array:
+        """Return the mean, variance and error."""
+        return self._moments[:, elements]
+
+    def support(self, elements: Array) -> Array:
+        """Return the bounds."""
+        return np.repeat([[self._bounds.low], [self._bounds.high]], len(elements), axis=1)
+
+    def tail(self, elements: Array, x: Array, upper: bool) -> Array:
+        """Return the probability on one side."""
+        below, beyond = x < self._bounds.low, x >= self._bounds.high
+        inside = np.clip(self._curve.tails(x)[upper], 0, 1)
+        return np.where(below | beyond, below == upper, inside)
+
+    def density(self, elements: Array, x: Array) -> Array:
+        """Return the density."""
+        return self._curve.density(x)
+
+    def ppf(self, elements: Array, q: Array) -> Array:
+        """Return quantiles."""
+        return self._curve.ppf(q)
+
+
+def moments_of(measure: Measure, function: Function, size: int) -> Array:
+    """Return the means, variances and errors of a function that has a row for each element."""
+
+    def conditional(u: Array, state: Array) -> Array:
+        values = function(u, state)
+        return np.stack([values, np.zeros(values.shape)])
+
+    return np.stack(moments(measure, conditional, size))
+
+
+def curve_of(measure: Measure, function: Function, bounds: Range, axis: int | None) -> Curve:
+    """Return the distribution of a scalar function, which may be one of a single axis alone."""
+
+    def along_axis(u: Array) -> Array:
+        return measure.map(function, np.tile(u, (len(measure.axes), 1)), np.zeros(len(u), np.intp))[
+            0
+        ]
+
+    integral = measure.integral
+    if isinstance(integral, LatticeIntegral):
+        try:
+            return _series(measure, function, bounds)
+        except Unresolved:
+            if len(measure.axes) > 2:
+                raise
+        if axis is not None:
+            integral = PlaneIntegral(measure.problem.afresh())
+    if axis is not None and isinstance(integral, LineIntegral | PlaneIntegral):
+        return Mapped(integral.curves[axis], along_axis)
+    return Sliced(measure, function)
+
+
+def _series(measure: Measure, function: Function, bounds: Range) -> Series:
+    def at(nodes: Nodes) -> Series:
+        values = measure.map(function, nodes.u, nodes.state)[0]
+        known = np.isfinite(values)
+        if nodes.weights[~known].sum() > 1e-12:
+            raise NoExactSolution("it is NaN or infinite for some values that have mass")
+        return Series(values[known], nodes.weights[known], bounds.low, bounds.high)
+
+    def gap(first: Series, second: Series) -> float:
+        points = np.r_[second.grid, np.convolve(second.grid, [0.5, 0.5], "valid")]
+        return float(np.abs(first.tails(points)[0] - second.tails(points)[0]).max())
+
+    return measure.settle(at, gap)[0]
+
+
+class Sliced:
+    """The last resort: one whole integration for each point of the distribution function."""
+
+    def __init__(self, measure: Measure, function: Function) -> None:
+        self._measure, self._function = measure, function
+
+    def _share(self, x: float, sign: int) -> float:
+        def log_density(u: Array, state: Array) -> Array:
+            excess = sign * (self._function(u, state)[0] - x)
+            outside = excess > 0 if sign > 0 else excess >= 0
+            return np.where(outside, BREACH * (excess + 1e-19), self._measure.log_density(u, state))
+
+        piece = replace(self._measure, log_density=log_density)
+        with suppress(NoMass):
+            integral = (LineIntegral if len(piece.axes) == 1 else PlaneIntegral)(piece.problem)
+            return float(np.exp(integral.log_mass - self._measure.log_mass))
+        return 0.0
+
+    @cached_property
+    def _grid(self) -> tuple[Array, Array]:
+        nodes = self._measure.nodes(1)
+        values = self._measure.map(self._function, nodes.u, nodes.state)[0]
+        shares = special.ndtr([-8, -2, 0, 2, 8])
+        return np.quantile(values, shares, weights=nodes.weights, method="inverted_cdf"), shares
+
+    def tails(self, u: Array) -> tuple[Array, Array]:
+        """Return the mass below and above each point."""
+        signs = np.where(u < self._grid[0][2], 1, -1)  # integrate the smaller side, for its digits
+        small = np.array(
+            [
+                self._share(x, sign) if np.isfinite(x) else 0.0
+                for x, sign in zip(u, signs, strict=True)
+            ]
+        )
+        return np.where(signs > 0, small, 1 - small), np.where(signs > 0, 1 - small, small)
+
+    def density(self, u: Array) -> Array:
+        """Refuse, since the density is not smooth enough to be read off."""
+        raise NoExactSolution("its density is too rough to find, though its cdf is not")
+
+    def ppf(self, q: Array) -> Array:
+        """Return quantiles."""
+        return invert(lambda x: self.tails(x)[0], np.unique(self._grid[0]), q)

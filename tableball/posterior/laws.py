@@ -1,0 +1,196 @@
+"""Find the marginal distribution of any expression of a solved model's variables."""
+
+from functools import cache, partial
+
+import numpy as np
+
+from tableball.errors import NoExactSolution
+from tableball.exact.conjugate import Conjugate
+from tableball.exact.part import Part
+from tableball.exact.solution import Solution
+from tableball.expr import algebra as a
+from tableball.expr import layout
+from tableball.expr.elements import Elements
+from tableball.expr.kernels import Array, flatten
+from tableball.expr.nodes import Expr, Point, Variable, ancestry, evaluate, replace
+from tableball.expr.ranges import ANYTHING
+from tableball.factors import Factor
+from tableball.forms.atoms import Atoms
+from tableball.forms.law import Assembled, Law, one_by_one, selected
+from tableball.forms.mapped import Curve, ElementCurve, Mapped
+from tableball.forms.mixture import Normal
+from tableball.posterior.counts import counted
+from tableball.posterior.functions import Scalar, curve_of, moments_of
+from tableball.posterior.lifting import gaussian_block, lifted, sources_of
+from tableball.posterior.mixtures import mixed
+
+_COMPARISONS = ("gt", "ge", "eq", "above", "at_least")
+
+
+def is_discrete(expr: Expr) -> bool:
+    """Say whether an expression takes only separate values."""
+    steps = {step for step in ancestry([expr]) if step.range.integer}
+    return not any(isinstance(s, Variable) and s not in steps for s in ancestry([expr], steps))
+
+
+class Laws:
+    """The marginals of one solution, each found once."""
+
+    def __init__(self, solution: Solution) -> None:
+        self.solution = solution
+        self._found: dict[Expr, Law] = {}
+
+    def __call__(self, expr: Expr) -> Law:
+        """Return the law of an expression's elements, or raise `NoExactSolution`."""
+        if expr not in self._found:
+            self._found[expr] = self._find(expr)
+        return self._found[expr]
+
+    def _find(self, expr: Expr) -> Law:
+        if not expr.variables:
+            return Atoms.certain(expr.data)
+        if expr.op == "gather" and (
+            expr.args[0].op in ("variable", "concat") or expr.args[0].size <= expr.size
+        ):
+            return selected(self(expr.args[0]), expr.data)
+        if expr.op == "concat":
+            sizes = [part.size for part in expr.args]
+            sources, places = (
+                np.repeat(range(len(sizes)), sizes),
+                np.concatenate([np.arange(n) for n in sizes]),
+            )
+            return Assembled(lambda i: self(expr.args[i]), sources, places, is_discrete(expr))
+        if isinstance(expr, Variable) and self.solution.is_better_alone(expr):
+            return one_by_one(partial(self._of_leaf, expr), expr.size, expr.discrete)
+        part = self.solution.part_with(expr.variables)
+        if all(variable.discrete for variable in expr.variables):
+            return counted(part, expr)
+        if isinstance(expr, Variable) and isinstance(block := part.block_of.get(expr), Conjugate):
+            return mixed(
+                part, lambda point: block.family.marginal(*block.parameters(point)), expr.size
+            )
+        if gaussian := gaussian_block(part, expr):
+            conditional = gaussian.conditional(expr)
+
+            def normal(point: Point) -> tuple[Normal, Array, Array]:
+                means, variances = conditional(point)
+                return Normal(), means, np.sqrt(variances)
+
+            return mixed(part, normal, expr.size)
+        return self._by_element(part, expr)
+
+    def _of_leaf(self, leaf: Variable, place: int) -> Law:
+        """Solve again with just one element of an unobserved leaf."""
+        scalar, prior = Variable(leaf.name, (), leaf.range), self.solution.leaves[leaf]
+        [log_density] = replace([prior.log_density], {leaf: layout.broadcast(scalar, leaf.shape)})
+        element = Factor(
+            leaf.name,
+            Elements(lambda x: scalar not in x.variables)(log_density, place),
+            "prior",
+            scalar,
+        )
+        around = self.solution.factors_around(set(element.variables))
+        return Laws(Solution([*around, element]))(scalar)
+
+    def _by_element(self, part: Part, expr: Expr) -> Law:
+        pick = Elements(
+            lambda x: (
+                isinstance(x, Variable) or gaussian_block(part, x) is not None or _is_deep(part, x)
+            )
+        )
+        discrete = is_discrete(expr)
+
+        @cache
+        def together() -> Array:
+            return moments_of(
+                part.measure,
+                lambda *at: flatten(evaluate([expr], part.point(*at))[0], 1),
+                expr.size,
+            )
+
+        def build(place: int) -> Law:
+            scalar = pick(expr, place)
+            if not scalar.variables or discrete:
+                return self._of_steps(scalar) if scalar.variables else self(scalar)
+            lift = cache(lambda: lifted(part, scalar))
+
+            def find_moments() -> Array:
+                return (
+                    together()[:, [place]]
+                    if expr.variables <= part.outer
+                    else moments_of(*lift(), 1)
+                )
+
+            def find_curve() -> Curve:
+                [source, *others] = sources_of(part, scalar)
+                if not others and source is not scalar and not source.shape:
+                    return Mapped(ElementCurve(self(source)), _as_function(scalar, source))
+                return curve_of(*lift(), scalar.range, _axis_of(part, scalar))
+
+            if len(sources := sources_of(part, scalar)) > 1 or sources[0].shape:
+                lift()  # refuse now, and not at the first query, if there are too many dimensions
+            return Scalar(find_moments, find_curve, scalar.range)
+
+        law = one_by_one(build, expr.size, discrete)
+        law.support(np.zeros(1, np.intp))
+        return law
+
+    def _of_steps(self, scalar: Expr) -> Law:
+        """Return the law of an event, or of any function that only compares one quantity."""
+        tests = {
+            x
+            for x in ancestry([scalar])
+            if x.op in _COMPARISONS and not all(map(is_discrete, x.args))
+        }
+        tests &= set(ancestry([scalar], tests))
+        sides = {arg for test in tests for arg in test.args if arg.variables}
+        stand_in = Variable("subject", (), ANYTHING)
+        swaps: dict[Expr, Expr] = dict.fromkeys(sides, stand_in)
+        cuts = [arg.data for test in tests for arg in test.args if not arg.variables]
+        if len(tests) == 1 and len(sides) == 2:
+            [test] = tests
+            sides, swaps, cuts = {a.sub(*test.args)}, {test: a.apply(test.op, stand_in, 0.0)}, [0.0]
+        [function] = replace([scalar], swaps)
+        if (
+            len(sides) != 1
+            or function.variables != {stand_in}
+            or not cuts
+            or any(x.shape for x in sides)
+        ):
+            raise NoExactSolution("it is a step function of more than one continuous quantity")
+        # The stretches between the cuts, and the cuts themselves, each have one value.
+        law, ends = self(sides.pop()), np.unique(np.r_[np.nextafter(cuts, -np.inf), cuts])
+        first = np.zeros(len(ends), np.intp)
+        below, above = (
+            np.r_[0, law.tail(first, ends, False), 1],
+            np.r_[1, law.tail(first, ends, True), 0],
+        )
+        chances = np.maximum(np.where(below[1:] < 0.5, np.diff(below), -np.diff(above)), 0)
+        [values] = evaluate([function], {stand_in: np.r_[ends, np.nextafter(ends[-1], np.inf)]})
+        return Atoms.collected(values[None], chances[None], self.solution.error)
+
+
+def _is_deep(part: Part, x: Expr) -> bool:
+    """Say whether `x` is a long computation on outer variables alone, best left in one piece."""
+    return x.variables <= part.outer and len(ancestry([x])) > 200
+
+
+def _as_function(scalar: Expr, source: Expr) -> partial[Array]:
+    return partial(
+        lambda x, expr: np.broadcast_to(evaluate([expr], {source: x})[0], x.shape).copy(),
+        expr=scalar,
+    )
+
+
+def _axis_of(part: Part, scalar: Expr) -> int | None:
+    """Return the quadrature's axis that an expression is a function of, if there is just one."""
+    if not scalar.variables <= set(part.roles.integrated):
+        return None
+    if len(part.measure.axes) == 1:
+        return 0
+    variable = scalar.args[0] if scalar.op == "gather" else scalar
+    return (
+        part.coordinates.own_axis(variable, int(scalar.data or 0))
+        if isinstance(variable, Variable)
+        else None
+    )

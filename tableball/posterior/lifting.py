@@ -1,0 +1,148 @@
+"""Put the few eliminated elements that an expression needs back beside the outer variables."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace as changed
+
+import numpy as np
+from scipy import special, stats
+
+from tableball.errors import NoExactSolution
+from tableball.exact.conjugate import Conjugate
+from tableball.exact.gaussian import Gaussian
+from tableball.exact.part import Part
+from tableball.expr import algebra as a
+from tableball.expr import layout
+from tableball.expr.affine import obstacle
+from tableball.expr.kernels import Array, flatten, matrix_function
+from tableball.expr.nodes import Expr, Point, Variable, ancestry, evaluate, in_order, replace
+from tableball.quadrature.measure import Function, Measure
+from tableball.quadrature.problem import MAX_DIMENSIONS, Axis
+
+type Quantiles = Callable[[Point, Array], Array]
+"""Takes the outer variables and a row of scores for each element, and returns the elements."""
+
+
+def gaussian_block(part: Part, expr: Expr) -> Gaussian | None:
+    """Return the Gaussian block, if the expression is affine in it given the outer variables."""
+    inner = expr.variables - part.outer
+    blocks = {part.block_of[variable] for variable in inner}
+    block = blocks.pop() if len(blocks) == 1 else None
+    return block if isinstance(block, Gaussian) and obstacle(expr, inner) is None else None
+
+
+def sources_of(part: Part, scalar: Expr) -> list[Expr]:
+    """List the scalars that an expression is a function of: elements, and affine combinations."""
+
+    def is_source(x: Expr) -> bool:
+        element = isinstance(x.args[0] if x.op == "gather" else x, Variable)
+        return x.shape == () and (element or gaussian_block(part, x) is not None)
+
+    found = {x for x in ancestry([scalar]) if x.variables and is_source(x)}
+    return [x for x in ancestry([scalar], found) if x in found or isinstance(x, Variable)]
+
+
+def lifted(part: Part, scalar: Expr) -> tuple[Measure, Function]:
+    """Return a measure with one more axis for each eliminated source, and `scalar` as a function."""
+    sources = [x for x in sources_of(part, scalar) if not x.variables <= part.outer]
+    outer, gaussian = len(part.measure.axes), [x for x in sources if gaussian_block(part, x)]
+    for source in sources:
+        if source.shape or (source not in gaussian and any(v.discrete for v in source.variables)):
+            raise NoExactSolution(
+                f"it mixes continuous variables with, or needs all of, {in_order(source.variables)[0].name}"
+            )
+    if outer + len(sources) > MAX_DIMENSIONS:
+        raise NoExactSolution(
+            f"it depends on {outer + len(sources)} continuous dimensions, and quadrature takes {MAX_DIMENSIONS}"
+        )
+    groups: list[tuple[list[Expr], Quantiles]] = (
+        [(gaussian, _normal(part, gaussian))] if gaussian else []
+    )
+    for variable in in_order({v for x in sources if x not in gaussian for v in x.variables}):
+        own = [x for x in sources if variable in x.variables]
+        groups.append((own, _conjugate(part, variable, [int(x.data or 0) for x in own])))
+    stand_ins = {x: Variable("source", (), x.range) for group, _ in groups for x in group}
+    [expr] = replace([scalar], stand_ins)
+    split = outer + len(gaussian)
+
+    def function(u: Array, state: Array) -> Array:
+        point, scores = part.point(u[:outer], state), iter(u[outer:])
+        for group, quantiles in groups:
+            values = quantiles(point, np.array([next(scores) for _ in group]))
+            point |= {stand_ins[x]: value for x, value in zip(group, values, strict=True)}
+        return evaluate([expr], point)[0][None]
+
+    def log_density(u: Array, state: Array) -> Array:
+        # Scores are standard normal for Gaussians and, to reach further into tails, logistic otherwise.
+        logistic = special.log_expit(u[split:]) + special.log_expit(-u[split:])
+        return (
+            part.measure.log_density(u[:outer], state)
+            - (u[outer:split] ** 2).sum(0) / 2
+            + logistic.sum(0)
+        )
+
+    if not sources:
+        return part.measure, function
+    axes = [*part.measure.axes, *[Axis("a score")] * len(gaussian)]
+    axes += [Axis("a score", (True, True))] * (len(sources) - len(gaussian))
+    residuals = part.measure.residuals
+    measure = changed(
+        part.measure,
+        log_density=log_density,
+        axes=axes,
+        residuals=residuals and (lambda u: residuals(u[:outer])),
+    )
+    return measure, function
+
+
+def _normal(part: Part, sources: Sequence[Expr]) -> Quantiles:
+    count, stacked = len(sources), layout.concat(sources)
+    block = gaussian_block(part, stacked)
+    assert block is not None
+    i, j = np.triu_indices(count, 1)
+    sums = a.add(layout.gather(stacked, i), layout.gather(stacked, j))
+    conditional = block.conditional(layout.concat([stacked, sums]))
+
+    def quantiles(point: Point, scores: Array) -> Array:
+        means, variances = conditional(point)
+        covariance = np.eye(count)[..., None] * variances[:count] * (1 + 1e-13)
+        covariance[i, j] = covariance[j, i] = (variances[count:] - variances[i] - variances[j]) / 2
+        root = matrix_function(
+            np.linalg.cholesky, 1, covariance + 1e-300 * np.eye(count)[..., None]
+        )
+        return means[:count] + (root * scores).sum(axis=1)
+
+    return quantiles
+
+
+def _quantile(family: stats.rv_continuous, score: Array, *arguments: Array) -> Array:
+    score, *spread = np.broadcast_arrays(score, *arguments)
+    values = np.empty(score.shape)
+    for side, invert in ((score <= 0, family.ppf), (score > 0, family.isf)):
+        values[side] = invert(special.expit(-np.abs(score[side])), *(x[side] for x in spread))
+    return values
+
+
+def _conjugate(part: Part, variable: Variable, places: list[int]) -> Quantiles:
+    block = part.block_of[variable]
+    assert isinstance(block, Conjugate)
+
+    def quantiles(point: Point, scores: Array) -> Array:
+        family, *arguments = block.family.marginal(*block.parameters(point))
+        chosen = [flatten(x, 1)[places] for x in np.broadcast_arrays(*arguments)]
+        if not variable.simplex:
+            return _quantile(family, scores, *chosen)
+        # Shares of one whole are dependent: each is a Beta fraction of what the earlier ones leave.
+        rows, (alpha, others) = np.array(places) // variable.shape[-1], chosen
+        values: list[Array] = []
+        for k, score in enumerate(scores):
+            earlier = np.flatnonzero(rows[:k] == rows[k])
+            last = len(earlier) == variable.shape[-1] - 1
+            share = (
+                1.0
+                if last
+                else _quantile(family, score, alpha[k], others[k] - alpha[earlier].sum(0))
+            )
+            values.append((1 - sum(values[i] for i in earlier)) * share)
+        return np.array(values)
+
+    return quantiles

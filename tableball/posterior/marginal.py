@@ -1,0 +1,159 @@
+"""The marginal posterior of one variable, with SciPy's method names."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from math import prod
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tableball.errors import NoExactSolution
+from tableball.expr.kernels import Array
+from tableball.expr.ranges import Range
+from tableball.forms.law import Law
+
+
+@contextmanager
+def refusing(name: str) -> Iterator[None]:
+    """Say which variable a refusal concerns, and what to use instead."""
+    try:
+        yield
+    except NoExactSolution as refusal:
+        raise NoExactSolution(
+            f"no exact marginal for {name}: {refusal}. Use Posterior.expect or Posterior.sample"
+        ) from None
+
+
+class Marginal:
+    """The marginal posterior of each element of a variable.
+
+    Arguments broadcast against the variable's shape, as they do for a frozen SciPy distribution.
+    A query raises `NoExactSolution` if it cannot be answered to the stated accuracy.
+
+    Attributes
+    ----------
+    name : str
+    shape : tuple of int
+    dims : tuple of str
+    coords : dict
+        The labels along each of `dims`.
+    labels : tuple or None
+        The names of a Categorical's states.
+    discrete : bool
+    """
+
+    def __init__(
+        self,
+        name: str,
+        law: Law,
+        bounds: Range,
+        coords: Mapping[str, Array],
+        labels: tuple[object, ...] | None = None,
+    ) -> None:
+        self.name, self.labels, self.discrete = name, labels, law.discrete
+        self.coords, self.dims = dict(coords), tuple(coords)
+        self.shape = tuple(len(values) for values in coords.values())
+        self._law, self._bounds = law, bounds
+
+    def __repr__(self) -> str:
+        kind = "discrete" if self.discrete else "continuous"
+        return f"<Marginal {self.name}: {kind}, shape {self.shape}>"
+
+    def _each(self, query: Callable[[Array], Array]) -> Array:
+        with refusing(self.name):
+            result = query(np.arange(prod(self.shape)))
+        return result.reshape(result.shape[:-1] + self.shape)
+
+    def _at(self, query: Callable[[Array, Array], Array], x: ArrayLike) -> Array:
+        elements, points = np.broadcast_arrays(
+            np.arange(prod(self.shape)).reshape(self.shape), np.asarray(x, dtype=float)
+        )
+        result, known = np.full(points.shape, np.nan), ~np.isnan(points)
+        if known.any():
+            with refusing(self.name):
+                result[known] = query(elements[known], points[known])
+        return result[()]
+
+    def mean(self) -> Array:
+        """Return the mean, which is inf or NaN if it does not exist."""
+        mean, var, _ = self._each(self._law.moments)
+        low, high, *_ = self._bounds
+        missing = np.inf if low > -np.inf else -np.inf if high < np.inf else np.nan
+        return np.where(np.isnan(mean) & np.isinf(var), missing, mean)[()]
+
+    def var(self) -> Array:
+        """Return the variance, which is inf or NaN if it does not exist."""
+        return np.where(np.isnan(self.mean()), np.nan, self._each(self._law.moments)[1])[()]
+
+    def std(self) -> Array:
+        """Return the standard deviation."""
+        return np.sqrt(self.var())
+
+    def support(self) -> tuple[Array, Array]:
+        """Return bounds outside which there is no mass."""
+        low, high = self._each(self._law.support)
+        if self.discrete:  # an unbounded count is summed over a window, but goes on beyond it
+            open_below, open_above = np.isinf(self._bounds[:2]) & self._bounds.integer
+            low, high = (
+                np.where(open_below, -np.inf, low)[()],
+                np.where(open_above, np.inf, high)[()],
+            )
+        return low, high
+
+    def cdf(self, x: ArrayLike) -> Array:
+        """Return P(X ≤ x)."""
+        return self._at(lambda elements, x: self._law.tail(elements, x, False), x)
+
+    def sf(self, x: ArrayLike) -> Array:
+        """Return P(X > x)."""
+        return self._at(lambda elements, x: self._law.tail(elements, x, True), x)
+
+    def between(self, lo: ArrayLike, hi: ArrayLike) -> Array:
+        """Return P(lo ≤ X ≤ hi), ends included."""
+        before = np.nextafter(np.asarray(lo, dtype=float), -np.inf)
+        below = self.cdf(before)
+        # Take the difference in the nearer tail, where a small probability keeps its digits.
+        return np.maximum(
+            np.where(below < 0.5, self.cdf(hi) - below, self.sf(before) - self.sf(hi)), 0
+        )[()]
+
+    def ppf(self, q: ArrayLike) -> Array:
+        """Return the least x at which `cdf` reaches q, or NaN if q is not a probability."""
+        q = np.asarray(q, dtype=float)
+        inside = self._at(self._law.ppf, np.where((q > 0) & (q < 1), q, np.nan))
+        if not ((q == 0) | (q == 1)).any():
+            return inside
+        return np.select([q == 0, q == 1], self.support(), inside)[()]
+
+    def median(self) -> Array:
+        """Return the median."""
+        return self.ppf(0.5)
+
+    def interval(self, confidence: ArrayLike) -> tuple[Array, Array]:
+        """Return the ends of the equal-tailed interval that holds this probability."""
+        confidence = np.asarray(confidence, dtype=float)
+        if ((confidence < 0) | (confidence > 1)).any():
+            raise ValueError(f"an interval's probability lies between 0 and 1, not at {confidence}")
+        return self.ppf((1 - confidence) / 2), self.ppf((1 + confidence) / 2)
+
+    def pdf(self, x: ArrayLike) -> Array:
+        """Return the density of a continuous variable."""
+        if self.discrete:
+            raise TypeError(f"{self.name} is discrete: use pmf")
+        return self._at(self._law.density, x)
+
+    def pmf(self, k: ArrayLike) -> Array:
+        """Return the probability of each value of a discrete variable, or of each label."""
+        if not self.discrete:
+            raise TypeError(f"{self.name} is continuous: use pdf")
+        if np.asarray(k).dtype.kind in "UO":
+            if unknown := set(np.ravel(k).tolist()).difference(self.labels or ()):
+                raise KeyError(
+                    f"{self.name} has no state {unknown.pop()!r}; its labels are {self.labels}"
+                )
+            k = np.vectorize((self.labels or ()).index)(k)
+        return self._at(self._law.density, k)
+
+    def entropy(self) -> Array:
+        """Return the entropy in nats: differential for a continuous variable."""
+        return self._each(self._law.entropy)[()]

@@ -1,0 +1,271 @@
+"""The exact posterior of a model."""
+
+import operator
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from arviz_base import rcParams
+from numpy.typing import ArrayLike
+
+from tableball.errors import NoExactSolution
+from tableball.exact.solution import Solution
+from tableball.expr import algebra as a
+from tableball.expr.kernels import Array, flatten
+from tableball.expr.nodes import Expr, evaluate
+from tableball.factors import Factor
+from tableball.graph.batches import read_batch
+from tableball.graph.reading import Reading
+from tableball.posterior import describe
+from tableball.posterior.datatree import dataset
+from tableball.posterior.estimate import Estimate, expectation
+from tableball.posterior.laws import Laws
+from tableball.posterior.marginal import Marginal, refusing
+from tableball.posterior.tempering import tempered
+
+type Seed = int | Sequence[int] | np.random.Generator | np.random.RandomState | None
+
+
+class Posterior:
+    """The exact joint posterior of a model, as `tableball.solve` returns it.
+
+    It is a snapshot: a later `pm.set_data` does not change it. Index it by the name of a free
+    variable or a Deterministic to get a `Marginal`.
+    """
+
+    def __init__(
+        self, reading: Reading, evidence: Sequence[Factor], powers: Mapping[str, Array]
+    ) -> None:
+        self._reading, self._evidence, self._powers = reading, evidence, powers
+        self._solution = Solution([*reading.priors, *evidence])
+        self._laws = Laws(self._solution)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Pickled leaves first, long graphs need no deep recursion. Loading solves again.
+        nodes = self._reading.leaves_first(factor.log_density for factor in self._solution.factors)
+        return _restored, (nodes, self._reading, self._evidence, self._powers)
+
+    def __repr__(self) -> str:
+        return f"<Posterior>\n{self.explain()}"
+
+    @property
+    def var_names(self) -> list[str]:
+        """The names of the free variables."""
+        return list(self._reading.snapshot.free)
+
+    @property
+    def deterministic_names(self) -> list[str]:
+        """The names of the Deterministics."""
+        return list(self._reading.snapshot.deterministics)
+
+    @property
+    def log_evidence(self) -> float | None:
+        """The log of p(data), with PyMC's normalising constants, or None under an improper prior."""
+        improper = any(prior.kind == "improper" for prior in self._reading.priors)
+        return None if improper else self._solution.log_mass
+
+    @property
+    def numerical_error(self) -> float:
+        """The estimated error, in posterior standard deviations. It is 0 for a closed form."""
+        return self._solution.error
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._reading.snapshot.free or name in self._reading.snapshot.deterministics
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.var_names + self.deterministic_names)
+
+    def _expr(self, name: str) -> Expr:
+        if name not in self:
+            raise KeyError(
+                f"{name!r} is not a free variable or a Deterministic; those are {list(self)}"
+            )
+        return self._reading.value_of(name)
+
+    def __getitem__(self, name: str) -> Marginal:
+        snapshot = self._reading.snapshot
+        with refusing(name):
+            expr = self._expr(name)
+            law = self._laws(expr)
+        return Marginal(
+            name, law, expr.range, snapshot.coords_of(name, expr.shape), snapshot.labels_of(name)
+        )
+
+    def explain(self) -> str:
+        """Return a line for each free variable that says how it was solved."""
+        return "\n".join(describe.routes(self._solution))
+
+    def summary(
+        self, var_names: str | Sequence[str] | None = None, ci_prob: float | None = None
+    ) -> pd.DataFrame:
+        """Return the mean, the sd and an equal-tailed interval of each element, like `az.summary`.
+
+        A Categorical with labels has a row for each state, whose mean is that state's probability.
+        A figure that cannot be had exactly is NaN.
+
+        Parameters
+        ----------
+        var_names : str or sequence of str, optional
+            By default, every free variable and Deterministic that has an exact marginal.
+        ci_prob : float, optional
+            By default, ArviZ's ``rcParams["stats.ci_prob"]``.
+        """
+        marginals = [self[name] for name in np.atleast_1d(var_names).tolist()] if var_names else []
+        for name in self if var_names is None else ():
+            with suppress(NoExactSolution):
+                marginals.append(self[name])
+        return describe.summary_of(
+            marginals, rcParams["stats.ci_prob"] if ci_prob is None else ci_prob
+        )
+
+    def sample(self, draws: int = 1000, chains: int = 4, random_seed: Seed = None) -> xr.DataTree:
+        """Return independent draws from the joint posterior, laid out as `pm.sample` lays them out.
+
+        Parameters
+        ----------
+        draws : int
+            The number in each chain.
+        chains : int
+        random_seed : int or numpy.random.Generator, optional
+
+        Returns
+        -------
+        DataTree
+            With the free variables and Deterministics in ``posterior``, and the model's data.
+        """
+        count = _at_least(1, draws=draws) * _at_least(1, chains=chains)
+        snapshot, names = self._reading.snapshot, list(self)
+        point = self._solution.draw(count, np.random.default_rng(random_seed))
+        values = {}
+        for name, value in zip(
+            names, evaluate([self._expr(name) for name in names], point), strict=True
+        ):
+            value = np.moveaxis(np.broadcast_to(value, (*value.shape[:-1], count)), -1, 0)
+            values[name] = value.astype(snapshot.dtype_of(name), order="C").reshape(
+                chains, draws, *value.shape[1:]
+            )
+        groups = {"posterior": dataset(snapshot, values, ("chain", "draw"))}
+        groups["posterior"].attrs |= {"route": "exact", "numerical_error": self.numerical_error}
+        groups |= {
+            name: dataset(snapshot, data)
+            for name, data in self._reading.data_groups().items()
+            if data
+        }
+        return xr.DataTree.from_dict(groups)
+
+    def expect(self, expr: Any, *, draws: int = 100_000, random_seed: Seed = None) -> Estimate:
+        """Return the posterior mean of an expression of the model's variables.
+
+        Parameters
+        ----------
+        expr : TensorVariable or str
+            Such as ``rate_b - rate_a``, or the name of a variable.
+        draws : int
+            How many to use if there is no exact route.
+        random_seed : int or numpy.random.Generator, optional
+        """
+        return expectation(
+            self._laws,
+            self._read(expr),
+            _at_least(2, draws=draws),
+            np.random.default_rng(random_seed),
+        )
+
+    def prob(self, event: Any, *, draws: int = 100_000, random_seed: Seed = None) -> Estimate:
+        """Return the posterior probability of an event, such as ``rate_b > rate_a``.
+
+        The other parameters are those of `expect`.
+        """
+        if isinstance(event, bool):
+            raise TypeError(
+                "the event is a plain bool: write pt.eq(x, 1), since x == 1 compares the objects"
+            )
+        if not self._read(event).range.binary:
+            raise TypeError("an event must be true or false, such as x > 0; for a mean, use expect")
+        return self.expect(event, draws=draws, random_seed=random_seed)
+
+    def _read(self, expr: Any) -> Expr:
+        return self._expr(expr) if isinstance(expr, str) else self._reading.expression(expr)
+
+    def possible(self, values: Mapping[str, ArrayLike]) -> Array:
+        """Say of each draw whether the posterior density is above zero there.
+
+        Parameters
+        ----------
+        values : mapping
+            The draws of every free variable, along a leading axis.
+        """
+        point = self._reading.point(
+            {n: np.moveaxis(np.asarray(values[n], dtype=float), 0, -1) for n in self.var_names}
+        )
+        allowed = np.ones(len(np.asarray(values[self.var_names[0]])), dtype=bool)
+        for variable, value in point.items():
+            low, high, integer, _ = variable.range
+            fits = (
+                (value >= low)
+                & (value <= high)
+                & (value == np.floor(value) if integer else np.isfinite(value))
+            )
+            allowed &= flatten(fits, 1).all(axis=0)
+        totals = [a.total(factor.log_density) for factor in self._solution.factors]
+        step = max(
+            1, 10_000_000 // max((f.log_density.size for f in self._solution.factors), default=1)
+        )
+        for start in range(0, len(allowed), step):
+            some = slice(start, start + step)
+            for logs in evaluate(
+                totals, {variable: value[..., some] for variable, value in point.items()}
+            ):
+                allowed[some] &= logs != -np.inf
+        return allowed
+
+    def update(
+        self, new_data: Mapping[str, ArrayLike], coords: Mapping[str, ArrayLike] | None = None
+    ) -> "Posterior":
+        """Return the posterior given the old data and the new.
+
+        Parameters
+        ----------
+        new_data : mapping
+            New rows for `pm.Data` containers or observed variables. Each observed variable that is
+            named, or whose observations are, counts once more. Give every container of its rows.
+        coords : mapping, optional
+            Labels for the new rows. Deterministics over the rows are those of the new ones.
+
+        Raises
+        ------
+        ValueError
+            For an unknown name or a wrong shape.
+        NoPosterior
+            If the new data are impossible.
+        NoExactSolution
+            If an update would not equal solving all the data at once.
+        """
+        reading = read_batch(
+            self._reading,
+            new_data,
+            coords or {},
+            lambda: self._solution.draw(3, np.random.default_rng(0)),
+        )
+        fresh = []
+        for factor in reading.likelihoods:
+            if np.ndim(power := self._powers.get(factor.name)):
+                raise NoExactSolution(
+                    f"{factor.name} has a weight for each old row and none for the new: solve again"
+                )
+            fresh.append(tempered(factor, power))
+        return Posterior(reading, [*self._evidence, *fresh], self._powers)
+
+
+def _restored(_: object, *arguments: Any) -> Posterior:
+    return Posterior(*arguments)
+
+
+def _at_least(least: int, **named: int) -> int:
+    [(name, value)] = named.items()
+    if operator.index(value) < least:
+        raise ValueError(f"{name} must be at least {least}, not {value}")
+    return value

@@ -1,0 +1,79 @@
+"""Raise likelihoods to a power."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tableball.expr import algebra as a
+from tableball.expr.kernels import Array
+from tableball.expr.nodes import Expr, constant
+from tableball.expr.terms import expand
+from tableball.factors import Factor
+
+type Power = float | Mapping[str, ArrayLike]
+
+
+def powers_by_name(power: Power, names: Sequence[str]) -> dict[str, Array]:
+    """Check the powers, and return those that are not 1 for each observed variable and Potential."""
+    if not isinstance(power, Mapping):
+        if np.ndim(power):
+            raise ValueError(
+                "to weight each observation, give power as a mapping from its variable's name"
+            )
+        _checked("the likelihood", power)
+        power = dict.fromkeys(names, power)
+    if unknown := [name for name in power if name not in names]:
+        raise ValueError(
+            f"power names {unknown[0]!r}, but the observed variables and Potentials are {list(names)}"
+        )
+    checked = {name: _checked(name, value) for name, value in power.items()}
+    return {name: value for name, value in checked.items() if value.ndim or value != 1}
+
+
+def _checked(name: str, power: ArrayLike) -> Array:
+    array = np.array(power, dtype=float)
+    if not (np.isfinite(array) & (array >= 0)).all():
+        raise ValueError(f"the power of {name} must be finite and at least 0, not {power}")
+    return array
+
+
+def check_shape(name: str, weights: Array, shape: tuple[int, ...]) -> None:
+    """Raise unless the weights broadcast to the observations."""
+    if weights.ndim > len(shape) or any(
+        m not in (1, n) for m, n in zip(weights.shape[::-1], shape[::-1], strict=False)
+    ):
+        raise ValueError(
+            f"the weights of {name} have shape {weights.shape}, but its observations have {shape}"
+        )
+
+
+def tempered(factor: Factor, weights: Array | None) -> Factor:
+    """Return the factor to a power. At power 0 an observation is gone, but a constraint stays."""
+    if weights is None:
+        return factor
+    check_shape(factor.name, weights, factor.log_density.shape)
+    log_density = a.weigh(weights, factor.log_density)
+    if factor.kind == "potential" and (weights == 0).any():
+        log_density = a.add(a.total(log_density), _constraints(factor.log_density))
+    return replace(factor, log_density=log_density)
+
+
+def _constraints(log_density: Expr) -> Expr:
+    """Return 0 where a log density is finite, and -inf where it is -inf."""
+    kept = []
+    for term in expand(log_density, log_density.variables, nonlinear=False):
+        value = term.value()
+        finite = a.apply("not", a.apply("eq", value, -np.inf))
+        if term.statistic == "condition":
+            kept.append(value)
+        elif not value.variables or _may_vanish(term.base):
+            kept.append(a.require(constant(0.0), finite))
+    return a.plus(*map(a.total, kept))
+
+
+def _may_vanish(x: Expr) -> bool:
+    if x.op in ("log", "log_complement"):
+        return not a.equals(a.apply("eq", x, -np.inf), 0)
+    return x.op not in ("variable", "power", "abs", "exp", "softplus", "gammaln")

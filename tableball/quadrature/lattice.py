@@ -1,0 +1,218 @@
+"""Integrals of smooth densities by the trapezoid rule, which converges exponentially on them.
+
+Round each mode a lattice is laid in whitened coordinates, stretched so that tails take few steps.
+It spreads from node to node wherever the density matters, so it follows ridges and funnels.
+"""
+
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from tableball.expr.kernels import Array, logsumexp
+from tableball.quadrature.modes import find_peaks
+from tableball.quadrature.problem import IMPOSSIBLE, Diverges, Problem, Rule, Unresolved
+
+STRETCH = 4.0  # steps are even out to this many standard deviations, and then grow
+_BITS = 15  # of each coordinate, in the integer that names a node
+_MAX_NODES = {2: 100_000, 3: 1_500_000, 4: 3_000_000}
+
+
+class Frame(NamedTuple):
+    """Coordinates in which the density near one mode is roughly standard normal."""
+
+    centre: Array
+    basis: Array
+    height: float
+
+    def outward(self, z: Array) -> tuple[Array, Array]:
+        """Return the points at these coordinates, and the log of the map's Jacobian."""
+        volume = np.log(np.cosh(z / STRETCH)).sum(axis=0) + np.linalg.slogdet(self.basis)[1]
+        return self.centre[:, None] + self.basis @ (STRETCH * np.sinh(z / STRETCH)), volume
+
+    def inward(self, u: Array) -> Array:
+        """Return the coordinates of these points."""
+        return STRETCH * np.arcsinh(np.linalg.solve(self.basis, u - self.centre[:, None]) / STRETCH)
+
+
+class Patch(NamedTuple):
+    """The nodes round one mode, sorted by name, with the log density of their coordinates."""
+
+    step: float
+    names: Array
+    logs: Array
+
+
+class LatticeIntegral:
+    """An integral in two to four dimensions."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self._dimensions = problem, len(problem.axes)
+        self._depth = 26.0 if self._dimensions == 2 else 19.0
+        self._strides = 1 << (_BITS * np.arange(self._dimensions))
+        peaks = find_peaks(problem)
+        framed = peaks.settled | (np.arange(len(peaks.height)) == 0)
+        self.frames = [_frame(*peak[:3]) for peak in zip(*peaks.only(framed), strict=True)]
+        self._levels: list[list[Patch]] = []
+        self._first = 0
+        summaries = [self._summary(0)]
+        while True:
+            summaries.append(self._summary(len(summaries)))
+            self.error = float(np.abs(summaries[-1] - summaries[-2]).max())
+            if self.error < problem.tolerance:
+                break
+        self._first, self.log_mass = len(summaries) - 2, float(summaries[-1][0])
+        if not self._covers(peaks.place.T).all():
+            raise Unresolved("it is high in places where it has no smooth mode")
+
+    def _share(self, index: int, z: Array) -> Array:
+        """Return the log density in one frame, of the share that its mode accounts for."""
+        u, volume = self.frames[index].outward(z)
+        logs = self.problem(u) + volume
+        if len(self.frames) > 1:  # a smooth split, so that overlapping patches count nothing twice
+            claims = np.array([f.height - (f.inward(u) ** 2).sum(axis=0) / 2 for f in self.frames])
+            logs += claims[index] - logsumexp(claims, axis=0)
+        return np.where(logs < IMPOSSIBLE, -np.inf, logs)
+
+    def _indices(self, names: Array) -> Array:
+        return ((names // self._strides[:, None]) % (1 << _BITS)) - (1 << _BITS - 1)
+
+    def _names(self, indices: Array) -> Array:
+        return self._strides @ (indices + (1 << _BITS - 1))
+
+    def _spread(self, index: int, step: float) -> Patch:
+        frame, moves = self.frames[index], np.r_[self._strides, -self._strides][:, None]
+        best = max(f.height + np.linalg.slogdet(f.basis)[1] for f in self.frames)
+        fresh = self._names(_ball(self._dimensions, min(4.5 / step, 20)))
+        if self._levels:  # what mattered on the last lattice will matter on this one
+            last = self._levels[-1][index]
+            z = self._indices(last.names[last.logs > best - self._depth]) * last.step
+            corners = [np.floor(z / step), np.ceil(z / step), np.rint(z / step)]
+            fresh = np.r_[fresh, self._names(np.hstack(corners).astype(np.int64))]
+        names, logs, fresh = np.empty(0, np.int64), np.empty(0), np.unique(fresh)
+        while fresh.size:
+            if len(names) + len(fresh) > _MAX_NODES[self._dimensions]:
+                raise Unresolved(f"it needs over {len(names) + len(fresh):,} nodes in one lattice")
+            indices = self._indices(fresh)
+            if np.abs(indices).max() > (1 << _BITS - 1) - 2:
+                raise Unresolved("it reaches too far for a lattice")
+            values = self._share(index, indices * step)
+            best = max(best, np.fmax.reduce(values, initial=-np.inf))
+            places = np.searchsorted(names, fresh)
+            names, logs = np.insert(names, places, fresh), np.insert(logs, places, values)
+            around = np.unique(fresh[values > best - self._depth] + moves)
+            fresh = around[~_found(names, around)[1]]
+        places, found = _found(names, names[np.isnan(logs)] + moves)
+        cliffs = places[found & (logs[places] > best - self._depth + 8)]
+        if cliffs.size:
+            cliff = cliffs[logs[cliffs].argmax()]
+            u = frame.outward(self._indices(names[[cliff]]) * step)[0][:, 0]
+            remoteness = [axis.remoteness(x) for axis, x in zip(self.problem.axes, u, strict=True)]
+            if max(remoteness) > 100 and logs[cliff] > best - 2:
+                raise Diverges(self.problem.axes[int(np.argmax(remoteness))])
+            raise Unresolved("it is NaN, or out of range, right beside where it is large")
+        return Patch(step, names, np.where(np.isnan(logs), -np.inf, logs))
+
+    def _patches(self, level: int) -> list[Patch]:
+        while len(self._levels) <= level:
+            step, growth = 2 ** (-len(self._levels) / 2), 2 ** (self._dimensions / 2)
+            if self._levels:
+                needed = int(0.7 * growth * max(len(patch.names) for patch in self._levels[-1]))
+                if needed > min(_MAX_NODES[self._dimensions], self.problem.budget):
+                    raise Unresolved(f"it is too rough, and would need over {needed:,} nodes")
+            with np.errstate(all="ignore"):
+                self._levels.append([self._spread(i, step) for i in range(len(self.frames))])
+        return self._levels[level]
+
+    def _weighted(self, level: int) -> tuple[Array, Array]:
+        patches = self._patches(level)
+        nodes = [
+            frame.outward(self._indices(patch.names) * patch.step)[0]
+            for frame, patch in zip(self.frames, patches, strict=True)
+        ]
+        logs = np.concatenate([patch.logs for patch in patches])
+        return np.hstack(nodes), logs + self._dimensions * np.log(patches[0].step)
+
+    def _summary(self, level: int) -> Array:
+        """Return the log mass, and two moments of each coordinate, with the tails drawn in."""
+        nodes, logs = self._weighted(level)
+        log_mass = logsumexp(logs)
+        weights, z = np.exp(logs - log_mass), self.frames[0].inward(nodes)
+        mean = z @ weights
+        sd = np.sqrt((z - mean[:, None]) ** 2 @ weights + 1e-300)
+        return np.r_[log_mass, np.arcsinh(mean / sd), np.log(sd)]
+
+    def _covers(self, u: Array) -> Array:
+        covered = np.zeros(u.shape[1], dtype=bool)
+        for frame, patch in zip(self.frames, self._levels[-1], strict=True):
+            indices = np.clip(np.rint(frame.inward(u) / patch.step), -16_000, 16_000).astype(
+                np.int64
+            )
+            covered |= _found(patch.names, self._names(indices))[1]
+        return covered
+
+    def rule(self, level: int) -> Rule:
+        """Return a rule, finer at each level."""
+        self.problem.used = 0
+        nodes, logs = self._weighted(self._first + level)
+        kept = logs > logs.max() - 700
+        nodes, logs = nodes[:, kept], logs[kept]
+        return Rule(nodes, logs - logsumexp(logs), logs < logs.max() - self._depth)
+
+    def draw(self, count: int, rng: np.random.Generator) -> Array:
+        """Return independent draws, by rejection from an envelope that is level in each cell."""
+        patches = self._patches(self._first + 1)
+        owners = np.repeat(np.arange(len(patches)), [len(patch.names) for patch in patches])
+        names = np.concatenate([patch.names for patch in patches])
+        envelope = np.concatenate([self._envelope(patch) for patch in patches])
+        chances = np.exp(envelope - logsumexp(envelope))
+        rate = np.exp(logsumexp(np.concatenate([p.logs for p in patches])) - logsumexp(envelope))
+        points, ratios, luck = np.empty((self._dimensions, 0)), np.empty(0), np.empty(0)
+        accepted = np.empty(0, dtype=bool)
+        while accepted.sum() < count:
+            self.problem.used = 0
+            size = min(int(1.05 * (count - accepted.sum()) / rate) + 50, 1_000_000)
+            cells = rng.choice(len(names), size, p=chances)
+            z = self._indices(names[cells]) + rng.random((self._dimensions, size)) - 0.5
+            z *= patches[0].step
+            u, logs = np.empty_like(z), np.empty(size)
+            for index in np.unique(owners[cells]):
+                mine = owners[cells] == index
+                u[:, mine] = self.frames[index].outward(z[:, mine])[0]
+                logs[mine] = self._share(index, z[:, mine])
+            points, luck = np.hstack([points, u]), np.r_[luck, -rng.exponential(size=size)]
+            ratios = np.r_[ratios, logs - envelope[cells]]
+            # Should the density ever top the envelope, raise it and judge every proposal again.
+            accepted = luck + np.fmax.reduce(ratios, initial=0.0) < ratios
+            rate = max(accepted.mean(), 1e-3)
+        return points[:, accepted][:, :count]
+
+    def _envelope(self, patch: Patch) -> Array:
+        """Bound the log density over each node's cell, by extending its slopes half a step."""
+        floor = patch.logs.max() - self._depth - 5
+        logs = np.maximum(patch.logs, floor)
+        bound = logs + 0.05
+        for stride in self._strides:
+            places, found = _found(patch.names, patch.names + np.array([[stride], [-stride]]))
+            rises = np.where(found, logs[places] - logs, 0.0)
+            bound += np.maximum(rises.max(axis=0), np.minimum(np.abs(rises).max(axis=0), 2)) / 2
+        return bound
+
+
+def _frame(place: Array, height: float, basis: Array) -> Frame:
+    # Of all whitenings take the one nearest the axes, along which the long tails tend to run.
+    scales = np.linalg.norm(basis, axis=1, keepdims=True)
+    left, _, right = np.linalg.svd(basis / scales)
+    return Frame(place, basis @ right.T @ left.T, float(height))
+
+
+@cache
+def _ball(dimensions: int, radius: float) -> Array:
+    reach = int(radius)
+    indices = np.indices((2 * reach + 1,) * dimensions).reshape(dimensions, -1) - reach
+    return indices[:, (indices**2).sum(axis=0) <= radius**2]
+
+
+def _found(names: Array, wanted: Array) -> tuple[Array, Array]:
+    places = np.minimum(np.searchsorted(names, wanted), len(names) - 1)
+    return places, names[places] == wanted

@@ -1,0 +1,146 @@
+"""Integrals along a line, and over a plane as an integral of lines.
+
+These cope with jumps, kinks, poles and thin curved ridges, at the price of many points.
+"""
+
+from functools import cached_property
+
+import numpy as np
+
+from tableball.expr.kernels import Array, logsumexp
+from tableball.quadrature.landmarks import landmarks
+from tableball.quadrature.panels import COARSE_WEIGHTS, DEPTH, WEIGHTS, Curves, Panels, resolve
+from tableball.quadrature.problem import NoMass, Problem, Rule, Unresolved
+
+MAX_LEVEL = 8
+LINES_AT_ONCE = 1000
+
+
+def _rule(nodes: Array, log_weights: Array, fringe: Array) -> Rule:
+    log_weights = log_weights - logsumexp(log_weights)
+    kept = log_weights > -700
+    return Rule(nodes[:, kept], log_weights[kept], fringe[kept])
+
+
+def _weighted(panels: Panels, coarse: bool = False) -> tuple[Array, Array]:
+    """Return the nodes, and the log of the mass at each, panel by panel."""
+    step, weights = (2, COARSE_WEIGHTS) if coarse else (1, WEIGHTS)
+    log_masses = panels.known[:, ::step] + np.log(weights * panels.half[:, None])
+    return np.sinh(panels.t[:, ::step]), log_masses
+
+
+def _checked(problem: Problem, log_mass: float, error: float) -> tuple[float, float]:
+    if log_mass == -np.inf:
+        raise NoMass("the density was zero or undefined at every point tried")
+    if not error <= problem.tolerance:
+        raise Unresolved(f"the error stays at {error:.0e}, above {problem.tolerance:.0e}")
+    return float(log_mass), float(error)
+
+
+class LineIntegral:
+    """An integral in one dimension."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        marks = landmarks(problem, np.zeros(1), 0)
+        panels, [error] = resolve(lambda _, u: problem(u[None]), 1, problem.axes[0], marks, 1e-8)
+        self.log_mass, self.error = _checked(problem, panels.log_masses(1)[0], error)
+        self._levels = [panels, panels]
+
+    @cached_property
+    def curves(self) -> list[Curves]:
+        """The marginal distribution of each axis."""
+        return [Curves(self._levels[1], 1)]
+
+    def rule(self, level: int) -> Rule:
+        """Return a rule, finer at each level."""
+        if level > MAX_LEVEL:
+            raise Unresolved("finer rules do not agree")
+        while len(self._levels) <= level:
+            panels, problem = self._levels[-1], self.problem.afresh()
+            light = self._light(panels)
+            halves = panels.only(~light).halved(lambda _, u, problem=problem: problem(u[None]))
+            self._levels.append(Panels.joined(panels.only(light), halves))
+        panels = self._levels[level]
+        nodes, log_masses = _weighted(panels, coarse=level == 0)
+        fringe = np.repeat(self._light(panels) | np.isnan(panels.logs).any(axis=1), nodes.shape[1])
+        return _rule(nodes.reshape(1, -1), log_masses.ravel(), fringe)
+
+    def _light(self, panels: Panels) -> Array:
+        return logsumexp(_weighted(panels)[1], axis=1) < self.log_mass - DEPTH
+
+    def draw(self, count: int, rng: np.random.Generator) -> Array:
+        """Return independent draws."""
+        return self.curves[0].ppf(rng.random(count))[None]
+
+
+class PlaneIntegral:
+    """An integral in two dimensions, done in both orders so that each checks the other."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self._best = [-np.inf, -np.inf]
+        self._marks = [landmarks(problem, np.zeros(2), axis) for axis in range(2)]
+        self._rules: dict[int, Rule] = {}
+        self._outer, errors = zip(*map(self._resolve_across, range(2)), strict=True)
+        first, second = (panels.log_masses(1)[0] for panels in self._outer)
+        gap = 0.0 if first == second else abs(first - second)
+        self.log_mass, self.error = _checked(problem, first, max(gap, *np.concatenate(errors)))
+
+    def _resolve_across(self, outer: int) -> tuple[Panels, Array]:
+        def density(_: Array, u: Array) -> Array:
+            chunks = np.array_split(u, -(-len(u) // LINES_AT_ONCE))
+            return np.concatenate([self._slice_masses(outer, chunk) for chunk in chunks])
+
+        return resolve(density, 1, self.problem.axes[outer], self._marks[outer], 1e-7)
+
+    def _slice_masses(self, outer: int, positions: Array) -> Array:
+        panels = self._slices(self.problem, outer, positions, self._best[outer])
+        masses = panels.log_masses(len(positions))
+        self._best[outer] = max(self._best[outer], masses.max())
+        # An empty slice passes on its smallest breach, which guides the search across slices too.
+        nearest = np.full(len(positions), -np.inf)
+        np.fmax.at(nearest, panels.line, np.fmax.reduce(panels.logs, axis=1))
+        return np.where(masses > -np.inf, masses, nearest)
+
+    def _slices(self, problem: Problem, outer: int, positions: Array, best: float) -> Panels:
+        def density(line: Array, u: Array) -> Array:
+            return problem(np.stack([positions[line], u][:: 1 - 2 * outer]))
+
+        inner = 1 - outer
+        return resolve(
+            density, len(positions), problem.axes[inner], self._marks[inner], 1e-7, best
+        )[0]
+
+    @cached_property
+    def curves(self) -> list[Curves]:
+        """The marginal distribution of each axis."""
+        return [Curves(panels, 1) for panels in self._outer]
+
+    def rule(self, level: int) -> Rule:
+        """Return the nodes of one order of integration. There is nothing finer than these two."""
+        if level > 1:
+            raise Unresolved("the two orders of integration do not agree")
+        if level not in self._rules:
+            across, problem = self._outer[level], self.problem.afresh()
+            positions, log_masses = (x.ravel() for x in _weighted(across))
+            kept = log_masses > self.log_mass - DEPTH - 10
+            positions, log_masses = positions[kept], log_masses[kept] - self.log_mass
+            panels = self._slices(problem, level, positions, self._best[level])
+            along, shares = _weighted(panels)
+            with np.errstate(invalid="ignore"):
+                shares += (log_masses - panels.log_masses(len(positions)))[panels.line, None]
+            kept = shares > -DEPTH - 10
+            nodes = [np.broadcast_to(positions[panels.line, None], along.shape)[kept], along[kept]]
+            nodes_in_order = np.stack(nodes[:: 1 - 2 * level])
+            self._rules[level] = _rule(nodes_in_order, shares[kept], shares[kept] < -DEPTH)
+        return self._rules[level]
+
+    def draw(self, count: int, rng: np.random.Generator) -> Array:
+        """Return independent draws: the first coordinate, then the second given it."""
+        first = self.curves[0].ppf(rng.random(count))
+        second = []
+        for chunk in np.array_split(first, -(-count // LINES_AT_ONCE)):
+            slices = Curves(self._slices(self.problem.afresh(), 0, chunk, np.inf), len(chunk))
+            second.append(slices.ppf(rng.random(len(chunk)), np.arange(len(chunk))))
+        return np.stack([first, np.concatenate(second)])

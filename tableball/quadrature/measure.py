@@ -1,0 +1,153 @@
+"""A distribution over a few continuous axes and a finite set of states, known by its log density."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from itertools import count
+from typing import NamedTuple
+
+import numpy as np
+
+from tableball.expr.kernels import Array, logsumexp
+from tableball.quadrature.lattice import LatticeIntegral
+from tableball.quadrature.lines import LineIntegral, PlaneIntegral
+from tableball.quadrature.problem import Axis, Integral, Problem, Rule, Unresolved
+
+CELLS_AT_ONCE = 1_000_000  # of one intermediate array: small enough to stay near the processor
+
+type Function = Callable[[Array, Array], Array]
+"""Takes coordinates, a row for each axis, and a state for each column. The result ends in that axis."""
+
+
+class Nodes(NamedTuple):
+    """Weighted points that stand in for a measure."""
+
+    u: Array
+    state: Array
+    log_weights: Array
+    fringe: Array
+
+    @property
+    def weights(self) -> Array:
+        """The probabilities."""
+        return np.exp(self.log_weights)
+
+
+@dataclass(frozen=True, eq=False)
+class Measure:
+    """An unnormalised distribution. With no axes it is a plain sum, and exact."""
+
+    log_density: Function
+    axes: Sequence[Axis] = ()
+    states: int = 1
+    width: int = 1  # cells held at once, for each point
+    cost: float = 100.0  # cells computed, for each point
+    residuals: Callable[[Array], Array] | None = None
+
+    def map(self, function: Function, u: Array, state: Array, width: int = 1) -> Array:
+        """Call a function on many points, a few at a time."""
+        step = max(1, CELLS_AT_ONCE // max(self.width, width))
+        pieces = []
+        with np.errstate(all="ignore"):
+            for start in range(0, len(state), step):
+                some = slice(start, start + step)
+                piece = function(u[:, some], state[some])
+                pieces.append(np.broadcast_to(piece, (*piece.shape[:-1], len(state[some]))))
+        return pieces[0] if len(pieces) == 1 else np.concatenate(pieces, axis=-1)
+
+    def by_state(self, u: Array) -> Array:
+        """Return the log density at each column of coordinates, a row for each state."""
+        state = np.repeat(np.arange(self.states), u.shape[1])
+        logs = self.map(self.log_density, np.tile(u, self.states), state)
+        return logs.reshape(self.states, -1)
+
+    def _batches(self, u: Array) -> list[Array]:
+        return np.array_split(u, 1 + min(u.shape[1] - 1, u.shape[1] * self.states // 2**22), axis=1)
+
+    def _summed(self, u: Array) -> Array:
+        if self.states == 1:
+            return self.by_state(u)[0]
+        with np.errstate(all="ignore"):
+            return np.concatenate([logsumexp(self.by_state(some), 0) for some in self._batches(u)])
+
+    @cached_property
+    def problem(self) -> Problem:
+        """The integral over the axes, with the states summed."""
+        return Problem(self._summed, self.axes, self.cost * self.states, self.residuals)
+
+    @cached_property
+    def integral(self) -> Integral:
+        """The integral, by the cheapest method that meets the tolerance."""
+        if len(self.axes) == 1:
+            return LineIntegral(self.problem)
+        try:
+            return LatticeIntegral(self.problem)
+        except Unresolved:
+            if len(self.axes) > 2:
+                raise
+        return PlaneIntegral(self.problem.afresh())
+
+    @cached_property
+    def _logs_of_states(self) -> Array:
+        return self.by_state(np.empty((0, 1)))
+
+    @property
+    def log_mass(self) -> float:
+        """The log of the total mass."""
+        if self.axes:
+            return self.integral.log_mass
+        with np.errstate(all="ignore"):
+            return float(logsumexp(self._logs_of_states))
+
+    @property
+    def error(self) -> float:
+        """The estimated error, in standard deviations."""
+        return self.integral.error if self.axes else 0.0
+
+    @cached_property
+    def nodes(self) -> Callable[[int], Nodes]:
+        """Weighted points, finer at each level. Level 1 meets the tolerance, and 0 checks it."""
+        return cache(self._nodes)
+
+    def _nodes(self, level: int) -> Nodes:
+        if not self.axes:
+            rule = Rule(np.empty((0, 1)), np.zeros(1), np.zeros(1, dtype=bool))
+        else:
+            rule = self.integral.rule(level)
+        if self.states == 1:
+            return Nodes(
+                rule.nodes, np.zeros(len(rule.fringe), np.intp), rule.log_weights, rule.fringe
+            )
+        if self.states * len(rule.fringe) > 2e8:
+            raise Unresolved(
+                f"it needs {self.states:,} states at each of {len(rule.fringe):,} nodes"
+            )
+        logs = self.by_state(rule.nodes) if self.axes else self._logs_of_states
+        shares = logs - logsumexp(logs, axis=0)
+        state, column = np.nonzero(shares > (-60 if self.axes else -745))
+        log_weights = shares[state, column] + rule.log_weights[column]
+        return Nodes(rule.nodes[:, column], state, log_weights, rule.fringe[column])
+
+    def settle[T](self, at: Callable[[Nodes], T], gap: Callable[[T, T], float]) -> tuple[T, float]:
+        """Compute something on ever finer nodes until two results agree. Return it and their gap."""
+        previous = at(self.nodes(0))
+        if not self.axes:
+            return previous, 0.0
+        for level in count(1):
+            result = at(self.nodes(level))
+            if (error := gap(previous, result)) <= self.problem.tolerance:
+                break
+            previous = result
+        return result, error
+
+    def draw(self, size: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Return independent draws of the coordinates and the state."""
+        if not self.axes:
+            nodes = self.nodes(0)
+            chances = nodes.weights / nodes.weights.sum()
+            return np.empty((0, size)), rng.choice(nodes.state, size, p=chances)
+        u = self.integral.draw(size, rng)
+        if self.states == 1:
+            return u, np.zeros(size, np.intp)
+        logs = map(self.by_state, self._batches(u))
+        return u, np.concatenate([(x + rng.gumbel(size=x.shape)).argmax(axis=0) for x in logs])

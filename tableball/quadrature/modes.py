@@ -1,0 +1,216 @@
+"""Search widely for the modes of a log density, by Newton's method from many starts at once."""
+
+from functools import cache
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+from scipy.stats import qmc
+
+from tableball.expr.kernels import Array
+from tableball.quadrature.landmarks import landmarks
+from tableball.quadrature.problem import IMPOSSIBLE, Diverges, NoMass, Problem, Unresolved
+
+MAX_ITERATIONS = 60
+MAX_STARTS = 512
+NEGLIGIBLE = 30.0  # in log mass, below the best mode
+_STRIDES = np.array([32, 8, 2, 1, 0.4, 0.1, 0.01, 1e-3])
+
+
+class Peaks(NamedTuple):
+    """Points that have been climbed to. Each basis takes standard normal steps to local ones."""
+
+    place: Array
+    height: Array
+    basis: Array
+    settled: Array
+    visits: Array
+
+    def only(self, which: Array) -> "Peaks":
+        """Return some of the peaks."""
+        return Peaks(*(field[which] for field in self))
+
+    @property
+    def log_mass(self) -> Array:
+        """The mass near each, up to a constant, were the density normal there."""
+        return self.height + np.linalg.slogdet(self.basis)[1]
+
+
+def find_peaks(problem: Problem) -> Peaks:
+    """Return the modes that matter, best first, and any high points that did not settle."""
+    dimensions = len(problem.axes)
+    count = 32 if problem.cost < 1e4 else 16 if problem.cost < 1e5 else 4
+    sobol = qmc.Sobol(dimensions, rng=0)  # the same model always gets the same answer
+
+    def scatter(size: int, scales: list[float]) -> Array:
+        return np.resize(scales, size)[:, None] * np.tan(2.8 * (sobol.random(size) - 0.5))
+
+    peaks = _climb(problem, _starts(problem, scatter(8 * count, [0.5, 1, 2, 10]), count // 2))
+    if not peaks.height[0] > IMPOSSIBLE:
+        raise NoMass("the density was zero or undefined at every point tried")
+    _check_rays(problem, peaks.only(np.arange(1)))
+    while True:
+        # Other modes tend to lie some widths away, or at a mirror image or a relabelling.
+        best = peaks.place[0]
+        near = best + scatter(4 * count, [3, 10, 100, 1000]) @ peaks.basis[0].T
+        mirrors = best * (1 - 2 * np.array(list(np.ndindex((2,) * dimensions)))[1:])
+        swaps = [best[_swapped(dimensions, i, j)] for i, j in combinations(range(dimensions), 2)]
+        wide = scatter(4 * count, [1, 3, 30, 1000])
+        starts = [_starts(problem, near, count // 2), _starts(problem, wide, count // 4)]
+        starts.append(_starts(problem, np.vstack([mirrors, *swaps]), 2 * count, spread=False))
+        starts += [_through_landmarks(problem, best, axis) for axis in range(dimensions)]
+        before = peaks.only(peaks.settled)
+        peaks = _climb(problem, np.vstack(starts), peaks)
+        found = peaks.only(peaks.settled)
+        fresh = (
+            _important(found).sum() > _important(before).sum()
+            or peaks.height[0] > before.height.max(initial=-np.inf) + 1
+        )
+        # Many modes that were each reached only once suggest many more that were missed.
+        lonely = (found.visits == 1).sum() > 0.4 * peaks.visits.sum()
+        if not found.height.size or not (fresh or lonely) or not peaks.settled[0]:
+            return peaks.only(_important(peaks))
+        count *= 2
+        if count > MAX_STARTS:
+            raise Unresolved("it has more modes than the search can be sure of finding")
+
+
+def _through_landmarks(problem: Problem, place: Array, axis: int) -> Array:
+    marks = landmarks(problem, place, axis)
+    return np.where(np.arange(len(place)) == axis, marks[:, None], place)
+
+
+def _swapped(length: int, i: int, j: int) -> list[int]:
+    return [j if k == i else i if k == j else k for k in range(length)]
+
+
+def _important(peaks: Peaks) -> Array:
+    mass = peaks.log_mass
+    high = peaks.height > peaks.height.max(initial=-np.inf) - NEGLIGIBLE / 2
+    return high | (peaks.settled & (mass > mass[peaks.settled].max(initial=-np.inf) - NEGLIGIBLE))
+
+
+def _starts(problem: Problem, candidates: Array, count: int, spread: bool = True) -> Array:
+    """Pick the highest candidates and, since the highest may share one hill, some others."""
+    heights = np.nan_to_num(problem(candidates.T), nan=-np.inf, neginf=-np.inf)
+    order = np.argsort(-heights)[: max(1, (heights > -np.inf).sum())]
+    if not spread or len(order) <= count:
+        return candidates[order[:count]]
+    return candidates[order[np.unique(np.geomspace(1, len(order), count).astype(int)) - 1]]
+
+
+@cache
+def _stencil(dimensions: int) -> Array:
+    unit = np.eye(dimensions)
+    half = np.vstack([unit, *(unit[i] + unit[j] for i, j in combinations(range(dimensions), 2))])
+    return np.vstack([half, -half])
+
+
+def _heights(problem: Problem, points: Array) -> Array:
+    values = problem(points.reshape(-1, points.shape[-1]).T).reshape(points.shape[:-1])
+    return np.where(np.isnan(values), -np.inf, values)
+
+
+def _climb(problem: Problem, starts: Array, known: Peaks | None = None) -> Peaks:
+    count, dimensions = starts.shape
+    basis = np.tile(np.eye(dimensions), (count, 1, 1))
+    peaks = Peaks(starts, _heights(problem, starts), basis, np.zeros(count, bool), np.ones(count))
+    stalls = np.zeros(count)
+    if known is not None:
+        peaks = Peaks(*map(np.concatenate, zip(known, peaks, strict=True)))
+        stalls = np.r_[np.full(len(known.height), np.inf), stalls]
+    with np.errstate(all="ignore"):
+        for iteration in range(MAX_ITERATIONS):
+            moving = ~peaks.settled & (stalls < 12) & (peaks.height > -np.inf)
+            if not moving.any():
+                break
+            moved = _newton_step(problem, peaks.only(moving))
+            gain = moved.height - peaks.height[moving]
+            # Give up on a climb that, at its present pace, would never come to matter.
+            hopeless = (iteration > 5) & (moved.height + 100 * gain < peaks.height.max() - 100)
+            stalls[moving] = np.where(gain > 1e-3, 0, stalls[moving] + 1) + 4 * hopeless * (
+                iteration - 5
+            )
+            for field, update in zip(peaks, moved, strict=True):
+                field[moving] = update
+            order = _merge(peaks)
+            peaks, stalls = peaks.only(order), stalls[order]
+    return peaks
+
+
+def _newton_step(problem: Problem, peaks: Peaks) -> Peaks:
+    place, height, basis, _, visits = peaks
+    dimensions = place.shape[1]
+    # Far from a mode the log density is huge, and its differences must stand clear of rounding.
+    reach = np.maximum(0.05, 1e-5 * np.sqrt(np.abs(height)))[:, None]
+    offsets = reach[..., None] * (_stencil(dimensions) @ basis.mT)
+    ahead, behind = np.split(_heights(problem, place[:, None] + offsets), 2, axis=1)
+    slope = (ahead - behind)[:, :dimensions] / (2 * reach)
+    bends = (2 * height[:, None] - ahead - behind) / reach**2
+    curvature = bends[:, :dimensions, None] * np.eye(dimensions)
+    for pair, (i, j) in enumerate(combinations(range(dimensions), 2), start=dimensions):
+        curvature[:, i, j] = curvature[:, j, i] = (bends[:, pair] - bends[:, i] - bends[:, j]) / 2
+    at_edge = (height > IMPOSSIBLE) & (np.minimum(ahead, behind) < IMPOSSIBLE).any(axis=1)
+    blocked = at_edge | ~np.isfinite(curvature).all(axis=(1, 2))
+    curvature[blocked], slope[blocked] = 100 * np.eye(dimensions), 0
+    values, vectors = np.linalg.eigh(curvature)
+    # A step that straddles a cliff overstates the curvature, so the basis changes by degrees.
+    rescale = vectors / np.sqrt(np.clip(np.abs(values), 1 / 64, 1e6))[:, None, :]
+    along = (slope[:, None] @ vectors)[:, 0] / np.maximum(np.abs(values), 1 / 64)
+    step = (basis @ vectors @ along[..., None])[..., 0]
+    trials = place[:, None] + _STRIDES[:, None] * step[:, None]
+    trials = np.concatenate([place[:, None], trials, place[:, None] + offsets], axis=1)
+    reached = _heights(problem, trials[:, 1 : 1 + len(_STRIDES)])
+    heights = np.column_stack([height, reached, ahead, behind])
+    best = np.arange(len(place)), heights.argmax(axis=1)
+    steady = ((values > 0.25) & (values < 4)).all(axis=1)
+    settled = steady & (heights[best] - height < 0.01) & ((slope**2).sum(axis=1) < 0.1)
+    basis = basis @ rescale
+    usable = np.isfinite(basis).all(axis=(1, 2)) & (np.abs(np.linalg.det(basis)) > 1e-300)
+    basis[~usable] = np.eye(dimensions)
+    return Peaks(trials[best], heights[best], basis, settled & (height > IMPOSSIBLE), visits)
+
+
+def _merge(peaks: Peaks) -> Array:
+    """Return the distinct peaks, highest first, and credit each with the visits of its doubles."""
+    order = np.argsort(-peaks.height, kind="stable")
+    alive = np.ones(len(order), dtype=bool)
+    for index in order[peaks.settled[order]]:
+        if alive[index]:
+            steps = (peaks.place - peaks.place[index]) @ np.linalg.pinv(peaks.basis[index], 0).T
+            distance = (steps**2).sum(axis=1)
+            # Close by, or on the way up a hill that is as good as normal.
+            fall = peaks.height[index] - peaks.height
+            same = (distance < 0.5) | (
+                (distance < 9) & (np.abs(fall - distance / 2) < 0.1 * distance)
+            )
+            same &= alive & (fall > -0.1)
+            same[index] = False
+            peaks.visits[index] += peaks.visits[same].sum()
+            alive &= ~same
+    return order[alive[order]]
+
+
+def _check_rays(problem: Problem, best: Peaks) -> None:
+    """Raise if, under flat priors, the density stays level along a ridge or out from the origin."""
+    flat = np.array([axis.improper for axis in problem.axes])
+    limits = np.array([min(1e7, -axis.limits[0], axis.limits[1]) for axis in problem.axes])
+    widest = np.linalg.svd(best.basis[0])[0][:, 0]
+    for direction in np.vstack([widest, -widest, best.place[0]]) * flat:
+        if np.abs(direction).max() > 1e-3:
+            far = 0.5 * np.min(limits / (np.abs(direction) + 1e-300))
+            ray = best.place[0] + np.array([1e-2, 0.1, 1])[:, None] * far * direction
+            if (_heights(problem, ray) > best.height[0] - 1e-2).all() and not _is_wide(
+                problem, best, far * direction
+            ):
+                raise Diverges(problem.axes[int(np.abs(direction).argmax())])
+
+
+def _is_wide(problem: Problem, best: Peaks, step: Array) -> bool:
+    """Say whether a level stretch is only the top of a very wide mode, which falls in the end."""
+    width = np.linalg.norm(best.basis[0], 2)
+    return (
+        bool(best.settled[0])
+        and np.linalg.cond(best.basis[0] / np.linalg.norm(best.basis[0], axis=1)[:, None]) < 1e8
+        and width > np.abs(step).max()
+    )

@@ -1,0 +1,132 @@
+"""Means and variances under a measure, with a verdict on whether they exist."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from tableball.expr.kernels import Array, logsumexp
+from tableball.quadrature.measure import Function, Measure, Nodes
+from tableball.quadrature.problem import Diverges, Unresolved
+
+MAX_SEPARATE = 64  # elements whose tails are followed one by one
+
+
+class Moments(NamedTuple):
+    """For each element: its mean, its variance, and the estimated error of the mean."""
+
+    mean: Array
+    var: Array
+    error: Array
+
+
+class _Sums(NamedTuple):
+    mean: Array
+    var: Array
+    spread: Array  # a scale that needs only the first moment
+    heavy: Array  # whether the second moment has not died out at the fringe
+
+
+def moments(measure: Measure, conditional: Function, size: int) -> Moments:
+    """Return the moments of `size` elements, given their means and variances at each point.
+
+    A mean that does not exist is NaN, and a variance that does not is inf.
+    """
+
+    def at(nodes: Nodes) -> _Sums:
+        return _sums(nodes, measure.map(conditional, nodes.u, nodes.state, size))
+
+    def gap(first: _Sums, second: _Sums) -> float:
+        return _gap(first, second, ~second.heavy)
+
+    try:
+        sums, error = measure.settle(at, gap)
+        awkward = sums.heavy
+    except Unresolved:  # a kink, perhaps, which nodes laid for the density alone do not resolve
+        sums, error, awkward = at(measure.nodes(1)), 0.0, np.ones(size, dtype=bool)
+    found = Moments(sums.mean, sums.var, error * sums.spread)
+    if awkward.any():
+        _follow_tails(measure, conditional, np.flatnonzero(awkward), found)
+    return found
+
+
+def _sums(nodes: Nodes, parts: Array) -> _Sums:
+    weights = nodes.weights
+    with np.errstate(all="ignore"):
+        # What cannot be computed, far out where there is no mass to speak of, is left out.
+        lost = np.isnan(parts).any(axis=0) & (nodes.log_weights < -40)
+        means, variances = np.where(lost, 0.0, parts) if lost.any() else parts
+        origin = np.nan_to_num(means[:, [weights.argmax()]], posinf=0, neginf=0)
+        mean = origin[:, 0] + (means - origin) @ weights  # so that a constant comes out exactly
+        squares = (means - mean[:, None]) ** 2 + variances
+        var = squares @ weights
+        fringe = squares[:, nodes.fringe] @ weights[nodes.fringe]
+        core = np.isfinite(squares[:, ~nodes.fringe] @ weights[~nodes.fringe])
+        heavy = (core & ~(fringe <= 1e-7 * var)) | (np.isfinite(mean) & core & np.isinf(var))
+        spread = np.sqrt(squares) @ weights
+    return _Sums(mean, np.where(np.isinf(mean), np.inf, var), spread, heavy)
+
+
+def _gap(first: _Sums, second: _Sums, which: Array, order: int = 2) -> float:
+    with np.errstate(all="ignore"):
+        sd = np.sqrt(second.var)
+        scale = np.where(np.isfinite(sd) & (order == 2), sd, second.spread)
+        scale = np.where(np.isfinite(scale), scale, np.abs(second.mean))
+        gaps = np.abs(first.mean - second.mean)
+        if order == 2:
+            gaps = np.fmax(gaps, np.abs(np.sqrt(first.var) - sd))
+        gaps = gaps / (scale + 1e-8 * np.abs(second.mean) + 1e-100)
+    return float(np.fmax.reduce(gaps[which], initial=0.0))
+
+
+def _follow_tails(measure: Measure, conditional: Function, elements: Array, found: Moments) -> None:
+    """Integrate afresh with the density tilted by the moment, which diverges if that is infinite."""
+    try:
+        return _tilted(measure, conditional, elements, found, order=2)
+    except Diverges:
+        if len(elements) > MAX_SEPARATE:
+            raise Unresolved(f"some of {len(elements):,} elements have no variance") from None
+    if len(elements) > 1:
+        for element in elements:
+            _follow_tails(measure, conditional, np.array([element]), found)
+        return None
+    try:
+        _tilted(measure, conditional, elements, found, order=1)
+    except Diverges:
+        found.mean[elements] = np.nan
+    found.var[elements] = np.inf
+    return None
+
+
+def _tilted(
+    measure: Measure, conditional: Function, elements: Array, found: Moments, order: int
+) -> None:
+    def parts(u: Array, state: Array) -> Array:
+        return measure.map(conditional, u, state, len(found.mean))[:, elements]
+
+    nodes = measure.nodes(1)
+    typical = np.searchsorted(np.cumsum(nodes.weights), np.linspace(0.05, 0.95, 19))
+    means, variances = parts(nodes.u[:, typical], nodes.state[typical])
+    scale = np.sqrt(means.var(axis=1) + np.median(variances, axis=1))[:, None]
+    scale = np.where(scale > 0, scale, 1.0)
+    origin = np.median(means, axis=1)[:, None] - scale  # off centre, so the tilt sees odd moments
+
+    def log_tilt(u: Array, state: Array) -> Array:
+        means, variances = parts(u, state)
+        distances = np.hypot(means - origin, np.sqrt(variances)) / scale
+        return order * np.log(np.hypot(1, np.hypot.reduce(distances, axis=0)))
+
+    def log_density(u: Array, state: Array) -> Array:
+        logs = measure.log_density(u, state)
+        return np.where(logs > -np.inf, logs + log_tilt(u, state), logs)
+
+    def at(nodes: Nodes) -> _Sums:
+        log_weights = nodes.log_weights - measure.map(log_tilt, nodes.u, nodes.state)
+        plain = nodes._replace(log_weights=log_weights - logsumexp(log_weights))
+        return _sums(plain, parts(nodes.u, nodes.state))
+
+    everything = np.ones(len(elements), dtype=bool)
+    tilted = replace(measure, log_density=log_density, cost=3 * measure.cost + len(found.mean))
+    sums, error = tilted.settle(at, lambda first, second: _gap(first, second, everything, order))
+    found.mean[elements], found.var[elements] = sums.mean, sums.var
+    found.error[elements] = error * sums.spread

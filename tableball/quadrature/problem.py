@@ -1,0 +1,117 @@
+"""What is to be integrated, and what an integral offers."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from tableball.errors import NoExactSolution
+from tableball.expr.kernels import Array
+
+MAX_DIMENSIONS = 4
+MAX_POINTS = 20_000_000
+MAX_WORK = 4e10  # points times the cells computed at each, which is about a minute
+# A point that breaks a constraint may score this times the size of the breach, in place of -inf,
+# which leads the search into a support too narrow to hit by luck.
+BREACH = -1e150
+IMPOSSIBLE = -1e130
+
+
+class Unresolved(NoExactSolution):
+    """The integral could not be found to the tolerance."""
+
+
+class NoMass(Unresolved):
+    """The density was zero, or unknown, wherever it was tried."""
+
+
+class Diverges(Exception):
+    """The density does not fall off along an axis."""
+
+    def __init__(self, axis: "Axis") -> None:
+        super().__init__(axis.name)
+        self.axis = axis
+
+
+class Axis(NamedTuple):
+    """A coordinate that runs over the whole line."""
+
+    name: str
+    # For a log or log-odds, whether each end stands for an infinite value. Otherwise, None.
+    infinite_ends: tuple[bool, bool] | None = None
+    improper: bool = False
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        """How far to look: to values of 1e100, whose squares are still floats, or close to a bound."""
+        if self.infinite_ends is None:
+            return -1e100, 1e100
+        low, high = (230.0 if infinite else 1e5 for infinite in self.infinite_ends)
+        return -low, high
+
+    def remoteness(self, u: Array) -> Array:
+        """Return how many e-folds from ordinary magnitudes a coordinate lies."""
+        return np.abs(np.arcsinh(u) if self.infinite_ends is None else u)
+
+
+@dataclass
+class Problem:
+    """A log density, which takes an array with a row for each axis. NaN means unknown."""
+
+    log_density: Callable[[Array], Array]
+    axes: Sequence[Axis]
+    cost: float = 100.0  # cells computed for each point
+    # Quantities whose zeros may mark a spike or a kink, a row for each. See `landmarks`.
+    residuals: Callable[[Array], Array] | None = None
+    used: int = 0
+
+    @property
+    def tolerance(self) -> float:
+        """The error allowed, in standard deviations."""
+        return 1e-6 if len(self.axes) <= 2 else 1e-4
+
+    @property
+    def budget(self) -> int:
+        """The most points that one integration may use."""
+        return int(min(MAX_POINTS, MAX_WORK / self.cost))
+
+    def __call__(self, u: Array) -> Array:
+        """Evaluate the log density, and count the points against the budget."""
+        self.used += u.shape[1]
+        if self.used > self.budget:
+            raise Unresolved(
+                f"it needs over {self.used:,} points, and the budget is {self.budget:,}"
+            )
+        low, high = np.array([axis.limits for axis in self.axes]).T[..., None] * (1 + 1e-9)
+        inside = ((u >= low) & (u <= high)).all(axis=0)
+        values = np.full(u.shape[1], np.nan)
+        if inside.any():
+            values[inside] = self.log_density(u[:, inside])
+        return np.where(values == np.inf, np.nan, values)
+
+    def afresh(self) -> "Problem":
+        """Return the same problem with its whole budget."""
+        return Problem(self.log_density, self.axes, self.cost, self.residuals)
+
+
+class Rule(NamedTuple):
+    """Weighted nodes that stand in for the normalised density."""
+
+    nodes: Array
+    log_weights: Array
+    fringe: Array  # the nodes at which the integration stopped following the tails
+
+
+class Integral(Protocol):
+    """The result of integrating a problem."""
+
+    problem: Problem
+    log_mass: float
+    error: float
+
+    def rule(self, level: int) -> Rule:
+        """Return a rule, finer at each level. Level 1 meets the tolerance, and level 0 checks it."""
+
+    def draw(self, count: int, rng: np.random.Generator) -> Array:
+        """Return independent draws from the continuous density, a row for each axis."""
