@@ -24,19 +24,28 @@ def centred_schools():
 
 if __name__ == "__main__":
     begin(__doc__)
-    post = tb.solve(centred_schools())
-    with console.status("Sampling both forms"):
-        centred, non_centred = run_mcmc(centred_schools()), run_mcmc(eight_schools())
+    model = centred_schools()
+    post = tb.solve(model)
+    with console.status("Sampling"):
+        runs = {
+            f"centred, seed {seed}": pm.sample(
+                model=model, chains=4, cores=1, random_seed=seed, quiet=True
+            )
+            for seed in range(5)
+        }
+        runs["non-centred"] = run_mcmc(eight_schools())
 
-    table = number_table(["quantity"], ["exact", "centred MCMC", "non-centred MCMC"])
-    for limit in (0.25, 0.5, 1, 2, 5):
-        shares = [(run.posterior["tau"].values < limit).mean() for run in (centred, non_centred)]
-        table.add_row(f"P(tau < {limit})", *(f"{p:.1%}" for p in [post["tau"].cdf(limit), *shares]))
+    limits = [0.25, 0.5, 1, 2]
+    table = number_table([""], [*(f"tau < {limit}" for limit in limits), "check"])
+    table.add_row("exact", *(f"{p:.1%}" for p in post["tau"].cdf(limits)), end_section=True)
+    for label, run in runs.items():
+        shares = [(run.posterior["tau"].values < limit).mean() for limit in limits]
+        # The two forms share the posterior of mu and tau.
+        verdict = tb.check(run, post, var_names=["mu", "tau"]).verdict
+        table.add_row(label, *(f"{share:.1%}" for share in shares), verdict)
     console.print(table, "")
 
-    report = tb.check(centred, post)
+    say("The full report on the first run:")
+    report = tb.check(runs["centred, seed 0"], post)
     console.print(str(report), end="\n\n", soft_wrap=True)
-    # The two forms share the posterior of mu and tau.
-    verdict = tb.check(non_centred, post, var_names=["mu", "tau"]).verdict
-    say(f"The same check on mu and tau from the non-centred form: {verdict}.")
     save(tb.plot_check(report, ["tau"]), "funnel", "Centred eight schools: NUTS against the truth")

@@ -42,9 +42,9 @@ def compare_exact(posterior: Any, reference: Any, var_names: Sequence[str] | Non
         names = element_names(name, [marginal.coords[dim] for dim in marginal.dims])
         for position, element in enumerate(names):
             agrees = errors[:, position].max() <= tolerance
-            # The mean is the most telling, unless it does not exist or the fault lies elsewhere.
-            show_mean = agrees and np.isfinite(expected[0, position])
-            shown = 0 if show_mean else errors[:, position].argmax()
+            # The first statistic is the most telling, unless it does not exist or there is a fault.
+            show_first = agrees and np.isfinite(expected[0, position])
+            shown = 0 if show_first else errors[:, position].argmax()
             should, actual = expected[shown, position], solved[shown, position]
             fault = f"the {statistics[shown]} should be {should:.12g} and is {actual:.12g}"
             rows[element] = {
@@ -78,6 +78,8 @@ def _comparisons(marginal: Any, margin: Any) -> Iterator[tuple[str, NDArray, NDA
         error = np.where(neither_exists, 0, np.where(np.isnan(error), np.inf, error))
         return statistic, expected, solved, error
 
+    for state, label in enumerate(marginal.labels if marginal.labels and margin.discrete else ()):
+        yield compare(f"P({label})", margin.pmf(state), marginal.pmf(state))
     yield compare("mean", margin.mean(), marginal.mean(), scale)
     if margin.discrete:
         # The root would turn a rounding error of 1e-16 in a certain state into 1e-8.

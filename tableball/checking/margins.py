@@ -246,7 +246,7 @@ def _doubt(element: Element, mixing: Mixing, moves: NDArray, min_ess: float) -> 
     needed = min_ess * max(4 * top * (1 - top), 0.5)
     if mixing.ess < needed:
         return (
-            f"only {int(mixing.ess)} of the {mixing.size:,} draws are effective, and a verdict "
+            f"only {mixing.ess:.0f} of the {mixing.size:,} draws are effective, and a verdict "
             f"needs {np.ceil(needed):.0f}; run the chains for longer"
         )
     return ""

@@ -17,7 +17,8 @@ from tableball.checking.report import VERDICTS, Report
 from tableball.plots.text import literal
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
-CHAIN_COLORS = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00"]
+CHAIN_COLORS = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#999999"]
+ALARM = "#d55e00"
 SHADE = "0.88"
 BINS = 30
 MAX_NAMED_STATES = 12
@@ -30,7 +31,7 @@ def plot_check(
 
     On the left, the exact density lies over each chain's histogram. On the right is the draws'
     ECDF minus the exact CDF. The band holds what chance allows all the chains together, given
-    their autocorrelation; a single chain is noisier, and may leave it.
+    their autocorrelation, and crosses mark where they leave it. A single chain is noisier.
 
     Parameters
     ----------
@@ -60,7 +61,8 @@ def plot_check(
         (_draw_states if _has_few_states(element) else _draw_density)(left, element)
         _draw_ecdf_difference(right, judgement)
         left.set_title(literal(f"{element.name}: {judgement.verdict}"), loc="left", fontsize=11)
-        right.set_title(literal(textwrap.fill(judgement.finding.message, 58)), fontsize=9)
+        clauses = [textwrap.fill(each, 58) for each in judgement.finding.message.split("; ")]
+        right.set_title(literal(";\n".join(clauses)), loc="left", fontsize=9, fontweight="normal")
         for axes in (left, right):
             axes.spines[["top", "right"]].set_visible(False)
 
@@ -169,7 +171,11 @@ def _draw_ecdf_difference(axes: Axes, judgement: Judgement) -> None:
     for chain, difference in enumerate(differences):
         label = f"chain {chain}" if len(differences) <= len(CHAIN_COLORS) else None
         draw(difference, color=_color(chain), linewidth=0.9, label=label)
-    draw(differences.mean(axis=0), color="black", linestyle="--", label="all chains")
+    pooled = differences.mean(axis=0)
+    draw(pooled, color="black", linestyle="--", label="all chains")
+    gaps, _ = frequency_gaps(element, judgement.mixing, np.clip(exact + pooled, 0, 1), exact)
+    outside = np.abs(gaps) > judgement.critical
+    axes.scatter(exact[outside], pooled[outside], color=ALARM, marker="X", zorder=3)
     # The band of very slow chains would squash the curves flat.
     reach = np.abs(differences).max()
     limit = 1.1 * np.clip(highest.max(), reach, 1.5 * reach) or highest.max() or 0.1

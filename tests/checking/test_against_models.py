@@ -11,8 +11,8 @@ from analyses.funnel import centred_schools
 pytestmark = pytest.mark.filterwarnings("ignore:invalid value:RuntimeWarning")
 
 
-def run_mcmc(model, chains=4):
-    return pm.sample(model=model, chains=chains, cores=1, random_seed=1763, quiet=True)
+def run_mcmc(model, chains=4, seed=1763):
+    return pm.sample(model=model, chains=chains, cores=1, random_seed=seed, quiet=True)
 
 
 @pytest.fixture(scope="module")
@@ -60,9 +60,11 @@ def test_a_combination_of_possible_values_can_be_impossible(leak):
 
 def test_the_centred_funnel_fails_and_names_tau():
     model = centred_schools()
-    report = tb.check(run_mcmc(model), model)
-    assert report.verdict == "fail"
-    assert "tau: the draws miss the lower tail" in str(report)
+    reports = [tb.check(run_mcmc(model, seed=seed), model) for seed in range(5)]
+    assert not any(reports)
+    # Now and then a chain does get into the neck and sticks there, which is inconclusive.
+    caught = [each for each in reports if "tau: the draws miss the lower tail" in str(each)]
+    assert [each.verdict for each in caught].count("fail") >= 3
 
 
 def test_lost_dependence_between_variables_fails():

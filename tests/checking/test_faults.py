@@ -29,7 +29,7 @@ def with_one_draw(draws, value):
     [
         (stats.norm(0.2), stats.norm(), "lie too high; the mean should be 0"),
         (stats.norm(0, 0.8), stats.norm(), "are too narrow; the sd should be 1"),
-        (stats.cauchy(-0.4), stats.cauchy(), "lie too low; the median should be 0"),
+        (stats.t(2, -0.3), stats.t(2), "lie too low; the median should be 0"),
         (stats.cauchy(0, 1.5), stats.cauchy(), "are too wide; the IQR should be 2"),
         (stats.truncnorm(-2.2, 9), stats.norm(), "miss the lower tail; 1% should lie below -2.33"),
         (stats.truncnorm(-9, 2.2), stats.norm(), "miss the upper tail; 1% should lie above 2.33"),

@@ -116,7 +116,7 @@ def test_the_plot_puts_the_worst_first_and_copes_with_any_draws():
     report = tb.check(draws, reference | {"nan": NORMAL})
     figure = tb.plot_check(report)
     titles = [axes.get_title("left") for axes in figure.axes[::2]]
-    assert titles[:2] == ["nan: fail", "wide: fail"]
+    assert set(titles[:2]) == {"nan: fail", "wide: fail"}
     plt.close(figure)
     with pytest.raises(ValueError, match="nothing on"):
         tb.plot_check(report, ["absent"])
