@@ -99,7 +99,7 @@ def plot_narrowing(
                 print_figures(panel, rightmost, heading, step_names, figures)
     if len(steps) > 1 and not ridge and not between:
         collection.get_viz("figure").legend(
-            swatches(colors), step_names, loc="outside right upper", frameon=False
+            swatches(colors), step_names, loc="outside right center", frameon=False
         )
     return collection
 

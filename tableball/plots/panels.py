@@ -7,7 +7,6 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator, PercentFormatter
-from numpy.typing import ArrayLike
 
 from tableball.plots.profiles import Profile
 from tableball.plots.text import literal, percent
@@ -43,10 +42,10 @@ class Panel:
 
 def draw_curves(panel: Panel, steps: Sequence[Profile], draws: Sequence[Profile | None]) -> Axes:
     """Draw densities, each scaled to its own peak, and return the rightmost axes used."""
-    ranges = np.array([step.edges[[0, -1], *panel.index] for step in steps])
-    strays = [sampled.edges[[0, -1], *panel.index] for sampled in draws if sampled is not None]
+    ranges = np.array([step.edges[panel.index][[0, -1]] for step in steps])
+    strays = [sampled.edges[panel.index][[0, -1]] for sampled in draws if sampled is not None]
     widths = np.ptp(ranges, axis=1)
-    whole = _limits([*ranges, *strays], margin=0.02)
+    whole = _limits(np.array([*ranges, *strays]), margin=0.02)
 
     views = [(panel.axes, whole, list(range(len(steps))))]
     if np.ptp(whole) > CLOSE_UP_RATIO * widths.min():
@@ -97,20 +96,20 @@ def draw_bars(
     axes = panel.axes
     side_by_side = 1 if panel.ridge else len(steps)
     width = 0.6 if panel.ridge else 0.8 / side_by_side
-    tallest = max(each[:, *panel.index].max() for each in [*steps, *draws] if each is not None)
+    tallest = max(each[panel.index].max() for each in [*steps, *draws] if each is not None)
     # A ridge's rows share one scale, with room above each bar for its figure.
     scale = 0.65 / tallest if panel.ridge else 1.0
 
     for number, (step, sampled) in enumerate(zip(steps, draws, strict=True)):
         base = panel.baselines[number]
         places = np.arange(len(states)) + width * (number % side_by_side - (side_by_side - 1) / 2)
-        probabilities = step[:, *panel.index]
+        probabilities = step[panel.index]
         color = panel.colors[number]
         bars = axes.bar(places, scale * probabilities, 0.94 * width, bottom=base, color=color)
         if len(states) * side_by_side <= MAX_PRINTED_BARS:
             axes.bar_label(bars, [percent(p) for p in probabilities], padding=6, fontsize=8)
         if sampled is not None:
-            heights = base + scale * sampled[:, *panel.index]
+            heights = base + scale * sampled[panel.index]
             axes.plot(places, heights, "o", color="black", markerfacecolor="white", clip_on=False)
 
     if panel.between:
@@ -145,7 +144,7 @@ def print_figures(
         margin.set_yticks(panel.baselines + ROW_HEIGHT / 3, figures)
         margin.tick_params(length=0)
         margin.spines["right"].set_visible(False)
-        margin.set_ylabel(heading)
+        margin.set_ylabel(heading, labelpad=10)
     else:
         rightmost.legend(
             swatches(panel.colors),
@@ -163,7 +162,7 @@ def swatches(colors: np.ndarray) -> list[Patch]:
     return [Patch(color=color) for color in colors]
 
 
-def _limits(points: ArrayLike, margin: float) -> tuple[float, float]:
+def _limits(points: np.ndarray, margin: float) -> tuple[float, float]:
     """Return limits that take in all the points, and a share of their range more on each side."""
     low, high = np.min(points), np.max(points)
     return low - margin * (high - low), high + margin * (high - low)
@@ -176,6 +175,6 @@ def _split_off_close_up(axes: Axes) -> Axes:
     halves = room.subgridspec(1, 2, width_ratios=[2, 1])
     axes.set_subplotspec(halves[0])
     close_up = axes.figure.add_subplot(halves[1], xlabel="narrowest, close up")
-    close_up.xaxis.set_major_locator(MaxNLocator(3))
+    close_up.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10], prune="both"))
     close_up.spines[["left", "top", "right"]].set_visible(False)
     return close_up

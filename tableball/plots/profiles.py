@@ -16,7 +16,7 @@ HISTOGRAM_BINS = 40  # about a hundred draws a bin, from the usual 4,000
 
 @dataclass(frozen=True)
 class Profile:
-    """A binned density. The first axis runs over the bins, and the rest over the variable."""
+    """A binned density. The last axis runs over the bins, and the others over the variable."""
 
     edges: np.ndarray
     mass: np.ndarray
@@ -24,7 +24,7 @@ class Profile:
 
     def element(self, index: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
         """Return the edges and densities of one element's bins, leaving out those of no width."""
-        edges, mass = self.edges[:, *index], self.mass[:, *index]
+        edges, mass = self.edges[index], self.mass[index]
         widths = np.diff(edges)
         return np.unique(edges), mass[widths > 0] / widths[widths > 0]
 
@@ -48,9 +48,10 @@ def profile(distribution: Distribution) -> Profile:
         margin = 1e-9 * np.where(stop > start, stop - start, 1 + np.abs(start))
         edges = np.linspace(start - margin, stop + margin, bins + 1)
     mass = np.diff(distribution.cdf(edges), axis=0)
-    return Profile(edges, mass, smooth=exact and not distribution.discrete)
+    smooth = exact and not distribution.discrete
+    return Profile(np.moveaxis(edges, 0, -1), np.moveaxis(mass, 0, -1), smooth)
 
 
 def state_probabilities(distribution: Distribution, states: np.ndarray) -> np.ndarray:
-    """Return the probability of each state, along a new first axis."""
-    return np.array([distribution.between(state, state) for state in states])
+    """Return the probability of each state, along a new last axis."""
+    return np.stack([distribution.between(state, state) for state in states], axis=-1)

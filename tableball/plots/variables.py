@@ -21,7 +21,7 @@ class Empirical:
     def __init__(self, draws: xr.DataArray):
         draws = draws.transpose("chain", "draw", ...)
         self.shape = draws.shape[2:]
-        self.dims = draws.dims[2:]
+        self.dims = tuple(map(str, draws.dims[2:]))
         self.coords = {dim: draws[dim].values for dim in self.dims}
         self.discrete = draws.dtype.kind in "biu"
         self._draws = draws.values.astype(float).reshape(-1, *self.shape)
@@ -79,7 +79,7 @@ class Variable:
         beside = [None if sampled is None else function(sampled) for sampled in self.draws]
         return [function(step) for step in self.steps], beside
 
-    def bars(self, labels: Sequence[str] | None) -> tuple[np.ndarray, list[str]] | None:
+    def bars(self, labels: Sequence[object] | None) -> tuple[np.ndarray, list[str]] | None:
         """Return the states to draw as bars and their names, or None if a curve suits better."""
         states = self._states()
         if labels is None:
