@@ -147,6 +147,8 @@ def _lay_out(
     elements: xr.Dataset, ridge_rows: int, col_wrap: int, figure_kwargs: Mapping[str, Any]
 ) -> PlotCollection:
     panels = sum(variable.size for variable in elements.values())
+    if not panels:
+        raise ValueError("There is no element to plot: coords selects nothing.")
     columns = min(panels, max(col_wrap, 1))
     inches = (2 + 5.5 * columns, math.ceil(panels / columns) * max(3.2, 1 + 0.7 * ridge_rows))
     return PlotCollection.wrap(

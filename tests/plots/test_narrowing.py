@@ -181,6 +181,7 @@ def test_names_stay_text_and_settings_stay_put(kind, between):
         ({"steps": {"a": draws_of(x=[0, np.nan])}}, ValueError, "not all finite"),
         ({"var_names": "q"}, KeyError, r"no variable 'q'. It has \['x'\]"),
         ({"var_names": []}, ValueError, "no variable to plot"),
+        ({"steps": {"a": draws_of(x=[[0]])}, "coords": {"x_dim_0": []}}, ValueError, "no element"),
         ({"kind": "violin"}, ValueError, "'overlay' or 'ridge'"),
         ({"between": (1, 0)}, ValueError, "in order"),
         ({"draws": {"b": draws_of(x=[0])}}, ValueError, "labels that steps lacks"),
