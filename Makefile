@@ -3,7 +3,6 @@
 BIN := .venv/bin
 READY := .venv/.installed
 ANALYSES := $(filter-out analyses/_%,$(wildcard analyses/*.py))
-BENCHMARKS := $(filter-out benchmarks/_%,$(wildcard benchmarks/*.py))
 
 .PHONY: demo test bench lint
 
@@ -14,8 +13,9 @@ demo: $(READY)  # check every model, then run every analysis; the results go to 
 test: $(READY)
 	$(BIN)/python -m pytest --quiet --numprocesses auto
 
-bench: $(READY)
-	@for script in $(BENCHMARKS); do $(BIN)/python $$script || exit; done
+bench: $(READY)  # the timings; docs/benchmarks.md lists the longer studies
+	$(BIN)/python benchmarks/worked_examples.py
+	$(BIN)/python benchmarks/check_real_runs.py speed
 
 lint: $(READY)
 	$(BIN)/ruff check .
