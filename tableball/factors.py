@@ -19,6 +19,7 @@ class Factor:
     kind: Literal["prior", "improper", "observed", "potential"]
     variable: Variable | None = None  # the free variable whose prior this is
     valid: tuple[Expr, ...] = ()  # what the prior's parameters must satisfy
+    location_scale: tuple[Expr, Expr] | None = None  # if the prior is of such a family
     # Draws the variable given its parents. Only a prior that integrates to one has this.
     draw: Callable[[Point, int, np.random.Generator], Array] | None = None
 

@@ -4,7 +4,7 @@ Linear conditions, such as an ordering or θ ≥ max(y), become bounds on one el
 ones. That moves their jumps out to infinity, and leaves a smooth density.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,9 +12,10 @@ from scipy import special
 
 from tableball.errors import NoPosterior
 from tableball.expr import algebra as a
+from tableball.expr import layout
 from tableball.expr.affine import AffineSpace, obstacle
-from tableball.expr.kernels import Array
-from tableball.expr.nodes import Expr, Point, Variable
+from tableball.expr.kernels import Array, flatten
+from tableball.expr.nodes import Expr, Point, Variable, evaluate
 from tableball.quadrature.problem import Axis
 
 MAX_INEQUALITIES = 100
@@ -37,10 +38,18 @@ class Element(NamedTuple):
 
 
 class Coordinates:
-    """Axes for a few continuous variables."""
+    """Axes for a few continuous variables.
+
+    A variable in `standardised` is measured from a location, in units of a scale, that depend on
+    earlier variables. That straightens a funnel.
+    """
 
     def __init__(
-        self, variables: Sequence[Variable], margins: Sequence[Margin], improper: set[Variable]
+        self,
+        variables: Sequence[Variable],
+        margins: Sequence[Margin],
+        improper: set[Variable],
+        standardised: Mapping[Variable, tuple[Expr, Expr]],
     ) -> None:
         self.plain = [v for v in variables if not v.simplex]
         self.simplexes = [v for v in variables if v.simplex]
@@ -51,6 +60,7 @@ class Coordinates:
                 if np.isfinite(end):
                     unit = np.eye(size + 1)
                     rows.append(sign * (unit[start : start + variable.size] - end * unit[size]))
+        self._precise = {v: (a.log(v), a.log_complement(v), a.complement(v)) for v in variables}
         self.nonlinear = []
         for margin in margins:
             if (found := self._linear(margin.expr)) is None:
@@ -71,6 +81,14 @@ class Coordinates:
                 ends = (False, True) if len(upper) and not len(lower) else ends
                 kind = ends if len(lower) or len(upper) else None
                 self.axes.append(Axis(variable.name, kind, variable in improper))
+        self._standardised = {
+            variable: pair
+            for variable, pair in standardised.items()
+            if all(
+                self.axes[self.space.starts[variable] + i].infinite_ends is None
+                for i in range(variable.size)
+            )
+        }
         for variable in self.simplexes:
             self.axes += [Axis(variable.name, (False, False))] * variable.dimension
 
@@ -85,7 +103,7 @@ class Coordinates:
 
     def own_axis(self, variable: Variable, element: int) -> int | None:
         """Return the axis that an element is a function of, if it depends on no other."""
-        if variable.simplex:
+        if variable.simplex or variable in self._standardised:
             return None
         axis = self.space.starts[variable] + element
         return None if any(side[:, :-1].any() for side in self._sides(axis)) else axis
@@ -94,7 +112,7 @@ class Coordinates:
         assert self._bounds is not None
         return self._bounds[axis]
 
-    def element(self, axis: int, u: Array, earlier: Sequence[Array] = ()) -> Element:
+    def _element(self, axis: int, u: Array, earlier: Sequence[Array]) -> Element:
         """Map one axis onto its interval, given the values of the earlier elements."""
         low, high = (
             _bound(side, earlier, pick)
@@ -119,22 +137,28 @@ class Coordinates:
         """Return the variables' values at each column of coordinates, and the log Jacobian."""
         point: Point = {}
         elements: list[Element] = []
-        for axis in range(self.space.size):
-            elements.append(self.element(axis, u[axis], [e.value for e in elements]))
-        log_jacobian = sum((e.log_slope for e in elements), np.zeros(1))
         for variable, start in self.space.starts.items():
-            own, shape = elements[start : start + variable.size], (*variable.shape, -1)
+            if variable in self._standardised:
+                pair = [layout.broadcast(x, variable.shape) for x in self._standardised[variable]]
+                location, scale = (flatten(x, 1) for x in evaluate(pair, point))
+                elements += map(
+                    Element, location + scale * u[start : start + variable.size], np.log(scale)
+                )
+            for axis in range(len(elements), start + variable.size):
+                elements.append(self._element(axis, u[axis], [e.value for e in elements]))
+            own, shape = elements[start:], (*variable.shape, -1)
             point[variable] = np.stack([e.value for e in own]).reshape(shape)
+            log, log_complement, complement = self._precise[variable]
             # Near a bound the value rounds to it, and a pole there would lose its mass.
             if all(e.log is not None for e in own):
-                point[a.log(variable)] = np.stack([e.log for e in own]).reshape(shape)
+                point[log] = np.stack([e.log for e in own]).reshape(shape)
             if all(e.log_complement is not None for e in own):
                 logs = np.stack([e.log_complement for e in own]).reshape(shape)
-                point[a.log_complement(variable)], point[a.complement(variable)] = (
+                point[log_complement], point[complement] = (
                     logs,
                     np.exp(logs),
                 )
-        start = self.space.size
+        start, log_jacobian = self.space.size, sum((e.log_slope for e in elements), np.zeros(1))
         for variable in self.simplexes:
             breaks = u[start : start + variable.dimension].reshape(
                 *variable.shape[:-1], -1, u.shape[1]
@@ -144,7 +168,7 @@ class Coordinates:
                 [padding, np.cumsum(special.log_expit(-breaks), axis=-2)], axis=-2
             )
             logs = left + np.concatenate([special.log_expit(breaks), padding], axis=-2)
-            point[variable], point[a.log(variable)] = np.exp(logs), logs
+            point[variable], point[self._precise[variable][0]] = np.exp(logs), logs
             log_jacobian = log_jacobian + logs.reshape(variable.size, -1).sum(axis=0)
             start += variable.dimension
         return point, log_jacobian

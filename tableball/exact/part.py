@@ -13,7 +13,7 @@ from tableball.exact.coordinates import Coordinates, Margin
 from tableball.exact.gaussian import Gaussian
 from tableball.exact.planner import Roles
 from tableball.exact.recognition import INEQUALITIES, Recogniser, is_gaussian
-from tableball.exact.running_sums import with_running_sums
+from tableball.exact.running_sums import LONG
 from tableball.exact.spikes import residuals_of
 from tableball.exact.tables import Tables
 from tableball.expr import algebra as a
@@ -53,7 +53,14 @@ class Part:
         self.block_of = {v: block for block in self.blocks for v in block.variables}
         self._rest = a.joint(term.value() for _, term in self.rest)
         improper = {f.variable for f in factors if f.kind == "improper" and f.variable}
-        self.coordinates = Coordinates(roles.integrated, _margins(self.rest), improper)
+        standardised = {
+            f.variable: f.location_scale
+            for f in roles.standardised
+            if f.variable and f.location_scale
+        }
+        self.coordinates = Coordinates(
+            roles.integrated, _margins(self.rest), improper, standardised
+        )
         shortfalls = [
             a.total(a.apply("maximum", a.neg(m), 0.0)) for m in self.coordinates.nonlinear
         ]
@@ -173,8 +180,12 @@ def _blocks(
             for weight, statistic, variable in found.statistics:
                 weights[variable][statistic].append(weight)
         elif not tabled.isdisjoint(factor.log_density.variables):
-            if factor.kind != "potential" and all(
-                v.size == 1 and v in tabled for v in factor.variables
+            scalar = all(v.size == 1 and v in tabled for v in factor.variables)
+            if (
+                scalar
+                and factor.kind != "potential"
+                and factor.log_density.size == 1
+                and len(factor.variables) <= LONG
             ):
                 table_terms.append(a.total(factor.log_density))
                 continue
@@ -187,7 +198,7 @@ def _blocks(
     if gaussians := [v for v in closed if is_gaussian(v)]:
         blocks.append(Gaussian(gaussians, squares))
     if tabled:
-        blocks.append(Tables(*with_running_sums({v: states[v] for v in roles.tabled}, table_terms)))
+        blocks.append(Tables({v: states[v] for v in roles.tabled}, table_terms))
     return blocks, rest
 
 

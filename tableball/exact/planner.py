@@ -24,7 +24,9 @@ class Roles(NamedTuple):
     enumerated: list[Variable]
     integrated: list[Variable]
     reasons: dict[Variable, str]  # why each integrated variable has no closed form
-    log_states: float  # base 10
+    log_states: float  # of the enumerated variables together, in base 10
+    table_states: int  # of the largest tabled variable, which each point must sum over
+    standardised: tuple[Factor, ...] = ()  # the priors of integrated variables to take non-centred
 
     @property
     def dimensions(self) -> int:
@@ -36,7 +38,7 @@ class Roles(NamedTuple):
         """The log of the points needed, and then, among hopeless plans, how far off this one is."""
         if self.dimensions > MAX_DIMENSIONS or self.log_states > log10(MAX_STATES):
             return inf, self.dimensions + self.log_states
-        return self.log_states + log10(TYPICAL_POINTS[self.dimensions]), 0
+        return self.log_states + log10(TYPICAL_POINTS[self.dimensions] * self.table_states), 0
 
 
 class Planner:
@@ -62,7 +64,7 @@ class Planner:
                 plans.append(self._greedy(states, tabled, gaussians_first))
                 if plans[-1].dimensions <= 1:
                     break
-            if plans[-1].effort[0] == 0:
+            if not (plans[-1].enumerated or plans[-1].integrated):
                 break
         best = min(plans, key=lambda roles: roles.effort)
         if best.effort[0] == inf:
@@ -109,6 +111,7 @@ class Planner:
             in_order(reasons),
             reasons,
             sum(v.size * log10(len(states[v])) for v in enumerated),
+            max((len(states[v]) for v in self.discrete if v not in beside), default=1),
         )
 
 

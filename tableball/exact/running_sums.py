@@ -3,17 +3,20 @@
 A table over all n elements would have 2^n rows. The chain's tables grow only as n^2 each.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from tableball.exact.tables import States
 from tableball.expr import algebra as a
 from tableball.expr import layout
-from tableball.expr.nodes import Expr, Variable, ancestry, constant, replace
+from tableball.expr.nodes import Expr, Shape, Variable, constant, fold, rebuilt
 from tableball.expr.ranges import Range
 
+type States = Mapping[Variable, range]
+
 LONG = 8  # up to here, one table is smaller than a chain
+_ACCUMULATING = ("add", "sub", "maximum", "minimum", "and", "or")  # written out, as in a + b + ...
+_SUFFIX = " (running total)"
 
 
 def summands(total: Expr) -> Expr | None:
@@ -32,22 +35,45 @@ def summands(total: Expr) -> Expr | None:
 
 
 def with_running_sums(states: States, terms: Sequence[Expr]) -> tuple[States, list[Expr]]:
-    """Return the same model, with a hidden chain in place of each long sum."""
-    states, totals, links = dict(states), {}, []
-    if all(variable.size == 1 for variable in states):
+    """Return the same model with hidden variables for the totals. Their terms come first."""
+    states, links = dict(states), []
+    if all(variable.size == 1 for variable in states) and all(
+        len(t.variables) <= LONG for t in terms
+    ):
         return states, list(terms)
-    for step in ancestry(terms):
-        if step.variables and step.variables <= states.keys():
-            parts = summands(step)
-            if parts is None or parts.shape[1] <= LONG or not np.isfinite(parts.range[:2]).all():
-                continue
-            length = parts.shape[1]
-            low, high = length * min(parts.range.low, 0), length * max(parts.range.high, 0)
-            name = f"the running sum of {min(v.name for v in step.variables)}"
-            running = Variable(name, parts.shape, Range(low, high, integer=True))
-            states[running] = range(int(low), int(high) + 1)
+
+    def hidden(shape: Shape, low: float, high: float, source: Expr) -> Variable:
+        name = min(v.name.removesuffix(_SUFFIX) for v in source.variables) + _SUFFIX
+        variable = Variable(name, shape, Range(low, high, integer=True))
+        states[variable] = range(int(low), int(high) + 1)
+        return variable
+
+    def rule(step: Expr, args: list[Expr]) -> Expr:
+        step = rebuilt(step, args)
+        if not (
+            step.variables and step.variables <= states.keys() and np.isfinite(step.range[:2]).all()
+        ):
+            return step
+        if (parts := summands(step)) is not None and (length := parts.shape[1]) > LONG:
+            running = hidden(
+                parts.shape,
+                length * min(parts.range.low, 0),
+                length * max(parts.range.high, 0),
+                step,
+            )
             before = layout.take(running, np.s_[:, np.maximum(np.arange(length) - 1, 0)])
-            expected = a.add(a.mul(np.arange(length) > 0, before), parts)
-            links.append(a.require(constant(0.0), a.apply("eq", running, expected)))
-            totals[step] = layout.reshape(layout.take(running, np.s_[:, -1]), step.shape)
-    return states, replace([*links, *terms], totals) if totals else list(terms)
+            links.append(a.apply("eq", running, a.add(a.mul(np.arange(length) > 0, before), parts)))
+            return layout.reshape(layout.take(running, np.s_[:, -1]), step.shape)
+        if (
+            step.op in _ACCUMULATING
+            and step.range.integer
+            and step.size == 1
+            and len(step.variables) >= LONG
+        ):
+            total = hidden(step.shape, *step.range[:2], step)
+            links.append(a.apply("eq", total, step))
+            return total
+        return step
+
+    terms = fold(terms, rule, {})
+    return states, [*(a.require(constant(0.0), link) for link in links), *terms]

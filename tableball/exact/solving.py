@@ -1,7 +1,7 @@
 """Solve one part: plan it, integrate it, and say what is wrong if that fails."""
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from math import inf, isfinite, isnan
 
@@ -53,10 +53,11 @@ def _solve(factors: Sequence[Factor]) -> Part:
     planner, states = Planner(factors, recogniser), _first_windows(factors)
     unbounded = [v for v in states if not isfinite(v.range.high - v.range.low)]
     while True:
-        part = Part(factors, planner.plan(states), states, recogniser)
-        _check_constants(part)
         try:
-            _integrate(part)
+            part = _first_to_work(
+                Part(factors, roles, states, recogniser)
+                for roles in _ways(factors, planner.plan(states))
+            )
         except Impossible:
             if not unbounded:
                 raise
@@ -67,6 +68,36 @@ def _solve(factors: Sequence[Factor]) -> Part:
             part.truncation_error = sum(error for _, error in wider.values())
             return part
         states = states | {v: window for v, (window, _) in wider.items()}
+
+
+def _ways(factors: Sequence[Factor], roles: Roles) -> list[Roles]:
+    """List the coordinates to try. A scale that is itself integrated tends to make a funnel."""
+    plain = {variable for variable in roles.integrated if not variable.simplex}
+    funnels = tuple(
+        f
+        for f in factors
+        if f.variable in plain
+        and f.location_scale
+        and f.location_scale[1].variables
+        and f.variables <= plain
+    )
+    return (
+        [roles, roles._replace(standardised=funnels)]
+        if funnels and roles.dimensions > 2
+        else [roles]
+    )
+
+
+def _first_to_work(parts: Iterable[Part]) -> Part:
+    refusals = []
+    for part in parts:
+        _check_constants(part)
+        try:
+            _integrate(part)
+            return part
+        except NoExactSolution as refusal:
+            refusals.append(refusal)
+    raise refusals[0]
 
 
 def _names(variables: Sequence[Variable]) -> str:

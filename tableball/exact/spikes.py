@@ -20,7 +20,7 @@ MAX_STATES = 4
 def _mixes(step: Expr) -> bool:
     if step.op in ("log", "log_complement"):
         return step.args[0].op in ("add", "sum", "linear", "complement")
-    return step.op in ("logsumexp", "switch", "maximum", "gt", "ge") or step.data is np.logaddexp
+    return step.op in ("logsumexp", "logaddexp", "switch", "maximum", "gt", "ge")
 
 
 def residuals_of(

@@ -14,13 +14,12 @@ from scipy.sparse.csgraph import connected_components
 
 from tableball.errors import NoExactSolution
 from tableball.exact.buckets import Buckets, Scope
+from tableball.exact.running_sums import States, with_running_sums
 from tableball.expr.incidence import colour, incidence, starts_of
 from tableball.expr.kernels import Array, add_logs, flatten, linear, selection
 from tableball.expr.nodes import Expr, Point, Variable, evaluate, footprint
 
 MAX_CELLS = 200_000_000  # in all the tables together, at 8 bytes each
-
-type States = Mapping[Variable, range]
 
 
 def _check_size(cells: float, variables: Sequence[Variable]) -> None:
@@ -42,26 +41,37 @@ class Tabulation:
         self.expr = expr
         variables = sorted((v for v in expr.variables if v in states), key=starts.__getitem__)
         self.fixed = len(variables) == len(expr.variables)
-        if all(variable.size == 1 for variable in variables) and expr.size == 1:
-            axes = [(variable, None) for variable in variables]
-            self.nodes = np.array([[starts[variable] for variable in variables]], dtype=np.intp)
+        # Each axis of the table runs through some states, for the elements that are given to it.
+        if all(variable.size == 1 for variable in variables) and (
+            expr.size == 1 or len(variables) < 2
+        ):
+            axes, given = (
+                [states[v] for v in variables],
+                {v: np.array(i) for i, v in enumerate(variables)},
+            )
+            self.nodes = np.tile(
+                [starts[variable] for variable in variables] or [-1], (expr.size, 1)
+            )
+            axes = axes or [range(1)]
         else:
-            axes, self.nodes = _coloured(incidence(expr, starts, count), variables, states, starts)
-        self.shape = tuple(len(states[variable]) for variable, _ in axes)
+            axes, given, self.nodes = _coloured(
+                incidence(expr, starts, count), variables, states, starts
+            )
+        self.shape = tuple(map(len, axes))
         width, cost = footprint([expr]) if expr.size > 1 or not self.fixed else (1, 1)
         self.width, self.cost = width * prod(self.shape), cost * prod(self.shape)
         _check_size(self.width, variables)
+        grids = np.ix_(*(np.arange(axis.start, axis.stop, dtype=float) for axis in axes), [0])
         self._point: Point = {}
-        for axis, (variable, members) in enumerate(axes):
-            values = np.arange(states[variable].start, states[variable].stop, dtype=float)
-            values = values.reshape(-1, *[1] * (len(axes) - axis))[(None,) * axis]
-            if members is not None:
-                members = members.reshape(variable.shape + (1,) * values.ndim)
+        for variable, own in given.items():
+            first, *others = np.unique(own) if own.ndim else [own]
+            values = grids[first]
+            for axis in others:
                 values = np.where(
-                    members, values, self._point.get(variable, states[variable].start)
+                    own.reshape(variable.shape + (1,) * len(grids)) == axis, grids[axis], values
                 )
             self._point[variable] = np.broadcast_to(
-                values, variable.shape + values.shape[-len(axes) - 1 :]
+                values, variable.shape + values.shape[-len(grids) :]
             )
         self._cached: Array | None = None
 
@@ -82,20 +92,24 @@ def _coloured(
     variables: list[Variable],
     states: States,
     starts: Mapping[Variable, int],
-) -> tuple[list[tuple[Variable, Array | None]], Array]:
-    """Return the elements that vary along each axis, and each row's node on it, or -1 for none."""
-    axes: list[tuple[Variable, Array | None]] = []
+) -> tuple[list[range], dict[Variable, Array], Array]:
+    """Return each axis's states, each element's axis, and each row's node on each axis, or -1."""
+    axes: list[range] = []
+    given: dict[Variable, Array] = {}
     columns = []
-    for variable in variables:
-        own = links[:, starts[variable] : starts[variable] + variable.size]
-        most = int(np.diff(own.indptr).max())
-        _check_size(len(states[variable]) ** min(most, 1000), [variable])
+    for shared in dict.fromkeys(states[variable] for variable in variables):
+        group = [variable for variable in variables if states[variable] == shared]
+        members = np.concatenate([starts[v] + np.arange(v.size) for v in group])
+        own = links[:, members]
+        _check_size(len(shared) ** min(int(np.diff(own.indptr).max()), 1000), group)
         colours, cells = colour(own), own.tocoo()
-        nodes = np.full((links.shape[0], colours.max() + 1), -1)
-        nodes[cells.row, colours[cells.col]] = starts[variable] + cells.col
-        axes += [(variable, colours == c if colours.any() else None) for c in range(nodes.shape[1])]
-        columns.append(nodes)
-    return axes, np.hstack(columns)
+        columns.append(np.full((links.shape[0], colours.max() + 1), -1))
+        columns[-1][cells.row, colours[cells.col]] = members[cells.col]
+        given |= zip(
+            group, np.split(len(axes) + colours, np.cumsum([v.size for v in group])), strict=False
+        )
+        axes += [shared] * (colours.max() + 1)
+    return axes, given, np.hstack(columns)
 
 
 class Placement(NamedTuple):
@@ -138,11 +152,16 @@ class Tables:
     """
 
     def __init__(self, states: States, terms: Sequence[Expr], query: Expr | None = None) -> None:
-        self.states, self.terms, self.variables = states, terms, list(states)
+        self._given = states, terms
+        states, exprs = with_running_sums(states, [*terms, *([] if query is None else [query])])
+        self.states, self.variables, self._terms = (
+            states,
+            list(states),
+            len(exprs) - (query is not None),
+        )
         self.starts, count = starts_of(self.variables)
         sizes = np.repeat([len(states[v]) for v in states], [v.size for v in states])
         _check_size(sizes.sum(dtype=float), self.variables)
-        exprs = [*terms, *([] if query is None else [query])]
         self.tabulations = [Tabulation(expr, states, self.starts, count) for expr in exprs]
         self._loose: list[Placement] = []  # rows that depend on no node at all
         self.member_of, self.plates = self._arrange(sizes)
@@ -150,6 +169,10 @@ class Tables:
         _check_size(cells, self.variables)
         self.width = max([cells, *(t.width for t in self.tabulations)])
         self.cost = 12 * cells + sum(t.cost for t in self.tabulations if not t.fixed)
+
+    def asking(self, query: Expr) -> "Tables":
+        """Return the same tables, laid out so that `joint` can give the law of this expression."""
+        return Tables(*self._given, query)
 
     def _arrange(self, sizes: Array) -> tuple[Array, list[Plate]]:
         """Find the connected parts, stack those that are alike, and put each row in its place."""
@@ -177,15 +200,13 @@ class Tables:
 
     def _values(self, point: Point, unknown: float = -np.inf) -> tuple[list[Array], bool]:
         """Return each term's table, with `unknown` where it is undefined, and whether any was."""
-        values = [tabulation(point) for tabulation in self.tabulations[: len(self.terms)]]
+        values = [tabulation(point) for tabulation in self.tabulations[: self._terms]]
         gaps = [not table.max(initial=0.0) < np.inf for table in values]
         values = [
             np.where(t < np.inf, t, unknown) if gap else t
             for t, gap in zip(values, gaps, strict=True)
         ]
-        values += [
-            np.zeros((t.expr.size, *t.shape, 1)) for t in self.tabulations[len(self.terms) :]
-        ]
+        values += [np.zeros((t.expr.size, *t.shape, 1)) for t in self.tabulations[self._terms :]]
         return values, any(gaps)
 
     def _forward(
@@ -242,7 +263,7 @@ class Tables:
 
     def joint(self, point: Point) -> Array:
         """Return the query's values, stacked on their probabilities, by element, state and batch."""
-        source, values = len(self.terms), self.tabulations[-1](point)
+        source, values = self._terms, self.tabulations[-1](point)
         batch = max([1, *(value.shape[-1] for value in point.values())])
         chances = np.zeros((*values.shape[:-1], batch))
         for placement in (p for p in self._loose if p.source == source):

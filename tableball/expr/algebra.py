@@ -28,15 +28,9 @@ def apply(op: str, *operands: Operand, data: Any = None) -> Expr:
     args = [layout.unrepeated(arg) for arg in args]
     if len(args) > 1:
         args = [layout.reshape(arg, ()) if arg.size == 1 else arg for arg in args]
-    if not any(arg.variables for arg in args):
-        result = node(op, args, _common_shape(args), data)
-    elif len(args) == 1 and data is None:
-        if op not in args[0].derived:
-            args[0].derived[op] = _build(op, args, data)
-        result = args[0].derived[op]
-    else:
-        result = _build(op, args, data)
-    return layout.broadcast(result, shape)
+    if any(arg.variables for arg in args):
+        return layout.broadcast(_build(op, args, data), shape)
+    return layout.broadcast(node(op, args, _common_shape(args), data), shape)
 
 
 def _common_shape(args: list[Expr]) -> Shape:
@@ -204,7 +198,7 @@ def _complement(x: Expr) -> Expr | None:
 
 def _log_complement(x: Expr) -> Expr | None:
     if x.op == "exp":
-        return apply("map", x.args[0], data=lambda v: np.log(-np.expm1(v)))
+        return apply("log1mexp", x.args[0])
     simpler = _complement(x)
     return None if simpler is None else log(simpler)
 

@@ -70,6 +70,8 @@ ELEMENTWISE: dict[str, Callable[..., Array]] = {
     "log_complement": lambda x: np.log1p(-x),
     "sigmoid": special.expit,
     "softplus": lambda x: np.maximum(x, 0.0) + np.log1p(np.exp(-np.abs(x))),
+    "log1mexp": lambda x: np.where(x > -0.7, np.log(-np.expm1(x)), np.log1p(-np.exp(x))),
+    "logaddexp": np.logaddexp,
     "erfc": special.erfc,
     "log_ndtr": special.log_ndtr,
     "gammaln": special.gammaln,

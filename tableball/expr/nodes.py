@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
 from itertools import count
 from math import prod
 from operator import attrgetter
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tableball.expr.kernels import Array, run
+from tableball.expr.kernels import Array, compact, run
 from tableball.expr.ranges import Range, range_of, range_of_values
 
 type Shape = tuple[int, ...]
@@ -19,22 +20,37 @@ type Point = dict[Expr, Array]
 """Values for nodes, each with the node's shape followed by the batch axes."""
 
 _serials = count()
+# Every operation that is still in use, so that one written twice is one node.
+_living: WeakValueDictionary[Hashable, Expr] = WeakValueDictionary()
 
 
 class Expr:
     """An immutable array expression. Two are equal only if they are the same object."""
 
-    __slots__ = ("args", "data", "derived", "op", "range", "serial", "shape", "size", "variables")
+    __slots__ = (
+        "__weakref__",
+        "args",
+        "data",
+        "op",
+        "range",
+        "serial",
+        "shape",
+        "size",
+        "variables",
+    )
 
     def __init__(
         self, op: str, args: tuple[Expr, ...], data: Any, shape: Shape, bounds: Range
     ) -> None:
         self.op, self.args, self.data, self.range = op, args, data, bounds
         self.shape, self.size = shape, prod(shape)
-        # Later than every argument's, even one unpickled from another process: a topological order.
-        self.serial: int = max([next(_serials), *(arg.serial + 1 for arg in args)])
+        self.serial = next(_serials)  # later than every argument's, so it is a topological order
         self.variables: frozenset[Variable] = frozenset().union(*(a.variables for a in args))
-        self.derived: dict[str, Expr] = {}  # functions of this node alone, so each is built once
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self.op == "constant":
+            return constant, (self.data,)
+        return node, (self.op, self.args, self.shape, self.data)
 
     def __repr__(self) -> str:
         return f"<{self.op} {self.shape}>"
@@ -61,6 +77,9 @@ class Variable(Expr):
         """How many of its elements can move freely."""
         return self.size - self.size // self.shape[-1] if self.simplex else self.size
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.name, self.shape, self.range, self.simplex)
+
     def __repr__(self) -> str:
         return self.name
 
@@ -80,8 +99,17 @@ def node(op: str, args: Sequence[Expr], shape: Shape, data: Any = None) -> Expr:
     if not any(arg.variables for arg in args):
         with np.errstate(all="ignore"):
             return constant(run(op, data, [arg.data for arg in args], 0))
-    bounds = range_of(op, data, [arg.range for arg in args], args[0].size // prod(shape))
-    return Expr(op, tuple(args), data, shape, bounds)
+    key = (op, _key(data), *(id(arg) if arg.variables else _key(arg.data) for arg in args))
+    if (found := _living.get(key)) is None:
+        bounds = range_of(op, data, [arg.range for arg in args], args[0].size // prod(shape))
+        found = _living[key] = Expr(op, tuple(args), data, shape, bounds)
+    return found
+
+
+def _key(data: Any) -> Hashable:
+    if isinstance(data, np.ndarray) and (short := compact(data)).size <= 1024:
+        return data.shape, short.shape, short.tobytes()
+    return (data,) if data is None or isinstance(data, int | float | tuple) else id(data)
 
 
 def in_order[E: Expr](nodes: Iterable[E]) -> list[E]:
@@ -131,14 +159,15 @@ def evaluate(outputs: Sequence[Expr], point: Point, batch: int = 1) -> list[Arra
         return fold(outputs, rule, point)
 
 
+def rebuilt(step: Expr, args: list[Expr]) -> Expr:
+    """Return the same operation on other arguments of the same shapes."""
+    unchanged = all(new is old for new, old in zip(args, step.args, strict=True))
+    return step if unchanged else node(step.op, args, step.shape, step.data)
+
+
 def replace(outputs: Sequence[Expr], replacements: Mapping[Expr, Expr]) -> list[Expr]:
     """Return the outputs with some of their nodes swapped for others of the same shape."""
-
-    def rule(step: Expr, args: list[Expr]) -> Expr:
-        unchanged = all(new is old for new, old in zip(args, step.args, strict=True))
-        return step if unchanged else node(step.op, args, step.shape, step.data)
-
-    return fold(outputs, rule, replacements)
+    return fold(outputs, rebuilt, replacements)
 
 
 def footprint(outputs: Iterable[Expr]) -> tuple[int, int]:

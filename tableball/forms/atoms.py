@@ -56,7 +56,17 @@ class Atoms(Law):
         with np.errstate(invalid="ignore"):
             mean = origin + np.vecdot(values - origin[:, None], chances)
             var = np.vecdot((values - mean[:, None]) ** 2, chances)
-        return np.stack([mean, var, self.error * np.sqrt(var)])
+        return np.stack(
+            [
+                mean,
+                var,
+                self.error * np.maximum(np.sqrt(var), np.minimum(np.ptp(values, axis=1), 1)),
+            ]
+        )
+
+    def accuracy(self, elements: Array) -> Array:
+        """Return the errors of the probabilities."""
+        return np.full(len(elements), self.error)
 
     def support(self, elements: Array) -> Array:
         """Return the least and greatest values."""

@@ -21,6 +21,10 @@ class Law(ABC):
 
     discrete = False
 
+    def accuracy(self, elements: Array) -> Array:
+        """Return the estimated error of each element's probabilities."""
+        return np.zeros(len(elements))
+
     @abstractmethod
     def moments(self, elements: Array) -> Array:
         """Return three rows: the means, the variances, and the estimated errors of the means."""
@@ -110,6 +114,10 @@ class Assembled(Law):
                     self._places[elements[mine]], *(x[mine] for x in points), **options
                 )
         return result
+
+    def accuracy(self, elements: Array) -> Array:
+        """Return the errors of the probabilities."""
+        return self._ask("accuracy", (), elements)
 
     def moments(self, elements: Array) -> Array:
         """Return the means, variances and errors."""

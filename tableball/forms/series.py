@@ -1,11 +1,10 @@
 """Recover a smooth density from the weighted values of a function on a lattice.
 
-A lattice integrates cos(k·x) well until k nears the lattice's own frequency. The cosine series of
+A lattice integrates exp(i·k·x) well until k nears the lattice's own frequency. The cosine series of
 the density is therefore kept up to the point at which its coefficients stop falling.
 """
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import numpy as np
 from scipy import special
@@ -13,116 +12,105 @@ from scipy import special
 from tableball.expr.kernels import Array
 from tableball.forms.mapped import invert
 
-MAX_TERMS = 400
-_WINDOW = 8  # coefficients oscillate, so their size is judged over this many
-
-
-class Scale(NamedTuple):
-    """A rising map that may make a density smoother, and its slope."""
-
-    forward: Callable[[Array], Array]
-    slope: Callable[[Array], Array]
-
-
-def _opened(low: float, high: float) -> Scale:
-    """Return the map that sends whichever ends are finite to infinity."""
-    ends = [(sign, end) for sign, end in ((1, low), (-1, high)) if np.isfinite(end)]
-    if not ends:
-        return Scale(lambda x: x, np.ones_like)
-    return Scale(
-        lambda x: sum(sign * np.log(np.maximum(sign * (x - end), 1e-300)) for sign, end in ends),
-        lambda x: sum(1 / np.maximum(sign * (x - end), 1e-300) for sign, end in ends),
-    )
+MAX_TERMS = 600
+NEGLIGIBLE = 1e-11
+_WINDOW = 6  # a coefficient may be small by chance, so their size is judged over this many
 
 
 class _Piece:
-    """The series for one cluster of sorted values."""
+    """The series for the sorted values round one mode, on a scale with no finite end."""
 
-    def __init__(self, values: Array, weights: Array, scale: Scale) -> None:
-        self.scale, self.mass, self.ends = scale, weights.sum(), values[[0, -1]]
-        opened, shares = scale.forward(values), weights / self.mass
-        low, self.centre, high = opened[
+    def __init__(self, values: Array, weights: Array, low: float, high: float) -> None:
+        self.mass, self.span = weights.sum(), values[[0, -1]]
+        self._ends = [(sign, end) for sign, end in ((1, low), (-1, high)) if np.isfinite(end)]
+        opened, shares = self._opened(values), weights / self.mass
+        left, self._centre, right = opened[
             np.searchsorted(np.cumsum(shares), special.ndtr([-1, 0, 1]))
         ]
-        self.width = 2 * (high - low) + 1e-300
-        first, last = np.arcsinh((opened[[0, -1]] - self.centre) / self.width)
-        self.start, self.length = first, last - first + 1e-300
-        cosine = np.cos(self._angle(values))
-        previous, current, terms = np.ones(len(values)), cosine, []
+        self._width = 2 * (right - left) + 1e-300
+        self._start, last = np.arcsinh((opened[[0, -1]] - self._centre) / self._width)
+        self._length = last - self._start + 1e-300
+        turn = np.exp(1j * self._angle(values))
+        waves, terms = shares.astype(complex), []
         self.roughness, kept = np.inf, 0
-        while len(terms) < min(MAX_TERMS, 2 * kept + 40) and self.roughness > 1e-11:
-            terms.append(current @ shares)
-            previous, current = current, 2 * cosine * current - previous
-            if len(terms) >= _WINDOW and (size := np.abs(terms[-_WINDOW:]).max()) < self.roughness:
-                self.roughness, kept = size, len(terms) - _WINDOW // 2
-        self.terms, self.orders = np.array(terms[:kept]), np.arange(1, kept + 1)
+        while len(terms) < min(MAX_TERMS, 1.5 * kept + 30) and self.roughness > NEGLIGIBLE:
+            waves *= turn
+            terms.append(waves.sum())
+            if (size := np.abs(terms[-_WINDOW:]).max()) < self.roughness:
+                self.roughness, kept = size, max(1, len(terms) - _WINDOW // 2)
+        self._terms, self._orders = np.real(terms[:kept]), np.arange(1, kept + 1)
+
+    def _gaps(self, x: Array) -> list[tuple[int, Array]]:
+        return [(sign, np.maximum(sign * (x - end), 1e-300)) for sign, end in self._ends]
+
+    def _opened(self, x: Array) -> Array:
+        return np.sum([sign * np.log(gap) for sign, gap in self._gaps(x)] or [x], axis=0)
 
     def _angle(self, x: Array) -> Array:
-        drawn_in = np.arcsinh(
-            (self.scale.forward(np.clip(x, *self.ends)) - self.centre) / self.width
-        )
-        return np.pi * (drawn_in - self.start) / self.length
+        drawn_in = np.arcsinh((self._opened(np.clip(x, *self.span)) - self._centre) / self._width)
+        return np.pi * (drawn_in - self._start) / self._length
 
     def cdf(self, x: Array) -> Array:
         angle = self._angle(x)
-        waves = np.sin(angle[:, None] * self.orders) @ (self.terms / self.orders)
+        waves = np.sin(angle[:, None] * self._orders) @ (self._terms / self._orders)
         return self.mass * np.clip((angle + 2 * waves) / np.pi, 0, 1)
 
     def density(self, x: Array) -> Array:
-        waves = 1 + 2 * np.cos(self._angle(x)[:, None] * self.orders) @ self.terms
-        slope = self.scale.slope(x) / np.hypot(self.width, self.scale.forward(x) - self.centre)
-        inside = (x > self.ends[0]) & (x < self.ends[1])
-        return np.where(inside, self.mass * np.maximum(waves, 0) * slope / self.length, 0.0)
+        waves = 1 + 2 * np.cos(self._angle(x)[:, None] * self._orders) @ self._terms
+        slope = sum(1 / gap for _, gap in self._gaps(x)) if self._ends else 1.0
+        slope = slope / np.hypot(self._width, self._opened(x) - self._centre)
+        inside = (x > self.span[0]) & (x < self.span[1])
+        return np.where(inside, self.mass * np.maximum(waves, 0) * slope / self._length, 0.0)
+
+
+def _best_piece(values: Array, weights: Array, low: float, high: float) -> _Piece:
+    order = np.argsort(values)
+    values, weights = values[order], weights[order]
+    cumulative = np.cumsum(weights) / weights.sum()
+    kept = slice(
+        np.searchsorted(cumulative, NEGLIGIBLE), np.searchsorted(cumulative, 1 - NEGLIGIBLE) + 1
+    )
+    best = _Piece(values[kept], weights[kept], low, high)
+    # A bound that the caller does not know of shows as values that crowd up to it.
+    margin = 1e-12 * np.ptp(values[np.searchsorted(cumulative, [0.25, 0.75])])
+    for ends in ((values[0] - margin, high), (low, values[-1] + margin)):
+        if best.roughness > 1e-6:
+            best = min(best, _Piece(values[kept], weights[kept], *ends), key=lambda p: p.roughness)
+    return best
 
 
 class Series:
-    """A curve fitted to weighted values that lie between `low` and `high`."""
+    """A curve fitted to values between `low` and `high`, with their weights, for each mode.
 
-    def __init__(self, values: Array, weights: Array, low: float, high: float) -> None:
-        order = np.argsort(values)
-        values, weights = values[order], weights[order]
-        cumulative = np.cumsum(weights)
-        kept = (cumulative > 1e-13) & (cumulative - weights < cumulative[-1] - 1e-13)
-        values, weights = values[kept], weights[kept] / weights[kept].sum()
-        self.grid = values[
-            np.minimum(
-                np.searchsorted(np.cumsum(weights), special.ndtr(np.linspace(-8, 8, 65))),
-                len(values) - 1,
-            )
-        ]
-        self._pieces = []
+    Attributes
+    ----------
+    roughness : float
+        The size of the first coefficients left out, which exceeds the error of the cdf.
+    grid : ndarray
+        Sorted points that span the mass.
+    """
+
+    def __init__(self, modes: Sequence[tuple[Array, Array]], low: float, high: float) -> None:
+        modes = [(values, weights) for values, weights in modes if weights.sum() > NEGLIGIBLE]
         with np.errstate(all="ignore"):
-            for some in np.split(np.arange(len(values)), _gaps(values, weights)):
-                # A bound that the caller does not know of shows as values that crowd up to it.
-                first, last = values[some[[0, -1]]]
-                margin = 1e-9 * np.diff(np.quantile(values[some], [0.25, 0.75]))[0]
-                ends = dict.fromkeys([(low, high), (first - margin, high), (low, last + margin)])
-                pieces: list[_Piece] = []
-                for pair in ends:
-                    if not pieces or pieces[0].roughness > 1e-7:
-                        pieces.append(_Piece(values[some], weights[some], _opened(*pair)))
-                self._pieces.append(min(pieces, key=lambda piece: piece.roughness))
+            self._pieces = [_best_piece(*mode, low, high) for mode in modes]
+        self._mass = sum(piece.mass for piece in self._pieces)
+        self.roughness = sum(piece.mass * piece.roughness for piece in self._pieces)
+        shares = special.ndtr(np.linspace(-7, 7, 29))
+        self.grid = np.unique(
+            [np.quantile(x, shares, weights=w, method="inverted_cdf") for x, w in modes]
+        )
 
     def tails(self, u: Array) -> tuple[Array, Array]:
         """Return the mass below and above each point."""
-        below = np.minimum(sum(piece.cdf(u) for piece in self._pieces), 1.0)
+        below = np.sum([piece.cdf(u) for piece in self._pieces], axis=0) / self._mass
         return below, 1 - below
 
     def density(self, u: Array) -> Array:
         """Return the density."""
         with np.errstate(all="ignore"):
-            return np.sum([piece.density(u) for piece in self._pieces], axis=0)
+            return np.sum([piece.density(u) for piece in self._pieces], axis=0) / self._mass
 
     def ppf(self, q: Array) -> Array:
         """Return quantiles."""
-        return invert(lambda x: self.tails(x)[0], np.unique(self.grid), q)
-
-
-def _gaps(values: Array, weights: Array) -> Array:
-    """Return where far-apart modes part: wide, empty stretches with real mass on each side."""
-    cumulative = np.cumsum(weights)[:-1]
-    quiet = np.maximum(weights[1:], weights[:-1]) < 1e-9
-    between = (cumulative > 1e-6) & (cumulative < 1 - 1e-6)
-    wide = np.diff(values) > 0.02 * np.ptp(values[1:][between] if between.any() else values)
-    cuts = np.flatnonzero(quiet & between & wide)
-    return cuts[np.diff(cumulative[cuts], prepend=0) > 1e-7] + 1
+        return invert(lambda x: self.tails(x)[0], self.grid, q)

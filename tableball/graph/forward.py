@@ -61,7 +61,11 @@ def _draw_one_by_one(
     generators = {v: pytensor.shared(np.random.default_rng()) for v in shared if not is_numeric(v)}
     graph = clone_replace(rv, dict(zip(given, inputs, strict=True)) | generators)
     function = pm.compile(
-        inputs, graph, random_seed=rng, mode="FAST_COMPILE", on_unused_input="ignore"
+        inputs,
+        graph,
+        random_seed=int(rng.integers(2**63)),
+        mode="FAST_COMPILE",
+        on_unused_input="ignore",
     )
     values = [
         np.broadcast_to(value, (*value.shape[:-1], count)).astype(v.dtype)

@@ -159,7 +159,7 @@ def _(op: Any, owner: Any, args: list[Expr]) -> Result:
 
 @_rule(special.LogAddExp)
 def _(op: Any, owner: Any, args: list[Expr]) -> Result:
-    return reduce(lambda x, y: a.apply("map", x, y, data=np.logaddexp), args)
+    return _folded("logaddexp")(*args)
 
 
 @_rule(special.XLogY, special.XLog1PY)

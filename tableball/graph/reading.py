@@ -119,9 +119,6 @@ def read(snapshot: Snapshot) -> Reading:
     """
     reading = Reading(snapshot, Translator(snapshot.data))
     translate = reading.translate
-    for name, rv in (snapshot.free | snapshot.observed | snapshot.potentials).items():
-        if not is_numeric(rv):
-            raise NoExactSolution(f"{name} is a pymc.dims variable, and those are not supported")
     for name, rv in snapshot.observed.items():
         with _reading(name):
             translate.known[rv] = _observations(name, translate(snapshot.observations[rv]))
@@ -232,8 +229,25 @@ def _read_prior(reading: Reading, name: str, rv: Any) -> None:
         if default and not improper and _is_normalised(snapshot, rv, ops):
             draw = partial(draw_forward, snapshot, translate, rv, shape)
         kind = "improper" if improper else "prior"
-        reading.priors.append(Factor(name, log_density, kind, variable, tuple(valid), draw))
+        reading.priors.append(
+            Factor(
+                name,
+                log_density,
+                kind,
+                variable,
+                tuple(valid),
+                _location_scale(translate, rv),
+                draw,
+            )
+        )
     return None
+
+
+def _location_scale(translate: Translator, rv: Any) -> tuple[Expr, Expr] | None:
+    if not isinstance(rv.owner.op, pm.Normal | pm.StudentT | pm.Cauchy | pm.Laplace | pm.Logistic):
+        return None
+    *_, location, scale = map(translate, rv.owner.op.dist_params(rv.owner))
+    return location, scale
 
 
 def _shape(translate: Translator, rv: Any) -> tuple[int, ...]:
@@ -260,13 +274,13 @@ def _inner_ops(snapshot: Snapshot, rv: Any) -> list[type]:
     """List the kinds of operation in a distribution, the ones that it wraps included."""
     stop = {*snapshot.free.values(), *snapshot.observed.values()}
     inner = [v for v in snapshot.behind(*rv.owner.inputs) if v not in stop]
-    return [type(v.owner.op) for v in [rv, *inner] if v.owner]
+    return [type(getattr(v.owner.op, "core_op", v.owner.op)) for v in [rv, *inner] if v.owner]
 
 
 def _is_normalised(snapshot: Snapshot, rv: Any, ops: list[type]) -> bool:
     """Say whether the density is sure to integrate to one, and to be the one that is drawn from."""
     coupled = any(v is not rv and v in snapshot.observations for v in rv.owner.outputs)
-    return not (coupled and rv.owner.op.ndim_supp) and not any(
+    return not (hasattr(rv, "dims") or (coupled and rv.owner.op.ndim_supp)) and not any(
         issubclass(op, CustomDistRV | MinibatchRandomVariable)
         or (issubclass(op, CustomSymbolicDistRV) and not op.inline_logprob)
         or not (op.__module__.startswith(("pymc.", "pytensor.", "abc")))
@@ -291,7 +305,9 @@ def _derived(
     ]
     values = {v: value if v is rv else translate(v) for v in outputs}
     stand_ins = {
-        v: pt.tensor(dtype=v.dtype, shape=[n if n == 1 else None for n in x.shape])
+        v: v.type()
+        if hasattr(v, "dims")
+        else pt.tensor(dtype=v.dtype, shape=[n if n == 1 else None for n in x.shape])
         for v, x in values.items()
     }
     known |= {stand_ins[v]: x for v, x in values.items()}

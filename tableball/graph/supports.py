@@ -4,6 +4,7 @@ from math import inf, prod
 from typing import Any
 
 import numpy as np
+from pymc.dims.distributions import transforms as named
 from pymc.distributions import transforms
 from pymc.logprob.transforms import CircularTransform, IntervalTransform, SimplexTransform
 from scipy import sparse
@@ -23,6 +24,9 @@ _FIXED_BOUNDS = {
     transforms.LogOddsTransform: (0.0, 1.0),
     CircularTransform: (-np.pi, np.pi),
     SimplexTransform: (0.0, 1.0),
+    named.LogTransform: (0.0, inf),
+    named.LogOddsTransform: (0.0, 1.0),
+    named.CircularTransform: (-np.pi, np.pi),
 }
 
 

@@ -8,12 +8,18 @@ import numpy as np
 import pytensor.tensor as pt
 from pymc.distributions.distribution import SymbolicRandomVariable
 from pytensor.compile.builders import OpFromGraph
+from pytensor.compile.ops import TypeCastingOp
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Apply, Constant
+from pytensor.graph.replace import clone_replace
+from pytensor.graph.rewriting.utils import rewrite_graph
+from pytensor.graph.traversal import ancestors
 from pytensor.scalar import ScalarType
 from pytensor.scan.op import Scan
 from pytensor.tensor.exceptions import ShapeError
 from pytensor.tensor.random.op import RandomVariable, RNGConsumerOp
+from pytensor.xtensor.basic import xtensor_from_tensor
+from pytensor.xtensor.type import XTensorType
 
 from tableball.errors import NoExactSolution
 from tableball.expr import layout
@@ -52,7 +58,9 @@ class Translator:
             if current in self.known:
                 continue
             owner = current.owner
-            if owner is None or not is_numeric(current):
+            if _has_named_dims(current):
+                self.known[current] = self._lowered(current)
+            elif owner is None or not is_numeric(current):
                 self.known[current] = self._leaf(current)
             elif is_random(owner):
                 self.known[current] = Stray(str(owner.op), self.shape_of(current), ANYTHING)
@@ -68,6 +76,8 @@ class Translator:
         """Return the shape of an operation's result, without carrying it out."""
         if None not in variable.type.shape:
             return tuple(variable.type.shape)
+        if isinstance(variable.type, XTensorType):
+            return self._lowered(variable).shape
         owner = variable.owner
         if isinstance(owner.op, RandomVariable) and owner.op.ndim_supp == 0:
             size = self(owner.op.size_param(owner))
@@ -91,11 +101,8 @@ class Translator:
 
     def _leaf(self, variable: Any) -> Expr | None:
         if not is_numeric(variable):
-            if isinstance(variable, SharedVariable | Constant) or not hasattr(
-                variable.type, "ndim"
-            ):
-                if not hasattr(variable.type, "dtype"):
-                    return None  # a random generator, or an absent size
+            if not hasattr(variable.type, "dtype"):
+                return None  # a random generator, or an absent size
             raise NoExactSolution(f"{variable} has the unsupported type {variable.type}")
         if isinstance(variable, Constant):
             return constant(np.array(variable.data, dtype=float))
@@ -104,6 +111,28 @@ class Translator:
         if variable not in self.data:
             self.data[variable] = variable.get_value()
         return constant(self.data[variable])
+
+    def _lowered(self, variable: Any) -> Expr:
+        """Read a graph of `pymc.dims` variables, by having PyTensor turn names into axes."""
+        ends = [
+            v
+            for v in ancestors([variable], self.known)
+            if is_numeric(v) and (v in self.known or not v.owner)
+        ]
+        plain = {
+            v: pt.tensor(dtype=v.dtype, shape=v.type.shape)
+            for v in ends
+            if not isinstance(v, Constant) and hasattr(v.type, "shape")
+        }
+        swaps = {
+            v: xtensor_from_tensor(t, v.dims) if isinstance(v.type, XTensorType) else t
+            for v, t in plain.items()
+        }
+        graph = clone_replace(variable.values, swaps)
+        graph = rewrite_graph(graph, include=("lower_xtensor",), clone=False)
+        if stuck := [v.owner.op for v in ancestors([graph]) if _has_named_dims(v)]:
+            raise NoExactSolution(f"the operation {stuck[0]} of pymc.dims is not supported")
+        return Translator(self.data, {tensor: self(v) for v, tensor in plain.items()})(graph)
 
     def _apply(self, owner: Apply, args: list[Any]) -> Sequence[Any]:
         if (result := translate_operation(owner.op, owner, args)) is not None:
@@ -163,8 +192,14 @@ class Translator:
 def is_numeric(variable: Any) -> bool:
     """Say whether a graph variable is a real scalar or a dense array."""
     return (
-        type(variable.type) in (pt.TensorType, ScalarType) and "complex" not in variable.type.dtype
+        type(variable.type) in (pt.TensorType, XTensorType, ScalarType)
+        and "complex" not in variable.type.dtype
     )
+
+
+def _has_named_dims(variable: Any) -> bool:
+    computed = variable.owner is not None and not isinstance(variable.owner.op, TypeCastingOp)
+    return computed and isinstance(variable.type, XTensorType)
 
 
 def is_random(owner: Apply) -> bool:

@@ -6,8 +6,7 @@ import numpy as np
 
 from tableball.errors import NoExactSolution
 from tableball.exact.part import Part
-from tableball.exact.running_sums import LONG, summands, with_running_sums
-from tableball.exact.tables import Tables
+from tableball.exact.running_sums import LONG, summands
 from tableball.expr.kernels import Array, flatten
 from tableball.expr.nodes import Expr, Point, Variable, ancestry, evaluate, replace
 from tableball.forms.atoms import Atoms
@@ -29,11 +28,9 @@ def counted(part: Part, expr: Expr) -> Atoms:
             expr.size,
             lambda point: (flatten(evaluate([expr], point)[0], 1)[:, None], np.ones(1)),
         )
-    tables = part.tables
     if (law := _of_independent_sum(part, expr)) is not None:
         return law
-    states, (*terms, query) = with_running_sums(tables.states, [*tables.terms, expr])
-    queried = Tables(states, terms, query)
+    queried = part.tables.asking(expr)
     _check_work(part, queried.cost)
     return _over_nodes(part, queried.width, queried.joint)
 
@@ -82,7 +79,7 @@ def _of_independent_sum(part: Part, expr: Expr) -> Atoms | None:
     [function] = replace([expr], {step: total})
     if not function.variables <= part.outer | {total} or terms.variables <= part.outer:
         return None
-    tables = Tables(part.tables.states, part.tables.terms, terms)
+    tables = part.tables.asking(terms)
     nodes = tables.tabulations[-1].nodes.max(axis=1)
     if len(np.unique(tables.member_of[nodes[nodes >= 0]])) < (nodes >= 0).sum():
         return None

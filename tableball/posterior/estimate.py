@@ -9,7 +9,9 @@ import numpy as np
 from tableball.errors import NoExactSolution
 from tableball.expr.kernels import Array
 from tableball.expr.nodes import Expr, evaluate
+from tableball.expr.terms import expand
 from tableball.posterior.laws import Laws
+from tableball.posterior.marginal import signed_mean
 
 CELLS_AT_ONCE = 20_000_000
 
@@ -43,11 +45,31 @@ class Estimate:
         )
 
 
+def _exact(laws: Laws, expr: Expr) -> Array:
+    """Return means stacked on their errors. The mean of a sum needs no joint distribution."""
+    if expr.size == 1 and len(terms := expand(expr, expr.variables, nonlinear=False)) > 0:
+        if all(term.statistic == 1 for term in terms) and terms[0].base is not expr:
+            with suppress(NoExactSolution):
+                total = sum(_weighed(term.weight.data, _of_law(laws, term.base)) for term in terms)
+                if np.isfinite(total).all():
+                    return np.reshape(total, (2, *expr.shape))
+    return _of_law(laws, expr)
+
+
+def _weighed(weights: Array, parts: Array) -> Array:
+    means, errors = parts[:, weights != 0]
+    return np.array([weights[weights != 0] @ means, np.abs(weights[weights != 0]) @ errors])
+
+
+def _of_law(laws: Laws, expr: Expr) -> Array:
+    mean, var, error = laws(expr).moments(np.arange(expr.size)).reshape(3, *expr.shape)
+    return np.stack([signed_mean(mean, var, expr.range), error])
+
+
 def expectation(laws: Laws, expr: Expr, draws: int, rng: np.random.Generator) -> Estimate:
     """Return the posterior mean of each element of an expression."""
     with suppress(NoExactSolution):
-        mean, var, error = laws(expr).moments(np.arange(expr.size)).reshape(3, *expr.shape)
-        mean = np.where(np.isnan(mean) & np.isinf(var) & (expr.range.low > -np.inf), np.inf, mean)
+        mean, error = _exact(laws, expr)
         return Estimate(mean[()], error, "quadrature" if np.any(error) else "exact")
     width = expr.size + sum(f.variable.size for f in laws.solution.factors if f.variable)
     sizes = np.diff(

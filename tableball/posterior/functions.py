@@ -25,7 +25,10 @@ class Scalar(Law):
     """One continuous element, whose moments and whose curve are each found when first needed."""
 
     def __init__(
-        self, find_moments: Callable[[], Array], find_curve: Callable[[], Curve], bounds: Range
+        self,
+        find_moments: Callable[[], Array],
+        find_curve: Callable[[], tuple[Curve, float]],
+        bounds: Range,
     ) -> None:
         self._find_moments, self._find_curve, self._bounds = find_moments, find_curve, bounds
 
@@ -34,8 +37,16 @@ class Scalar(Law):
         return self._find_moments()
 
     @cached_property
-    def _curve(self) -> Curve:
+    def _found(self) -> tuple[Curve, float]:
         return self._find_curve()
+
+    @property
+    def _curve(self) -> Curve:
+        return self._found[0]
+
+    def accuracy(self, elements: Array) -> Array:
+        """Return the error of the probabilities."""
+        return np.full(len(elements), self._found[1])
 
     def moments(self, elements: Array) -> Array:
         """Return the mean, variance and error."""
@@ -70,8 +81,10 @@ def moments_of(measure: Measure, function: Function, size: int) -> Array:
     return np.stack(moments(measure, conditional, size))
 
 
-def curve_of(measure: Measure, function: Function, bounds: Range, axis: int | None) -> Curve:
-    """Return the distribution of a scalar function, which may be one of a single axis alone."""
+def curve_of(
+    measure: Measure, function: Function, bounds: Range, axis: int | None
+) -> tuple[Curve, float]:
+    """Return the distribution of a scalar function, perhaps of one axis alone, and its error."""
 
     def along_axis(u: Array) -> Array:
         return measure.map(function, np.tile(u, (len(measure.axes), 1)), np.zeros(len(u), np.intp))[
@@ -88,23 +101,26 @@ def curve_of(measure: Measure, function: Function, bounds: Range, axis: int | No
         if axis is not None:
             integral = PlaneIntegral(measure.problem.afresh())
     if axis is not None and isinstance(integral, LineIntegral | PlaneIntegral):
-        return Mapped(integral.curves[axis], along_axis)
-    return Sliced(measure, function)
+        return Mapped(integral.curves[axis], along_axis), integral.error
+    return Sliced(measure, function), measure.problem.tolerance
 
 
-def _series(measure: Measure, function: Function, bounds: Range) -> Series:
+def _series(measure: Measure, function: Function, bounds: Range) -> tuple[Series, float]:
     def at(nodes: Nodes) -> Series:
         values = measure.map(function, nodes.u, nodes.state)[0]
         known = np.isfinite(values)
         if nodes.weights[~known].sum() > 1e-12:
             raise NoExactSolution("it is NaN or infinite for some values that have mass")
-        return Series(values[known], nodes.weights[known], bounds.low, bounds.high)
+        modes = (known & (nodes.mode == mode) for mode in np.unique(nodes.mode))
+        return Series([(values[own], nodes.weights[own]) for own in modes], *bounds[:2])
 
     def gap(first: Series, second: Series) -> float:
         points = np.r_[second.grid, np.convolve(second.grid, [0.5, 0.5], "valid")]
-        return float(np.abs(first.tails(points)[0] - second.tails(points)[0]).max())
+        change = float(np.abs(first.tails(points)[0] - second.tails(points)[0]).max())
+        # The change is the coarser series' error. The finer may show by itself that it is better.
+        return min(change, max(second.roughness, change / 30))
 
-    return measure.settle(at, gap)[0]
+    return measure.settle(at, gap)
 
 
 class Sliced:

@@ -121,10 +121,12 @@ class Laws:
                     else moments_of(*lift(), 1)
                 )
 
-            def find_curve() -> Curve:
+            def find_curve() -> tuple[Curve, float]:
                 [source, *others] = sources_of(part, scalar)
                 if not others and source is not scalar and not source.shape:
-                    return Mapped(ElementCurve(self(source)), _as_function(scalar, source))
+                    law = self(source)
+                    error = float(law.accuracy(np.zeros(1, np.intp))[0])
+                    return Mapped(ElementCurve(law), _as_function(scalar, source)), error
                 return curve_of(*lift(), scalar.range, _axis_of(part, scalar))
 
             if len(sources := sources_of(part, scalar)) > 1 or sources[0].shape:
@@ -167,7 +169,7 @@ class Laws:
         )
         chances = np.maximum(np.where(below[1:] < 0.5, np.diff(below), -np.diff(above)), 0)
         [values] = evaluate([function], {stand_in: np.r_[ends, np.nextafter(ends[-1], np.inf)]})
-        return Atoms.collected(values[None], chances[None], self.solution.error)
+        return Atoms.collected(values[None], chances[None], law.accuracy(first)[0])
 
 
 def _is_deep(part: Part, x: Expr) -> bool:

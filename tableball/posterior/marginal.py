@@ -24,6 +24,12 @@ def refusing(name: str) -> Iterator[None]:
         ) from None
 
 
+def signed_mean(mean: Array, var: Array, bounds: Range) -> Array:
+    """Make a mean that does not exist infinite, where only one tail can be to blame."""
+    missing = np.inf if bounds.low > -np.inf else -np.inf if bounds.high < np.inf else np.nan
+    return np.where(np.isnan(mean) & np.isinf(var), missing, mean)
+
+
 class Marginal:
     """The marginal posterior of each element of a variable.
 
@@ -77,9 +83,7 @@ class Marginal:
     def mean(self) -> Array:
         """Return the mean, which is inf or NaN if it does not exist."""
         mean, var, _ = self._each(self._law.moments)
-        low, high, *_ = self._bounds
-        missing = np.inf if low > -np.inf else -np.inf if high < np.inf else np.nan
-        return np.where(np.isnan(mean) & np.isinf(var), missing, mean)[()]
+        return signed_mean(mean, var, self._bounds)[()]
 
     def var(self) -> Array:
         """Return the variance, which is inf or NaN if it does not exist."""

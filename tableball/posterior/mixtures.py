@@ -62,7 +62,12 @@ class Mixed(Law):
             query = np.tile(np.arange(self._size), len(points)), points.ravel(), False
             return float(np.abs(first.tail(*query) - second.tail(*query)).max())
 
-        return self._part.measure.settle(self._at, gap)[0]
+        mixture, self._error = self._part.measure.settle(self._at, gap)
+        return mixture
+
+    def accuracy(self, elements: Array) -> Array:
+        """Return the errors of the probabilities."""
+        return self.mixture.accuracy(elements) + self._error
 
     @cached_property
     def _moments(self) -> Array:

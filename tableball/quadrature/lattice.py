@@ -55,15 +55,30 @@ class LatticeIntegral:
         self.frames = [_frame(*peak[:3]) for peak in zip(*peaks.only(framed), strict=True)]
         self._levels: list[list[Patch]] = []
         self._first = 0
-        summaries = [self._summary(0)]
+        summaries, errors = [self._summary(0)], []
         while True:
             summaries.append(self._summary(len(summaries)))
             self.error = float(np.abs(summaries[-1] - summaries[-2]).max())
             if self.error < problem.tolerance:
                 break
+            errors.append(self.error)
+            self._check_progress(errors)
         self._first, self.log_mass = len(summaries) - 2, float(summaries[-1][0])
         if not self._covers(peaks.place.T).all():
             raise Unresolved("it is high in places where it has no smooth mode")
+
+    def _check_progress(self, errors: list[float]) -> None:
+        """Give up early if, even with the pace doubling, the levels left cannot meet the tolerance."""
+        if len(errors) > 2:
+            room = _MAX_NODES[self._dimensions] / max(
+                len(patch.names) for patch in self._levels[-1]
+            )
+            levels = np.floor(np.log2(room) / (self._dimensions / 2))
+            pace = min(0.5, errors[-1] / errors[-2], errors[-2] / errors[-3])
+            if errors[-1] * pace ** (2 * levels) > self.problem.tolerance:
+                raise Unresolved(
+                    f"it is too rough: the error is {errors[-1]:.0e}, and falls too slowly"
+                )
 
     def _share(self, index: int, z: Array) -> Array:
         """Return the log density in one frame, of the share that its mode accounts for."""
@@ -157,12 +172,13 @@ class LatticeIntegral:
         nodes, logs = self._weighted(self._first + level)
         kept = logs > logs.max() - 700
         nodes, logs = nodes[:, kept], logs[kept]
-        return Rule(nodes, logs - logsumexp(logs), logs < logs.max() - self._depth)
+        modes = _owners(self._patches(self._first + level))[kept]
+        return Rule(nodes, logs - logsumexp(logs), logs < logs.max() - self._depth, modes)
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
         """Return independent draws, by rejection from an envelope that is level in each cell."""
         patches = self._patches(self._first + 1)
-        owners = np.repeat(np.arange(len(patches)), [len(patch.names) for patch in patches])
+        owners = _owners(patches)
         names = np.concatenate([patch.names for patch in patches])
         envelope = np.concatenate([self._envelope(patch) for patch in patches])
         chances = np.exp(envelope - logsumexp(envelope))
@@ -197,6 +213,10 @@ class LatticeIntegral:
             rises = np.where(found, logs[places] - logs, 0.0)
             bound += np.maximum(rises.max(axis=0), np.minimum(np.abs(rises).max(axis=0), 2)) / 2
         return bound
+
+
+def _owners(patches: list[Patch]) -> Array:
+    return np.repeat(np.arange(len(patches)), [len(patch.names) for patch in patches])
 
 
 def _frame(place: Array, height: float, basis: Array) -> Frame:

@@ -10,7 +10,7 @@ import numpy as np
 from tableball.expr.kernels import Array, logsumexp
 from tableball.quadrature.landmarks import landmarks
 from tableball.quadrature.panels import COARSE_WEIGHTS, DEPTH, WEIGHTS, Curves, Panels, resolve
-from tableball.quadrature.problem import NoMass, Problem, Rule, Unresolved
+from tableball.quadrature.problem import BREACH, NoMass, Problem, Rule, Unresolved
 
 MAX_LEVEL = 8
 LINES_AT_ONCE = 1000
@@ -19,7 +19,7 @@ LINES_AT_ONCE = 1000
 def _rule(nodes: Array, log_weights: Array, fringe: Array) -> Rule:
     log_weights = log_weights - logsumexp(log_weights)
     kept = log_weights > -700
-    return Rule(nodes[:, kept], log_weights[kept], fringe[kept])
+    return Rule(nodes[:, kept], log_weights[kept], fringe[kept], np.zeros(kept.sum(), np.intp))
 
 
 def _weighted(panels: Panels, coarse: bool = False) -> tuple[Array, Array]:
@@ -97,11 +97,18 @@ class PlaneIntegral:
     def _slice_masses(self, outer: int, positions: Array) -> Array:
         panels = self._slices(self.problem, outer, positions, self._best[outer])
         masses = panels.log_masses(len(positions))
-        self._best[outer] = max(self._best[outer], masses.max())
+        # A peak too narrow for floats leaves the mass of its slice unknown.
+        too_narrow = panels.only(~panels.divisible).log_masses(len(positions)) > masses - 10
+        masses[too_narrow] = np.nan
+        self._best[outer] = np.fmax.reduce(masses, initial=self._best[outer])
         # An empty slice passes on its smallest breach, which guides the search across slices too.
         nearest = np.full(len(positions), -np.inf)
         np.fmax.at(nearest, panels.line, np.fmax.reduce(panels.logs, axis=1))
-        return np.where(masses > -np.inf, masses, nearest)
+        masses = np.where(masses == -np.inf, nearest, masses)
+        # So far down, what is left is the noise of a search that could not finish.
+        return np.where(
+            (masses < self._best[outer] - 1e25) & (masses > 1e-19 * BREACH), -np.inf, masses
+        )
 
     def _slices(self, problem: Problem, outer: int, positions: Array, best: float) -> Panels:
         def density(line: Array, u: Array) -> Array:

@@ -26,6 +26,7 @@ class Nodes(NamedTuple):
     state: Array
     log_weights: Array
     fringe: Array
+    mode: Array
 
     @property
     def weights(self) -> Array:
@@ -111,13 +112,13 @@ class Measure:
 
     def _nodes(self, level: int) -> Nodes:
         if not self.axes:
-            rule = Rule(np.empty((0, 1)), np.zeros(1), np.zeros(1, dtype=bool))
+            rule = Rule(
+                np.empty((0, 1)), np.zeros(1), np.zeros(1, dtype=bool), np.zeros(1, np.intp)
+            )
         else:
             rule = self.integral.rule(level)
         if self.states == 1:
-            return Nodes(
-                rule.nodes, np.zeros(len(rule.fringe), np.intp), rule.log_weights, rule.fringe
-            )
+            return Nodes(rule.nodes, np.zeros(len(rule.fringe), np.intp), *rule[1:])
         if self.states * len(rule.fringe) > 2e8:
             raise Unresolved(
                 f"it needs {self.states:,} states at each of {len(rule.fringe):,} nodes"
@@ -126,7 +127,9 @@ class Measure:
         shares = logs - logsumexp(logs, axis=0)
         state, column = np.nonzero(shares > (-60 if self.axes else -745))
         log_weights = shares[state, column] + rule.log_weights[column]
-        return Nodes(rule.nodes[:, column], state, log_weights, rule.fringe[column])
+        return Nodes(
+            rule.nodes[:, column], state, log_weights, rule.fringe[column], rule.mode[column]
+        )
 
     def settle[T](self, at: Callable[[Nodes], T], gap: Callable[[T, T], float]) -> tuple[T, float]:
         """Compute something on ever finer nodes until two results agree. Return it and their gap."""

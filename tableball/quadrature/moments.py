@@ -51,20 +51,27 @@ def moments(measure: Measure, conditional: Function, size: int) -> Moments:
 
 
 def _sums(nodes: Nodes, parts: Array) -> _Sums:
-    weights = nodes.weights
+    weights, fringe = nodes.weights, nodes.fringe
     with np.errstate(all="ignore"):
-        # What cannot be computed, far out where there is no mass to speak of, is left out.
-        lost = np.isnan(parts).any(axis=0) & (nodes.log_weights < -40)
-        means, variances = np.where(lost, 0.0, parts) if lost.any() else parts
+        # Far out, a value may overflow or round onto a pole. It is left out, and what lies just
+        # inside it shows whether that mattered.
+        lost = ~np.isfinite(parts).all(axis=0)
+        if lost.any() and nodes.u.size:
+            lost &= (lost @ weights < 1e-11)[:, None]
+            parts = np.where(lost, 0.0, parts)
+            fringe = fringe | (
+                nodes.log_weights < nodes.log_weights[lost.any(axis=0)].max(initial=-np.inf) + 3
+            )
+        means, variances = parts
         origin = np.nan_to_num(means[:, [weights.argmax()]], posinf=0, neginf=0)
         mean = origin[:, 0] + (means - origin) @ weights  # so that a constant comes out exactly
-        squares = (means - mean[:, None]) ** 2 + variances
-        var = squares @ weights
-        fringe = squares[:, nodes.fringe] @ weights[nodes.fringe]
-        core = np.isfinite(squares[:, ~nodes.fringe] @ weights[~nodes.fringe])
-        heavy = (core & ~(fringe <= 1e-7 * var)) | (np.isfinite(mean) & core & np.isinf(var))
-        spread = np.sqrt(squares) @ weights
-    return _Sums(mean, np.where(np.isinf(mean), np.inf, var), spread, heavy)
+        distances = np.hypot(means - mean[:, None], np.sqrt(variances))
+        squares = (distances * np.sqrt(weights)) ** 2
+        var = squares.sum(axis=1)
+        heavy = np.isfinite(distances).all(axis=1) & ~(
+            squares[:, fringe].sum(axis=1) < 1e-7 * var + 1e-300
+        )
+    return _Sums(mean, np.where(np.isinf(mean), np.inf, var), distances @ weights, heavy)
 
 
 def _gap(first: _Sums, second: _Sums, which: Array, order: int = 2) -> float:

@@ -67,6 +67,11 @@ class Panels(NamedTuple):
         return self.centre[:, None] + self.half[:, None] * NODES
 
     @property
+    def divisible(self) -> Array:
+        """Whether floats can tell apart the nodes of each panel's halves."""
+        return self.half > 1e-15 * np.abs(self.centre) + 1e-40
+
+    @property
     def known(self) -> Array:
         """The log density, taken as -inf where it is unknown or stands for a breach."""
         return np.where(self.logs > IMPOSSIBLE, self.logs, -np.inf)
@@ -149,8 +154,7 @@ def _verdict(panels: Panels, mass: Array, deficit: Array, tolerance: float) -> t
     peak = _peak_bounds(panels)
     slack = np.where(mass > IMPOSSIBLE, 1 + 0.1 * deficit + 1e-13 * np.abs(mass), 0)
     hidden = (peak > top + slack) & (peak + np.log(panels.half) > mass - DEPTH + deficit / 2)
-    divisible = panels.half > 1e-15 * np.abs(panels.centre) + 1e-60
-    return ((error > allowed) | hidden) & divisible, error
+    return ((error > allowed) | hidden) & panels.divisible, error
 
 
 def _peak_bounds(panels: Panels) -> Array:

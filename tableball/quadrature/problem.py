@@ -101,6 +101,7 @@ class Rule(NamedTuple):
     nodes: Array
     log_weights: Array
     fringe: Array  # the nodes at which the integration stopped following the tails
+    mode: Array  # which lattice each node is on, where there is one for each mode
 
 
 class Integral(Protocol):
