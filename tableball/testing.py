@@ -5,6 +5,7 @@ from typing import Any
 
 from tableball.checking import check
 from tableball.checking.closed_form import compare_exact
+from tableball.posterior import Posterior
 
 __all__ = ["assert_matches"]
 
@@ -30,8 +31,6 @@ def assert_matches(result: Any, reference: Any, *, var_names: Sequence[str] | No
         If a variable is missing or has the wrong shape.
     """
     __tracebackhide__ = True  # pytest then points at the caller
-    from tableball.posterior import Posterior
-
     if isinstance(result, Posterior):
         report = compare_exact(result, reference, var_names)
     else:
