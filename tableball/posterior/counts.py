@@ -9,7 +9,7 @@ from tableball.exact.part import Part
 from tableball.exact.running_sums import LONG, summands
 from tableball.expr.kernels import Array, flatten
 from tableball.expr.nodes import Expr, Point, Variable, ancestry, evaluate, replace
-from tableball.forms.atoms import Atoms
+from tableball.laws.atoms import Atoms
 from tableball.quadrature.measure import Nodes
 from tableball.quadrature.problem import MAX_WORK
 

@@ -10,7 +10,7 @@ from tableball.errors import NoExactSolution
 from tableball.expr.kernels import Array
 from tableball.expr.nodes import Expr, evaluate
 from tableball.expr.terms import expand
-from tableball.posterior.laws import Laws
+from tableball.posterior.dispatch import Laws
 from tableball.posterior.marginal import signed_mean
 
 CELLS_AT_ONCE = 20_000_000

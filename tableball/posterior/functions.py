@@ -11,9 +11,9 @@ from scipy import special
 from tableball.errors import NoExactSolution
 from tableball.expr.kernels import Array
 from tableball.expr.ranges import Range
-from tableball.forms.law import Law
-from tableball.forms.mapped import Curve, Mapped, invert
-from tableball.forms.series import Series
+from tableball.laws.law import Law
+from tableball.laws.mapped import Curve, Mapped, invert
+from tableball.laws.series import Series
 from tableball.quadrature.lattice import LatticeIntegral
 from tableball.quadrature.lines import LineIntegral, PlaneIntegral
 from tableball.quadrature.measure import Function, Measure, Nodes

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from tableball.errors import NoExactSolution
 from tableball.expr.kernels import Array
 from tableball.expr.ranges import Range
-from tableball.forms.law import Law
+from tableball.laws.law import Law
 
 
 @contextmanager

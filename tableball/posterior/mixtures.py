@@ -10,8 +10,8 @@ from tableball.errors import NoExactSolution
 from tableball.exact.part import Part
 from tableball.expr.kernels import Array, flatten
 from tableball.expr.nodes import Point
-from tableball.forms.law import Law
-from tableball.forms.mixture import Mixture
+from tableball.laws.law import Law
+from tableball.laws.mixture import Mixture
 from tableball.quadrature.measure import Nodes
 from tableball.quadrature.moments import moments
 

@@ -21,8 +21,8 @@ from tableball.graph.batches import read_batch
 from tableball.graph.reading import Reading
 from tableball.posterior import describe
 from tableball.posterior.datatree import dataset
+from tableball.posterior.dispatch import Laws
 from tableball.posterior.estimate import Estimate, expectation
-from tableball.posterior.laws import Laws
 from tableball.posterior.marginal import Marginal, refusing
 from tableball.posterior.tempering import tempered
 

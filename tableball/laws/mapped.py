@@ -11,7 +11,7 @@ from scipy.optimize import elementwise
 
 from tableball.errors import NoExactSolution
 from tableball.expr.kernels import Array
-from tableball.forms.law import Law, bisect
+from tableball.laws.law import Law, bisect
 
 MAX_TURNS = 200
 

@@ -15,10 +15,10 @@ from tableball.expr.kernels import Array, flatten
 from tableball.expr.nodes import Expr, Point, Variable, ancestry, evaluate, replace
 from tableball.expr.ranges import ANYTHING
 from tableball.factors import Factor
-from tableball.forms.atoms import Atoms
-from tableball.forms.law import Assembled, Law, one_by_one, selected
-from tableball.forms.mapped import Curve, ElementCurve, Mapped
-from tableball.forms.mixture import Normal
+from tableball.laws.atoms import Atoms
+from tableball.laws.law import Assembled, Law, one_by_one, selected
+from tableball.laws.mapped import Curve, ElementCurve, Mapped
+from tableball.laws.mixture import Normal
 from tableball.posterior.counts import counted
 from tableball.posterior.functions import Scalar, curve_of, moments_of
 from tableball.posterior.lifting import gaussian_block, lifted, sources_of

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from tableball.expr.kernels import Array
-from tableball.forms.law import Law
+from tableball.laws.law import Law
 
 CELLS_AT_ONCE = 1_000_000
 

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import special
 
 from tableball.expr.kernels import Array
-from tableball.forms.mapped import invert
+from tableball.laws.mapped import invert
 
 MAX_TERMS = 600
 NEGLIGIBLE = 1e-11
