@@ -5,13 +5,13 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from scipy import sparse
 
+from tableball.exact.triangular import Factorisation, Plan
 from tableball.expr import algebra as a
 from tableball.expr import layout
 from tableball.expr.affine import Affine, AffineSpace, stacked
 from tableball.expr.kernels import Array, linear, selection
 from tableball.expr.nodes import Expr, Point, Variable, evaluate, footprint
 from tableball.expr.terms import Term
-from tableball.exact.triangular import Factorisation, Plan
 
 # A pivot this small beside its column is rounding: the rows do not pin that unknown down.
 SINGULAR = 1e-11
