@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -24,6 +25,11 @@ class Factor:
     draw: Callable[[Point, int, np.random.Generator], Array] | None = None
 
     @property
+    def is_evidence(self) -> bool:
+        """Whether it is an observation or a Potential, and so may be tempered."""
+        return self.kind in ("observed", "potential")
+
+    @cached_property
     def variables(self) -> frozenset[Variable]:
         """The free variables that it involves."""
         own = [] if self.variable is None else [self.variable]

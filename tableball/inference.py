@@ -12,7 +12,7 @@ from tableball.graph.reading import read
 from tableball.graph.snapshot import Snapshot, whole_model
 from tableball.mcmc import sample_by_mcmc
 from tableball.posterior.posterior import Posterior, Seed
-from tableball.posterior.tempering import Power, powers_by_name, tempered
+from tableball.posterior.tempering import Power, powers_by_name
 
 # Under PyMC's logger, so that the route shows, or is silenced, along with PyMC's own messages.
 _log = logging.getLogger("pymc.tableball")
@@ -55,10 +55,7 @@ def solve(model: pm.Model | None = None, *, power: Power = 1.0) -> Posterior:
 
 def _solve(snapshot: Snapshot, power: Power) -> Posterior:
     powers = powers_by_name(power, [*snapshot.observed, *snapshot.potentials])
-    reading = read(snapshot)
-    return Posterior(
-        reading, [tempered(f, powers.get(f.name)) for f in reading.likelihoods], powers
-    )
+    return Posterior._of(read(snapshot), powers)
 
 
 def sample(

@@ -10,7 +10,7 @@ from tableball.expr import algebra as a
 from tableball.expr import layout
 from tableball.expr.affine import Affine, AffineSpace, stacked
 from tableball.expr.kernels import Array, linear, selection
-from tableball.expr.nodes import Expr, Point, Variable, evaluate, footprint
+from tableball.expr.nodes import Expr, Point, Variable, constant, evaluate, footprint
 from tableball.expr.terms import Term
 
 # A pivot this small beside its column is rounding: the rows do not pin that unknown down.
@@ -31,7 +31,8 @@ class Gaussian:
     def __init__(self, variables: Sequence[Variable], squares: Sequence[Term]) -> None:
         self.variables, self.space = list(variables), AffineSpace(variables)
         nothing = Affine(sparse.csr_array((0, 1)), np.array([self.space.size]))
-        form = stacked([_compressed(self._whitened(term)) for term in squares] or [nothing])
+        self._rows = {term: _compressed(self._whitened(term)) for term in squares}
+        form = stacked([self._rows[term] for term in squares] or [nothing])
         rows, unknowns, self._values = self.space.entries(form)
         self._plan = Plan(rows, unknowns, self.space.size)
         self._by_unknown = selection(unknowns, self.space.size + 1).T
@@ -44,6 +45,13 @@ class Gaussian:
         roots = a.power(a.apply("abs", self.space.values(distinct)), 0.5)
         form = self.space.times(self.space.form(square.base), np.sqrt(2 * np.abs(numbers)))
         return self.space.scaled(form, layout.gather(roots, back))
+
+    def pooled(self, squares: Sequence[Term]) -> Expr:
+        """Return the sum of some of the squares, in about as many rows as there are unknowns."""
+        form = _compressed(stacked([self._rows[term] for term in squares]))
+        if not form.matrix.nnz:
+            return constant(0.0)
+        return a.mul(-0.5, a.power(self.space.expression(form, form.matrix.shape[:1]), 2))
 
     def _factorise(self, point: Point) -> tuple[Factorisation, Array]:
         [values] = evaluate([self._values], point)
@@ -59,13 +67,6 @@ class Gaussian:
         drowned = 1e-16 * lengths[-1] > 1e-3 * (1 + np.sqrt(factor.misfit))
         logs = np.where(drowned, np.nan, logs)
         return np.where((pivots <= SINGULAR * lengths[:-1]).any(axis=0), np.inf, logs)
-
-    def undetermined(self, point: Point) -> list[Variable]:
-        """Return the variables that can move together without changing the density, at one point."""
-        factor, values = self._factorise(point)
-        lengths = np.sqrt(linear(1, self._by_unknown, values**2))[:-1, 0]
-        loose = np.abs(factor.pivots[:, 0]) <= SINGULAR * lengths
-        return [v for v, start in self.space.starts.items() if loose[start : start + v.size].any()]
 
     def draw(self, point: Point, count: int, rng: np.random.Generator) -> Point:
         """Return one draw for each point."""

@@ -47,6 +47,7 @@ class Part:
         recogniser: Recogniser,
     ) -> None:
         self.factors, self.roles, self.states = factors, roles, states
+        self.recogniser = recogniser
         self.outer = frozenset([*roles.enumerated, *roles.integrated])
         self.truncation_error = 0.0
         self.blocks, self.rest = _blocks(factors, roles, states, recogniser)

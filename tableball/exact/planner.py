@@ -54,8 +54,15 @@ class Planner:
         self.discrete = [v for v in variables if v.discrete]
         self.continuous = [v for v in variables if not v.discrete]
 
-    def plan(self, states: Mapping[Variable, range]) -> Roles:
-        """Return the best plan, or raise `NoExactSolution` with what stands in the way."""
+    def plan(self, states: Mapping[Variable, range], earlier: Roles | None = None) -> Roles:
+        """Return the best plan, or raise `NoExactSolution` with what stands in the way.
+
+        An earlier plan for the same variables is kept if it still holds.
+        """
+        if earlier is not None and self._holds(earlier):
+            roles = self._roles(states, set(earlier.closed), earlier.reasons)
+            if roles.effort[0] < inf:
+                return roles
         # A discrete and a continuous variable that share a factor cannot both be eliminated.
         plates = frozenset(v for v in self.discrete if v.size > 1)
         plans: list[Roles] = []
@@ -70,6 +77,17 @@ class Planner:
         if best.effort[0] == inf:
             raise NoExactSolution(_obstacles(best))
         return best
+
+    def _holds(self, roles: Roles) -> bool:
+        try:
+            self._check(roles.closed, in_order(roles.closed))
+        except Blocked:
+            return False
+        return True
+
+    def _check(self, closed: Set[Variable], new: Sequence[Variable]) -> None:
+        factors = dict.fromkeys(factor for variable in new for factor in self.touching[variable])
+        self.recogniser.check(factors, closed, new)
 
     def _neighbours(self, variables: Set[Variable]) -> dict[Variable, Factor]:
         factors = dict.fromkeys(f for v in in_order(variables) for f in self.touching[v])
@@ -87,9 +105,8 @@ class Planner:
         closed: set[Variable] = set()
 
         def admit(group: list[Variable]) -> None:
-            factors = dict.fromkeys(f for variable in group for f in self.touching[variable])
             try:
-                self.recogniser.check(factors, closed.union(group), group)
+                self._check(closed.union(group), group)
                 closed.update(group)
             except Blocked as reason:
                 if len(group) == 1:
@@ -102,6 +119,11 @@ class Planner:
             v for v in self.continuous[:: -1 if gaussians_first else 1] if v not in reasons
         ]
         admit(sorted(candidates, key=lambda v: (-v.dimension, is_gaussian(v) != gaussians_first)))
+        return self._roles(states, closed, reasons)
+
+    def _roles(
+        self, states: Mapping[Variable, range], closed: set[Variable], reasons: dict[Variable, str]
+    ) -> Roles:
         beside = self._neighbours(closed)
         enumerated = [v for v in self.discrete if v in beside]
         return Roles(

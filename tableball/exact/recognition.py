@@ -97,7 +97,12 @@ def _sort(factor: Factor, targets: frozenset[Variable]) -> Sorted:
                 )
             found.squares.append(term)
         else:
-            raise Blocked(f"it enters {factor.name} through {_operation(base)}")
+            own = factor.variable in involved and len(involved) == 1
+            raise Blocked(
+                "its prior has no conjugate form"
+                if own
+                else f"it enters {factor.name} through {_operation(base)}"
+            )
     return found
 
 

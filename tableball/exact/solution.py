@@ -24,6 +24,8 @@ class Solution:
     ----------
     factors : sequence of Factor
         With the priors in the model's order.
+    earlier : Solution, optional
+        Of the same model under other data or powers. Its plans are used again.
 
     Attributes
     ----------
@@ -31,10 +33,13 @@ class Solution:
         The prior of each variable that no evidence depends on. It integrates to one, so it drops out.
     """
 
-    def __init__(self, factors: Sequence[Factor]) -> None:
+    def __init__(self, factors: Sequence[Factor], earlier: "Solution | None" = None) -> None:
         self.factors = factors
         self.kept, self.leaves = _without_leaves(factors)
-        self.parts = [solve_part(group) for group in _connected(self.kept)]
+        plans = {_variables(part.factors): part for part in earlier.parts} if earlier else {}
+        self.parts = [
+            solve_part(group, plans.get(_variables(group))) for group in _connected(self.kept)
+        ]
         self._solved: dict[frozenset[Factor], Part | NoExactSolution] = {
             frozenset(part.factors): part for part in self.parts
         }
@@ -125,6 +130,10 @@ class Solution:
             assert prior.draw is not None
             point[leaf] = _inside(leaf, prior.draw(point, count, rng))
         return point
+
+
+def _variables(factors: Sequence[Factor]) -> frozenset[Variable]:
+    return frozenset().union(*(factor.variables for factor in factors))
 
 
 def _inside(variable: Variable, values: np.ndarray) -> np.ndarray:

@@ -22,15 +22,17 @@ class Impossible(NoPosterior):
     """Every state has probability zero."""
 
 
-def solve_part(factors: Sequence[Factor]) -> Part:
+def solve_part(factors: Sequence[Factor], earlier: Part | None = None) -> Part:
     """Return the solved part for factors that are closed under sharing a variable.
+
+    An earlier part with the same variables lends its plan.
 
     Raises
     ------
     NoExactSolution, NoPosterior
     """
     try:
-        return _solve(factors)
+        return _solve(factors, earlier)
     except Impossible:
         raise NoPosterior(_blame(factors)) from None
 
@@ -48,7 +50,7 @@ def _first_windows(factors: Sequence[Factor]) -> dict[Variable, range]:
     }
 
 
-def _solve(factors: Sequence[Factor]) -> Part:
+def _solve(factors: Sequence[Factor], earlier: Part | None = None) -> Part:
     recogniser = Recogniser()
     planner, states = Planner(factors, recogniser), _first_windows(factors)
     unbounded = [v for v in states if not isfinite(v.range.high - v.range.low)]
@@ -56,7 +58,7 @@ def _solve(factors: Sequence[Factor]) -> Part:
         try:
             part = _first_to_work(
                 Part(factors, roles, states, recogniser)
-                for roles in _ways(factors, planner.plan(states))
+                for roles in _ways(factors, planner.plan(states, earlier and earlier.roles))
             )
         except Impossible:
             if not unbounded:
@@ -212,8 +214,8 @@ def _undefined(part: Part) -> str:
 
 def _blame(factors: Sequence[Factor]) -> str:
     """Find the first piece of evidence that cannot be reconciled with those before it."""
-    priors = [f for f in factors if f.variable is not None]
-    evidence = [f for f in factors if f.variable is None]
+    priors = [f for f in factors if not f.is_evidence]
+    evidence = [f for f in factors if f.is_evidence]
 
     def impossible(count: int) -> bool:
         try:

@@ -9,7 +9,7 @@ from tableball.expr.kernels import Array, flatten
 from tableball.expr.nodes import Variable, evaluate
 from tableball.factors import Factor
 
-MAX_VALUES = 2**22
+MAX_VALUES = 2**24
 # The most that the outer quarter of a window may add to the variance, as a share of it.
 NEGLIGIBLE = 1e-13
 

@@ -14,7 +14,7 @@ from tableball.expr import algebra as a
 from tableball.expr import layout
 from tableball.expr.incidence import element_map, starts_of
 from tableball.expr.kernels import Array, selection
-from tableball.expr.nodes import Expr, Variable, ancestry, constant, fold
+from tableball.expr.nodes import Expr, Shape, Variable, ancestry, constant, fold
 
 _LINEAR = ("add", "sub", "complement", "gather", "concat", "sum", "linear", "cumsum")
 # Which argument must be free of the variables, for the result to be affine in the others.
@@ -69,6 +69,12 @@ class AffineSpace:
         """Return the form of an expression that has no `obstacle`, a row for each element."""
         [found] = fold([expr], self._rule, {})
         return self._fixed(expr) if found is None else found
+
+    def expression(self, form: Affine, shape: Shape) -> Expr:
+        """Return the expression that a form stands for."""
+        symbols, unknowns = self.split(form.keys)
+        columns = layout.gather(layout.concat([*self.starts, constant([1.0])]), unknowns)
+        return layout.linear(form.matrix, a.mul(self.values(symbols), columns), shape)
 
     def entries(self, form: Affine) -> tuple[Array, Array, Expr]:
         """Return the row, the unknown and the value of each coefficient, sorted by row."""
@@ -125,6 +131,8 @@ class AffineSpace:
         return Affine(matrix, form.keys)
 
     def _symbols_of(self, x: Expr) -> Array:
+        if x.op == "gather":
+            return self._symbols_of(x.args[0])[x.data.ravel()]
         if x not in self._symbols:
             self._symbols[x] = self._ends[-1] + np.arange(x.size)
             self._chunks.append(x)
@@ -138,7 +146,7 @@ class AffineSpace:
         scaling = x.op in ("mul", "weigh") and any(
             arg.size == 1 or not arg.variables for arg in x.args
         )
-        if depth and x.size > 1 and (x.op in _LINEAR or scaling):
+        if depth and (x.size > 1 or x.op in _LINEAR) and (x.op in _LINEAR or scaling):
             opened = [arg.variables and (arg.size > 1 or not scaling) for arg in x.args]
             known = [
                 self._fixed(arg, depth - 1) if o else None

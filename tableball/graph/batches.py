@@ -7,14 +7,21 @@ from typing import Any
 import numpy as np
 import pymc as pm
 from numpy.typing import ArrayLike
+from pymc.distributions.distribution import PartialObservedRV
+from pymc.variational.minibatch_rv import MinibatchRandomVariable
 from pytensor.graph.traversal import ancestors
+from pytensor.scalar import Cast
 
 from tableball.errors import NoExactSolution
 from tableball.expr.kernels import Array
-from tableball.expr.nodes import Expr, Point, constant, evaluate
+from tableball.expr.nodes import Point, constant, evaluate
+from tableball.factors import Factor
 from tableball.graph.reading import Reading, likelihood
 from tableball.graph.snapshot import Snapshot
 from tableball.graph.translate import Translator
+
+type Given = Mapping[Any, Array]
+"""New values for `pm.Data` containers and observed variables."""
 
 _ONE_ROW = (pm.Multinomial, pm.DirichletMultinomial, pm.Dirichlet)
 _AGAIN = "Solve the model again with all the data"
@@ -33,34 +40,28 @@ def read_batch(
     first = reading.first or reading
     snapshot = first.snapshot
     given = dict(_checked(snapshot, name, values) for name, values in new_data.items())
-    names = [
-        n
-        for n, rv in snapshot.observed.items()
-        if not given.keys().isdisjoint(_holders(snapshot, rv))
-    ]
-    if (key := frozenset(given)) not in first.checked:
-        _check_uses(first, given, names)
-    batch = _with_data(first, given, names)
-    if key not in first.checked:
+    observed = [_Observed(first, name, given) for name in snapshot.observed]
+    observed = [each for each in observed if not given.keys().isdisjoint(each.holders)]
+    sound = frozenset(given) in first.checked
+    if not sound:
+        _check_uses(snapshot, given, observed)
+    batch = _with_data(first, given, observed)
+    for each in observed:
+        each.check_rows(batch)
+    if not sound:
         point = probe()
-        if all([_rows_are_separate(first, batch, given, name, point) for name in names]):
-            first.checked.add(key)
-    factors = [_fresh(first, batch, name) for name in names]
-    labels = {dim: np.asarray(values) for dim, values in coords.items()}
-    stale = {snapshot.dims[name][0] for name in names if snapshot.dims.get(name)} - set(
-        _dims_of_free(snapshot)
-    )
-    for dim, values in labels.items():
-        lengths = {
-            batch(snapshot.observed[n]).shape[0]
-            for n in names
-            if snapshot.dims.get(n, [])[:1] == [dim]
-        }
-        if lengths != {len(values)}:
+        settled = [each.check_separate(point) for each in observed]
+        if all(settled):
+            first.checked.add(frozenset(given))
+    factors = [each.factor(batch) for each in observed]
+    lengths = {each.dim: batch(each.rv).shape[0] for each in observed if each.dim}
+    labels = {dim: values for dim, values in snapshot.coords.items() if dim not in lengths}
+    for dim, values in coords.items():
+        labels[dim] = np.asarray(values)
+        if len(labels[dim]) != lengths.get(dim):
             raise ValueError(
-                f"coords gives {len(values)} labels for {dim!r}, which is not the number of new rows along it"
+                f"coords has {len(labels[dim])} labels for {dim!r}, but the new rows are {lengths}"
             )
-    labels = {dim: values for dim, values in snapshot.coords.items() if dim not in stale} | labels
     return replace(
         first,
         snapshot=replace(snapshot, coords=labels),
@@ -70,173 +71,189 @@ def read_batch(
     )
 
 
-def _dims_of_free(snapshot: Snapshot) -> dict[str, str]:
-    return {dim: name for name in snapshot.free for dim in snapshot.dims.get(name, [])}
-
-
 def _checked(snapshot: Snapshot, name: str, values: ArrayLike) -> tuple[Any, Array]:
     target = snapshot.containers.get(name, snapshot.observed.get(name))
     if target is None:
-        raise ValueError(
-            f"{name!r} is not a pm.Data or an observed variable; those are {[*snapshot.containers, *snapshot.observed]}"
-        )
+        known = [*snapshot.containers, *snapshot.observed]
+        raise ValueError(f"{name!r} is not a pm.Data or an observed variable; those are {known}")
     try:
         array = np.ma.array(values, dtype=float, copy=True).filled(np.nan)
     except (TypeError, ValueError) as failure:
         raise ValueError(f"the new data for {name} are not numbers: {failure}") from None
     if np.isnan(array).any():
         raise ValueError(f"the new data for {name} have missing values: leave those rows out")
-    if name in snapshot.observed and snapshot.observations[target] in snapshot.data:
-        target = snapshot.observations[target]
+    if name in snapshot.observed:
+        if "float" not in target.dtype and (array != np.floor(array)).any():
+            raise ValueError(f"the new data for {name} must be whole numbers")
+        graph = snapshot.observations[target]
+        if graph.owner and isinstance(getattr(graph.owner.op, "scalar_op", None), Cast):
+            [graph] = graph.owner.inputs
+        if graph in snapshot.data:
+            target = graph  # so that whatever else reads the container sees the new rows too
+    elif "float" not in target.dtype and (array != np.floor(array)).any():
+        raise ValueError(f"the new data for {name} must be whole numbers, like the old")
     if array.ndim == target.ndim - 1:  # a single row
         array = array[None]
-    if array.ndim != target.ndim and (name in snapshot.containers or array.ndim > target.ndim + 1):
+    several = (
+        target in snapshot.observations and target.ndim == _support_dims(target) == array.ndim - 1
+    )
+    if array.ndim != target.ndim and not several:
         raise ValueError(
-            f"the new data for {name} have shape {array.shape}, but it has {target.ndim} dimensions"
+            f"the new data for {name} have shape {array.shape}, but the old have {target.ndim} axes"
         )
-    if "float" not in target.dtype and (array != np.floor(array)).any():
-        raise ValueError(f"the new data for {name} must be whole numbers")
     return target, array
 
 
-def _holders(snapshot: Snapshot, rv: Any) -> list[Any]:
-    """List what an observed variable's values come from, itself included."""
-    return [rv, *ancestors([snapshot.observations[rv]])]
+def _support_dims(rv: Any) -> int:
+    return int(getattr(rv.owner.op, "ndim_supp", 0))
 
 
-def _sources(snapshot: Snapshot, rv: Any) -> list[Any]:
-    """List the containers and observed variables that a likelihood reads."""
-    behind = snapshot.behind(*rv.owner.inputs, snapshot.observations[rv])
-    return [v for v in behind if v.name in snapshot.containers or v in snapshot.observations]
+class _Observed:
+    """An observed variable of the model as it was first solved, and the data that it reads."""
+
+    def __init__(self, first: Reading, name: str, given: Given) -> None:
+        snapshot = first.snapshot
+        self.first, self.name, self.rv, self.given = first, name, snapshot.observed[name], given
+        self.dim = (
+            (snapshot.dims.get(name) or [None])[0]
+            if self.rv.ndim > _support_dims(self.rv)
+            else None
+        )
+        self.holders = [self.rv, *ancestors([snapshot.observations[self.rv]])]
+        behind = snapshot.behind(*self.rv.owner.inputs, snapshot.observations[self.rv])
+        self.sources = [
+            v for v in behind if v.name in snapshot.containers or v in snapshot.observations
+        ]
+        axes = {source: self._row_axis(source) for source in [self.rv, *self.sources]}
+        self.row_axes = {source: axis for source, axis in axes.items() if axis is not None}
+
+    def _row_axis(self, source: Any) -> int | None:
+        rows = self.first.translate(self.rv).shape[: self.rv.ndim - _support_dims(self.rv)][:1]
+        dims = self.first.snapshot.dims.get(source.name)
+        if self.dim and dims and None not in dims:
+            return dims.index(self.dim) if self.dim in dims else None
+        shape = self.first.translate(source).shape
+        return shape.index(rows[0]) if rows and rows[0] in shape else None
+
+    def factor(self, batch: Translator) -> Factor:
+        """Return the likelihood of a batch."""
+        old, new = self.first.translate(self.rv).shape, batch(self.rv).shape
+        try:
+            factor = likelihood(self.first.snapshot, batch, self.name, resized=old != new)
+        except (ValueError, IndexError) as failure:
+            raise self._misfit(f"its observations have shape {new}, and {failure}") from None
+        if old != new and factor.log_density.shape != new[: len(new) - _support_dims(self.rv)]:
+            raise self._misfit(
+                f"its observations have shape {new}, and its parameters {factor.log_density.shape}"
+            )
+        return factor
+
+    def _misfit(self, reason: str) -> ValueError:
+        return ValueError(f"the new data do not fit {self.name}: {reason}")
+
+    def check_rows(self, batch: Translator) -> None:
+        """Raise unless everything that holds rows has as many as there are new observations."""
+        for source, axis in self.row_axes.items():
+            if source in self.given:
+                expected = list(self.first.translate(source).shape)
+                expected[axis] = batch(self.rv).shape[0]
+                if (shape := self.given[source].shape) != tuple(expected):
+                    raise self._misfit(
+                        f"{source.name} has shape {shape}, and should have {tuple(expected)}"
+                    )
+
+    def check_separate(self, point: Point) -> bool:
+        """Raise unless rows have the same densities together as apart.
+
+        This catches centring on the data's mean, lags, and parameters that are tied to the old rows.
+        Returns whether the rows varied enough for the answer to hold for later batches too.
+        """
+        axes = {source: axis for source, axis in self.row_axes.items() if source in self.given}
+        if not axes:
+            return True
+        joined = {
+            v: np.concatenate([self.first.translate(v).data, self.given[v]], axis)
+            for v, axis in axes.items()
+        }
+
+        def densities(start: int, stop: int | None) -> Array:
+            # A container with no rows is a setting, such as a sensor's noise, and keeps its new value.
+            rows = {
+                v: joined[v][(slice(None),) * axis + (slice(start, stop),)]
+                for v, axis in axes.items()
+            }
+            factor = self.factor(_with_data(self.first, {**self.given, **rows}, [self]))
+            [logs] = evaluate([factor.log_density], point)
+            return np.broadcast_to(
+                logs, (*logs.shape[:-1], max((x.shape[-1] for x in point.values()), default=1))
+            )
+
+        try:
+            together = densities(0, None)
+            separate = all(
+                np.allclose(
+                    np.concatenate([densities(0, cut), densities(cut, None)]),
+                    together,
+                    1e-9,
+                    equal_nan=True,
+                )
+                for cut in {1, self.first.translate(self.rv).shape[0]} - {len(together)}
+            )
+        except (ValueError, IndexError):
+            separate = False
+        if not separate:
+            raise NoExactSolution(
+                f"the parameters of {self.name} are tied to its old rows: by a latent variable for each row, "
+                f"a covariate that is not a pm.Data, or a computation across rows. {_AGAIN}"
+            )
+        return len(together) > 3 and all(np.ptp(joined[v], axis).any() for v, axis in axes.items())
 
 
-def _row_axis(first: Reading, source: Any, name: str) -> int | None:
-    """Return the axis along which `source` holds the rows of an observed variable, if it does."""
-    snapshot = first.snapshot
-    rv = snapshot.observed[name]
-    rows = first.translate(rv).shape[: rv.ndim - getattr(rv.owner.op, "ndim_supp", 0)][:1]
-    own, theirs = snapshot.dims.get(source.name), snapshot.dims.get(name)
-    if rows and own and theirs and None not in own and theirs[0] is not None:
-        return own.index(theirs[0]) if theirs[0] in own else None
-    shape = first.translate(source).shape
-    return shape.index(rows[0]) if rows and rows[0] in shape else None
-
-
-def _check_uses(first: Reading, given: Mapping[Any, Array], names: list[str]) -> None:
-    snapshot = first.snapshot
-    if not names:
+def _check_uses(snapshot: Snapshot, given: Given, observed: list[_Observed]) -> None:
+    """Raise unless the named data are whole rows of likelihoods, and nothing else reads them."""
+    if not observed:
         raise ValueError(
             f"the new data hold no observations; give some for one of {list(snapshot.observed)}"
         )
-    changed = {*given, *(snapshot.observed[name] for name in names)}
+    changed = {*given, *(each.rv for each in observed)}
     for name, graph in (snapshot.free | snapshot.potentials).items():
         inputs = graph.owner.inputs if name in snapshot.free else [graph]
         if fed := [v.name for v in snapshot.behind(*inputs) if v in changed]:
             raise NoExactSolution(
                 f"{fed[0]} feeds {'the prior of ' * (name in snapshot.free)}{name}. {_AGAIN}"
             )
-    used = set()
-    for name in names:
-        rv = snapshot.observed[name]
-        used |= {rv, *_sources(snapshot, rv)}
-        coupled = getattr(rv.owner.op, "ndim_supp", 0) == rv.ndim > 0 and not isinstance(
-            rv.owner.op, _ONE_ROW
-        )
-        if coupled or type(rv.owner.op).__name__ in (
-            "MinibatchRandomVariable",
-            "PartialObservedRV",
-        ):
-            raise NoExactSolution(f"the likelihood of {name} ties its rows together. {_AGAIN}")
-        if latent := _dims_of_free(snapshot).get((snapshot.dims.get(name) or [""])[0] or ""):
-            raise NoExactSolution(f"{latent} has an element for each row of {name}. {_AGAIN}")
-        held = _holders(snapshot, rv) if rv in given else []
-        for source in _sources(snapshot, rv):
-            if (
-                source not in changed
-                and source not in held
-                and _row_axis(first, source, name) is not None
-            ):
-                raise ValueError(
-                    f"{source.name} holds rows of {name}, so the new data must give it too"
+    for each in observed:
+        op = each.rv.owner.op
+        coupled = _support_dims(each.rv) == each.rv.ndim > 0 and not isinstance(op, _ONE_ROW)
+        if coupled or isinstance(op, MinibatchRandomVariable | PartialObservedRV):
+            raise NoExactSolution(f"the likelihood of {each.name} ties its rows together. {_AGAIN}")
+        for name in snapshot.free:
+            if each.dim and each.dim in snapshot.dims.get(name, []):
+                raise NoExactSolution(
+                    f"{name} is a latent variable for each row of {each.name}. {_AGAIN}"
                 )
-    if unused := [v.name for v in given if v not in used]:
-        raise ValueError(f"{unused[0]} plays no part in the new observations of {', '.join(names)}")
+        for source in (
+            each.row_axes.keys() - changed - set(each.holders if each.rv in given else ())
+        ):
+            raise ValueError(
+                f"{source.name} holds rows of {each.name}, so the new data must give it too"
+            )
+    for source in given.keys() - {v for each in observed for v in [each.rv, *each.sources]}:
+        raise ValueError(
+            f"{source.name} plays no part in the new observations of {observed[0].name}"
+        )
 
 
-def _with_data(first: Reading, given: Mapping[Any, Array], names: list[str]) -> Translator:
+def _with_data(first: Reading, given: Given, observed: list[_Observed]) -> Translator:
     snapshot = first.snapshot
     known = {
         rv: first.translate(rv) for rv in [*snapshot.free.values(), *snapshot.observed.values()]
     }
     values = {target: constant(array) for target, array in given.items()}
-    for name in names:
-        rv = snapshot.observed[name]
-        known[rv] = values.get(rv) or Translator(first.translate.data, values)(
-            snapshot.observations[rv]
+    for each in observed:
+        known[each.rv] = values.get(each.rv) or Translator(first.translate.data, values)(
+            snapshot.observations[each.rv]
         )
-        if (length := snapshot.lengths.get((snapshot.dims.get(name) or [""])[0])) is not None:
-            known[length] = constant(known[rv].shape[0])
+        if each.dim:
+            known[snapshot.lengths[each.dim]] = constant(known[each.rv].shape[0])
     return Translator(first.translate.data, known | values)
-
-
-def _fresh(first: Reading, batch: Translator, name: str) -> Any:
-    rv = first.snapshot.observed[name]
-    old, new = first.translate(rv).shape, batch(rv).shape
-    try:
-        factor = likelihood(first.snapshot, batch, name, resized=old != new)
-    except (ValueError, IndexError) as failure:
-        raise ValueError(
-            f"the new data do not fit {name}, whose observations have shape {new}: {failure}"
-        ) from None
-    rows = new[: len(new) - getattr(rv.owner.op, "ndim_supp", 0)]
-    if old != new and (
-        factor.log_density.shape != rows or (len(old) == len(new) and old[1:] != new[1:])
-    ):
-        raise ValueError(
-            f"the new data do not fit {name}: its observations have shape {new}, and its parameters {factor.log_density.shape}"
-        )
-    return factor
-
-
-def _rows_are_separate(
-    first: Reading, batch: Translator, given: Mapping[Any, Array], name: str, point: Point
-) -> bool:
-    """Raise unless old and new rows, taken together, have the densities that they have apart.
-
-    This catches centring on the data's mean, lags, and parameters that are tied to the old rows.
-    Returns whether the rows were enough for the answer to hold for later batches too.
-    """
-    rv = first.snapshot.observed[name]
-    if _row_axis(first, rv, name) is None:
-        return True
-    # A container with no rows is a setting, such as a sensor's noise, which the new batch may change.
-    settings = {
-        target: array for target, array in given.items() if _row_axis(first, target, name) is None
-    }
-    old = _fresh(first, _with_data(first, settings, [name]), name).log_density
-    tied = NoExactSolution(
-        f"the parameters of {name} are tied to its old rows: by a latent variable for each row, a "
-        f"covariate that is not a pm.Data, or a computation across rows. {_AGAIN}"
-    )
-    try:  # a model that cannot take its own rows twice over cannot take new ones
-        _together(first, first.translate, given, name)
-    except (ValueError, IndexError):
-        raise tied from None
-    new = _fresh(first, batch, name).log_density
-    apart = [np.broadcast_to(x, (*x.shape[:-1], 3)) for x in evaluate([old, new], point)]
-    [together] = evaluate([_together(first, batch, given, name)], point)
-    if not np.allclose(np.concatenate(apart), together, rtol=1e-9, equal_nan=True):
-        raise tied
-    return min(old.shape[0], new.shape[0]) > 1
-
-
-def _together(first: Reading, batch: Translator, given: Mapping[Any, Array], name: str) -> Expr:
-    joined = {}
-    for target in given:
-        old, new, axis = (
-            first.translate(target).data,
-            batch(target).data,
-            _row_axis(first, target, name),
-        )
-        joined[target] = new if axis is None else np.concatenate([old, new], axis)
-    return _fresh(first, _with_data(first, joined, [name]), name).log_density

@@ -83,6 +83,8 @@ def _is_simplex(p: Expr) -> bool:
     match p.op, p.args:
         case "constant", _:
             return bool((np.abs(p.data.sum(-1) - 1) <= 1e-5).all())
+        case "exp", (logs,) if logs.op == "sub":  # a softmax
+            return logs is sub(logs.args[0], layout.reduce("logsumexp", logs.args[0], [-1], True))
         case "lookup", (table, _) if len(table.shape) > 1:
             return _is_simplex(table)
         case "switch", (condition, *branches) if condition.shape[-1:] in ((), (1,)):

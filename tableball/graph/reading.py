@@ -299,6 +299,8 @@ def _derived(
         if parent in snapshot.transforms or parent in snapshot.observations
     }
     known = {stand_in: translate(parent) for parent, stand_in in parents.items()}
+    # An update gives the data other values, which only the caller's translator knows.
+    known |= {v: translate.known[v] for v in translate.data if v in translate.known}
     # Partly missing data make two variables out of one operation.
     outputs = [
         v for v in rv.owner.outputs if v in snapshot.transforms or v in snapshot.observations

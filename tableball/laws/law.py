@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from scipy import integrate
+from scipy import integrate, special
 from scipy.optimize import elementwise
 
 from tableball.errors import NoExactSolution
@@ -68,20 +68,32 @@ class Law(ABC):
             )
         return np.clip(roots.x, *self.support(elements))
 
+    def log_density(self, elements: Array, x: Array) -> Array:
+        """Return the log density, or NaN so far out in a tail that it cannot be trusted."""
+        tail = np.minimum(self.tail(elements, x, False), self.tail(elements, x, True))
+        with np.errstate(divide="ignore"):
+            return np.where(tail < 1e-12, np.nan, np.log(self.density(elements, x)))
+
+    def expected(self, function: Callable[[Array, Array], Array], elements: Array) -> Array:
+        """Return the mean of a slowly growing function of an element and its value."""
+
+        def at(scores: Array) -> Array:
+            each, z = (x.ravel() for x in np.broadcast_arrays(elements, scores))
+            with np.errstate(all="ignore"):
+                values = function(each, self.ppf(each, special.ndtr(z)))
+            if not np.isfinite(values[np.abs(z) < 5.5]).all():
+                raise NoExactSolution("a density is not known where there is mass")
+            weighted = np.where(np.isfinite(values), values, 0.0) * np.exp(-(z**2) / 2)
+            return weighted.reshape(len(scores), -1) / np.sqrt(2 * np.pi)
+
+        found = integrate.cubature(at, [-6.5], [6.5], atol=1e-6, max_subdivisions=100)
+        if found.status != "converged":
+            raise NoExactSolution("the integral of its log density does not converge")
+        return np.asarray(found.estimate)
+
     def entropy(self, elements: Array) -> Array:
         """Return the entropies, in nats."""
-
-        def surprise(q: Array, elements: Array) -> Array:
-            each = np.broadcast_to(elements, q.shape).astype(np.intp).ravel()
-            with np.errstate(divide="ignore"):
-                return -np.log(self.density(each, self.ppf(each, q.ravel()))).reshape(q.shape)
-
-        found = integrate.tanhsinh(
-            surprise, 1e-10, 1 - 1e-10, args=(elements,), atol=1e-8, minlevel=3
-        )
-        if not (found.error < 1e-5).all():
-            raise NoExactSolution("the entropy cannot be found to the tolerance")
-        return np.asarray(found.integral)
+        return -self.expected(lambda each, x: np.log(self.density(each, x)), elements)
 
 
 class Assembled(Law):
@@ -134,6 +146,10 @@ class Assembled(Law):
     def density(self, elements: Array, x: Array) -> Array:
         """Return the density."""
         return self._ask("density", (), elements, x)
+
+    def log_density(self, elements: Array, x: Array) -> Array:
+        """Return the log density."""
+        return self._ask("log_density", (), elements, x)
 
     def ppf(self, elements: Array, q: Array) -> Array:
         """Return quantiles."""

@@ -34,6 +34,10 @@ class Normal:
             sd > 0, np.exp(-(self._score(x, mean, sd) ** 2) / 2) / (np.sqrt(2 * np.pi) * sd), 0
         )
 
+    def logpdf(self, x: Array, mean: Array, sd: Array) -> Array:
+        """Return the log density."""
+        return -(self._score(x, mean, sd) ** 2) / 2 - np.log(np.sqrt(2 * np.pi) * sd)
+
     def ppf(self, q: Array, mean: Array, sd: Array) -> Array:
         """Return quantiles."""
         return mean + sd * special.ndtri(q)
@@ -99,6 +103,12 @@ class Mixture(Law):
     def density(self, elements: Array, x: Array) -> Array:
         """Return the density."""
         return self._average(self.family.pdf, elements, x)
+
+    def log_density(self, elements: Array, x: Array) -> Array:
+        """Return the log density."""
+        if len(self.weights) > 1:
+            return super().log_density(elements, x)
+        return self.family.logpdf(x, *self._of(elements, 0))
 
     def landmarks(self, elements: Array, count: int) -> Array:
         """Return, in rows, a quantile from each of several typical components."""

@@ -2,9 +2,13 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from html import escape
+from itertools import islice
+from math import prod
 
 import numpy as np
 import pandas as pd
+from arviz_base import rcParams
 
 from tableball.errors import NoExactSolution
 from tableball.exact.conjugate import Conjugate
@@ -14,6 +18,8 @@ from tableball.exact.solution import Solution
 from tableball.expr.kernels import Array
 from tableball.expr.nodes import Variable, in_order
 from tableball.posterior.marginal import Marginal
+
+MAX_ROWS = 20
 
 
 def routes(solution: Solution) -> Iterator[str]:
@@ -54,6 +60,32 @@ def _short(values: Array) -> str:
         values, separator=", ", threshold=6, formatter={"float_kind": "{:.10g}".format}
     )
     return " ".join(text.split())
+
+
+def posterior_html(
+    solution: Solution, marginals: Iterable[Marginal], log_evidence: float | None
+) -> str:
+    """Return what a notebook shows of a posterior."""
+    lines = list(routes(solution))
+    text = "\n".join(lines[:MAX_ROWS] + ["..."] * (len(lines) > MAX_ROWS))
+    evidence = (
+        "undefined, under an improper prior" if log_evidence is None else f"{log_evidence:.6g}"
+    )
+    heading = (
+        f"<b>Exact posterior</b>: log evidence {evidence}; numerical error {solution.error:.1g} sd"
+    )
+    return f"<div>{heading}<pre>{escape(text)}</pre>{table_html(islice(marginals, MAX_ROWS))}</div>"
+
+
+def table_html(marginals: Iterable[Marginal]) -> str:
+    """Return the summary of as many marginals as are quick to describe."""
+    shown = []
+    with suppress(NoExactSolution):
+        shown += (marginal for marginal in marginals if prod(marginal.shape) <= 5 * MAX_ROWS)
+    table = summary_of(shown, rcParams["stats.ci_prob"]).dropna(axis=1, how="all")
+    return (
+        table.to_html(max_rows=MAX_ROWS, float_format="{:.4g}".format, na_rep="") if shown else ""
+    )
 
 
 def summary_of(marginals: Iterable[Marginal], ci_prob: float) -> pd.DataFrame:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from html import escape
 from math import prod
 
 import numpy as np
@@ -64,6 +65,11 @@ class Marginal:
     def __repr__(self) -> str:
         kind = "discrete" if self.discrete else "continuous"
         return f"<Marginal {self.name}: {kind}, shape {self.shape}>"
+
+    def _repr_html_(self) -> str:
+        from tableball.posterior.describe import table_html  # which itself builds on this class
+
+        return f"<div><b>Exact marginal of {escape(self.name)}</b>, shape {self.shape}{table_html([self])}</div>"
 
     def _each(self, query: Callable[[Array], Array]) -> Array:
         with refusing(self.name):

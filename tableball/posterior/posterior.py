@@ -12,6 +12,7 @@ from arviz_base import rcParams
 from numpy.typing import ArrayLike
 
 from tableball.errors import NoExactSolution
+from tableball.exact.absorbing import absorbed
 from tableball.exact.solution import Solution
 from tableball.expr import algebra as a
 from tableball.expr.kernels import Array, flatten
@@ -37,19 +38,52 @@ class Posterior:
     """
 
     def __init__(
-        self, reading: Reading, evidence: Sequence[Factor], powers: Mapping[str, Array]
+        self,
+        reading: Reading,
+        evidence: Sequence[Factor],
+        powers: Mapping[str, Array],
+        before: float | None = None,
+        like: "Posterior | None" = None,
     ) -> None:
-        self._reading, self._evidence, self._powers = reading, evidence, powers
-        self._solution = Solution([*reading.priors, *evidence])
+        self._reading, self._evidence, self._powers, self._before = (
+            reading,
+            evidence,
+            powers,
+            before,
+        )
+        self._solution = Solution(
+            [*reading.priors, *evidence], None if like is None else like._solution
+        )
         self._laws = Laws(self._solution)
+
+    @classmethod
+    def _of(
+        cls, reading: Reading, powers: Mapping[str, Array], like: "Posterior | None" = None
+    ) -> "Posterior":
+        return cls(
+            reading,
+            [tempered(f, powers.get(f.name)) for f in reading.likelihoods],
+            powers,
+            like=like,
+        )
+
+    def _prior(self) -> "Posterior":
+        """Return the model with no evidence, though still with its constraints."""
+        reading = self._reading.first or self._reading
+        return self._of(reading, {factor.name: np.zeros(()) for factor in reading.likelihoods})
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Pickled leaves first, long graphs need no deep recursion. Loading solves again.
         nodes = self._reading.leaves_first(factor.log_density for factor in self._solution.factors)
-        return _restored, (nodes, self._reading, self._evidence, self._powers)
+        return _restored, (nodes, self._reading, self._evidence, self._powers, self._before)
 
     def __repr__(self) -> str:
         return f"<Posterior>\n{self.explain()}"
+
+    def _repr_html_(self) -> str:
+        return describe.posterior_html(
+            self._solution, map(self.__getitem__, self.var_names), self.log_evidence
+        )
 
     @property
     def var_names(self) -> list[str]:
@@ -66,6 +100,11 @@ class Posterior:
         """The log of p(data), with PyMC's normalising constants, or None under an improper prior."""
         improper = any(prior.kind == "improper" for prior in self._reading.priors)
         return None if improper else self._solution.log_mass
+
+    @property
+    def log_predictive(self) -> float | None:
+        """The log of p(new data | old data) for the last `update`, and before any, `log_evidence`."""
+        return self.log_evidence if self._before is None else self._solution.log_mass - self._before
 
     @property
     def numerical_error(self) -> float:
@@ -257,7 +296,8 @@ class Posterior:
                     f"{factor.name} has a weight for each old row and none for the new: solve again"
                 )
             fresh.append(tempered(factor, power))
-        return Posterior(reading, [*self._evidence, *fresh], self._powers)
+        earlier = [factor for part in self._solution.parts for factor in absorbed(part)]
+        return Posterior(reading, [*earlier, *fresh], self._powers, self._solution.log_mass, self)
 
 
 def _restored(_: object, *arguments: Any) -> Posterior:

@@ -1,0 +1,205 @@
+"""Paths from the prior to the posterior, as labelled data."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+from numpy.typing import ArrayLike
+
+from tableball.errors import NoExactSolution, NoPosterior
+from tableball.expr.kernels import Array, flatten
+from tableball.expr.nodes import evaluate
+from tableball.graph.reading import Reading, read
+from tableball.graph.snapshot import Snapshot
+from tableball.posterior import Marginal, Posterior, information
+from tableball.posterior.datatree import library_attrs
+from tableball.posterior.information import LogDensity, Step
+from tableball.posterior.tempering import powers_by_name
+
+type Names = str | Sequence[str] | None
+
+POINTS = 200
+
+
+def power_path(
+    powers: ArrayLike, model: pm.Model | None = None, *, of: Names = None, var_names: Names = None
+) -> xr.DataTree:
+    """Return the posteriors prior × likelihood^t along a range of powers: the geometric path.
+
+    Parameters
+    ----------
+    powers : array_like
+        The values of t, each at least 0.
+    model : pymc.Model, optional
+    of : str or sequence of str, optional
+        The observed variables and Potentials to temper, by default all. The others count in full.
+    var_names : str or sequence of str, optional
+        The free variables to describe, by default all.
+
+    Returns
+    -------
+    DataTree
+        Along the dim ``power``. The root holds ``log_normaliser``, which is NaN under an improper
+        prior. The groups ``mean``, ``sd``, ``entropy`` and ``kl_divergence`` (from the prior, in
+        nats) have each variable's elements. ``density`` has each marginal at the values in
+        ``grid``, along a last dim: ``NAME_state`` if discrete, and otherwise ``NAME_point``. An
+        entropy or divergence that cannot be had exactly is NaN.
+    """
+    reading, steps = read(Snapshot.of(model)), _steps("powers", powers)
+    names = _chosen("of", of, [factor.name for factor in reading.likelihoods])
+    return _tempered_path(reading, "power", steps, lambda t: dict.fromkeys(names, t), var_names)
+
+
+def data_path(
+    rows: ArrayLike, model: pm.Model | None = None, *, of: Names = None, var_names: Names = None
+) -> xr.DataTree:
+    """Return the posteriors after the first n observations, for each n in `rows`.
+
+    Observations are counted along the first axis of each observed variable in `of`. The rest is as
+    for `power_path`, with the dim ``rows``, and ``log_normaliser`` is the log evidence so far.
+    """
+    reading, steps = read(Snapshot.of(model)), _steps("rows", rows)
+    names = _chosen("of", of, list(reading.snapshot.observed))
+    shapes = {f.name: f.log_density.shape for f in reading.likelihoods if f.name in names}
+    most = max((shape[0] if shape else 1 for shape in shapes.values()), default=0)
+    if (steps != np.floor(steps)).any() or steps.max() > most:
+        raise ValueError(
+            f"rows must be whole numbers up to {most}, the number of separate observations"
+        )
+
+    def weights(count: float) -> dict[str, ArrayLike]:
+        places = {
+            name: np.arange(shape[0]).reshape(-1, *[1] * (len(shape) - 1)) if shape else 0
+            for name, shape in shapes.items()
+        }
+        return {name: np.less(place, count) for name, place in places.items()}
+
+    return _tempered_path(reading, "rows", steps.astype(int), weights, var_names)
+
+
+def mixture_path(
+    shares: ArrayLike, model: pm.Model | None = None, *, var_names: Names = None
+) -> xr.DataTree:
+    """Return the mixtures (1 - t) × prior + t × posterior, for each t in `shares`.
+
+    The result is as for `power_path`, with the dim ``share``. Its ``log_normaliser`` is 0.
+    """
+    reading, steps = read(Snapshot.of(model)), _steps("shares", shares)
+    if steps.max() > 1:
+        raise ValueError(f"shares must lie between 0 and 1, not at {steps.max()}")
+    posterior = Posterior._of(reading, {})
+    prior = posterior._prior()
+
+    def describe(name: str) -> list[Step]:
+        before, after = prior[name], posterior[name]
+        if after.discrete:
+            states = information.common_states([before, after])
+            return [information.discrete_step(after, before, share, states) for share in steps]
+        log_prior = _log_prior(prior, before)
+        return [
+            information.mixed_step(after, before, log_prior, share, POINTS)
+            if 0 < share < 1
+            else information.continuous_step(after if share else before, log_prior, POINTS)
+            for share in steps
+        ]
+
+    return _tree(posterior, "share", steps, np.zeros(len(steps)), describe, var_names)
+
+
+def _steps(name: str, values: ArrayLike) -> Array:
+    steps = np.atleast_1d(np.array(values, dtype=float))
+    if steps.ndim > 1 or not steps.size or not (np.isfinite(steps) & (steps >= 0)).all():
+        raise ValueError(f"{name} must be a sequence of numbers that are finite and at least 0")
+    return steps
+
+
+def _chosen(argument: str, names: Names, known: list[str]) -> list[str]:
+    chosen = known if names is None else [names] if isinstance(names, str) else list(names)
+    if unknown := [name for name in chosen if name not in known]:
+        raise ValueError(f"{argument} has {unknown[0]!r}, which is not one of {known}")
+    return chosen
+
+
+def _tempered_path(
+    reading: Reading,
+    dim: str,
+    steps: Array,
+    power_at: Callable[[float], Mapping[str, ArrayLike]],
+    var_names: Names,
+) -> xr.DataTree:
+    names, posteriors = [factor.name for factor in reading.likelihoods], []
+    for step in steps:
+        try:
+            posteriors.append(
+                Posterior._of(reading, powers_by_name(power_at(step), names), *posteriors[-1:])
+            )
+        except NoPosterior as failure:
+            raise NoPosterior(f"at {dim} {step}, {failure}") from None
+    prior = None
+    with suppress(NoPosterior, NoExactSolution):
+        prior = posteriors[0]._prior()
+
+    def describe(name: str) -> list[Step]:
+        marginals, before = [posterior[name] for posterior in posteriors], None
+        with suppress(NoExactSolution):
+            before = None if prior is None else prior[name]
+        if marginals[0].discrete:
+            states = information.common_states(marginals)
+            return [
+                information.discrete_step(marginal, before, 1, states) for marginal in marginals
+            ]
+        log_prior = None if prior is None or before is None else _log_prior(prior, before)
+        return [information.continuous_step(marginal, log_prior, POINTS) for marginal in marginals]
+
+    logs = np.array([posterior.log_evidence for posterior in posteriors], dtype=float)
+    return _tree(posteriors[-1], dim, steps, logs, describe, var_names)
+
+
+def _log_prior(prior: Posterior, marginal: Marginal) -> LogDensity:
+    """Return the prior's log density: its own formula if it has one, which holds in far tails."""
+    factor = next((f for f in prior._solution.leaves.values() if f.name == marginal.name), None)
+    if (
+        factor is None
+        or factor.variables != {factor.variable}
+        or factor.log_density.shape != marginal.shape
+    ):
+        return marginal._law.log_density
+
+    def log_density(elements: Array, x: Array) -> Array:
+        point = {
+            variable: np.broadcast_to(x, (*marginal.shape, len(x))) for variable in factor.variables
+        }
+        logs = flatten(evaluate([factor.log_density], dict(point))[0], 1)
+        return np.broadcast_to(logs, (len(logs), len(x)))[elements, np.arange(len(x))]
+
+    return log_density
+
+
+def _tree(
+    posterior: Posterior,
+    dim: str,
+    steps: Array,
+    logs: Array,
+    describe: Callable[[str], Iterable[Step]],
+    var_names: Names,
+) -> xr.DataTree:
+    groups: dict[str, dict[str, xr.DataArray]] = {field: {} for field in Step._fields}
+    for name in _chosen("var_names", var_names, posterior.var_names):
+        marginal, columns = posterior[name], Step(*map(np.array, zip(*describe(name), strict=True)))
+        last = {f"{name}_point": np.arange(POINTS)}
+        if marginal.discrete:
+            values = columns.grid[(0,) * (columns.grid.ndim - 1)].astype(int)
+            last = {
+                f"{name}_state": values if marginal.labels is None else np.array(marginal.labels)
+            }
+        for field, column in columns._asdict().items():
+            coords = {dim: steps} | marginal.coords | (last if field in ("grid", "density") else {})
+            groups[field][name] = xr.DataArray(column, coords, tuple(coords))
+    root = xr.Dataset(
+        {"log_normaliser": (dim, logs)}, {dim: steps}, {"step_dim": dim, **library_attrs()}
+    )
+    return xr.DataTree.from_dict(
+        {"/": root} | {field: xr.Dataset(arrays) for field, arrays in groups.items()}
+    )
