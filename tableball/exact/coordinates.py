@@ -95,9 +95,10 @@ class Coordinates:
     def _linear(self, margin: Expr) -> Array | None:
         if not margin.variables <= self.space.targets or obstacle(margin, self.space.targets):
             return None
-        matrix, keys = self.space.form(margin)
+        form = self.space.form(margin)
+        places, columns, values = form.cells()
         rows = np.zeros((margin.size, self.space.size + 1))
-        rows[:, keys] = matrix.toarray()
+        np.add.at(rows, (places, form.keys[columns]), values)
         rows = _tightest(rows[np.isfinite(rows).all(axis=1)])
         return rows if len(rows) <= MAX_INEQUALITIES else None
 

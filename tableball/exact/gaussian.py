@@ -3,19 +3,19 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from scipy import sparse
 
 from tableball.exact.triangular import Factorisation, Plan
 from tableball.expr import algebra as a
 from tableball.expr import layout
-from tableball.expr.affine import Affine, AffineSpace, stacked
+from tableball.expr.affine import AffineSpace
+from tableball.expr.rows import Rows, stacked
 from tableball.expr.kernels import Array, linear, selection
 from tableball.expr.nodes import Expr, Point, Variable, constant, evaluate, footprint
 from tableball.expr.terms import Term
 
 # A pivot this small beside its column is rounding: the rows do not pin that unknown down.
 SINGULAR = 1e-11
-ROWS_AT_ONCE = 20_000
+ROWS_AT_ONCE = 2_000
 
 
 class Gaussian:
@@ -30,26 +30,28 @@ class Gaussian:
 
     def __init__(self, variables: Sequence[Variable], squares: Sequence[Term]) -> None:
         self.variables, self.space = list(variables), AffineSpace(variables)
-        nothing = Affine(sparse.csr_array((0, 1)), np.array([self.space.size]))
+        nothing = Rows(np.empty((0, 1)), np.array([self.space.size]))
         self._rows = {term: _compressed(self._whitened(term)) for term in squares}
         form = stacked([self._rows[term] for term in squares] or [nothing])
         rows, unknowns, self._values = self.space.entries(form)
         self._plan = Plan(rows, unknowns, self.space.size)
-        self._by_unknown = selection(unknowns, self.space.size + 1).T
+        self._by_unknown = Rows.of(
+            unknowns, np.arange(len(rows)), np.ones(len(rows)), self.space.size + 1, rows
+        ).matrix
         width, cost = footprint([self._values])
         self.width, self.cost = max(width, self._plan.width), cost + self._plan.cost
 
-    def _whitened(self, square: Term) -> Affine:
+    def _whitened(self, square: Term) -> Rows:
         numbers, symbols = self.space.separate(square.weight)
         distinct, back = np.unique(symbols, return_inverse=True)
         roots = a.power(a.apply("abs", self.space.values(distinct)), 0.5)
-        form = self.space.times(self.space.form(square.base), np.sqrt(2 * np.abs(numbers)))
+        form = self.space.form(square.base).times(np.sqrt(2 * np.abs(numbers)))
         return self.space.scaled(form, layout.gather(roots, back))
 
     def pooled(self, squares: Sequence[Term]) -> Expr:
         """Return the sum of some of the squares, in about as many rows as there are unknowns."""
         form = _compressed(stacked([self._rows[term] for term in squares]))
-        if not form.matrix.nnz:
+        if not form.filled:
             return constant(0.0)
         return a.mul(-0.5, a.power(self.space.expression(form, form.matrix.shape[:1]), 2))
 
@@ -89,17 +91,16 @@ class Gaussian:
         return moments
 
 
-def _compressed(form: Affine) -> Affine:
+def _compressed(form: Rows) -> Rows:
     """Return as few rows as have the same sum of squares, so that no later step sees all the data."""
-    matrix, (height, width) = form.matrix, form.matrix.shape
+    height, width = form.matrix.shape
     if height < 2 * width or not width:
         return form
-    if width <= 32 or matrix.nnz > height * width / 4:
+    if width <= 32 or form.filled > height * width / 4:
         factor = np.empty((0, width))
         for start in range(0, height, ROWS_AT_ONCE):
-            rows = matrix[start : start + ROWS_AT_ONCE].toarray()
-            factor = np.linalg.qr(np.vstack([factor, rows]), mode="r")
-        return Affine(sparse.csr_array(factor), form.keys)
-    cells = matrix.tocoo()
-    factorisation = Factorisation(Plan(cells.row, cells.col, width), cells.data[:, None])
-    return Affine(factorisation.rows(), form.keys)
+            rows = form.matrix[start : start + ROWS_AT_ONCE]
+            factor = np.linalg.qr(np.vstack([factor, rows if form.dense else rows.toarray()]), "r")
+        return Rows(factor, form.keys)
+    rows, columns, values = form.cells()
+    return Rows(Factorisation(Plan(rows, columns, width), values[:, None]).rows(), form.keys)

@@ -45,6 +45,7 @@ class Part:
         roles: Roles,
         states: Mapping[Variable, range],
         recogniser: Recogniser,
+        hints: Sequence[float] = (),
     ) -> None:
         self.factors, self.roles, self.states = factors, roles, states
         self.recogniser = recogniser
@@ -75,6 +76,7 @@ class Part:
             max([width, *(block.width for block in self.blocks)]),
             100 + cost + sum(block.cost for block in self.blocks),
             residuals_of(factors, roles, states, self.coordinates),
+            hints,
         )
 
     def point(self, u: Array, state: Array) -> Point:

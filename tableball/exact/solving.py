@@ -54,10 +54,11 @@ def _solve(factors: Sequence[Factor], earlier: Part | None = None) -> Part:
     recogniser = Recogniser()
     planner, states = Planner(factors, recogniser), _first_windows(factors)
     unbounded = [v for v in states if not isfinite(v.range.high - v.range.low)]
+    hints = earlier.measure.next_hints() if earlier else ()
     while True:
         try:
             part = _first_to_work(
-                Part(factors, roles, states, recogniser)
+                Part(factors, roles, states, recogniser, hints)
                 for roles in _ways(factors, planner.plan(states, earlier and earlier.roles))
             )
         except Impossible:

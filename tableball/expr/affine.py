@@ -5,7 +5,6 @@ that X·β/σ is one constant matrix and one symbol, whatever the number of rows
 """
 
 from collections.abc import Sequence, Set
-from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -15,6 +14,7 @@ from tableball.expr import layout
 from tableball.expr.incidence import element_map, starts_of
 from tableball.expr.kernels import Array, selection
 from tableball.expr.nodes import Expr, Shape, Variable, ancestry, constant, fold
+from tableball.expr.rows import Rows, stacked
 
 _LINEAR = ("add", "sub", "complement", "gather", "concat", "sum", "linear", "cumsum")
 # Which argument must be free of the variables, for the result to be affine in the others.
@@ -23,7 +23,7 @@ _PRODUCTS = ("mul", "weigh", "matmul")
 
 
 def obstacle(expr: Expr, targets: Set[Variable]) -> Expr | None:
-    """Return the first operation that keeps `expr` from being affine in the targets, if any does."""
+    """Return the first operation that keeps `expr` from being affine in the targets, if any."""
     for step in ancestry([expr]):
         fixed = [targets.isdisjoint(arg.variables) for arg in step.args]
         if all(fixed) or step.op in _LINEAR or (step.op in _PRODUCTS and any(fixed)):
@@ -33,15 +33,11 @@ def obstacle(expr: Expr, targets: Set[Variable]) -> Expr | None:
     return None
 
 
-class Affine(NamedTuple):
-    """Rows of constants. Column j multiplies the unknown and the symbol that `keys[j]` names."""
-
-    matrix: sparse.csr_array
-    keys: Array
-
-
 class AffineSpace:
-    """Affine forms over one set of unknowns. An extra, last unknown always equals 1."""
+    """Affine forms over one set of unknowns, of which an extra, last one always equals 1.
+
+    A form has a row for each element, and each of its keys names a symbol and an unknown.
+    """
 
     def __init__(self, variables: Sequence[Variable]) -> None:
         self.targets = frozenset(variables)
@@ -54,81 +50,88 @@ class AffineSpace:
         """Return the symbol and the unknown behind each key."""
         return np.divmod(keys, self.size + 1)
 
+    def _keys(self, symbols: Array, unknowns: Array | int) -> Array:
+        return symbols * (self.size + 1) + unknowns
+
     def values(self, symbols: Array) -> Expr:
         """Return the symbols as one flat expression."""
-        distinct, back = np.unique(symbols, return_inverse=True)
-        chunks = np.searchsorted(self._ends, distinct, side="right")
-        used, firsts = np.unique(chunks, return_index=True)
-        parts = [
-            layout.gather(self._chunks[chunk], ids - self._ends[chunk] + self._chunks[chunk].size)
-            for chunk, ids in zip(used, np.split(distinct, firsts[1:]), strict=False)
-        ]
-        return layout.gather(layout.concat(parts), back)
+        chunks = np.searchsorted(self._ends, symbols, side="right")
+        used, which = np.unique(chunks, return_inverse=True)
+        parts = [self._chunks[chunk] for chunk in used]
+        shifts = np.cumsum([part.size for part in parts]) - np.take(self._ends, used)
+        return (
+            layout.gather(layout.concat(parts), symbols + shifts[which]) if parts else constant([])
+        )
 
-    def form(self, expr: Expr) -> Affine:
-        """Return the form of an expression that has no `obstacle`, a row for each element."""
+    def form(self, expr: Expr) -> Rows:
+        """Return the form of an expression that has no `obstacle`."""
         [found] = fold([expr], self._rule, {})
         return self._fixed(expr) if found is None else found
 
-    def expression(self, form: Affine, shape: Shape) -> Expr:
+    def expression(self, form: Rows, shape: Shape) -> Expr:
         """Return the expression that a form stands for."""
         symbols, unknowns = self.split(form.keys)
         columns = layout.gather(layout.concat([*self.starts, constant([1.0])]), unknowns)
         return layout.linear(form.matrix, a.mul(self.values(symbols), columns), shape)
 
-    def entries(self, form: Affine) -> tuple[Array, Array, Expr]:
+    def entries(self, form: Rows) -> tuple[Array, Array, Expr]:
         """Return the row, the unknown and the value of each coefficient, sorted by row."""
         symbols, unknowns = self.split(form.keys)
-        cells = form.matrix.tocoo()
-        places = cells.row.astype(np.int64) * (self.size + 1) + unknowns[cells.col]
-        distinct, entry = np.unique(places, return_inverse=True)
-        shape = (len(distinct), len(form.keys))
-        weights = sparse.csr_array((cells.data, (entry, cells.col)), shape=shape)
+        rows, columns, numbers = form.cells()
+        distinct, entry = np.unique(self._keys(rows, unknowns[columns]), return_inverse=True)
+        if len(distinct) == len(rows):
+            order = np.argsort(entry)
+            return *self.split(distinct), a.mul(
+                numbers[order], self.values(symbols[columns[order]])
+            )
+        weights = sparse.csr_array((numbers, (entry, columns)), shape=(len(distinct), len(symbols)))
         return *self.split(distinct), layout.linear(weights, self.values(symbols), distinct.shape)
 
-    def separate(self, x: Expr) -> tuple[Array, Array]:
+    def separate(self, x: Expr, depth: int = 8) -> tuple[Array, Array]:
         """Write each element of an expression free of the unknowns as a number times one symbol."""
-        matrix, keys = self._fixed(x)
-        counts = np.diff(matrix.indptr)
-        if counts.max() > 1:
-            return np.ones(x.size), self._symbols_of(x)
-        numbers, symbols = np.zeros(x.size), np.zeros(x.size, dtype=np.int64)
-        numbers[counts > 0], symbols[counts > 0] = matrix.data, self.split(keys)[0][matrix.indices]
-        return numbers, symbols
-
-    def scaled(self, form: Affine, x: Expr) -> Affine:
-        """Multiply each row by the matching element of `x`, which is free of the unknowns."""
         if not x.variables:
-            return self.times(form, x.data.ravel())
-        numbers, factors = self.separate(x)
-        matrix, keys = self.times(form, numbers)
-        distinct, which = np.unique(factors, return_inverse=True)
-        if len(distinct) == 1:
-            pairs, columns = np.arange(len(keys)), matrix.indices
-        else:
-            each = np.repeat(which, np.diff(matrix.indptr)) * len(keys) + matrix.indices
-            pairs, columns = np.unique(each, return_inverse=True)
-        symbols, unknowns = self.split(keys[pairs % max(len(keys), 1)])
-        products, back = np.unique(
-            np.stack([symbols, distinct[pairs // max(len(keys), 1)]]), axis=1, return_inverse=True
-        )
-        left, right = products
-        names = left + right  # right where either is the number 1
-        if (new := (left > 0) & (right > 0)).any():
-            names[new] = self._symbols_of(a.weigh(self.values(right[new]), self.values(left[new])))
-        shape = (matrix.shape[0], len(pairs))
-        matrix = sparse.csr_array((matrix.data, columns, matrix.indptr), shape=shape)
-        return Affine(matrix, names[back] * (self.size + 1) + unknowns)
+            return x.data.ravel(), np.zeros(x.size, dtype=np.int64)
+        if depth and x.op == "gather":
+            numbers, symbols = self.separate(x.args[0], depth - 1)
+            return numbers[x.data.ravel()], symbols[x.data.ravel()]
+        if depth and x.op == "concat":
+            numbers, symbols = zip(*(self.separate(arg, depth - 1) for arg in x.args), strict=True)
+            return np.concatenate(numbers), np.concatenate(symbols)
+        if depth and x.op in ("mul", "weigh") and not x.args[0].variables:
+            factors, inner = (layout.broadcast(arg, x.shape) for arg in x.args)
+            numbers, symbols = self.separate(inner, depth - 1)
+            return numbers * factors.data.ravel(), symbols
+        if depth and _is_open(x):
+            form = self._fixed(x, depth)
+            rows, columns, entries = form.cells()
+            if (np.diff(rows) > 0).all():
+                numbers, symbols = np.zeros(x.size), np.zeros(x.size, dtype=np.int64)
+                numbers[rows], symbols[rows] = entries, self.split(form.keys)[0][columns]
+                return numbers, symbols
+        return np.ones(x.size), self._symbols_of(x)
 
-    def times(self, form: Affine, numbers: Array) -> Affine:
-        """Multiply each row by a number."""
-        if (numbers == 1).all():
+    def scaled(self, form: Rows, x: Expr) -> Rows:
+        """Multiply each row by the matching element of `x`, which is free of the unknowns."""
+        numbers, factors = self.separate(x)
+        form = form.times(numbers)
+        if not factors.any():
             return form
-        matrix = form.matrix.copy()
-        each = np.repeat(numbers, np.diff(matrix.indptr))
-        matrix.data = np.where(each == 0, 0.0, matrix.data * each)
-        matrix.eliminate_zeros()
-        return Affine(matrix, form.keys)
+        if factors.min() == factors.max():
+            factors = np.full(len(form.keys), factors[0])
+        else:  # a column splits into one for each symbol that its rows are multiplied by
+            rows, columns, entries = form.cells()
+            pairs, columns = np.unique(
+                factors[rows] * len(form.keys) + columns, return_inverse=True
+            )
+            factors, old = np.divmod(pairs, max(len(form.keys), 1))
+            form = Rows.of(rows, columns, entries, x.size, form.keys[old])
+        symbols, unknowns = self.split(form.keys)
+        products = symbols + factors  # right where either is the number 1
+        if (both := (symbols > 0) & (factors > 0)).any():
+            distinct, back = np.unique(symbols[both] << 32 | factors[both], return_inverse=True)
+            product = a.weigh(self.values(distinct & 2**32 - 1), self.values(distinct >> 32))
+            products[both] = self._symbols_of(product)[back]
+        return Rows(form.matrix, self._keys(products, unknowns))
 
     def _symbols_of(self, x: Expr) -> Array:
         if x.op == "gather":
@@ -139,72 +142,73 @@ class AffineSpace:
             self._ends.append(self._ends[-1] + x.size)
         return self._symbols[x]
 
-    def _fixed(self, x: Expr, depth: int = 8) -> Affine:
+    def _fixed(self, x: Expr, depth: int = 8) -> Rows:
         """Return the form of an expression free of the unknowns, with as few symbols as is easy."""
         if not x.variables:
-            return Affine(sparse.csr_array(x.data.reshape(-1, 1)), np.array([self.size]))
-        scaling = x.op in ("mul", "weigh") and any(
-            arg.size == 1 or not arg.variables for arg in x.args
-        )
-        if depth and (x.size > 1 or x.op in _LINEAR) and (x.op in _LINEAR or scaling):
-            opened = [arg.variables and (arg.size > 1 or not scaling) for arg in x.args]
-            known = [
-                self._fixed(arg, depth - 1) if o else None
-                for arg, o in zip(x.args, opened, strict=True)
+            return Rows(x.data.reshape(-1, 1), np.array([self.size]))
+        if depth and _is_open(x):
+            factors = [x.op not in _LINEAR and arg.size == 1 for arg in x.args]
+            if all(factors):
+                factors[1] = False
+            forms = [
+                None if f or not arg.variables else self._fixed(arg, depth - 1)
+                for arg, f in zip(x.args, factors, strict=True)
             ]
-            return self._combine(x, known)
-        keys = self._symbols_of(x) * (self.size + 1) + self.size
-        return Affine(sparse.eye_array(x.size, format="csr"), keys)
+            return self._combine(x, forms)
+        return Rows.identity(self._keys(self._symbols_of(x), self.size))
 
-    def _rule(self, step: Expr, args: list[Affine | None]) -> Affine | None:
+    def _rule(self, step: Expr, args: list[Rows | None]) -> Rows | None:
         if isinstance(step, Variable) and step in self.targets:
-            keys = self.starts[step] + np.arange(step.size)
-            return Affine(sparse.eye_array(step.size, format="csr"), keys)
+            return Rows.identity(self.starts[step] + np.arange(step.size))
         if all(arg is None for arg in args):
             return None
         form = self._combine(step, args)
         # In a recurrence the symbols pile up, though each coefficient needs only one.
-        if len(form.keys) > step.size * len(np.unique(self.split(form.keys)[1])):
+        if len(form.keys) > 4 * step.size and len(form.keys) > step.size * len(
+            np.unique(self.split(form.keys)[1])
+        ):
             rows, unknowns, values = self.entries(form)
-            keys = self._symbols_of(values) * (self.size + 1) + unknowns
-            return Affine(sparse.csr_array(selection(rows, step.size).T), keys)
+            keys = self._keys(self._symbols_of(values), unknowns)
+            return Rows.of(rows, np.arange(len(rows)), np.ones(len(rows)), step.size, keys)
         return form
 
-    def _combine(self, step: Expr, forms: list[Affine | None]) -> Affine:
-        def whole(position: int) -> Affine:
+    def _combine(self, step: Expr, forms: list[Rows | None]) -> Rows:
+        def whole(position: int) -> Rows:
             return forms[position] or self._fixed(step.args[position])
 
-        def arg(position: int) -> Affine:
-            if step.op not in _LINEAR[3:] and step.args[position].shape == step.shape:
+        def spread(position: int) -> Rows:
+            shape = step.args[position].shape
+            if shape == step.shape:
                 return whole(position)
-            return _mapped(element_map(step, position), whole(position))
+            return whole(position).gathered(np.broadcast_to(layout.positions(shape), step.shape))
 
-        def times(form: Affine, factor: Expr) -> Affine:
+        def times(form: Rows, factor: Expr) -> Rows:
             return self.scaled(form, layout.broadcast(factor, step.shape))
 
+        side = int(forms[0] is None)
         match step.op:
             case "add":
-                return _sum(arg(0), arg(1))
+                return spread(0).plus(spread(1))
             case "sub":
-                return _sum(arg(0), _negated(arg(1)))
+                return spread(0).plus(spread(1), -1.0)
             case "complement":
-                return _sum(self._fixed(constant(np.ones(step.shape))), _negated(arg(0)))
+                return self._fixed(constant(np.ones(step.shape))).plus(spread(0), -1.0)
             case "mul" | "weigh":
-                side = int(forms[0] is None)
-                return times(arg(side), step.args[1 - side])
+                return times(spread(side), step.args[1 - side])
             case "div":
-                return times(arg(0), a.power(step.args[1], -1))
+                return times(spread(0), a.power(step.args[1], -1))
             case "switch":
                 no = a.apply("not", step.args[0])
-                return _sum(times(arg(1), a.complement(no)), times(arg(2), no))
+                return times(spread(1), a.complement(no)).plus(times(spread(2), no))
+            case "gather":
+                return whole(0).gathered(step.data)
             case "concat":
                 return stacked([whole(position) for position in range(len(forms))])
             case "matmul" | "solve" | "lookup":
-                side = int(forms[0] is None)
                 return self._contracted(step, side, whole(side))
-        return arg(0)
+        return whole(0).mapped(element_map(step, 0))
 
-    def _contracted(self, step: Expr, side: int, form: Affine) -> Affine:
+    def _contracted(self, step: Expr, side: int, form: Rows) -> Rows:
         """Apply a matrix that depends on other variables, as a sum of elementwise products."""
         mine, other = layout.positions(step.args[side].shape), step.args[1 - side]
         if step.op == "lookup":
@@ -219,38 +223,14 @@ class AffineSpace:
                 mine[..., None, :],
             )
         shape = (*step.shape, mine.shape[-1])
-        rows = _mapped(selection(np.broadcast_to(mine, shape), step.args[side].size), form)
-        products = self.scaled(rows, layout.broadcast(factor, shape))
-        return _mapped(selection(np.repeat(np.arange(step.size), shape[-1]), step.size).T, products)
+        products = self.scaled(
+            form.gathered(np.broadcast_to(mine, shape)), layout.broadcast(factor, shape)
+        )
+        return products.mapped(selection(np.repeat(np.arange(step.size), shape[-1]), step.size).T)
 
 
-def _mapped(matrix: Any, form: Affine) -> Affine:
-    product = sparse.csr_array(matrix) @ form.matrix
-    used = np.zeros(len(form.keys), dtype=bool)
-    used[product.indices] = True
-    return Affine(product, form.keys) if used.all() else Affine(product[:, used], form.keys[used])
-
-
-def _negated(form: Affine) -> Affine:
-    return Affine(-form.matrix, form.keys)
-
-
-def _aligned(forms: Sequence[Affine]) -> tuple[list[sparse.csr_array], Array]:
-    keys = np.unique(np.concatenate([form.keys for form in forms]))
-    matrices = []
-    for matrix, own in forms:
-        columns = np.searchsorted(keys, own).astype(matrix.indices.dtype)[matrix.indices]
-        shape = (matrix.shape[0], len(keys))
-        matrices.append(sparse.csr_array((matrix.data, columns, matrix.indptr), shape=shape))
-    return matrices, keys
-
-
-def _sum(first: Affine, second: Affine) -> Affine:
-    (left, right), keys = _aligned([first, second])
-    return Affine(left + right, keys)
-
-
-def stacked(forms: Sequence[Affine]) -> Affine:
-    """Put the rows of several forms one under another."""
-    matrices, keys = _aligned(forms)
-    return Affine(matrices[0] if len(forms) == 1 else sparse.vstack(matrices, format="csr"), keys)
+def _is_open(x: Expr) -> bool:
+    """Say whether looking inside `x` may find fewer symbols than it has elements."""
+    if x.op in ("mul", "weigh"):
+        return any(not arg.variables or arg.size == 1 < x.size for arg in x.args)
+    return x.op in _LINEAR

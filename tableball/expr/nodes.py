@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
+from functools import lru_cache
 from itertools import count
 from math import prod
 from operator import attrgetter
@@ -88,7 +89,17 @@ def constant(value: Expr | ArrayLike) -> Expr:
     """Return a number or array as an expression, and an expression as it is."""
     if isinstance(value, Expr):
         return value
-    array = np.asarray(value, dtype=float)
+    if isinstance(value, int | float):
+        return _number(float(value))
+    return _array(np.asarray(value, dtype=float))
+
+
+@lru_cache(64)
+def _number(value: float) -> Expr:
+    return _array(np.array(value))
+
+
+def _array(array: Array) -> Expr:
     return Expr("constant", (), array, array.shape, range_of_values(array))
 
 

@@ -42,7 +42,7 @@ class LineIntegral:
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
-        marks = landmarks(problem, np.zeros(1), 0)
+        marks = np.r_[landmarks(problem, np.zeros(1), 0), problem.hints]
         panels, [error] = resolve(lambda _, u: problem(u[None]), 1, problem.axes[0], marks, 1e-8)
         self.log_mass, self.error = _checked(problem, panels.log_masses(1)[0], error)
         self._levels = [panels, panels]

@@ -44,6 +44,7 @@ class Measure:
     width: int = 1  # cells held at once, for each point
     cost: float = 100.0  # cells computed, for each point
     residuals: Callable[[Array], Array] | None = None
+    hints: Sequence[float] = ()
 
     def map(self, function: Function, u: Array, state: Array, width: int = 1) -> Array:
         """Call a function on many points, a few at a time."""
@@ -74,7 +75,7 @@ class Measure:
     @cached_property
     def problem(self) -> Problem:
         """The integral over the axes, with the states summed."""
-        return Problem(self._summed, self.axes, self.cost * self.states, self.residuals)
+        return Problem(self._summed, self.axes, self.cost * self.states, self.residuals, self.hints)
 
     @cached_property
     def integral(self) -> Integral:
@@ -91,6 +92,14 @@ class Measure:
     @cached_property
     def _logs_of_states(self) -> Array:
         return self.by_state(np.empty((0, 1)))
+
+    def next_hints(self) -> Sequence[float]:
+        """Return where the mass lies along a single axis, to speed the integral of a like density."""
+        if len(self.axes) != 1:
+            return ()
+        nodes = self.integral.rule(1)
+        low, high = np.interp([0.16, 0.84], np.cumsum(np.exp(nodes.log_weights)), nodes.nodes[0])
+        return ((low + high) / 2 + (high - low) / 2 * np.linspace(-10.5, 10.5, 11)).tolist()
 
     @property
     def log_mass(self) -> float:

@@ -64,6 +64,7 @@ class Problem:
     cost: float = 100.0  # cells computed for each point
     # Quantities whose zeros may mark a spike or a kink, a row for each. See `landmarks`.
     residuals: Callable[[Array], Array] | None = None
+    hints: Sequence[float] = ()  # along a single axis, where a like density had its mass
     used: int = 0
 
     @property
@@ -92,7 +93,7 @@ class Problem:
 
     def afresh(self) -> "Problem":
         """Return the same problem with its whole budget."""
-        return Problem(self.log_density, self.axes, self.cost, self.residuals)
+        return Problem(self.log_density, self.axes, self.cost, self.residuals, self.hints)
 
 
 class Rule(NamedTuple):
