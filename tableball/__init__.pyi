@@ -10,7 +10,9 @@ from .paths import data_path as data_path
 from .paths import mixture_path as mixture_path
 from .paths import power_path as power_path
 from .plots import plot_check as plot_check
+from .plots import plot_entropy as plot_entropy
 from .plots import plot_narrowing as plot_narrowing
+from .plots import plot_simplex as plot_simplex
 from .posterior import Estimate as Estimate
 from .posterior import Marginal as Marginal
 from .posterior import Posterior as Posterior

@@ -9,7 +9,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from tableball.plots.profiles import Profile
-from tableball.plots.text import literal, percent
+from tableball.plots.text import literal, name_ticks, percent
 
 ROW_HEIGHT = 0.8  # of a ridge's tallest point, where rows are 1 apart
 HEADROOM = 1.2  # how far above a curve's peak its draws may rise
@@ -81,7 +81,8 @@ def _draw_curve(
     if draws is not None:
         edges, density = draws.element(panel.index)
     top = base + np.minimum(scale * density, HEADROOM * panel.height)
-    alpha = 0.15 if draws is None else 0.35
+    layers = 1 if panel.ridge else len(panel.colors)
+    alpha = min(0.15, 0.6 / layers) if draws is None else 0.35
     axes.stairs(top, edges, baseline=base, fill=True, color=color, alpha=alpha)
 
 
@@ -96,6 +97,8 @@ def draw_bars(
     axes = panel.axes
     side_by_side = 1 if panel.ridge else len(steps)
     width = 0.6 if panel.ridge else 0.8 / side_by_side
+    # Gaps between many thin bars would be under a pixel wide, and show as stray stripes.
+    filled = width * (0.94 if side_by_side <= 8 else 1)
     tallest = max(each[panel.index].max() for each in [*steps, *draws] if each is not None)
     # A ridge's rows share one scale, with room above each bar for its figure.
     scale = 0.65 / tallest if panel.ridge else 1.0
@@ -105,7 +108,7 @@ def draw_bars(
         places = np.arange(len(states)) + width * (number % side_by_side - (side_by_side - 1) / 2)
         probabilities = step[panel.index]
         color = panel.colors[number]
-        bars = axes.bar(places, scale * probabilities, 0.94 * width, bottom=base, color=color)
+        bars = axes.bar(places, scale * probabilities, filled, bottom=base, color=color)
         if len(states) * side_by_side <= MAX_PRINTED_BARS:
             axes.bar_label(bars, [percent(p) for p in probabilities], padding=6, fontsize=8)
         if sampled is not None:
@@ -116,8 +119,7 @@ def draw_bars(
         lower, upper = panel.between
         first, last = np.searchsorted(states, lower), np.searchsorted(states, upper, side="right")
         axes.axvspan(first - 0.5, last - 0.5, color=SHADE, zorder=0)
-    crowded = len(names) * (2 + max(map(len, names))) > 60
-    axes.set_xticks(range(len(states)), map(literal, names), rotation=90 if crowded else 0)
+    name_ticks(axes, [literal(name) for name in names])
     if panel.ridge:
         axes.set_ylim(0, len(steps))
     else:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tableball.plots.variables import Distribution, Empirical, all_whole, quantiles
+from tableball.plots.distributions import Distribution, Empirical, all_whole, quantiles
 
 CURVE_BINS = 256  # enough to look smooth
 HISTOGRAM_BINS = 40  # about a hundred draws a bin, from the usual 4,000

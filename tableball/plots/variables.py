@@ -6,42 +6,11 @@ from typing import Any, Self
 
 import numpy as np
 import xarray as xr
-from numpy.typing import ArrayLike
 
-from tableball.posterior import Marginal, Posterior
+from tableball.plots.distributions import Distribution, all_whole, quantiles
+from tableball.plots.steps import Step, find
 
 MAX_BARS = 30  # an unlabelled variable with more states than this is drawn as a curve
-
-
-class Empirical:
-    """The draws of one variable, with as much of `Marginal`'s interface as a plot needs."""
-
-    labels = None
-
-    def __init__(self, draws: xr.DataArray):
-        draws = draws.transpose("chain", "draw", ...)
-        self.shape = draws.shape[2:]
-        self.dims = tuple(map(str, draws.dims[2:]))
-        self.coords = {dim: draws[dim].values for dim in self.dims}
-        self.discrete = draws.dtype.kind in "biu"
-        self._draws = draws.values.astype(float).reshape(-1, *self.shape)
-        if not np.isfinite(self._draws).all():
-            raise ValueError(f"The draws of {draws.name!r} are not all finite.")
-
-    def cdf(self, points: np.ndarray) -> np.ndarray:
-        """Return the share of the draws at or below each row of `points`."""
-        return np.array([(self._draws <= point).mean(axis=0) for point in points])
-
-    def ppf(self, levels: np.ndarray) -> np.ndarray:
-        """Return the quantile at each of the `levels`."""
-        return np.quantile(self._draws, levels.ravel(), axis=0, method="inverted_cdf")
-
-    def between(self, lower: float, upper: float) -> np.ndarray:
-        """Return the share of the draws from `lower` to `upper`, ends included."""
-        return ((lower <= self._draws) & (self._draws <= upper)).mean(axis=0)
-
-
-type Distribution = Marginal | Empirical
 
 
 @dataclass(frozen=True)
@@ -53,12 +22,10 @@ class Variable:
     draws: list[Distribution | None]
 
     @classmethod
-    def read(
-        cls, name: str, steps: Mapping[Any, Posterior | xr.DataTree], draws: Mapping[Any, Any]
-    ) -> Self:
+    def read(cls, name: str, steps: Mapping[Any, Step], draws: Mapping[Any, Step]) -> Self:
         """Find the variable in every step, and see that its elements are the same in all."""
-        main = {label: _find(name, label, step) for label, step in steps.items()}
-        beside = {label: _find(name, label, step) for label, step in draws.items()}
+        main = {label: find(name, label, step) for label, step in steps.items()}
+        beside = {label: find(name, label, step) for label, step in draws.items()}
         first_label, first = next(iter(main.items()))
         for label, other in [*main.items(), *beside.items()]:
             if _coords(other) != _coords(first):
@@ -107,28 +74,6 @@ class Variable:
         levels = np.linspace(0.001, 0.999, 201)
         everything = [*self.steps, *(sampled for sampled in self.draws if sampled is not None)]
         return np.unique([quantiles(distribution, levels) for distribution in everything])
-
-
-def quantiles(distribution: Distribution, levels: ArrayLike) -> np.ndarray:
-    """Return every element's quantile at each level, along a new first axis."""
-    return distribution.ppf(np.reshape(levels, (-1, *[1] * len(distribution.shape))))
-
-
-def all_whole(values: ArrayLike) -> bool:
-    """Say whether all the values are whole numbers."""
-    return bool(np.all(np.mod(values, 1) == 0))
-
-
-def _find(name: str, label: Any, step: Posterior | xr.DataTree) -> Distribution:
-    if isinstance(step, Posterior):
-        if name in step:
-            return step[name]
-        known = [*step.var_names, *step.deterministic_names]
-    else:
-        known = list(step.posterior.data_vars)
-        if name in known:
-            return Empirical(step.posterior[name])
-    raise KeyError(f"{label!r} has no variable {name!r}. It has {known}.")
 
 
 def _coords(distribution: Distribution) -> list[list]:

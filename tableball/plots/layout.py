@@ -1,0 +1,69 @@
+"""A figure with a panel for each element of each variable."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from arviz_base import xarray_sel_iter
+from arviz_base.labels import BaseLabeller
+from arviz_plots import PlotCollection
+from matplotlib.axes import Axes
+
+from tableball.plots.variables import Variable
+
+MARGIN_INCHES = 2  # beside the panels, for a legend or the names of rows
+
+
+def select(
+    variables: Sequence[Variable], coords: Mapping[str, Any] | None, step_dims: Sequence[str | None]
+) -> xr.Dataset:
+    """Return the elements that `coords` selects, apart from what it says of a path's steps."""
+    elements = xr.Dataset({variable.name: variable.elements() for variable in variables})
+    elements = elements.sel({dim: at for dim, at in (coords or {}).items() if dim not in step_dims})
+    if not any(variable.size for variable in elements.values()):
+        raise ValueError("There is no element to plot: coords selects nothing.")
+    return elements
+
+
+def lay_out(
+    elements: xr.Dataset,
+    panel_inches: tuple[float, float],
+    col_wrap: int,
+    figure_kwargs: Mapping[str, Any] | None,
+) -> PlotCollection:
+    """Return an empty panel for each of the elements."""
+    panels = sum(variable.size for variable in elements.values())
+    columns = min(panels, max(col_wrap, 1))
+    width, height = panel_inches
+    inches = (MARGIN_INCHES + width * columns, height * math.ceil(panels / columns))
+    return PlotCollection.wrap(
+        elements,
+        cols=["__variable__", *elements.dims],
+        col_wrap=col_wrap,
+        backend="matplotlib",
+        figure_kwargs={"figsize": inches, "layout": "constrained", **(figure_kwargs or {})},
+    )
+
+
+def targets(
+    collection: PlotCollection, variable: Variable
+) -> Iterator[tuple[str, Axes, tuple[int, ...]]]:
+    """Yield the title, axes and index of each of the variable's elements that has a panel."""
+    name, whole = variable.name, variable.steps[0]
+    elements = collection.data[name]
+    for _, selection, _ in xarray_sel_iter(elements, skip_dims=set()):
+        element = elements.sel(selection)
+        where = {dim: element[dim].item() for dim in whole.dims}
+        title = BaseLabeller().make_label_flat(name, where, dict.fromkeys(where, 0))
+        index = np.unravel_index(element.item(), whole.shape)
+        yield title, collection.get_target(name, selection), tuple(map(int, index))
+
+
+def add_legend(
+    collection: PlotCollection, handles: Sequence, names: Sequence[str], title: str | None = None
+) -> None:
+    """Put one legend for all the panels at their right."""
+    figure = collection.get_viz("figure")
+    figure.legend(handles, names, title=title, loc="outside right center", frameon=False)
