@@ -1,0 +1,198 @@
+"""Read GPX, KML, KMZ and GeoJSON into one form: named features in longitude and latitude."""
+
+import json
+import re
+import zipfile
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Literal
+from xml.etree.ElementTree import Element, ParseError, tostring
+
+import defusedxml.ElementTree
+import gpxpy
+import numpy as np
+from defusedxml import DefusedXmlException
+from gpxpy.gpx import GPXException
+
+from tableball.expr.kernels import Array
+from tableball.search.plan import blaming, suggestion
+
+MAX_UNZIPPED_BYTES = 200_000_000
+
+# A route is a line that someone means to follow. It can shape a prior, but it is not effort.
+type Kind = Literal["track", "route", "polygon", "point"]
+
+
+@dataclass(frozen=True)
+class Feature:
+    """A track's segment, a route, a point, or a polygon's outline followed by its holes.
+
+    Each part has a row for each point: longitude, latitude, and seconds since 1970 or NaN.
+    """
+
+    kind: Kind
+    name: str
+    parts: list[Array]
+
+
+def read_features(path: Path) -> list[Feature]:
+    """Return everything in a file, uncleaned."""
+    with blaming(path, GPXException, zipfile.BadZipFile, zlib.error, RecursionError):
+        match path.suffix.lower():
+            case ".gpx":
+                return list(_gpx(_xml(path.read_bytes(), "gpx")))
+            case ".kml":
+                return list(_kml(_xml(path.read_bytes(), "kml")))
+            case ".kmz":
+                return list(_kml(_xml(_unzipped(path), "kml")))
+            case ".geojson" | ".json":
+                return _geojson_document(json.loads(path.read_bytes()))
+        raise ValueError("the name should end in .gpx, .kml, .kmz, .geojson or .json")
+
+
+def select(path: Path, kinds: tuple[Kind, ...], names: list[str] | None = None) -> list[Feature]:
+    """Return a file's features of some kinds, and perhaps only those with some names."""
+    features = read_features(path)
+    wanted = [f for f in features if f.kind in kinds and len(f.parts[0]) > 1]
+    with blaming(path):
+        if not wanted and kinds == ("track",) and any(f.kind == "route" for f in features):
+            raise ValueError(
+                "it has a route but no track; a route or an assignment is a plan, not a record "
+                "of searching, so export the recorded track"
+            )
+        if not wanted:
+            raise ValueError(f"it has no {' or '.join(kinds)} of two points or more")
+        present = dict.fromkeys(feature.name for feature in wanted)
+        for name in names or ():
+            if name not in present:
+                raise ValueError(f"no {kinds[0]} is named {name!r}{suggestion(name, present)}")
+    return [feature for feature in wanted if names is None or feature.name in names]
+
+
+def _feature(kind: Kind, name: object, *parts: list[Any]) -> Feature:
+    label = "" if name is None else str(name).strip()
+    arrays = [np.array(part, dtype=float).reshape(len(part), 3) for part in parts]
+    for points in arrays:
+        # Some writers go past 180° to keep a line whole, or count longitude from 0° to 360°.
+        valid = (abs(points[:, 0]) <= 360) & (abs(points[:, 1]) <= 90)
+        if not valid.all():
+            lon, lat, _ = points[~valid][0]
+            raise ValueError(
+                f"longitude {lon:g}, latitude {lat:g} is not a place on Earth; "
+                "are they swapped, or not in degrees?"
+            )
+        if kind == "polygon" and len(points) < 3:
+            raise ValueError(f"the polygon {label!r} has fewer than three corners")
+    return Feature(kind, label, arrays)
+
+
+def _seconds(time: datetime | None) -> float:
+    return np.nan if time is None else time.replace(tzinfo=time.tzinfo or UTC).timestamp()
+
+
+def _parsed_seconds(text: str | None) -> float:
+    return _seconds(datetime.fromisoformat(text.strip()) if text else None)
+
+
+def _xml(content: bytes, tag: str) -> Element:
+    """Parse without expanding entities, and drop the namespaces, which vary with the version."""
+    try:
+        root = defusedxml.ElementTree.fromstring(content)
+    except DefusedXmlException:
+        raise ValueError("it declares XML entities, which are not read") from None
+    except (ParseError, LookupError) as error:
+        raise ValueError(f"this is not valid XML: {error}") from None
+    for element in root.iter():
+        element.tag = element.tag.rpartition("}")[2]
+    if root.tag != tag:
+        raise ValueError(f"this is not {tag.upper()}: it starts with <{root.tag}>")
+    return root
+
+
+def _unzipped(path: Path) -> bytes:
+    with zipfile.ZipFile(path) as archive:
+        members = [m for m in archive.infolist() if m.filename.lower().endswith(".kml")]
+        if not members:
+            raise ValueError("the archive holds no .kml file")
+        if members[0].file_size > MAX_UNZIPPED_BYTES:
+            raise ValueError(f"its KML is larger than {MAX_UNZIPPED_BYTES / 1e6:.0f} MB")
+        return archive.read(members[0])
+
+
+def _gpx(root: Element) -> Iterator[Feature]:
+    def rows(points: list[Any]) -> list[Any]:
+        return [(point.longitude, point.latitude, _seconds(point.time)) for point in points]
+
+    # gpxpy's own parser is not hardened and assumes UTF-8, so it is given XML that has been vetted.
+    gpx = gpxpy.parse(tostring(root, encoding="unicode"))
+    for track in gpx.tracks:
+        for segment in track.segments:
+            yield _feature("track", track.name, rows(segment.points))
+    for route in gpx.routes:
+        yield _feature("route", route.name, rows(route.points))
+    for point in gpx.waypoints:
+        yield _feature("point", point.name, rows([point]))
+
+
+def _kml(root: Element) -> Iterator[Feature]:
+    def row(numbers: list[str], when: str | None = None) -> tuple[float, float, float]:
+        if len(numbers) not in (2, 3):
+            raise ValueError(f"{' '.join(numbers)!r} is not a longitude, a latitude and a height")
+        return float(numbers[0]), float(numbers[1]), _parsed_seconds(when)
+
+    def rows(shape: Element) -> list[Any]:
+        text = re.sub(r",\s+", ",", shape.findtext("coordinates", ""))
+        return [row(point.split(",")) for point in text.split()]
+
+    for placemark in root.iter("Placemark"):
+        name = placemark.findtext("name")
+        for shape in placemark.iter():
+            if shape.tag == "Track":
+                places = [(coord.text or "").split() for coord in shape.findall("coord")]
+                times = [when.text for when in shape.findall("when")] or [None] * len(places)
+                if len(times) != len(places):
+                    raise ValueError(f"a gx:Track has {len(places)} places but {len(times)} times")
+                fixes = [row(*fix) for fix in zip(places, times, strict=True) if fix[0]]
+                yield _feature("track", name, fixes)
+            elif shape.tag in ("LineString", "Point"):
+                yield _feature("point" if shape.tag == "Point" else "track", name, rows(shape))
+            elif shape.tag == "Polygon" and (outer := shape.findall("outerBoundaryIs/LinearRing")):
+                rings = outer + shape.findall("innerBoundaryIs/LinearRing")
+                yield _feature("polygon", name, *map(rows, rings))
+
+
+def _geojson_document(document: Any) -> list[Feature]:
+    try:
+        return list(_geojson(document, {}))
+    except (AttributeError, IndexError, KeyError, TypeError) as error:
+        raise ValueError(f"this is not valid GeoJSON ({type(error).__name__}: {error})") from None
+
+
+def _geojson(node: Any, properties: dict[str, Any]) -> Iterator[Feature]:
+    def rows(points: list[Any]) -> list[Any]:
+        # CalTopo's fourth number is the time in milliseconds, or 0 for a point that was drawn.
+        return [(p[0], p[1], p[3] / 1000 if len(p) > 3 and p[3] else np.nan) for p in points]
+
+    name = properties.get("title") or properties.get("name")
+    shape = node["type"]
+    if shape in ("FeatureCollection", "GeometryCollection"):
+        for member in node["features" if shape == "FeatureCollection" else "geometries"]:
+            yield from _geojson(member, properties)
+    elif shape == "Feature":
+        if node.get("geometry"):  # CalTopo's folders have none
+            yield from _geojson(node["geometry"], node.get("properties") or {})
+    else:
+        for part in node["coordinates"] if shape.startswith("Multi") else [node["coordinates"]]:
+            match shape.removeprefix("Multi"):
+                case "Point":
+                    yield _feature("point", name, rows([part]))
+                case "LineString":
+                    planned = properties.get("class") == "Assignment"
+                    yield _feature("route" if planned else "track", name, rows(part))
+                case "Polygon":
+                    yield _feature("polygon", name, *map(rows, part or [[]]))
+                case _:
+                    raise ValueError(f"{shape!r} is not a GeoJSON type")

@@ -1,0 +1,182 @@
+"""Write a result as files that a GIS, a spreadsheet or a script can open."""
+
+import json
+import os
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import antimeridian
+import numpy as np
+import rasterio
+import shapely
+
+from tableball.expr.kernels import Array
+from tableball.search.highlights import Contour, Place, contours, likeliest_places
+from tableball.search.picture import draw
+from tableball.search.plan import blaming
+from tableball.search.planner import Result
+
+
+def write(result: Result, folder: str | os.PathLike[str]) -> list[Path]:
+    """Write the summary, the maps and the ranking. Nothing is replaced until all are ready.
+
+    Parameters
+    ----------
+    result : Result
+    folder : path-like
+        It is made if need be. Files that are not the planner's are left alone.
+
+    Returns
+    -------
+    list of Path
+        The files written.
+
+    Raises
+    ------
+    PlanError
+        If the folder cannot be written, or a file would replace one of the plan's own.
+    """
+    folder = Path(folder)
+    with blaming(f"cannot write to {folder}"):
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder, prefix=".tableball-") as scratch:
+            new, old = Path(scratch, "new"), Path(scratch, "old")
+            new.mkdir()
+            old.mkdir()
+            _write_all(result, new)
+            written = sorted(folder / file.name for file in new.iterdir())
+            inputs = {path.resolve() for path in result.inputs}
+            for path in written:
+                if path.is_dir() or path.resolve() in inputs:
+                    what = "a folder" if path.is_dir() else "one of the plan's own files"
+                    raise ValueError(f"{path.name} is {what}")
+            # These two come and go with the plan, and must not outlive the run that wrote them.
+            optional = [*folder.glob("sensor-[0-9].nc"), *folder.glob("sensor-[0-9][0-9].nc")]
+            optional += folder.glob("hours.tif")
+            earlier = {p for p in written + optional if p.is_file() and p.resolve() not in inputs}
+            moves = [(path, old / path.name) for path in sorted(earlier)]
+            _move_all(moves + [(new / path.name, path) for path in written])
+    return written
+
+
+def _move_all(moves: list[tuple[Path, Path]]) -> None:
+    """Make every move or none: one can fail, as when a spreadsheet holds a file open."""
+    done = []
+    try:
+        for source, target in moves:
+            source.replace(target)
+            done.append((source, target))
+    except BaseException:
+        for source, target in reversed(done):
+            target.replace(source)
+        raise
+
+
+def _write_all(result: Result, folder: Path) -> None:
+    outlines = contours(result.grid, result.posterior)
+    places = likeliest_places(result.grid, result.posterior)
+    sensor_files = {name: f"sensor-{n}.nc" for n, name in enumerate(result.sensors, start=1)}
+    for name, belief in result.sensors.items():
+        belief.idata.to_netcdf(folder / sensor_files[name])
+    _write_json(folder / "summary.json", _summary(result, places, sensor_files), indent=2)
+    _write_json(folder / "contours.geojson", _geojson(result, outlines))
+    _write_raster(folder / "posterior.tif", result, result.posterior, OFF_MAP=result.off_map)
+    if not result.segments:
+        _write_raster(folder / "hours.tif", result, result.hours)
+
+    ranking = result.ranking.round({"lat": 6, "lon": 6})
+    # A spreadsheet would run a name that starts like a formula, unless an apostrophe leads.
+    ranking["name"] = ranking["name"].str.replace(r"^(?=[=+\-@\t\r])", "'", regex=True)
+    ranking.to_csv(folder / "ranking.csv", encoding="utf-8-sig", float_format="%.9g")
+    draw(result, outlines, places).savefig(folder / "map.png", dpi=130)
+
+
+def _write_json(path: Path, content: Any, indent: int | None = None) -> None:
+    text = json.dumps(content, indent=indent, ensure_ascii=False, allow_nan=False)
+    path.write_text(text + "\n", encoding="utf-8")
+
+
+def _write_raster(path: Path, result: Result, cells: Array, **tags: float) -> None:
+    grid = result.grid
+    with rasterio.open(
+        path.resolve(),
+        "w",
+        driver="GTiff",
+        height=grid.rows,
+        width=grid.columns,
+        count=1,
+        dtype="float32",
+        crs=result.projection.crs.to_wkt(),
+        transform=grid.transform,
+        compress="deflate",
+    ) as file:
+        file.write(cells.astype("float32"), 1)
+        file.update_tags(**tags)
+
+
+def _geojson(result: Result, outlines: list[Contour]) -> dict[str, Any]:
+    features = []
+    for level, probability, shape in reversed(
+        outlines
+    ):  # the largest first, so the least is on top
+        # An edge that is straight on the map is curved in degrees.
+        outline = shapely.orient_polygons(shape).segmentize(1000)
+        degrees = shapely.transform(outline, result.projection.to_degrees)
+        if degrees.bounds[2] - degrees.bounds[0] > 180:
+            degrees = antimeridian.fix_multi_polygon(degrees, fix_winding=False)
+        features.append(
+            {
+                "type": "Feature",
+                "properties": {
+                    "title": f"{level:.0%}",
+                    "level": level,
+                    "probability": probability,
+                    "area_km2": shape.area / 1e6,
+                },
+                "geometry": shapely.geometry.mapping(
+                    shapely.transform(degrees, lambda places: places.round(7))
+                ),
+            }
+        )
+    return {"type": "FeatureCollection", "features": features}
+
+
+def _summary(result: Result, places: list[Place], sensor_files: dict[str, str]) -> dict[str, Any]:
+    def located(point: Array) -> dict[str, float]:
+        lon, lat = np.round(result.projection.to_degrees(point), 6).tolist()
+        return {"lat": lat, "lon": lon}
+
+    plan, grid = result.plan, result.grid
+    sorties: dict[str, Any] = {
+        name: {"area_km2": shape.area / 1e6} for name, shape in result.areas.items()
+    }
+    for name, track in result.tracks.items():
+        sorties[name] = {
+            "recorded_m": round(track.recorded_m, 3),
+            "searched_m": round(track.searched_m, 3),
+            "dropped_m": {reason: round(metres, 3) for reason, metres in track.dropped_m.items()},
+        }
+    return {
+        "title": plan.title,
+        "cumulative_pos": result.cumulative_pos,
+        "scenario_weights": result.scenario_weights,
+        "off_map": {"prior": result.prior_off_map, "posterior": result.off_map},
+        "sensors": {
+            name: belief.summary() | {"file": sensor_files[name]}
+            for name, belief in result.sensors.items()
+        },
+        "sorties": {sortie.name: sorties[sortie.name] for sortie in plan.sortie},
+        "next": plan.next.model_dump() | {"pos": result.next_pos},
+        "likeliest_places": [
+            located(place.centre) | {"side_m": place.side_m, "probability": place.probability}
+            for place in places
+        ],
+        "grid": {
+            "cell_m": grid.step,
+            "rows": grid.rows,
+            "columns": grid.columns,
+            "origin": located(np.zeros(2)),
+        },
+        "notes": result.notes,
+    }

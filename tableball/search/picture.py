@@ -1,0 +1,177 @@
+"""Draw the map: all of it, and a close-up of where the search is."""
+
+from itertools import compress
+from typing import Any
+
+import numpy as np
+import shapely
+from matplotlib import colormaps, patheffects
+from matplotlib.axes import Axes
+from matplotlib.colors import ListedColormap, LogNorm
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Rectangle
+from matplotlib.ticker import MaxNLocator
+from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
+
+from tableball.expr.kernels import Array
+from tableball.search.highlights import Contour, Place
+from tableball.search.planner import Result
+
+DECADES = 2.5  # of density, that the colours span
+ASPECT = 1.3  # the close-up's width over its height
+SHADES = ListedColormap(colormaps["YlOrBr"](np.linspace(0, 0.72, 256))).with_extremes(
+    under="white", bad="white"
+)
+HALO = [patheffects.withStroke(linewidth=2.5, foreground="white")]
+STYLES: dict[str, dict[str, Any]] = {
+    "track searched": {"color": "#0b4fa8", "linewidth": 0.8},
+    "area searched": {"color": "#0b4fa8", "linewidth": 1.1, "linestyle": (0, (4, 2))},
+    "segment": {"color": "0.45", "linewidth": 0.6},
+    "half the probability": {"color": "#5c2c06", "linewidth": 0.5},
+    "search next": {"color": "#a21caf", "linewidth": 1.8},
+}
+
+
+def percent(probability: float) -> str:
+    """Format a probability to three figures, without rounding it up to certainty."""
+    return ">99.9%" if 0.999 < probability < 1 else f"{100 * round(probability, 6):.3g}%"
+
+
+def draw(result: Result, outlines: list[Contour], places: list[Place]) -> Figure:
+    """Return the figure. It does not go through pyplot, so it needs no display."""
+    figure = Figure(figsize=(11.5, 7), layout="constrained")
+    axes = figure.subplot_mosaic(
+        [["close", "whole"], ["close", "words"]], width_ratios=[2.4, 1], height_ratios=[1, 1.1]
+    )
+    close, whole = axes["close"], axes["whole"]
+    west, south, east, north = result.grid.bounds
+    density = result.posterior * (100 * 1e6 / result.grid.step**2)  # % per km²
+    top = density.max() or 1
+    lines = _lines(result, outlines)
+    for panel, view in (
+        (whole, np.array(result.grid.bounds)),
+        (close, _view(result, lines, places)),
+    ):
+        panel.set_facecolor("0.9")
+        image = panel.imshow(
+            density,
+            cmap=SHADES,
+            norm=LogNorm(top / 10**DECADES, top),
+            extent=(west, east, south, north),
+            interpolation_stage="data",
+        )
+        for label, points in lines.items():
+            thinner = {"linewidth": STYLES[label]["linewidth"] / 2} if panel is whole else {}
+            panel.plot(*points.T, **STYLES[label] | thinner)
+        panel.set(xlim=view[[0, 2]], ylim=view[[1, 3]], xticks=[], yticks=[])
+        panel.grid(False)
+        panel.spines[:].set(visible=True, color="0.5")
+        _scale_bar(panel, view[2] - view[0])
+    whole.add_patch(Rectangle(tuple(view[:2]), *(view[2:] - view[:2]), fill=False, edgecolor="0.3"))
+    whole.set_title(f"The whole map; {percent(result.off_map)} lies off it", fontsize=10)
+    figure.colorbar(
+        image, ax=close, location="bottom", shrink=0.6, aspect=35, pad=0.015, format="%g"
+    ).set_label("Probability of the target, % per km²", fontsize=9)
+
+    _label(close, result, places)
+    handles = [Line2D([], [], label=label, **STYLES[label]) for label in lines]
+    figure.legend(handles=handles, loc="outside lower center", ncols=5, frameon=False, fontsize=9)
+    axes["words"].set_axis_off()
+    _text(axes["words"], 0, 0.97, _words(result, places), va="top", linespacing=1.45)
+    heading = f"The search so far had a {percent(result.cumulative_pos)} chance of success"
+    title = [_short(result.plan.title, 100)] if result.plan.title else []
+    figure.suptitle("\n".join([*title, heading]), fontsize=13, parse_math=False)
+    return figure
+
+
+def _lines(result: Result, outlines: list[Contour]) -> dict[str, Array]:
+    """Return each kind of line as one run of points, broken by NaN."""
+
+    def edges(shapes: Any) -> list[Array]:
+        rings = shapely.get_rings(shapely.get_parts(np.array(list(shapes), dtype=object)))
+        return [np.vstack([ring.coords, [np.nan, np.nan]]) for ring in rings]
+
+    if result.segments:
+        chosen = list(compress(result.segments.values(), result.hours > 0))
+    else:
+        chosen = [result.grid.outline(result.hours > 0)]
+    runs = {
+        "segment": edges(result.segments.values()),
+        "half the probability": edges(c.shape for c in outlines if c.level == 0.5),
+        "search next": edges(chosen),
+        "area searched": edges(result.areas.values()),
+        "track searched": [
+            np.hstack([track.start, track.end, track.end * np.nan]).reshape(-1, 2)
+            for track in result.tracks.values()
+            if len(track.start)
+        ],
+    }
+    return {label: np.concatenate(own) for label, own in runs.items() if own}
+
+
+def _view(result: Result, lines: dict[str, Array], places: list[Place]) -> Array:
+    """Return a rectangle about the places, the sorties and the next search."""
+    bounds = np.array(result.grid.bounds)
+    corners = [place.centre + sign * place.side_m for place in places for sign in (-1, 1)]
+    points = np.vstack([*lines.values(), *(corners or [bounds[:2], bounds[2:]])])
+    low = np.maximum(np.nanmin(points, axis=0), bounds[:2])
+    high = np.minimum(np.nanmax(points, axis=0), bounds[2:])
+    proportions = np.array([ASPECT, 1])
+    middle, half = (low + high) / 2, 0.54 * ((high - low) / proportions).max() * proportions
+    return np.concatenate([middle - half, middle + half])
+
+
+def _scale_bar(panel: Axes, width: float) -> None:
+    metres = MaxNLocator(6, steps=[1, 2, 5, 10]).tick_values(0, width)[1]
+    label = f"{metres / 1000:g} km" if metres >= 1000 else f"{metres:g} m"
+    bar = AnchoredSizeBar(
+        panel.transData, metres, label, "lower left", pad=0.4, sep=3, size_vertical=width / 200
+    )
+    bar.patch.set(edgecolor="none", alpha=0.8)
+    panel.add_artist(bar)
+
+
+def _label(panel: Axes, result: Result, places: list[Place]) -> None:
+    panel.annotate(
+        "N",
+        (0.96, 0.98),
+        (0.96, 0.9),
+        xycoords="axes fraction",
+        ha="center",
+        arrowprops={"arrowstyle": "-|>", "color": "black"},
+        path_effects=HALO,
+    )
+    for name, shape in result.segments.items():
+        x, y = shape.point_on_surface().coords[0]
+        _text(panel, x, y, _short(name, 20), 8, ha="center", clip_on=True, path_effects=HALO)
+    badge = {"boxstyle": "circle,pad=0.2", "facecolor": "white", "linewidth": 0.8}
+    for number, place in enumerate(places, start=1):
+        x, y = place.centre
+        _text(panel, x, y, str(number), ha="center", va="center", weight="bold", bbox=badge)
+
+
+def _words(result: Result, places: list[Place]) -> str:
+    lines = [f"Likeliest places, each {places[0].side_m:,g} m square"] if places else []
+    for number, place in enumerate(places, start=1):
+        lon, lat = result.projection.to_degrees(place.centre)
+        where = f"{abs(lat):.5f}° {'NS'[int(lat < 0)]}, {abs(lon):.5f}° {'EW'[int(lon < 0)]}"
+        lines.append(f"  {number}   {where}   {percent(place.probability)}")
+    lines += [
+        "",
+        f"The next {result.plan.next.hours:g} hours: a {percent(result.next_pos)} chance",
+    ]
+    if result.segments:
+        chosen = result.ranking[result.ranking.hours > 0]
+        lines += [f"  {_short(row.name, 28)}: {row.hours:.1f} h" for row in chosen[:5].itertuples()]
+        lines += [f"  and {len(chosen) - 5} more"] if len(chosen) > 5 else []
+    return "\n".join(lines)
+
+
+def _short(name: str, width: int) -> str:
+    name = " ".join(name.split())
+    return name if len(name) <= width else name[: width - 1] + "…"
+
+
+def _text(panel: Axes, x: float, y: float, text: str, fontsize: int = 9, **style: Any) -> None:
+    panel.text(x, y, text, fontsize=fontsize, parse_math=False, **style)

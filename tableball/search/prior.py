@@ -1,0 +1,160 @@
+"""From a plan's scenarios to the map, and the layers of the prior on it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import shapely
+
+from tableball.expr.kernels import Array
+from tableball.search.features import Feature, select
+from tableball.search.grid import Bounds, Grid, Projection, require_unswapped
+from tableball.search.layers import Layer, Normal, Region, Rings
+from tableball.search.plan import Plan, Scenario, blaming, suggestion
+from tableball.search.poa_table import read_poa
+from tableball.search.raster import Raster, read_raster
+
+
+@dataclass(frozen=True)
+class Prior:
+    """The map and the scenarios on it. What a scenario's layers lack of 1 is off the map."""
+
+    projection: Projection
+    grid: Grid
+    segments: dict[str, shapely.Geometry]
+    weights: Array
+    scenarios: list[list[Layer]]
+
+
+def build_prior(plan: Plan, path: Path, notes: list[str]) -> Prior:
+    """Read the scenarios' files, and choose a map that holds them."""
+    outlines = select(plan.segments, ("polygon",)) if plan.segments else []
+    sources = [_read(scenario, outlines) for scenario in plan.scenario]
+    blamed = [
+        s.line
+        or s.polygons
+        or s.raster
+        or (s.table and plan.segments)
+        or f"{path}: scenario {s.name!r}"
+        for s in plan.scenario
+    ]
+
+    centre, centre_name = None, "[map]"
+    if plan.map:
+        centre = np.array([plan.map.lon, plan.map.lat])
+    for scenario, source, blame in zip(plan.scenario, sources, blamed, strict=True):
+        with blaming(blame):
+            if centre is None:
+                centre, centre_name = _middle(source), f"scenario {scenario.name!r}"
+            require_unswapped(_middle(source), centre, centre_name)
+    assert centre is not None
+    projection = Projection(centre)
+
+    with blaming(plan.segments):
+        if outlines:
+            require_unswapped(_middle(outlines), centre, centre_name)
+        segments = _segments(outlines, projection, notes)
+        for name in plan.next.pace:
+            if name not in segments:
+                raise ValueError(f"pace names no segment {name!r}{suggestion(name, segments)}")
+
+    parts = []
+    for scenario, source, blame in zip(plan.scenario, sources, blamed, strict=True):
+        with blaming(blame):
+            parts.append(_parts(scenario, source, projection, segments))
+    with blaming(path):
+        grid = Grid.covering(_extent(plan, parts, projection), plan.cell_m)
+        grid.require_tractable()
+
+    scenarios = []
+    for own, blame in zip(parts, blamed, strict=True):
+        with blaming(blame):
+            scenarios.append(
+                [p.onto(grid, projection) if isinstance(p, Raster) else p for p in own]
+            )
+    weights = np.array([scenario.weight for scenario in plan.scenario], dtype=float)
+    return Prior(projection, grid, segments, weights / weights.sum(), scenarios)
+
+
+def _read(scenario: Scenario, segments: list[Feature]) -> Raster | list[Feature]:
+    if scenario.raster:
+        return read_raster(scenario.raster, scenario.values, scenario.nodata)
+    if scenario.polygons:
+        return select(scenario.polygons, ("polygon",), scenario.features)
+    if scenario.line:
+        return select(scenario.line, ("track", "route"), scenario.features)
+    if scenario.table:
+        return segments
+    return [Feature("point", scenario.name, [np.array([[scenario.lon, scenario.lat, np.nan]])])]
+
+
+def _middle(source: Raster | list[Feature]) -> Array:
+    if isinstance(source, Raster):
+        return source.middle()
+    places = np.concatenate([feature.parts[0][:, :2] for feature in source])
+    # Longitudes are measured from the first, so that the antimeridian is no obstacle.
+    offsets = (places - places[0] + 180) % 360 - 180
+    return places[0] + (offsets.min(axis=0) + offsets.max(axis=0)) / 2
+
+
+def _segments(
+    outlines: list[Feature], projection: Projection, notes: list[str]
+) -> dict[str, shapely.Geometry]:
+    """Join the polygons that share a name, and give shared ground to the segment listed first."""
+    by_name: dict[str, list[Feature]] = {}
+    for number, outline in enumerate(outlines, start=1):
+        by_name.setdefault(outline.name or f"polygon {number}", []).append(outline)
+    shapes = np.array([projection.area(polygons) for polygons in by_name.values()])
+    segments = {}
+    for index, (name, shape) in enumerate(zip(by_name, shapes, strict=True)):
+        earlier = shapes[:index][shapely.intersects(shapes[:index], shape)]
+        segments[name] = shape.difference(shapely.union_all(earlier))
+        shared = 1 - segments[name].area / shape.area
+        if shared > 0.999:
+            raise ValueError(f"the segment {name!r} lies wholly within those listed before it")
+        if shared > 0.01:
+            notes.append(
+                f"{shared:.0%} of segment {name!r} lies in earlier ones, and counts there."
+            )
+    return segments
+
+
+def _parts(
+    scenario: Scenario,
+    source: Raster | list[Feature],
+    projection: Projection,
+    segments: dict[str, shapely.Geometry],
+) -> list[Layer | Raster]:
+    def evenly(shape: shapely.Geometry, share: float) -> Region:
+        return Region(shape, share / shape.area, per_m2=True)
+
+    if isinstance(source, Raster):
+        return [source]
+    if scenario.table:
+        poa = read_poa(scenario.table, segments)
+        return [evenly(segments[name], share) for name, share in poa.items() if share]
+    if scenario.polygons:
+        return [evenly(projection.area(source), 1)]
+
+    lines = [projection.to_metres(feature.parts[0]) for feature in source]
+    if scenario.rings_m:
+        return [Rings(lines[0][0], np.array(scenario.rings_m, dtype=float))]
+    assert scenario.sigma_m is not None
+    if not scenario.line:
+        return [Normal(lines[0], np.ones(1), scenario.sigma_m)]
+    start, end = (np.concatenate([line[cut] for line in lines]) for cut in (np.s_[:-1], np.s_[1:]))
+    line = Normal.along(start, end, scenario.sigma_m / 4)
+    if not line.weights.size:
+        raise ValueError("the line has no length")
+    return [Normal(line.points, line.weights / line.weights.sum(), scenario.sigma_m)]
+
+
+def _extent(plan: Plan, parts: list[list[Layer | Raster]], projection: Projection) -> Bounds:
+    if plan.map:
+        east, north = plan.map.width_m / 2, plan.map.height_m / 2
+        return -east, -north, east, north
+    bounds = np.array(
+        [p.bounds(projection) if isinstance(p, Raster) else p.bounds for own in parts for p in own]
+    )
+    (west, south), (east, north) = bounds[:, :2].min(axis=0), bounds[:, 2:].max(axis=0)
+    return west, south, east, north
