@@ -40,7 +40,7 @@ class Feature:
 
 def read_features(path: Path) -> list[Feature]:
     """Return everything in a file, uncleaned."""
-    with blaming(path, GPXException, zipfile.BadZipFile, zlib.error, RecursionError):
+    with blaming(path, GPXException, zipfile.BadZipFile, zlib.error, RuntimeError, OverflowError):
         match path.suffix.lower():
             case ".gpx":
                 return list(_gpx(_xml(path.read_bytes(), "gpx")))

@@ -15,7 +15,7 @@ from tableball.expr.kernels import Array
 from tableball.search.features import Feature
 
 MAX_CELLS = 16_000_000
-MAX_SIDE_M = 2_000_000  # within this, the projection stretches no distance by more than 1%
+MAX_SIDE_M = 1_000_000  # within this, the projection stretches no distance by more than 1%
 TILE = 128  # pixels along a tile's side; a power of two, so that pixels nest in cells
 EARTH = pyproj.Geod(ellps="WGS84")
 

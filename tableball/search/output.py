@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,10 @@ from tableball.search.highlights import Contour, Place, contours, likeliest_plac
 from tableball.search.picture import draw
 from tableball.search.plan import blaming
 from tableball.search.planner import Result
+
+# What a spreadsheet would run as a formula, or rewrite as a number or a date, but for a leading
+# apostrophe. It shows a plain whole number as it is.
+NOT_TEXT = re.compile(r"[=+\-@\t\r]|(?![1-9]\d{0,8}$)\d([\d\s.,:/%-]|[eE][+-]?\d)*$")
 
 
 def write(result: Result, folder: str | os.PathLike[str]) -> list[Path]:
@@ -86,8 +91,7 @@ def _write_all(result: Result, folder: Path) -> None:
         _write_raster(folder / "hours.tif", result, result.hours)
 
     ranking = result.ranking.round({"lat": 6, "lon": 6})
-    # A spreadsheet would run a name that starts like a formula, unless an apostrophe leads.
-    ranking["name"] = ranking["name"].str.replace(r"^(?=[=+\-@\t\r])", "'", regex=True)
+    ranking["name"] = ["'" + n if NOT_TEXT.match(n) else n for n in ranking["name"]]
     ranking.to_csv(folder / "ranking.csv", encoding="utf-8-sig", float_format="%.9g")
     draw(result, outlines, places).savefig(folder / "map.png", dpi=130)
 

@@ -17,6 +17,7 @@ from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
 from tableball.expr.kernels import Array
 from tableball.search.highlights import Contour, Place
 from tableball.search.planner import Result
+from tableball.search.tracks import Track
 
 DECADES = 2.5  # of density, that the colours span
 ASPECT = 1.3  # the close-up's width over its height
@@ -79,7 +80,9 @@ def draw(result: Result, outlines: list[Contour], places: list[Place]) -> Figure
     figure.legend(handles=handles, loc="outside lower center", ncols=5, frameon=False, fontsize=9)
     axes["words"].set_axis_off()
     _text(axes["words"], 0, 0.97, _words(result, places), va="top", linespacing=1.45)
-    heading = f"The search so far had a {percent(result.cumulative_pos)} chance of success"
+    heading = (
+        f"Chance that the search so far would have succeeded: {percent(result.cumulative_pos)}"
+    )
     title = [_short(result.plan.title, 100)] if result.plan.title else []
     figure.suptitle("\n".join([*title, heading]), fontsize=13, parse_math=False)
     return figure
@@ -92,6 +95,11 @@ def _lines(result: Result, outlines: list[Contour]) -> dict[str, Array]:
         rings = shapely.get_rings(shapely.get_parts(np.array(list(shapes), dtype=object)))
         return [np.vstack([ring.coords, [np.nan, np.nan]]) for ring in rings]
 
+    def joined(track: Track) -> Array:
+        broken = np.append(abs(track.start[1:] - track.end[:-1]).max(axis=1) > 0.01, True)
+        points = np.stack([track.start, track.end, track.end * np.nan], axis=1)
+        return points[np.column_stack([np.ones_like(broken), broken, broken])]
+
     if result.segments:
         chosen = list(compress(result.segments.values(), result.hours > 0))
     else:
@@ -99,24 +107,23 @@ def _lines(result: Result, outlines: list[Contour]) -> dict[str, Array]:
     runs = {
         "segment": edges(result.segments.values()),
         "half the probability": edges(c.shape for c in outlines if c.level == 0.5),
-        "search next": edges(chosen),
         "area searched": edges(result.areas.values()),
-        "track searched": [
-            np.hstack([track.start, track.end, track.end * np.nan]).reshape(-1, 2)
-            for track in result.tracks.values()
-            if len(track.start)
-        ],
+        "track searched": [joined(track) for track in result.tracks.values() if len(track.start)],
+        "search next": edges(chosen),
     }
     return {label: np.concatenate(own) for label, own in runs.items() if own}
 
 
 def _view(result: Result, lines: dict[str, Array], places: list[Place]) -> Array:
-    """Return a rectangle about the places, the sorties and the next search."""
-    bounds = np.array(result.grid.bounds)
-    corners = [place.centre + sign * place.side_m for place in places for sign in (-1, 1)]
-    points = np.vstack([*lines.values(), *(corners or [bounds[:2], bounds[2:]])])
-    low = np.maximum(np.nanmin(points, axis=0), bounds[:2])
-    high = np.minimum(np.nanmax(points, axis=0), bounds[2:])
+    """Return a rectangle about what is likely, widened somewhat for the lines beyond."""
+    sheet = np.reshape(result.grid.bounds, (2, 2))
+    likely = [place.centre + sign * place.side_m for place in places for sign in (-1, 1)]
+    likely += [lines[label] for label in ("half the probability", "search next") if label in lines]
+    core = np.vstack(likely or [sheet])
+    low, high = np.nanmin(core, axis=0), np.nanmax(core, axis=0)
+    margin = (high - low).max() / 4
+    points = np.vstack([core, *lines.values()]).clip(low - margin, high + margin).clip(*sheet)
+    low, high = np.nanmin(points, axis=0), np.nanmax(points, axis=0)
     proportions = np.array([ASPECT, 1])
     middle, half = (low + high) / 2, 0.54 * ((high - low) / proportions).max() * proportions
     return np.concatenate([middle - half, middle + half])
@@ -159,7 +166,7 @@ def _words(result: Result, places: list[Place]) -> str:
         lines.append(f"  {number}   {where}   {percent(place.probability)}")
     lines += [
         "",
-        f"The next {result.plan.next.hours:g} hours: a {percent(result.next_pos)} chance",
+        f"Chance in the next {result.plan.next.hours:g} hours: {percent(result.next_pos)}",
     ]
     if result.segments:
         chosen = result.ranking[result.ranking.hours > 0]

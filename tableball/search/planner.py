@@ -98,6 +98,9 @@ def run(path: str | os.PathLike[str]) -> Result:
     prior = build_prior(plan, path, notes)
     tracks, areas, layers = _sorties(plan, prior, notes)
     doubts = {sensor.name: Doubt(sensor) for sensor in plan.sensor}
+    for name in doubts:
+        if all(sortie.sensor != name for sortie in plan.sortie):
+            notes.append(f"No sortie has sensor = {name!r}, so that doubt changes nothing so far.")
     state = update(prior, layers, doubts, plan.next.sensor)
 
     total, left = (cells.sum() + state.off_map for cells in (state.prior, state.missed))
@@ -221,13 +224,14 @@ def _ranking(
         points, area = prior.grid.centres(best), prior.grid.step**2
         before, after = state.prior.flat[best], state.missed.flat[best]
     lon, lat = prior.projection.to_degrees(points).T
+    pod = np.divide(before - after, before, where=before > 0, out=before * np.nan).clip(0, 1)
     columns = {
         "name": names,
         "lat": lat,
         "lon": lon,
         "area_km2": area / 1e6,
         "prior_poa": before,
-        "pod_so_far": np.divide(before - after, before, where=before > 0, out=before * np.nan),
+        "pod_so_far": pod.round(12),
         "poa": after / left,
         "success_per_hour": promise[best],
         "hours": hours[best],

@@ -47,7 +47,11 @@ class Raster:
         rows, columns = self.values.shape
         frame = shapely.box(0, 0, columns, rows).segmentize(max(rows, columns) / 50)
         x, y = shapely.get_coordinates(frame).T
-        return shapely.Polygon(self._project(x, y, projection.crs))
+        outline = shapely.Polygon(self._project(x, y, projection.crs))
+        middle = shapely.Point(projection.to_metres(self.middle()))
+        if not (outline.is_valid and outline.contains(middle)):
+            raise ValueError("it wraps round the Earth; crop it to the search area")
+        return outline
 
     def bounds(self, projection: Projection) -> Bounds:
         """Return the rectangle that holds it."""
@@ -83,10 +87,10 @@ class Raster:
             dst_transform=fine.transform,
             resampling=Resampling.sum,
         )
-        if sheet.buffer(1).contains(outline) and abs(mass.sum() - 1) > 1e-3:
-            raise ValueError(
-                f"{mass.sum():.1%} of it survives reprojection; convert it to a local UTM zone"
-            )
+        if sheet.buffer(0.01).contains(outline):
+            if abs(mass.sum() - 1) > 1e-3:
+                raise ValueError(f"{mass.sum():.1%} of it survives reprojection; convert it to UTM")
+            mass /= mass.sum()
         return Image(fine, mass)
 
 

@@ -13,7 +13,7 @@ from tableball.search.plan import Sortie
 
 REASONS = ("gaps", "driving", "standing_still", "jitter", "duplicates", "off_map")
 USUAL_GAP_S, USUAL_GAP_M = 300, 200  # the least that counts as a gap, unless a sortie says
-JUMP = 10  # a leg this many times over the speed limit is a bad fix, not a drive
+JUMP = 10  # a leg this many times over the limit and the usual speed is a bad fix, not a drive
 STANDING_SPEED = 0.2  # m/s
 SPEED_OF_SOUND = 340  # m/s; times that make a whole segment faster than this are nonsense
 
@@ -57,25 +57,23 @@ def measure(recordings: list[Array]) -> list[Segment]:
         }
     )
     # The same leg at another time is another pass. With no time to tell, it is taken as a copy.
-    untimed = legs.time.isna()
-    first = legs.recording.groupby(legs.route).transform("min")
-    first_untimed = legs.recording.where(untimed).groupby(legs.route).transform("min")
-    duplicate = (legs.recording > first_untimed) | np.where(
-        untimed, legs.recording > first, legs.duplicated(["route", "time"])
+    routes = legs.groupby("route")
+    seen = (routes.time.transform("count") > 0) | (
+        legs.recording > routes.recording.transform("min")
     )
-    marks = np.split(duplicate.to_numpy(), np.cumsum(counts)[:-1])
+    duplicate = np.where(legs.time.isna(), seen, legs.duplicated(["route", "time"]))
+    marks = np.split(duplicate, np.cumsum(counts)[:-1])
     return list(map(Segment, recordings, lengths, map(np.diff, clocks), marks))
 
 
 def _clock(times: Array, metres: Array) -> Array:
-    """Fill in the odd missing time, or return all NaN if the times are of no use."""
-    known = np.isfinite(times)
-    if known.mean() > 0.5:
-        filled = np.interp(np.arange(len(times)), np.flatnonzero(known), times[known])
-        stamps = np.flatnonzero(np.diff(filled, prepend=-np.inf))  # several fixes may share one
-        travelled = np.diff(np.concatenate([[0], metres.cumsum()])[stamps])
-        if len(stamps) > 1 and np.mean(travelled < SPEED_OF_SOUND * np.diff(filled[stamps])) > 0.5:
-            return filled
+    """Interpolate the times that are missing or repeated, or return NaN if all are of no use."""
+    known = np.flatnonzero(np.isfinite(times))
+    ticks = known[np.diff(times[known], prepend=-np.inf) != 0]
+    travelled = np.append(0, (metres + 1e-6).cumsum())  # rising, even while standing still
+    sensible = np.diff(travelled[ticks]) < SPEED_OF_SOUND * np.diff(times[ticks])
+    if 2 * len(known) > len(times) and 2 * sensible.sum() > len(sensible):
+        return np.interp(travelled, travelled[ticks], times[ticks])
     return np.full(len(times), np.nan)
 
 
@@ -137,7 +135,8 @@ def _gaps(segment: Segment, sortie: Sortie, limit: float) -> Array:
     if np.isnan(seconds).all():
         return metres > (sortie.max_gap_m or max(USUAL_GAP_M, 10 * usual(metres)))
     silent = seconds > (sortie.max_gap_s or max(USUAL_GAP_S, 5 * usual(seconds)))
-    jump = metres > JUMP * limit * np.maximum(seconds, 1)
+    speed = metres / np.maximum(seconds, 1)
+    jump = speed > JUMP * max(limit, usual(speed))
     return silent | jump | (seconds < 0) | (metres > (sortie.max_gap_m or np.inf))
 
 

@@ -62,7 +62,7 @@ def update(
     powers = 3 if next_sensor and doubts[next_sensor].sensor.sweep_width_cv else 1
     cells = np.zeros((2 if count else 2 + powers, *grid.shape))
     segments = np.zeros((2 + powers, count))
-    on_map, found = np.zeros((2, len(prior.scenarios)))
+    on_map, found, missed = np.zeros((3, len(prior.scenarios)))
 
     for tile, near in walk(grid, layers):
         fields: dict[str, dict] = defaultdict(dict)
@@ -80,19 +80,19 @@ def update(
         for index, own in fields["scenario"].items():
             on_map[index] += own.sum()
             found[index] += np.vdot(own, 1 - miss)
+            missed[index] += np.vdot(own, miss)  # not by subtraction, for either may be tiny
         pixels = [mass, mass * miss, *findable]
         for totals, values in zip(cells, pixels, strict=False):
             grid.add(totals, tile, values)
         for index, inside in fields["segment"].items():
             segments[:, index] += [np.vdot(inside, values) for values in pixels]
 
-    # Sampled in pixels, distance rings can come to a hair over 1.
-    off_map = np.maximum(1 - on_map, 0) * (on_map < 1 - 1e-12)
+    off_map = np.where(on_map < 1 - 1e-12, 1 - on_map, 0)  # rounding error is not probability
     return Update(
         prior=cells[0],
         missed=cells[1],
         off_map=float(prior.weights @ off_map),
-        scenarios=prior.weights * np.maximum(on_map + off_map - found, 0),
+        scenarios=prior.weights * (missed + off_map),
         segment_priors=segments[0],
         segment_missed=segments[1],
         findable=segments[2:] if count else cells[2:].reshape(powers, -1),

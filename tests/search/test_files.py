@@ -164,7 +164,7 @@ FIX = {"name": "fix", "lat": HOME[1], "lon": HOME[0], "sigma_m": 400}
         ({"scenario": [FIX | {"rings_m": [1, 2, 3, 4]}]}, "sigma_m does not go with"),
         ({"scenario": [FIX | {"rings_m": [1, 3, 2, 4]}]}, "four rising distances"),
         ({"scenario": [{"name": "a", "lat": 1}]}, "give lat + lon + rings_m, or"),
-        ({"scenario": [FIX | {"sigma_m": 1e6}]}, "the limit is 2,000 km"),
+        ({"scenario": [FIX | {"sigma_m": 1e6}]}, "the limit is 1,000 km"),
         ({"cell_m": 0.5}, "the limit is 16,000,000 cells; raise cell_m to 2"),
         ({"cell_m": "25"}, "cell_m: should be a valid number, not '25'"),
         ({"sortie": [walk("lost.gpx")]}, "lost.gpx: no such file"),

@@ -138,6 +138,13 @@ def test_a_raster_that_overhangs_the_map(incident):
     assert result.prior_off_map == pytest.approx(7 / 8, abs=1e-3)
 
 
+def test_a_raster_of_the_whole_world_is_refused(tmp_path):
+    incident = Incident(tmp_path, (0, 0))
+    extent = {"lat": 3, "lon": 3, "width_m": 2000, "height_m": 2000}
+    with pytest.raises(PlanError, match="crop it"):
+        incident.run(scenario=[geotiff(incident, np.ones((18, 36)), pixel=10)], map=extent)
+
+
 def test_density_allows_for_the_true_area_of_pixels(tmp_path):
     incident = Incident(tmp_path, (15, 70))
     scenario = geotiff(incident, np.ones((40, 2)), pixel=0.1) | {"values": "density"}

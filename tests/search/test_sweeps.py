@@ -158,6 +158,13 @@ def test_repeated_points_and_times_are_harmless(incident):
     assert account(incident, walk(track)) == {"searched": 500}
 
 
+def test_a_drive_is_seen_through_shared_times_and_an_untimed_copy(incident):
+    points = line((-1000, 0), (1000, 0))
+    timed = incident.gpx(points, times=np.arange(len(points)) // 2 * 2)
+    copy = walk(incident.gpx(points, name="copy.gpx", times=None), name="copy")
+    assert account(incident, copy, walk(timed)) == {"driving": 2000}
+
+
 def test_useless_times_are_set_aside(incident):
     result = incident.run(sortie=[walk(incident.gpx(PASS, times=np.linspace(0, 1, len(PASS))))])
     assert result.tracks["team"].searched_m == pytest.approx(4000)
