@@ -1,3 +1,4 @@
+from . import forms as forms
 from . import testing as testing
 from .checking import Report as Report
 from .checking import check as check

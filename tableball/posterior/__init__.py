@@ -1,6 +1,6 @@
 """What `solve` returns: the posterior, its marginals and its draws."""
 
-from tableball.posterior.estimate import Estimate
+from tableball.forms.estimate import Estimate
 from tableball.posterior.marginal import Marginal
 from tableball.posterior.posterior import Posterior
 

@@ -1,6 +1,5 @@
 """The exact posterior of a model."""
 
-import operator
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -18,19 +17,20 @@ from tableball.expr import algebra as a
 from tableball.expr.kernels import Array, flatten
 from tableball.expr.nodes import Expr, evaluate
 from tableball.factors import Factor
+from tableball.forms.estimate import Estimate
+from tableball.forms.form import Seed, at_least
 from tableball.graph.batches import read_batch
 from tableball.graph.reading import Reading
 from tableball.posterior import describe
+from tableball.posterior.conversions import Convertible
 from tableball.posterior.datatree import dataset
 from tableball.posterior.dispatch import Laws
-from tableball.posterior.estimate import Estimate, expectation
+from tableball.posterior.estimate import expectation
 from tableball.posterior.marginal import Marginal, refusing
 from tableball.posterior.tempering import tempered
 
-type Seed = int | Sequence[int] | np.random.Generator | np.random.RandomState | None
 
-
-class Posterior:
+class Posterior(Convertible):
     """The exact joint posterior of a model, as `tableball.solve` returns it.
 
     It is a snapshot: a later `pm.set_data` does not change it. Index it by the name of a free
@@ -51,7 +51,7 @@ class Posterior:
             powers,
             before,
         )
-        self._solution = Solution(
+        self._solution: Solution = Solution(
             [*reading.priors, *evidence], None if like is None else like._solution
         )
         self._laws = Laws(self._solution)
@@ -97,13 +97,13 @@ class Posterior:
 
     @property
     def log_evidence(self) -> float | None:
-        """The log of p(data), with PyMC's normalising constants, or None under an improper prior."""
+        """The log of p(data), with PyMC's normalising constants. None under an improper prior."""
         improper = any(prior.kind == "improper" for prior in self._reading.priors)
         return None if improper else self._solution.log_mass
 
     @property
     def log_predictive(self) -> float | None:
-        """The log of p(new data | old data) for the last `update`, and before any, `log_evidence`."""
+        """The log of p(new data | old data) for the last `update`; before any, `log_evidence`."""
         return self.log_evidence if self._before is None else self._solution.log_mass - self._before
 
     @property
@@ -175,7 +175,7 @@ class Posterior:
         DataTree
             With the free variables and Deterministics in ``posterior``, and the model's data.
         """
-        count = _at_least(1, draws=draws) * _at_least(1, chains=chains)
+        count = at_least(1, draws=draws) * at_least(1, chains=chains)
         snapshot, names = self._reading.snapshot, list(self)
         point = self._solution.draw(count, np.random.default_rng(random_seed))
         values = {}
@@ -209,14 +209,15 @@ class Posterior:
         return expectation(
             self._laws,
             self._read(expr),
-            _at_least(2, draws=draws),
+            at_least(2, draws=draws),
             np.random.default_rng(random_seed),
         )
 
     def prob(self, event: Any, *, draws: int = 100_000, random_seed: Seed = None) -> Estimate:
         """Return the posterior probability of an event, such as ``rate_b > rate_a``.
 
-        The other parameters are those of `expect`.
+        The other parameters are those of `expect`. If the event is too rare for `draws` to see, or
+        for the quadrature to resolve, guided draws find it, `draws` / 20 at each level.
         """
         if isinstance(event, bool):
             raise TypeError(
@@ -291,7 +292,7 @@ class Posterior:
         )
         fresh = []
         for factor in reading.likelihoods:
-            if np.ndim(power := self._powers.get(factor.name)):
+            if (power := self._powers.get(factor.name)) is not None and power.ndim:
                 raise NoExactSolution(
                     f"{factor.name} has a weight for each old row and none for the new: solve again"
                 )
@@ -302,10 +303,3 @@ class Posterior:
 
 def _restored(_: object, *arguments: Any) -> Posterior:
     return Posterior(*arguments)
-
-
-def _at_least(least: int, **named: int) -> int:
-    [(name, value)] = named.items()
-    if operator.index(value) < least:
-        raise ValueError(f"{name} must be at least {least}, not {value}")
-    return value

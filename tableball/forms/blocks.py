@@ -1,0 +1,224 @@
+"""The independent pieces of a `Parametric`: a SciPy distribution, a normal or a label."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from scipy import special, stats
+
+from tableball.expr.kernels import Array
+from tableball.forms.events import Condition
+
+type Where = Mapping[str, Condition]
+
+# SciPy's error in the probability of a box: Genz's formula in two dimensions, and QMC in more.
+PLANE_ERROR, SPACE_ERROR = 1e-14, 1e-5
+
+
+@dataclass(frozen=True)
+class Block(ABC):
+    """Some variables, and the limits that conditioning has put on each.
+
+    A variable that is summed out stays, with None for a name, since its limits still bind the rest.
+    """
+
+    names: tuple[str | None, ...]
+    limits: tuple[Condition, ...]
+
+    def asked(self, where: Where) -> list[Condition]:
+        """Return each variable's limits, tightened by these conditions."""
+        pairs = zip(self.names, self.limits, strict=True)
+        return [limit & where[name] if name and name in where else limit for name, limit in pairs]
+
+    def given(self, where: Where) -> tuple["Block | None", float]:
+        """Return what these conditions leave, and the log density of the values they fix."""
+        [condition] = self.asked(where)
+        if condition.at is None:
+            return replace(self, limits=(condition,)), 0.0
+        return None, float(self.log_mass(where)[0])
+
+    def without(self, names: Sequence[str]) -> Self:
+        """Sum variables out."""
+        return replace(self, names=tuple(None if name in names else name for name in self.names))
+
+    @abstractmethod
+    def log_mass(self, where: Where) -> tuple[Array, Array]:
+        """Return the log probability or density, then the same with its numerical error added."""
+
+    @abstractmethod
+    def draw(self, size: int, rng: np.random.Generator) -> Sequence[Array]:
+        """Return draws of each variable, without regard to the limits."""
+
+    @abstractmethod
+    def margin(self, place: int) -> Any:
+        """Return one variable's SciPy distribution, without regard to the limits, or its label."""
+
+
+@dataclass(frozen=True)
+class Label(Block):
+    """The state that marks one component of a mixture."""
+
+    label: Any
+
+    def log_mass(self, where: Where) -> tuple[Array, Array]:
+        """Return 0 where the label is allowed, and otherwise -inf."""
+        logs = np.where(self.asked(where)[0].holds(self.label), 0.0, -np.inf)
+        return logs, logs
+
+    def draw(self, size: int, rng: np.random.Generator) -> Sequence[Array]:
+        """Return the label, repeated."""
+        return [np.full(size, self.label)]
+
+    def margin(self, place: int) -> Any:
+        """Return the label."""
+        return self.label
+
+
+@dataclass(frozen=True)
+class Univariate(Block):
+    """A frozen SciPy distribution."""
+
+    distribution: Any
+
+    def log_mass(self, where: Where) -> tuple[Array, Array]:
+        """Return the log probability or density, twice."""
+        [condition], law = self.asked(where), self.distribution
+        if condition.listed is None:
+            logs = log_between(law, condition.low, condition.high)
+        else:
+            log_density = law.logpmf if is_discrete(law) else law.logpdf
+            each = [np.where(condition.holds(x), log_density(x), -np.inf) for x in condition.listed]
+            logs = np.logaddexp.reduce(each, axis=0, initial=-np.inf)
+        return logs, logs
+
+    def draw(self, size: int, rng: np.random.Generator) -> Sequence[Array]:
+        """Return draws."""
+        return [self.distribution.rvs(size=size, random_state=rng)]
+
+    def margin(self, place: int) -> Any:
+        """Return the distribution."""
+        return self.distribution
+
+
+@dataclass(frozen=True)
+class Gaussian(Block):
+    """A multivariate normal."""
+
+    mean: Array
+    cov: Array
+
+    def _split(self, conditions: Sequence[Condition]) -> tuple[list[int], Array, Array, Array]:
+        """Return the free variables, their mean and covariance, and the log density of the rest."""
+        fixed = [i for i, condition in enumerate(conditions) if condition.at is not None]
+        free = [i for i in range(len(conditions)) if i not in fixed]
+        if not fixed:
+            return free, self.mean, self.cov, np.zeros(())
+        gaps = _stacked([conditions[i].at for i in fixed]) - self.mean[fixed]
+        inner, across = self.cov[np.ix_(fixed, fixed)], self.cov[np.ix_(fixed, free)]
+        sd = np.sqrt(np.diag(inner))  # SciPy takes very unequal scales for a singular matrix
+        logs = stats.multivariate_normal.logpdf(gaps / sd, cov=inner / np.outer(sd, sd))
+        logs = np.reshape(logs, gaps.shape[:-1]) - np.log(sd).sum()
+        for i in fixed:
+            logs = np.where(conditions[i].holds(conditions[i].at), logs, -np.inf)
+        gain = np.linalg.solve(inner, across)
+        cov = self.cov[np.ix_(free, free)] - across.T @ gain
+        return free, self.mean[free] + gaps @ gain, cov, logs
+
+    def given(self, where: Where) -> tuple[Block | None, float]:
+        """Return the conditional normal, and the log density of the values that are fixed."""
+        conditions = self.asked(where)
+        free, mean, cov, log_density = self._split(conditions)
+        names, limits = tuple(self.names[i] for i in free), tuple(conditions[i] for i in free)
+        return Gaussian(names, limits, mean, cov) if free else None, float(log_density)
+
+    def log_mass(self, where: Where) -> tuple[Array, Array]:
+        """Return the log probability or density, then the same with its numerical error added."""
+        conditions = self.asked(where)
+        free, mean, cov, logs = self._split(conditions)
+        sd = np.sqrt(np.diag(cov))
+        if not (boxed := [k for k, i in enumerate(free) if conditions[i].bounded]):
+            return logs, logs
+        low, high = np.broadcast_arrays(
+            *(
+                (_stacked([getattr(conditions[free[k]], end) for k in boxed]) - mean[..., boxed])
+                / sd[boxed]
+                for end in ("low", "high")
+            )
+        )
+        correlation = (cov / np.outer(sd, sd))[np.ix_(boxed, boxed)]
+        if not np.triu(correlation, 1).any():
+            logs = logs + log_between(stats.norm, low, high).sum(axis=-1)
+            return logs, logs
+        error = PLANE_ERROR if len(boxed) == 2 else SPACE_ERROR
+        chance = stats.multivariate_normal.cdf(
+            np.maximum(low, high), cov=correlation, lower_limit=low, abseps=error / 2, rng=0
+        )
+        possible = (low < high).all(axis=-1)
+        chance = np.maximum(np.reshape(chance, possible.shape), 0)
+        with np.errstate(divide="ignore"):
+            return logs + np.log(possible * chance), logs + np.log(possible * (chance + error))
+
+    def draw(self, size: int, rng: np.random.Generator) -> Sequence[Array]:
+        """Return draws."""
+        return list(rng.multivariate_normal(self.mean, self.cov, size, method="cholesky").T)
+
+    def margin(self, place: int) -> Any:
+        """Return a normal."""
+        return stats.norm(self.mean[place], np.sqrt(self.cov[place, place]))
+
+
+def block_of(names: str | tuple[str, ...], distribution: Any) -> Block:
+    """Return the block for a frozen SciPy distribution, after checking it."""
+    names = (names,) if isinstance(names, str) else names
+    limits = (Condition(),) * len(names)
+    if isinstance(distribution, type(stats.multivariate_normal())):
+        if distribution.dim != len(names):
+            raise ValueError(
+                f"a normal in {distribution.dim} dimensions needs as many names, not {names}"
+            )
+        return Gaussian(names, limits, distribution.mean.copy(), distribution.cov.copy())
+    if not is_frozen(distribution) or len(names) != 1:
+        raise TypeError(
+            f"{', '.join(names)} needs a frozen SciPy distribution, such as stats.norm(0, 1) or "
+            f"stats.multivariate_normal(mean, cov), not {distribution!r}. A Sampler takes any other"
+        )
+    if np.ndim(low := distribution.support()[0]) or np.isnan(low):
+        raise ValueError(
+            f"{names[0]} has parameters that are invalid or not scalar: {called(distribution)}"
+        )
+    return Univariate(names, limits, distribution)
+
+
+def is_frozen(distribution: Any) -> bool:
+    """Say whether this is a univariate SciPy distribution with its parameters."""
+    return isinstance(distribution, stats.distributions.rv_frozen)
+
+
+def is_discrete(distribution: Any) -> bool:
+    """Say whether a SciPy distribution is discrete."""
+    return hasattr(distribution, "pmf")
+
+
+def called(distribution: Any) -> str:
+    """Return a frozen distribution as it would be typed."""
+    with np.printoptions(legacy="1.25"):
+        named = [f"{key}={value}" for key, value in distribution.kwds.items()]
+        return f"{distribution.dist.name}({', '.join([*map(str, distribution.args), *named])})"
+
+
+def log_between(law: Any, low: Any, high: Any) -> Array:
+    """Return log P(low ≤ X ≤ high), from the nearer tail, where a small one keeps its digits."""
+    if is_discrete(law):
+        # SciPy subtracts `loc` first, which would round a smaller step away.
+        low = low - 1e-9 * np.maximum(1, np.abs(np.nan_to_num(low)) * 1e-6)
+    with np.errstate(all="ignore"):
+        left = law.cdf(low) < 0.5
+        whole = np.where(left, law.logcdf(high), law.logsf(low))
+        excess = np.where(left, law.logcdf(low), law.logsf(high))
+        return np.where(excess < whole, whole + np.log(-special.expm1(excess - whole)), -np.inf)
+
+
+def _stacked(columns: Sequence[Any]) -> Array:
+    return np.stack(np.broadcast_arrays(*columns), axis=-1).astype(float)

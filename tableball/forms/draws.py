@@ -1,0 +1,278 @@
+"""A finite set of draws, and what can be counted from it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from copy import copy
+from itertools import product
+from typing import Any, cast
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from arviz_base import extract
+from arviz_stats.base import array_stats
+from numpy.typing import ArrayLike
+
+from tableball.errors import NoPosterior
+from tableball.expr.kernels import Array
+from tableball.forms.cells import CELLS, Edges, cells_of, requested, require_room
+from tableball.forms.estimate import Accuracy, Estimate
+from tableball.forms.events import Event, Values, is_numeric
+from tableball.forms.form import CannotAnswer, Form, Seed, continuous, require_apart
+from tableball.forms.levels import independent_families
+from tableball.forms.parametric import Parametric
+from tableball.forms.point import Point
+from tableball.forms.table import Table, Tally, from_cells
+
+
+class Draws(Form):
+    """The sampler form once it has run: a fixed set of draws, which are counted and never reused.
+
+    Parameters
+    ----------
+    source : DataTree, Dataset or mapping
+        The result of `pm.sample`, whose errors then allow for the dependence along each chain. Each
+        element becomes a variable, such as ``"theta[a]"``. Or independent draws, as arrays by name.
+    var_names : str or sequence of str, optional
+        By default, all.
+
+    Attributes
+    ----------
+    calls : int
+        How many draws were made, the discarded ones included. ``len`` gives how many are kept.
+    """
+
+    def __init__(self, source: Any, var_names: str | list[str] | None = None) -> None:
+        self._chains: tuple[int, int] | None = None
+        self._families: Array | None = None
+        if isinstance(source, xr.DataTree | xr.Dataset):
+            dataset: Any = extract(
+                cast(xr.DataTree, source), var_names=var_names, combined=False, keep_dataset=True
+            )
+            self._chains = dataset.sizes["chain"], dataset.sizes["draw"]
+            source = _columns(dataset.transpose("chain", "draw", ...))
+        elif var_names is not None:
+            source = {name: source[name] for name in np.atleast_1d(var_names).tolist()}
+        self._values = checked(source)
+        self.calls = len(next(iter(self._values.values())))
+        self._places = np.arange(self.calls)  # of the kept draws, among all that were made
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The names of the variables."""
+        return tuple(self._values)
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    def __getitem__(self, name: str) -> Array:
+        self._require([name])
+        return self._values[name].copy()
+
+    def __repr__(self) -> str:
+        return f"<Draws of {list(self.names)}: {len(self):,} kept of {self.calls:,}>"
+
+    def _with(self, values: Values) -> "Draws":
+        changed = copy(self)
+        changed._values = dict(values)
+        return changed
+
+    def _only(self, rows: Any) -> "Draws":
+        kept = self._with({name: x[rows] for name, x in self._values.items()})
+        kept._places = self._places[rows]
+        return kept
+
+    def _worth(self, series: Array | None = None) -> float:
+        """Return how many independent draws would do as well: for this mean, or for any."""
+        if self._families is not None:
+            return independent_families(self._families[self._places])
+        if self._chains is None or len(self) < 2:
+            return len(self)
+        if series is None:
+            scalars = [x if is_numeric(x) else pd.factorize(x)[0] for x in self._values.values()]
+            return min(
+                (self._worth(x) for x in scalars if x.ndim == 1 and (x != x[0]).any()), default=1.0
+            )
+        # A mean over the kept draws errs by the sum of these residuals, which lie along the chains.
+        residuals = np.zeros(self._chains)
+        residuals.flat[self._places] = (series - series.mean()) / (series.std() or 1)
+        share = array_stats.ess(residuals, method="mean") / residuals.size
+        return max(1.0, len(self) * float(np.minimum(np.nan_to_num(share), 1)))
+
+    def _holds(self, event: Event) -> Array:
+        self._require(event.where)
+        if not len(self):
+            return np.zeros(0, dtype=bool)
+        for name, condition in event.where.items():
+            x = self._values[name]
+            if condition.listed and _is_continuous(x) and not condition.holds(x).any():
+                raise continuous(name)
+        return event.holds(self._values)
+
+    def _prob(self, event: Event) -> Estimate:
+        hit = self._holds(event)
+        count = int(hit.sum()), len(self), self.calls
+        estimate = Estimate.counted(*count, self._worth(hit))
+        # A few hits cannot show how sticky the chains are, so assume the worst of any variable.
+        return (
+            estimate
+            if estimate.reliable
+            else Estimate.counted(*count, min(self._worth(hit), self._worth()))
+        )
+
+    def _density(self, event: Event) -> Estimate:
+        if any(_is_continuous(self._values[name]) for name in event.where):
+            raise CannotAnswer(
+                "draws can be counted, but they have no density. A Parametric has one, and a Table "
+                "gives the average over a cell"
+            )
+        return self._prob(event)
+
+    def expect(self, quantity: str | Callable[[Values], ArrayLike]) -> Estimate:
+        """Return the mean of a variable, or of a function that gives a number for each draw."""
+        self._require_some(2)
+        x = np.asarray(quantity(dict(self._values)) if callable(quantity) else self[quantity])
+        if x.shape != (len(self),) or not is_numeric(x):
+            raise TypeError(
+                f"a mean needs one number for each draw, not {x.dtype} of shape {x.shape}"
+            )
+        if np.isin(x, [0, 1]).all():
+            return self.prob(lambda _: x == 1)
+        worth = self._worth(x)
+        return Estimate(
+            x.mean(), x.std(ddof=1) / np.sqrt(worth), "draws", len(self), None, worth, self.calls
+        )
+
+    def multiply(self, other: Any, random_seed: Seed = None) -> "Draws":
+        """Return each draw with more variables beside it. `Sampler.multiply` describes `other`."""
+        rng = np.random.default_rng(random_seed)
+        if hasattr(other, "run"):
+            more = other.run(max(1, len(self)), rng)._only(slice(len(self)))
+            rows, values = more._places, more._values
+        elif callable(other):
+            rows, values = slice(None), checked(other(dict(self._values), rng), len(self))
+        else:
+            raise TypeError(
+                f"draws need a Sampler or a function to multiply by, not a {type(other).__name__}; "
+                "a Table or a Parametric has to_sampler()"
+            )
+        require_apart(self.names, values)
+        kept = self._only(rows)
+        return kept._with(kept._values | values)
+
+    def _sum_out(self, names: Sequence[str]) -> "Draws":
+        return self._with({name: self._values[name] for name in self._others(names)})
+
+    def _condition(self, event: Event) -> "Draws":
+        return self._only(self._holds(event))._sum_out(event.fixed)
+
+    def _require_some(self, least: int) -> None:
+        if len(self) < least:
+            raise NoPosterior(
+                f"{len(self)} of {self.calls:,} draws met conditions that are rare or impossible"
+            )
+
+    def _scalars(self) -> dict[str, Array]:
+        """Return the variables with each array's elements apart."""
+        self._require_some(1)
+        return _columns(
+            xr.Dataset(
+                {
+                    name: (
+                        ["chain", "draw", *(f"{name}_dim_{i}" for i in range(x.ndim - 1))],
+                        x[None],
+                    )
+                    for name, x in self._values.items()
+                }
+            )
+        )
+
+    def to_point(self) -> Point:
+        """Return the commonest state of the discrete variables, and the others' medians in it."""
+        frame = pd.DataFrame(self._scalars())
+        if discrete := [name for name in frame if not _is_continuous(frame[name].to_numpy())]:
+            frame = frame[
+                (
+                    frame[discrete] == frame.value_counts(discrete).reset_index().loc[0, discrete]
+                ).all(axis=1)
+            ]
+        return Point(
+            {name: x.iloc[0] if name in discrete else x.median() for name, x in frame.items()}
+        )
+
+    def to_table(self, edges: Edges = CELLS) -> Table:
+        """Return the counts in each cell. `Parametric.to_table` describes `edges`.
+
+        The table remembers how many draws it holds, so its probabilities keep their errors.
+        """
+        scalars, axes, places = self._scalars(), {}, []
+        requests = requested(edges, (name for name, x in scalars.items() if _is_continuous(x)))
+        for name, x in scalars.items():
+            if name in requests:
+                span = [x.min(), x.max()]
+                axes[name] = cells_of(requests[name], span.copy, span)
+                places.append(np.searchsorted(axes[name].right, x))
+            else:
+                codes, axes[name] = pd.factorize(pd.Index(x), sort=True)
+                places.append(codes)
+        require_room(shape := tuple(map(len, axes.values())))
+        counts = np.zeros(shape)
+        np.add.at(counts, tuple(places), 1)
+        tally = Tally(len(self), self.calls, self._worth() / len(self))
+        with np.errstate(divide="ignore"):
+            return from_cells(np.log(counts), axes, Accuracy(), tally)
+
+    def to_parametric(self) -> Parametric:
+        """Return the normal with the same means and covariances. Variables with labels are lost."""
+        numbers = {name: x for name, x in self._scalars().items() if is_numeric(x)}
+        return Parametric._fitted(numbers, np.full(len(self), 1 / len(self)))
+
+    def to_sampler(self) -> "Draws":
+        """Return these draws as they are: drawing from them again would only feign precision."""
+        return self
+
+
+def checked(draws: Any, size: int | None = None) -> dict[str, Array]:
+    """Return draws as arrays by name, with one row for each draw."""
+    if not isinstance(draws, Mapping | pd.DataFrame) or not len(draws.keys()):
+        raise TypeError(
+            f"draws must be arrays by name, as in {{'x': x}}, not a {type(draws).__name__}"
+        )
+    values = {name: np.array(x) for name, x in draws.items()}
+    for name, x in values.items():
+        size = len(x) if size is None and x.ndim else size
+        if x.shape[:1] != (size,):
+            raise ValueError(
+                f"{name} needs a row for each of {size} draws, but has shape {x.shape}"
+            )
+        if pd.isna(x).any():
+            raise ValueError(f"some draws of {name} are NaN")
+    return values
+
+
+def joined(batches: Sequence[Draws]) -> Draws:
+    """Return batches of independent draws as one."""
+    whole = Draws(
+        {name: np.concatenate([b._values[name] for b in batches]) for name in batches[0].names}
+    )
+    whole.calls = sum(batch.calls for batch in batches)
+    return whole
+
+
+def element_names(name: str, coords: Sequence[Any]) -> list[str]:
+    """Name a variable's elements as ArviZ does, given the labels along each of its dims."""
+    return [
+        f"{name}[{', '.join(map(str, labels))}]" if labels else name for labels in product(*coords)
+    ]
+
+
+def _columns(dataset: xr.Dataset) -> dict[str, Array]:
+    columns: dict[str, Array] = {}
+    for name, x in dataset.items():
+        names = element_names(str(name), [x[dim].values for dim in x.dims[2:]])
+        columns |= zip(names, x.values.reshape(x.shape[0] * x.shape[1], len(names)).T, strict=True)
+    return columns
+
+
+def _is_continuous(x: Array) -> bool:
+    """Guess from draws: floats are continuous unless they are whole, or just a few that recur."""
+    return x.dtype.kind == "f" and bool((x != x.round()).any()) and len(np.unique(x)) ** 2 > len(x)

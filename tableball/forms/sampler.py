@@ -1,0 +1,273 @@
+"""A function that draws."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from copy import copy
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tableball.expr.kernels import Array
+from tableball.forms.cells import CELLS, Edges
+from tableball.forms.discarding import Discarding, Forecast
+from tableball.forms.draws import Draws, checked
+from tableball.forms.estimate import Estimate
+from tableball.forms.events import Event, EventLike, Values
+from tableball.forms.form import CannotAnswer, Form, Seed, at_least
+from tableball.forms.levels import Chains, Population, ascend
+from tableball.forms.parametric import Parametric
+from tableball.forms.point import Point
+from tableball.forms.table import Table
+
+DRAWS = 10_000
+ACCEPTANCE = 0.45  # of steered moves: high, since every move is a call and is kept as a draw
+
+type Step = Callable[[Draws, np.random.Generator], Draws]
+
+
+class Steered(NamedTuple):
+    """Draws given a rare event, and that event's probability."""
+
+    draws: Draws
+    probability: Estimate
+
+
+class Sampler(Form):
+    """Any function that draws. It fits any shape and size, but every answer has to be counted.
+
+    Nothing is drawn until a question is asked, so a wrong name is reported only then.
+
+    Parameters
+    ----------
+    draw : callable
+        Takes a number of draws and a `numpy.random.Generator`. Returns arrays by name, with a row
+        for each draw, or one array, which is then named "x". Each row counts as one call.
+
+    Examples
+    --------
+    >>> dice = Sampler(lambda size, rng: {"total": rng.integers(1, 7, (size, 2)).sum(axis=1)})
+    >>> estimate = dice.prob(total=7, draws=100_000)
+    """
+
+    def __init__(self, draw: Callable[[int, np.random.Generator], Any]) -> None:
+        if not callable(draw):
+            raise TypeError(
+                "a Sampler needs a function draw(size, rng); Draws takes a set of draws"
+            )
+        self._draw = draw
+        self._steps: tuple[Step, ...] = ()
+        self._noise: tuple[Callable[[Array], Any], tuple[int, ...]] | None = None
+
+    @classmethod
+    def from_noise(cls, generate: Callable[[Array], Any], shape: int | Sequence[int]) -> "Sampler":
+        """Return a sampler that can be steered, since its randomness comes from outside.
+
+        Parameters
+        ----------
+        generate : callable
+            Takes standard normal noise, shaped (draws, *shape), and returns what `draw` would.
+        shape : int or sequence of int
+            Of the noise for one draw.
+        """
+        lengths = tuple(at_least(1, shape=n) for n in np.atleast_1d(shape).tolist())
+        sampler = cls(lambda size, rng: generate(rng.standard_normal((size, *lengths))))
+        sampler._noise = generate, lengths
+        return sampler
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The names of the variables. Finding them takes one call."""
+        return self.run(1).names
+
+    def __repr__(self) -> str:
+        return "<Sampler>" if self._noise is None else f"<Sampler of noise shaped {self._noise[1]}>"
+
+    def _require(self, names: Iterable[str]) -> None:
+        """Leave it to the draws, since a call may be dear."""
+
+    def _then(self, step: Step) -> "Sampler":
+        longer = copy(self)
+        longer._steps = (*self._steps, step)
+        return longer
+
+    def _finished(self, output: Any, size: int, rng: np.random.Generator) -> Draws:
+        draws = Draws(checked(output if hasattr(output, "keys") else {"x": output}, size))
+        for step in self._steps:
+            draws = step(draws, rng)
+        return draws
+
+    def run(self, draws: int = DRAWS, random_seed: Seed = None) -> Draws:
+        """Make this many draws, and return those that meet the conditions."""
+        rng = np.random.default_rng(random_seed)
+        return self._finished(self._draw(at_least(1, draws=draws), rng), draws, rng)
+
+    def prob(
+        self,
+        event: EventLike = None,
+        /,
+        *,
+        draws: int = DRAWS,
+        random_seed: Seed = None,
+        **where: Any,
+    ) -> Estimate:
+        """Make this many draws, and return the share of hits among those that are kept."""
+        return self.run(draws, random_seed).prob(event, **where)
+
+    def density(
+        self,
+        at: Mapping[str, Any] | None = None,
+        /,
+        *,
+        draws: int = DRAWS,
+        random_seed: Seed = None,
+        **values: Any,
+    ) -> Estimate:
+        """Count the probability of a discrete value. A continuous one has no density here."""
+        return self.run(draws, random_seed).density(at, **values)
+
+    def multiply(
+        self, other: "Sampler | Callable[[Values, np.random.Generator], Any]"
+    ) -> "Sampler":
+        """Return a sampler that draws more variables after these.
+
+        Parameters
+        ----------
+        other : Sampler or callable
+            A `Sampler` is independent. A function takes these draws and a generator, and returns
+            arrays by name: a draw of the new variables given each row.
+        """
+        if not callable(other):
+            self._require_alike(other)
+        return self._then(lambda draws, rng: draws.multiply(other, rng))
+
+    def _sum_out(self, names: Sequence[str]) -> "Sampler":
+        return self._then(lambda draws, _: draws.sum_out(*names))
+
+    def _condition(self, event: Event) -> "Sampler":
+        return self._then(lambda draws, _: draws._condition(event))
+
+    def forecast(
+        self,
+        draws: int,
+        *,
+        max_calls: int = 100_000,
+        max_seconds: float = 10.0,
+        random_seed: Seed = None,
+    ) -> Forecast:
+        """Return what `sample` would cost, from a trial within this budget."""
+        return self._discarding(draws, max_calls, max_seconds, random_seed).forecast()
+
+    def sample(
+        self,
+        draws: int,
+        *,
+        max_calls: int = 10_000_000,
+        max_seconds: float = 60.0,
+        random_seed: Seed = None,
+    ) -> Draws:
+        """Return this many draws that meet the conditions, by discarding the rest.
+
+        It logs a forecast of the cost as soon as it has one.
+
+        Raises
+        ------
+        OverBudget
+            As soon as it is plain that the budget will not do, and at the latest when it is spent.
+        """
+        return self._discarding(draws, max_calls, max_seconds, random_seed).collect()
+
+    def _discarding(self, draws: int, max_calls: int, max_seconds: float, seed: Seed) -> Discarding:
+        rng = np.random.default_rng(seed)
+        counts = at_least(1, draws=draws), at_least(1, max_calls=max_calls)
+        return Discarding(lambda size: self.run(size, rng), *counts, max_seconds)
+
+    def steer(
+        self,
+        score: str | Callable[[Values], ArrayLike],
+        above: float,
+        *,
+        draws: int = DRAWS,
+        max_calls: int = 1_000_000,
+        random_seed: Seed = None,
+    ) -> Steered:
+        """Condition on the rare event ``score > above``, by subset simulation.
+
+        The score must lead the way. A part of the event that no near miss points to is not found.
+
+        Parameters
+        ----------
+        score : str or callable
+            A variable, or a function that gives each draw a number. Higher is nearer.
+        above : float
+        draws : int
+            At each level. A level costs about that many calls, and goes about 7 times rarer.
+        max_calls : int
+            If they run out first, the probability is only an upper bound.
+        random_seed : int or numpy.random.Generator, optional
+
+        Returns
+        -------
+        Steered
+            The draws are dependent, which every estimate from them allows for.
+        """
+        if self._noise is None:
+            raise CannotAnswer(
+                "this Sampler makes its own noise, so it can only discard. "
+                "One from Sampler.from_noise can be steered"
+            )
+        if np.isnan(above):
+            raise ValueError("the threshold is NaN")
+        at_least(at_least(2, draws=draws), max_calls=max_calls)
+        (generate, shape), rng = self._noise, np.random.default_rng(random_seed)
+
+        def scored(noise: Array) -> tuple[Draws, Array]:
+            made = self._finished(generate(noise.copy()), len(noise), rng)
+            return made, _scores(made, score)
+
+        def move(current: Population, step: float) -> Population:
+            # This blend leaves standard normal noise as it is, in any number of dimensions.
+            noise = np.sqrt(1 - step**2) * current[1] + step * rng.standard_normal(current[1].shape)
+            made, scores = scored(noise)
+            proposed = [np.full(len(noise), -np.inf), noise]
+            proposed[0][made._places] = scores
+            for old, new in zip(current[2:], made._values.values(), strict=True):
+                proposed.append(old.astype(np.result_type(old, new)))
+                proposed[-1][made._places] = new
+            return proposed
+
+        noise = rng.standard_normal((draws, *shape))
+        first, scores = scored(noise)
+        first._require_some(1)
+        start = [scores, noise[first._places], *first._values.values()]
+        hits, families, probability = ascend(
+            start, Chains([move], ACCEPTANCE), above, draws, max_calls
+        )
+        found = Draws(dict(zip(first.names, hits[2:], strict=True)))
+        found._families, found.calls = families, probability.calls or draws
+        return Steered(found, probability)
+
+    def to_point(self, draws: int = DRAWS, random_seed: Seed = None) -> Point:
+        """Make this many draws, and return `Draws.to_point`."""
+        return self.run(draws, random_seed).to_point()
+
+    def to_table(self, edges: Edges = CELLS, draws: int = DRAWS, random_seed: Seed = None) -> Table:
+        """Make this many draws, and return `Draws.to_table`."""
+        return self.run(draws, random_seed).to_table(edges)
+
+    def to_parametric(self, draws: int = DRAWS, random_seed: Seed = None) -> Parametric:
+        """Make this many draws, and return `Draws.to_parametric`."""
+        return self.run(draws, random_seed).to_parametric()
+
+
+def _scores(draws: Draws, score: str | Callable[[Values], ArrayLike]) -> Array:
+    if not len(draws):
+        return np.empty(0)
+    scores = np.asarray(score(dict(draws._values)) if callable(score) else draws[score])
+    if scores.dtype.kind not in "iuf" or scores.shape != (len(draws),):
+        raise TypeError(
+            "a score must give each draw one number that says how near it is, not only yes or no; "
+            f"this gives {scores.dtype} of shape {scores.shape} for {len(draws):,} draws"
+        )
+    if np.isnan(scores).any():
+        raise ValueError("the score of some draws is NaN")
+    return scores.astype(float)

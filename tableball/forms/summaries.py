@@ -1,0 +1,192 @@
+"""Reduce a parametric distribution to its mode, its moments or a table."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from scipy import optimize, special
+
+from tableball.expr.kernels import Array
+from tableball.forms.blocks import Gaussian, Label, Univariate
+from tableball.forms.cells import (
+    NEGLIGIBLE,
+    TAIL,
+    Edges,
+    along,
+    cells_of,
+    ends,
+    is_cells,
+    requested,
+    require_room,
+)
+from tableball.forms.estimate import UNKNOWN, Accuracy
+from tableball.forms.events import Condition
+from tableball.forms.form import CannotAnswer
+from tableball.forms.point import Point
+from tableball.forms.table import Table, from_cells
+
+if TYPE_CHECKING:
+    from tableball.forms.parametric import Parametric
+
+
+def tabulated(form: Parametric, edges: Edges, by_centres: bool) -> Table:
+    """Return the table of the cells' probabilities, or of the densities at their centres."""
+    requests = requested(edges, _continuous(form))
+    axes = {}
+    for name in form.names:
+        if name in requests:
+            support = None if by_centres else _span(form, name, 0.0)
+            axes[name] = cells_of(requests[name], partial(_span, form, name, TAIL), support)
+        else:
+            axes[name] = _states(form, name)
+    require_room(map(len, axes.values()))
+
+    where, log_volume = {}, np.zeros(tuple(map(len, axes.values())))
+    for place, (name, axis) in enumerate(axes.items()):
+        if not is_cells(axis):
+            where[name] = Condition(at=along(place, len(axes), axis))
+            continue
+        left, right = (along(place, len(axes), end) for end in ends(axis))
+        where[name] = (
+            Condition(at=(left + right) / 2) if by_centres else Condition(low=left, high=right)
+        )
+        log_volume += np.log(right - left) if by_centres else 0
+    logs, errors = form._chances(where)
+    if by_centres and requests:
+        return from_cells(logs + log_volume, axes, UNKNOWN)
+    unlisted = sum(
+        form.prob({name: beyond}).value
+        for name, axis in axes.items()
+        if form._kinds[name] == "discrete"
+        for beyond in (slice(None, axis[0] - 0.5), slice(axis[-1] + 0.5, None))
+    )
+    accuracy = Accuracy.of("quadrature", float(errors.sum())) + Accuracy.of("cells", unlisted)
+    return from_cells(logs + log_volume, axes, form._accuracy + accuracy)
+
+
+def _continuous(form: Parametric) -> list[str]:
+    return [name for name, kind in form._kinds.items() if kind == "continuous"]
+
+
+def _span(form: Parametric, name: str, tail: float) -> tuple[float, float]:
+    """Return a range that leaves at most about this much of each component on each side."""
+    spans = np.array([_quantiles(law, limit, tail) for law, limit in form._margins[name]])
+    return spans[:, 0].min(), spans[:, 1].max()
+
+
+def _quantiles(law: Any, limit: Condition, tail: float) -> Array:
+    low, high = np.clip(law.support(), limit.low, limit.high)
+    if not tail:
+        return np.array([low, high])
+    # Each end is measured from the other limit, in case all that is allowed lies far out.
+    inner = np.array(
+        [law.ppf(tail * law.cdf(high)), law.isf(tail * max(law.sf(low), law.sf(low - 1e-9)))]
+    )
+    return np.clip(np.where(np.isfinite(inner), inner, [low, high]), low, high)
+
+
+def _states(form: Parametric, name: str) -> pd.Index:
+    margins = form._margins[name]
+    if form._kinds[name] == "label":
+        return pd.Index([label for label, _ in margins]).unique()
+    states = []
+    for law, limit in margins:
+        first = law.ppf(0.5)  # a state, which need not be a whole number if `loc` is not
+        if hasattr(law.dist, "xk"):  # SciPy's own table of values
+            states.append(law.dist.xk + law.support()[0] - law.dist.xk[0])
+        elif limit.among is not None:
+            states.append(np.array(limit.among))
+        else:
+            low, high = _quantiles(law, limit, 0.0)
+            if not high - low < 1000:
+                low, high = _quantiles(law, limit, NEGLIGIBLE)
+            require_room([min(high - low + 1, 1e300)])
+            states.append(first + np.arange(np.floor(low - first), np.ceil(high - first) + 1))
+    found = np.unique(np.concatenate(states))
+    return pd.Index(found.astype(int) if (found == found.round()).all() else found)
+
+
+def moments(form: Parametric) -> tuple[list[str], Array, Array]:
+    """Return the names of the numeric variables, their means and their covariance."""
+    names = [name for name, kind in form._kinds.items() if kind != "label"]
+    count = len(form._components)
+    logs, means, covs = (
+        np.zeros(count),
+        np.zeros((count, len(names))),
+        np.zeros((count, len(names), len(names))),
+    )
+    for k, (logs[k], blocks) in enumerate(form._components):
+        for block in blocks:
+            shown = [i for i, name in enumerate(block.names) if name is not None]
+            if isinstance(block, Label) or not shown:
+                logs[k] += block.log_mass({})[0]
+                continue
+            if any(limit != Condition() for limit in block.limits):
+                raise CannotAnswer(
+                    "a Parametric has no formula for its moments once conditioned on a range. "
+                    "A Table or a Sampler can estimate them"
+                )
+            places = [names.index(str(block.names[i])) for i in shown]
+            if isinstance(block, Gaussian):
+                means[k, places] = block.mean[shown]
+                covs[k][np.ix_(places, places)] = block.cov[np.ix_(shown, shown)]
+            elif isinstance(block, Univariate):
+                means[k, places], covs[k, places, places] = block.distribution.stats()
+    weights = special.softmax(logs)
+    weights, means, covs = (x[weights > 0] for x in (weights, means, covs))
+    with np.errstate(invalid="ignore"):
+        gaps = means - weights @ means
+        return names, weights @ means, np.tensordot(weights, covs, 1) + gaps.T * weights @ gaps
+
+
+def mode(form: Parametric) -> Point:
+    """Climb from the middle of each component, and return the highest point reached."""
+    climbs = [_climb(form, k) for k in range(len(form._components))]
+    height, point = max(climbs, key=lambda climb: climb[0])
+    if not np.isfinite(height):
+        raise CannotAnswer("the density has no finite peak. A Table has a densest cell")
+    return Point({name: point[name] for name in form.names})
+
+
+def _climb(form: Parametric, component: int) -> tuple[float, dict[str, Any]]:
+    """Take the best state of each discrete variable and the best place for the rest, in turn."""
+
+    def height(values: dict[str, Any]) -> Array:
+        return form._log_mass({name: Condition(at=x) for name, x in values.items()})[0]
+
+    point, bulk, supports = {}, {}, []
+    for name, margins in form._margins.items():
+        law, limit = margins[component]
+        point[name] = (
+            law if form._kinds[name] == "label" else np.clip(law.median(), limit.low, limit.high)
+        )
+        if form._kinds[name] == "continuous":
+            bulk[name] = np.ptp(_quantiles(law, limit, 0.1)) or 1.0
+            supports.append((_quantiles(law, limit, 0.0) - point[name]) / bulk[name])
+    start, scale = np.array([point[name] for name in bulk]), np.array(list(bulk.values()))
+
+    def moved(steps: Array) -> dict[str, Any]:
+        return point | dict(zip(bulk, start + scale * steps, strict=True))
+
+    for _ in range(2):
+        for name in (name for name, kind in form._kinds.items() if kind == "discrete"):
+            states = _states(form, name).to_numpy()
+            point[name] = states[height(point | {name: states}).argmax()]
+        if bulk and np.isfinite(height(point)):
+            with np.errstate(all="ignore"):
+                found = optimize.minimize(
+                    lambda steps: -height(moved(steps)),
+                    np.zeros(len(bulk)),
+                    method="Nelder-Mead",
+                    bounds=supports,
+                    options={
+                        "xatol": 1e-8,
+                        "fatol": 1e-14,
+                        "initial_simplex": np.eye(len(bulk) + 1, len(bulk), -1) / 10,
+                    },
+                )
+            point = moved(found.x)
+    return float(height(point)), point

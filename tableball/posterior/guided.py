@@ -1,0 +1,196 @@
+"""The probability of a rare event under a posterior, by subset simulation.
+
+The chains move on unconstrained coordinates, and every move is accepted or rejected by the joint
+density. So they are valid however each variable was solved. If they mix badly, few families reach
+the event, and the estimate says that it had too few hits.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from scipy import special, stats
+
+from tableball.exact.absorbing import absorbed
+from tableball.exact.recognition import INEQUALITIES
+from tableball.exact.solution import Solution
+from tableball.expr import algebra as a
+from tableball.expr.kernels import Array, flatten
+from tableball.expr.nodes import Expr, Point, Variable, ancestry, evaluate, footprint, in_order
+from tableball.factors import Factor
+from tableball.forms.estimate import Estimate
+from tableball.forms.levels import Chains, Population, ascend
+from tableball.quadrature.measure import CELLS_AT_ONCE
+
+LEVELS = 36  # enough for about 1e-30
+ACCEPTANCE = 0.25  # about the best for a random walk
+THINNING = 24  # moves for each draw: they are cheap, and families die out unless the chains mix
+MAX_WORK = 2e7  # cells computed to score one level's draws
+FEWEST = 250  # draws at each level
+
+
+def guided(solution: Solution, event: Expr, size: int, rng: np.random.Generator) -> Estimate | None:
+    """Return the estimate from `size` draws at each level, or None if the chains cannot be run."""
+    solution = Solution(solution.factors_around(set(event.variables)), solution)
+    priors = [factor for factor in solution.factors if not factor.is_evidence]
+    evidence = [factor for part in solution.parts for factor in absorbed(part)]
+    log_density = a.plus(*(a.total(factor.log_density) for factor in priors + evidence))
+    size = min(size, int(MAX_WORK // footprint([event, log_density])[1]))
+    if size < FEWEST or any(map(_tests_equality, priors)):
+        return None
+    point = solution.draw(size, rng)
+    if any(_has_ties(x) for variable, x in point.items() if not variable.range.integer):
+        return None
+    walk = _Walk(solution, log_density, event, point, rng)
+    start = walk.population(walk.first)
+    if not np.isfinite(start[2]).all():
+        return None
+    chains = Chains([walk.rotate, walk.differ, walk.differ_in_part], ACCEPTANCE, THINNING)
+    return ascend(start, chains, 0.0, size, LEVELS * THINNING * size).probability
+
+
+# A continuous variable with an atom, such as a censored one, has no density to move by. Its formula
+# shows that by testing for the atom's value, or its draws do by repeating it.
+def _tests_equality(factor: Factor) -> bool:
+    if factor.variable is None or factor.variable.discrete:
+        return False
+    tested = (x for step in ancestry([factor.log_density]) if step.op == "eq" for x in step.args)
+    return any(factor.variable in (x, *x.args[: x.op == "gather"]) for x in tested)
+
+
+def _has_ties(values: Array) -> bool:
+    return bool(((np.diff(np.sort(values, axis=-1)) == 0).sum(axis=-1) > 2).any())
+
+
+class _Walk:
+    """Moves for a population of scores, coordinates and log densities."""
+
+    def __init__(
+        self,
+        solution: Solution,
+        log_density: Expr,
+        event: Expr,
+        point: Point,
+        rng: np.random.Generator,
+    ) -> None:
+        self._solution, self._rng = solution, rng
+        self._variables = in_order(f.variable for f in solution.factors if f.variable)
+        self._log_density = log_density
+        self._event, self._margins = event, list(_margins(event))
+        self._at_once = max(1, CELLS_AT_ONCE // footprint([self._log_density, event])[0])
+        self.first = self._coordinates(point)
+        self._centre = np.median(self.first, axis=0)
+        # Conditions in different units are compared in units of their own spreads.
+        spreads = (
+            stats.iqr(flatten(x, 1), axis=-1, keepdims=True) for x in evaluate(self._margins, point)
+        )
+        self._units = [np.where(spread > 0, spread, 1.0) for spread in spreads]
+
+    def _coordinates(self, point: Point) -> Array:
+        return np.concatenate([_freed(v, point[v], self._rng) for v in self._variables]).T
+
+    def _each(self, outputs: Sequence[Expr], z: Array) -> list[Array]:
+        """Return the log Jacobian and the outputs, with a column for each row of coordinates."""
+        ends = np.cumsum([variable.dimension for variable in self._variables])[:-1]
+        results = []
+        for some in np.split(z.T, range(self._at_once, len(z), self._at_once), axis=1):
+            with np.errstate(all="ignore"):
+                values, logs = zip(*map(_bound, self._variables, np.split(some, ends)), strict=True)
+            point: Point = dict(zip(self._variables, values, strict=True))
+            results.append(
+                [np.sum(logs, axis=0)[None], *(flatten(x, 1) for x in evaluate(outputs, point))]
+            )
+        return [np.concatenate(each, axis=-1) for each in zip(*results, strict=True)]
+
+    def _logs(self, z: Array) -> Array:
+        return np.add(*self._each([self._log_density], z))[0]
+
+    def population(self, z: Array) -> Population:
+        """Score coordinates: 1 in the event, and otherwise by the condition furthest from met."""
+        jacobian, logs, hit, *margins = self._each(
+            [self._log_density, self._event, *self._margins], z
+        )
+        gaps = np.concatenate([x / unit for x, unit in zip(margins, self._units, strict=True)])
+        shortfall = np.where(np.isnan(gaps), -np.inf, gaps).min(axis=0, initial=0.0)
+        return np.where(hit[0], 1.0, shortfall), z, (jacobian + logs)[0]
+
+    def _judged(self, current: Population, z: Array, log_ratio: Array | float = 0.0) -> Population:
+        scores, z, logs = self.population(z)
+        with np.errstate(invalid="ignore"):
+            gain = logs - current[2] + log_ratio
+        accepted = np.isfinite(gain) & (gain > -self._rng.exponential(size=len(z)))
+        return np.where(accepted, scores, -np.inf), z, logs
+
+    def rotate(self, current: Population, step: float) -> Population:
+        """Blend each draw with a fresh exact one, by rotating the pair about the centre.
+
+        A normal posterior is unchanged by that, whatever its covariance and however many its
+        dimensions. For any other, the pair's density corrects it.
+        """
+        count = len(current[0])
+        fresh = self._coordinates(self._solution.draw(count, self._rng))
+        x, y = current[1] - self._centre, fresh - self._centre
+        sin, cos = step * self._rng.choice([-1, 1], (count, 1)), np.sqrt(1 - step**2)
+        with np.errstate(invalid="ignore"):
+            partner = self._logs(self._centre + cos * y - sin * x) - self._logs(fresh)
+        return self._judged(current, self._centre + cos * x + sin * y, partner)
+
+    def differ(self, current: Population, step: float, moving: Array | bool = True) -> Population:
+        """Add the difference of two other draws, which has the level's own shape and scale."""
+        z = current[1]
+        difference = moving * (self._rng.permutation(z) - self._rng.permutation(z))
+        return self._judged(current, z + step * self._rng.lognormal(size=(len(z), 1)) * difference)
+
+    def differ_in_part(self, current: Population, step: float) -> Population:
+        """Do the same in a few coordinates, which suits counts and events in few variables."""
+        luck = self._rng.random(current[1].shape)
+        moving = luck <= luck.min(axis=1, keepdims=True) + 1 / luck.shape[1]
+        return self.differ(current, step, moving)
+
+
+def _margins(event: Expr) -> Iterator[Expr]:
+    """Yield, for each condition that must hold, something that rises to 0 as it comes nearer."""
+    if event.op in ("and", "all"):
+        for condition in event.args:
+            if condition.variables:
+                yield from _margins(condition)
+    elif event.op in INEQUALITIES:
+        yield a.sub(*event.args)
+    elif event.op == "eq":
+        yield a.neg(a.apply("abs", a.sub(*event.args)))
+    else:  # such as one of several conditions, where the nearest now need not be the likeliest
+        yield a.sub(event, 1.0)
+
+
+def _ends(variable: Variable) -> tuple[float, float]:
+    """Return the range, in which each whole number is spread over the stretch up to the next."""
+    return variable.range.low, variable.range.high + variable.discrete
+
+
+def _freed(variable: Variable, values: Array, rng: np.random.Generator) -> Array:
+    """Return unconstrained coordinates, a row for each of the variable's dimensions."""
+    low, high = _ends(variable)
+    x = values + rng.random(values.shape) if variable.discrete else values
+    if variable.simplex:
+        x = np.log(x[..., :-1, :]) - np.log(x[..., -1:, :])
+    elif np.isfinite(high - low):
+        x = special.ndtri(np.minimum((x - low) / (high - low), np.nextafter(1, 0)))
+    elif np.isfinite(low) or np.isfinite(high):
+        x = np.log(x - low if np.isfinite(low) else high - x)
+    return flatten(x, 1)
+
+
+def _bound(variable: Variable, z: Array) -> tuple[Array, Array]:
+    """Undo `_freed`, and give the log of the Jacobian up to a constant."""
+    low, high = _ends(variable)
+    if variable.simplex:
+        rows = z.reshape(*variable.shape[:-1], -1, z.shape[-1])
+        logs = special.log_softmax(np.insert(rows, rows.shape[-2], 0.0, axis=-2), axis=-2)
+        x = np.exp(logs)
+    elif np.isfinite(high - low):
+        x, logs = low + (high - low) * special.ndtr(z), -(z**2) / 2
+    elif np.isfinite(low) or np.isfinite(high):
+        x, logs = low + np.exp(z) if np.isfinite(low) else high - np.exp(z), z
+    else:
+        x, logs = z, np.zeros(z.shape)
+    x = np.minimum(np.floor(x), high - 1) if variable.discrete else x
+    return x.reshape(*variable.shape, -1), flatten(logs, 1).sum(axis=0)
