@@ -10,6 +10,8 @@ import numpy as np
 from tableball.expr.kernels import Array
 from tableball.expr.nodes import Expr, Point, Variable
 
+type Kind = Literal["prior", "improper", "observed", "potential"]
+
 
 @dataclass(frozen=True, eq=False)
 class Factor:
@@ -17,7 +19,7 @@ class Factor:
 
     name: str
     log_density: Expr  # summed over its elements
-    kind: Literal["prior", "improper", "observed", "potential"]
+    kind: Kind
     variable: Variable | None = None  # the free variable whose prior this is
     valid: tuple[Expr, ...] = ()  # what the prior's parameters must satisfy
     location_scale: tuple[Expr, Expr] | None = None  # if the prior is of such a family

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from tableball.errors import NoExactSolution, NoPosterior
 from tableball.expr.kernels import Array, flatten
-from tableball.expr.nodes import evaluate
+from tableball.expr.nodes import Point, evaluate
 from tableball.graph.reading import Reading, read
 from tableball.graph.snapshot import Snapshot
 from tableball.posterior import Marginal, Posterior, information
@@ -129,7 +129,8 @@ def _tempered_path(
     power_at: Callable[[float], Mapping[str, ArrayLike]],
     var_names: Names,
 ) -> xr.DataTree:
-    names, posteriors = [factor.name for factor in reading.likelihoods], []
+    names = [factor.name for factor in reading.likelihoods]
+    posteriors: list[Posterior] = []
     for step in steps:
         try:
             posteriors.append(
@@ -168,10 +169,10 @@ def _log_prior(prior: Posterior, marginal: Marginal) -> LogDensity:
         return marginal._law.log_density
 
     def log_density(elements: Array, x: Array) -> Array:
-        point = {
+        point: Point = {
             variable: np.broadcast_to(x, (*marginal.shape, len(x))) for variable in factor.variables
         }
-        logs = flatten(evaluate([factor.log_density], dict(point))[0], 1)
+        logs = flatten(evaluate([factor.log_density], point)[0], 1)
         return np.broadcast_to(logs, (len(logs), len(x)))[elements, np.arange(len(x))]
 
     return log_density

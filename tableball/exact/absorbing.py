@@ -1,4 +1,4 @@
-"""Boil evidence down to its sufficient statistics, so that a stream of updates stays the same size."""
+"""Boil evidence down to its sufficient statistics, so that updates stay the same size."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence

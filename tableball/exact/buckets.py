@@ -116,7 +116,7 @@ def _summed(table: Array, axes: tuple[int, ...]) -> Array:
 
 
 def _eliminations(sizes: Sequence[int], scopes: Sequence[Scope]) -> Iterator[tuple[int, set[int]]]:
-    """Yield each node and its neighbours at the time, taking first those that add the least fill."""
+    """Yield each node and its neighbours at the time, those that add least fill first."""
     graph: list[set[int]] = [set() for _ in sizes]
     for scope in scopes:
         for node in scope:

@@ -4,7 +4,7 @@ Linear conditions, such as an ordering or θ ≥ max(y), become bounds on one el
 ones. That moves their jumps out to infinity, and leaves a smooth density.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -151,10 +151,12 @@ class Coordinates:
             point[variable] = np.stack([e.value for e in own]).reshape(shape)
             log, log_complement, complement = self._precise[variable]
             # Near a bound the value rounds to it, and a pole there would lose its mass.
-            if all(e.log is not None for e in own):
-                point[log] = np.stack([e.log for e in own]).reshape(shape)
-            if all(e.log_complement is not None for e in own):
-                logs = np.stack([e.log_complement for e in own]).reshape(shape)
+            if len(known := [e.log for e in own if e.log is not None]) == len(own):
+                point[log] = np.stack(known).reshape(shape)
+            if len(known := [e.log_complement for e in own if e.log_complement is not None]) == len(
+                own
+            ):
+                logs = np.stack(known).reshape(shape)
                 point[log_complement], point[complement] = (
                     logs,
                     np.exp(logs),
@@ -179,13 +181,15 @@ def _is(bound: Array | None, number: float) -> bool:
     return bound is not None and np.ndim(bound) == 0 and bool(bound == number)
 
 
-def _bound(rows: Array, earlier: Sequence[Array], pick: np.ufunc) -> Array | None:
+def _bound(rows: Array, earlier: Sequence[Array], pick: Callable[..., Array]) -> Array | None:
     if not len(rows):
         return None
     if not rows[:, :-1].any():
         return pick(rows[:, -1])
     used = np.flatnonzero(rows[:, :-1].any(axis=0))
-    return pick(rows[:, used] @ np.stack([earlier[i] for i in used]) + rows[:, -1:], axis=0)
+    return pick(
+        rows[:, used] @ np.stack([earlier[i] for i in used.tolist()]) + rows[:, -1:], axis=0
+    )
 
 
 def _tightest(rows: Array) -> Array:

@@ -8,9 +8,9 @@ from tableball.exact.triangular import Factorisation, Plan
 from tableball.expr import algebra as a
 from tableball.expr import layout
 from tableball.expr.affine import AffineSpace
-from tableball.expr.rows import Rows, stacked
 from tableball.expr.kernels import Array, linear, selection
 from tableball.expr.nodes import Expr, Point, Variable, constant, evaluate, footprint
+from tableball.expr.rows import Rows, stacked
 from tableball.expr.terms import Term
 
 # A pivot this small beside its column is rounding: the rows do not pin that unknown down.
@@ -77,7 +77,7 @@ class Gaussian:
         return {v: x[start : start + v.size].reshape(*v.shape, count) for v, start in starts}
 
     def conditional(self, expr: Expr) -> Callable[[Point], Array]:
-        """Return a function that gives the means and variances of an affine expression's elements."""
+        """Return a function for the means and variances of an affine expression's elements."""
         rows, unknowns, coefficients = self.space.entries(self.space.form(expr))
         by_row = selection(rows, expr.size).T
 
@@ -92,7 +92,7 @@ class Gaussian:
 
 
 def _compressed(form: Rows) -> Rows:
-    """Return as few rows as have the same sum of squares, so that no later step sees all the data."""
+    """Return few rows with the same sum of squares, so that no later step sees all the data."""
     height, width = form.matrix.shape
     if height < 2 * width or not width:
         return form

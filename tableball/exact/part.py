@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from itertools import starmap
 from math import prod
 
@@ -107,7 +107,7 @@ class Part:
         )
 
     def batches(self, nodes: Nodes, width: int = 1) -> Iterator[tuple[Point, Array]]:
-        """Yield the points and weights of the nodes that can move a probability, a few at a time."""
+        """Yield the points and weights of the nodes that matter, a few at a time."""
         step = max(1, CELLS_AT_ONCE // max(width, self.measure.width))
         kept = np.flatnonzero(nodes.log_weights > (-40 if self.measure.axes else -np.inf))
         for some in np.split(kept, range(step, len(kept), step)):
@@ -209,9 +209,7 @@ def _conjugate(variable: Variable, weights: Mapping[Statistic, list[Expr]]) -> C
     family = family_for(variable, weights.keys())
     assert family is not None
     totals = {
-        statistic: reduce(
-            lambda x, y, op="maximum" if statistic == "floor" else "add": a.apply(op, x, y), each
-        )
+        statistic: reduce(partial(a.apply, "maximum" if statistic == "floor" else "add"), each)
         for statistic, each in weights.items()
     }
     return Conjugate(variable, family, totals)

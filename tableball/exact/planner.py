@@ -148,7 +148,8 @@ def _obstacles(roles: Roles) -> str:
     lines += [f"  and {len(largest) - 10} more"] * (len(largest) > 10)
     return "\n".join(
         [
-            f"{roles.dimensions} continuous dimensions have no closed form, and quadrature takes {MAX_DIMENSIONS}:",
+            f"{roles.dimensions} continuous dimensions have no closed form, "
+            f"and quadrature takes {MAX_DIMENSIONS}:",
             *lines,
         ]
     )

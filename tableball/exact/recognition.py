@@ -126,7 +126,9 @@ def _sort_condition(factor: Factor, term: Term, involved: Set[Variable], found: 
         )
         if signed is not None and _has_one_sign(signed, involved):
             # It holds for all values of the variables or for none, so any one value can stand in.
-            inside = {v: constant(np.full(v.shape, 0.5 + v.range.low)) for v in involved}
+            inside: dict[Expr, Expr] = {
+                v: constant(np.full(v.shape, 0.5 + v.range.low)) for v in involved
+            }
             found.rest.append(Term(weight, "condition", *replace([condition], inside)))
             return
         variable = greater.args[0] if greater.op == "gather" else greater

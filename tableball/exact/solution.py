@@ -13,7 +13,7 @@ from tableball.errors import NoExactSolution
 from tableball.exact.part import Part
 from tableball.exact.solving import first_plan, solve_part
 from tableball.expr import algebra as a
-from tableball.expr.nodes import Point, Variable, constant, in_order
+from tableball.expr.nodes import Expr, Point, Variable, constant, in_order
 from tableball.factors import Factor
 
 
@@ -30,14 +30,14 @@ class Solution:
     Attributes
     ----------
     leaves : dict
-        The prior of each variable that no evidence depends on. It integrates to one, so it drops out.
+        The prior of each variable that no evidence depends on. It integrates to one.
     """
 
     def __init__(self, factors: Sequence[Factor], earlier: "Solution | None" = None) -> None:
         self.factors = factors
         self.kept, self.leaves = _without_leaves(factors)
         plans = {_variables(part.factors): part for part in earlier.parts} if earlier else {}
-        self.parts = [
+        self.parts: list[Part] = [
             solve_part(group, plans.get(_variables(group))) for group in _connected(self.kept)
         ]
         self._solved: dict[frozenset[Factor], Part | NoExactSolution] = {
@@ -69,7 +69,7 @@ class Solution:
         return self._solve(self.factors_around(wanted))
 
     def is_better_alone(self, variable: Variable) -> bool:
-        """Say whether a leaf's elements are best solved one at a time, being too many for one sum."""
+        """Say whether a leaf's elements are too many to solve together."""
         prior = self.leaves.get(variable)
         if prior is None or variable.size == 1 or prior.log_density.shape != variable.shape:
             return False
@@ -136,7 +136,7 @@ def _variables(factors: Sequence[Factor]) -> frozenset[Variable]:
     return frozenset().union(*(factor.variables for factor in factors))
 
 
-def _inside(variable: Variable, values: np.ndarray) -> np.ndarray:
+def _inside(variable: Expr, values: np.ndarray) -> np.ndarray:
     """Keep continuous draws from rounding onto a bound, where a density is often not finite."""
     low, high, integer, _ = variable.range
     if integer:

@@ -59,7 +59,9 @@ def _solve(factors: Sequence[Factor], earlier: Part | None = None) -> Part:
         try:
             part = _first_to_work(
                 Part(factors, roles, states, recogniser, hints)
-                for roles in _ways(factors, planner.plan(states, earlier and earlier.roles))
+                for roles in _ways(
+                    factors, planner.plan(states, earlier.roles if earlier else None)
+                )
             )
         except Impossible:
             if not unbounded:
@@ -122,12 +124,9 @@ def _first(ruled_out: np.ndarray, factor: Factor) -> list[int]:
 def _impossible(factor: Factor, place: list[int]) -> str:
     name = f"{factor.name}{place or ''}"
     if factor.kind == "observed":
-        return f"the observation {name} has probability zero: it is outside its support, or its parameters are invalid"
-    return (
-        f"{name} is -inf everywhere"
-        if factor.kind == "potential"
-        else f"{name} has invalid parameters"
-    )
+        cause = "it is outside its support, or its parameters are invalid"
+        return f"the observation {name} has probability zero: {cause}"
+    return f"{name} {'is -inf everywhere' if factor.is_evidence else 'has invalid parameters'}"
 
 
 def _integrate(part: Part) -> None:
@@ -232,4 +231,4 @@ def _blame(factors: Sequence[Factor]) -> str:
     earlier = (
         f", given {', '.join(f.name for f in evidence[: first - 1][-8:])}" if first > 1 else ""
     )
-    return f"the data are impossible: {evidence[first - 1].name} has probability zero under the model{earlier}"
+    return f"the data are impossible: {evidence[first - 1].name} has probability zero{earlier}"

@@ -1,4 +1,4 @@
-"""Pick out the residuals whose zeros the quadrature should look at, where a model mixes densities."""
+"""Pick out the residuals whose zeros may mark a spike, where a model mixes densities."""
 
 from collections.abc import Callable, Mapping, Sequence
 

@@ -171,7 +171,7 @@ class Tables:
         self.cost = 12 * cells + sum(t.cost for t in self.tabulations if not t.fixed)
 
     def asking(self, query: Expr) -> "Tables":
-        """Return the same tables, laid out so that `joint` can give the law of this expression."""
+        """Return the same tables, laid out so that `joint` gives the law of this expression."""
         return Tables(*self._given, query)
 
     def _arrange(self, sizes: Array) -> tuple[Array, list[Plate]]:
@@ -262,7 +262,7 @@ class Tables:
         return result
 
     def joint(self, point: Point) -> Array:
-        """Return the query's values, stacked on their probabilities, by element, state and batch."""
+        """Return the query's values and their probabilities, by element, state and batch."""
         source, values = self._terms, self.tabulations[-1](point)
         batch = max([1, *(value.shape[-1] for value in point.values())])
         chances = np.zeros((*values.shape[:-1], batch))

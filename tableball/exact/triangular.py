@@ -79,7 +79,8 @@ class Plan:
             members, (height, width) = np.flatnonzero(shapes == shape), divmod(int(shape), 1 << 32)
             if (needed := len(members) * height * width + self.stored) > MAX_CELLS:
                 raise NoExactSolution(
-                    f"the Gaussian variables need a matrix of {needed:,} cells, and the budget is {MAX_CELLS:,}"
+                    f"the Gaussian variables need a matrix of {needed:,} cells, "
+                    f"and the budget is {MAX_CELLS:,}"
                 )
             mine, table = shapes[front] == shape, np.zeros((len(members), height, width), np.intp)
             table[np.searchsorted(members, front[mine]), row[mine], column[mine]] = cells[mine]

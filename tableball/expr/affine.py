@@ -95,8 +95,9 @@ class AffineSpace:
             numbers, symbols = self.separate(x.args[0], depth - 1)
             return numbers[x.data.ravel()], symbols[x.data.ravel()]
         if depth and x.op == "concat":
-            numbers, symbols = zip(*(self.separate(arg, depth - 1) for arg in x.args), strict=True)
-            return np.concatenate(numbers), np.concatenate(symbols)
+            parts = [self.separate(arg, depth - 1) for arg in x.args]
+            numbers, symbols = map(np.concatenate, zip(*parts, strict=True))
+            return numbers, symbols
         if depth and x.op in ("mul", "weigh") and not x.args[0].variables:
             factors, inner = (layout.broadcast(arg, x.shape) for arg in x.args)
             numbers, symbols = self.separate(inner, depth - 1)

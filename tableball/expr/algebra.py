@@ -17,7 +17,7 @@ from tableball.expr.nodes import Expr, Shape, constant, node
 
 type Operand = Expr | ArrayLike
 
-# Up to this size, a function of a few elements is applied to their whole array, where it may simplify.
+# Up to this size, a log of some elements is taken of their whole array, where it may simplify.
 SMALL = 64
 
 

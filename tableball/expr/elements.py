@@ -52,7 +52,7 @@ class Elements:
             row = layout.positions((x.size,)) == place
             weights = row @ element_map(x, 0)
             if len(used := np.flatnonzero(weights)) <= MAX_TERMS:
-                parts = [self(x.args[0], i) for i in used]
+                parts = [self(x.args[0], i) for i in used.tolist()]
                 if x.op in ("sum", "linear"):
                     return a.plus(*map(a.mul, weights[used], parts))
                 return layout.reduce(x.op, layout.concat(parts))

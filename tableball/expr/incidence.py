@@ -48,7 +48,7 @@ def _kron(matrix: Array, repeats: int) -> Any:
 
 
 def starts_of(variables: Sequence[Variable]) -> tuple[dict[Variable, int], int]:
-    """Number the elements of the variables in one sequence: where each starts, and the count."""
+    """Return where each variable starts if their elements are listed in turn, and the count."""
     ends = np.cumsum([0] + [variable.size for variable in variables]).tolist()
     return dict(zip(variables, ends, strict=False)), ends[-1]
 
@@ -74,7 +74,7 @@ def incidence(expr: Expr, starts: Mapping[Variable, int], count: int) -> sparse.
             for position, links in enumerate(args)
             if links is not None
         )
-        return links.sign()
+        return sparse.csr_array(links).sign()
 
     [links] = fold([expr], rule, {})
     links = sparse.csr_array(_or_empty(links, expr.size, count))

@@ -145,7 +145,7 @@ def linear(batch: int, matrix: Any, x: Array) -> Array:
 
 
 def lookup(batch: int, _: None, table: Array, index: Array) -> Array:
-    """Return table[index] for an index that varies in the batch, and NaN where it is out of range."""
+    """Return table[index] for an index that varies in the batch, or NaN out of range."""
     valid = (index >= 0) & (index < len(table))
     inner = table.shape[1 : table.ndim - batch]
     shape = (
@@ -174,7 +174,7 @@ def batch_first(function: Callable[..., Array], batch: int, *arrays: Array) -> A
 
 
 def matrix_function(function: Callable[..., Array], batch: int, *arrays: Array) -> Array:
-    """Call a factorisation or solver whose result has the last array's shape, giving NaN if it fails."""
+    """Call a matrix function whose result has the last array's shape, with NaN where it fails."""
 
     def each(*stacks: Array) -> Array:
         try:

@@ -129,7 +129,7 @@ def in_order[E: Expr](nodes: Iterable[E]) -> list[E]:
 
 
 def ancestry(outputs: Iterable[Expr], stop: Container[Expr] = ()) -> list[Expr]:
-    """List every node behind the outputs, arguments first. Unrolled loops are too deep to recurse."""
+    """List every node behind the outputs, arguments first, with no recursion."""
     seen = set(outputs)
     stack = list(seen)
     while stack:

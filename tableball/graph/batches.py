@@ -165,7 +165,7 @@ class _Observed:
     def check_separate(self, point: Point) -> bool:
         """Raise unless rows have the same densities together as apart.
 
-        This catches centring on the data's mean, lags, and parameters that are tied to the old rows.
+        This catches centring on the mean, lags, and parameters that are tied to the old rows.
         Returns whether the rows varied enough for the answer to hold for later batches too.
         """
         axes = {source: axis for source, axis in self.row_axes.items() if source in self.given}
@@ -177,7 +177,7 @@ class _Observed:
         }
 
         def densities(start: int, stop: int | None) -> Array:
-            # A container with no rows is a setting, such as a sensor's noise, and keeps its new value.
+            # A container with no rows is a setting, such as a noise, and keeps its new value.
             rows = {
                 v: joined[v][(slice(None),) * axis + (slice(start, stop),)]
                 for v, axis in axes.items()
@@ -203,7 +203,8 @@ class _Observed:
             separate = False
         if not separate:
             raise NoExactSolution(
-                f"the parameters of {self.name} are tied to its old rows: by a latent variable for each row, "
+                f"the parameters of {self.name} are tied to its old rows: "
+                "by a latent variable for each row, "
                 f"a covariate that is not a pm.Data, or a computation across rows. {_AGAIN}"
             )
         return len(together) > 3 and all(np.ptp(joined[v], axis).any() for v, axis in axes.items())

@@ -5,7 +5,6 @@ hide their statistics behind guards against rounding, and lose digits at very la
 """
 
 from collections.abc import Callable, Sequence
-from functools import cache
 from math import inf
 from typing import Any, NamedTuple
 
@@ -279,7 +278,9 @@ FAMILIES: dict[Any, Callable[..., Density]] = {
 }
 
 
-@cache
-def family_of(op_type: type) -> Callable[..., Density] | None:
-    """Return the density for a class of random variable. A subclass may differ, so it gets none."""
-    return next((build for family, build in FAMILIES.items() if family.rv_type is op_type), None)
+_BY_TYPE = {family.rv_type: build for family, build in FAMILIES.items()}
+
+
+def family_of(op: Any) -> Callable[..., Density] | None:
+    """Return the density of a random operation. A subclass may differ, so it gets none."""
+    return _BY_TYPE.get(type(op))

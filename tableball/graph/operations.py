@@ -263,7 +263,11 @@ def _(op: Any, owner: Any, args: list[Expr]) -> Result:
 @_rule(subtensor.IncSubtensor, subtensor.AdvancedIncSubtensor)
 def _(op: Any, owner: Any, args: list[Expr]) -> Result:
     x, y, key = args[0], args[1], _key(op, owner, args, 2)
-    if key is None or any(isinstance(k, Expr) for k in key) or getattr(op, "ignore_duplicates", 0):
+    if (
+        key is None
+        or any(isinstance(k, Expr) for k in key)
+        or getattr(op, "ignore_duplicates", False)
+    ):
         return None
     places = layout.positions(x.shape)
     if op.set_instead_of_inc:

@@ -24,7 +24,7 @@ from tableball.expr import layout
 from tableball.expr.kernels import Array
 from tableball.expr.nodes import Expr, Point, Variable, ancestry, constant, replace
 from tableball.expr.ranges import Range
-from tableball.factors import Factor
+from tableball.factors import Factor, Kind
 from tableball.graph import supports
 from tableball.graph.densities import FAMILIES, Density, family_of
 from tableball.graph.forward import draw_forward
@@ -50,11 +50,7 @@ class Reading:
 
     def value_of(self, name: str) -> Expr:
         """Return the expression for a free variable or a Deterministic."""
-        graph = (
-            self.snapshot.free[name]
-            if name in self.snapshot.free
-            else self.snapshot.deterministics[name]
-        )
+        graph = self.snapshot.graph_of(name)
         try:
             return _without_strays(self.translate(graph))
         except ValueError:  # it needs data that the last update did not bring
@@ -176,7 +172,7 @@ def _without_strays(expr: Expr) -> Expr:
 
 
 def _density(rv: Any, translate: Translator) -> Density | None:
-    family = family_of(type(rv.owner.op))
+    family = family_of(rv.owner.op)
     return family and family(*map(translate, rv.owner.op.dist_params(rv.owner)))
 
 
@@ -228,7 +224,7 @@ def _read_prior(reading: Reading, name: str, rv: Any) -> None:
         draw = None
         if default and not improper and _is_normalised(snapshot, rv, ops):
             draw = partial(draw_forward, snapshot, translate, rv, shape)
-        kind = "improper" if improper else "prior"
+        kind: Kind = "improper" if improper else "prior"
         reading.priors.append(
             Factor(
                 name,
@@ -277,7 +273,7 @@ def _inner_ops(snapshot: Snapshot, rv: Any) -> list[type]:
     return [type(getattr(v.owner.op, "core_op", v.owner.op)) for v in [rv, *inner] if v.owner]
 
 
-def _is_normalised(snapshot: Snapshot, rv: Any, ops: list[type]) -> bool:
+def _is_normalised(snapshot: Snapshot, rv: Any, ops: list[Any]) -> bool:
     """Say whether the density is sure to integrate to one, and to be the one that is drawn from."""
     coupled = any(v is not rv and v in snapshot.observations for v in rv.owner.outputs)
     return not (hasattr(rv, "dims") or (coupled and rv.owner.op.ndim_supp)) and not any(

@@ -7,6 +7,7 @@ import numpy as np
 import pymc as pm
 from pymc.backends.arviz import coords_and_dims_for_inferencedata
 from pytensor.compile.sharedvalue import SharedVariable
+from pytensor.graph.basic import Constant
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
@@ -27,7 +28,7 @@ class Snapshot:
     transforms: dict[Any, Any]
     data: dict[Any, Array]
     coords: dict[str, Array]
-    dims: dict[str, list[str]]
+    dims: dict[str, list[Any]]
     lengths: dict[str, Any]  # the graph of each dim's length
 
     @classmethod
@@ -37,16 +38,11 @@ class Snapshot:
         shared = [*model.data_vars, *model.dim_lengths.values()]
         coords, dims = coords_and_dims_for_inferencedata(model)
         return cls(
-            *(
-                {variable.name: variable for variable in group}
-                for group in (
-                    model.free_RVs,
-                    model.observed_RVs,
-                    model.potentials,
-                    model.deterministics,
-                    model.data_vars,
-                )
-            ),
+            free=_by_name(model.free_RVs),
+            observed=_by_name(model.observed_RVs),
+            potentials=_by_name(model.potentials),
+            deterministics=_by_name(model.deterministics),
+            containers=_by_name(model.data_vars),
             observations={rv: model.rvs_to_values[rv] for rv in model.observed_RVs},
             transforms={rv: model.rvs_to_transforms[rv] for rv in model.free_RVs},
             data={v: v.get_value() for v in shared if isinstance(v, SharedVariable)},
@@ -55,14 +51,20 @@ class Snapshot:
             lengths=dict(model.dim_lengths),
         )
 
+    def graph_of(self, name: str) -> Any:
+        """Return a free variable or a Deterministic."""
+        return self.free[name] if name in self.free else self.deterministics[name]
+
     def behind(self, *graphs: Any) -> list[Any]:
-        """List the graph variables that these are computed from, as far as the model's variables."""
+        """List what these graphs are computed from, as far as the model's variables."""
         stop = {*self.free.values(), *self.observed.values()}
         return list(ancestors(graphs, blockers=stop))
 
     def value_of(self, container: Any) -> Array:
         """Return what a `pm.Data` held."""
-        return np.asarray(self.data[container] if container in self.data else container.data)
+        return np.asarray(
+            container.data if isinstance(container, Constant) else self.data[container]
+        )
 
     def coords_of(self, name: str, shape: tuple[int, ...]) -> dict[str, Array]:
         """Return the labels along each of a variable's dims, with ArviZ's defaults for gaps."""
@@ -76,7 +78,7 @@ class Snapshot:
 
     def dtype_of(self, name: str) -> str:
         """Return the type in which PyMC would give a variable's draws."""
-        return str((self.free.get(name) if name in self.free else self.deterministics[name]).dtype)
+        return str(self.graph_of(name).dtype)
 
     def labels_of(self, name: str) -> tuple[object, ...] | None:
         """Return the names of a Categorical's states: the coords of the last dim of its `p`."""
@@ -90,11 +92,15 @@ class Snapshot:
         return None if labels is None else tuple(labels.tolist())
 
 
+def _by_name(variables: list[Any]) -> dict[str, Any]:
+    return {variable.name: variable for variable in variables}
+
+
 def _keeps_last_axis(owner: Any) -> bool:
-    last = owner.inputs[0].ndim - 1 if owner.inputs and hasattr(owner.inputs[0], "ndim") else None
     if isinstance(owner.op, DimShuffle):
-        return bool(owner.op.new_order[-1:] == (last,))
-    return isinstance(owner.op, Subtensor | AdvancedSubtensor) and len(owner.op.idx_list) <= last
+        return bool(owner.op.new_order[-1:] == (owner.inputs[0].ndim - 1,))
+    indexed = isinstance(owner.op, Subtensor | AdvancedSubtensor)
+    return indexed and len(owner.op.idx_list) < owner.inputs[0].ndim
 
 
 def whole_model(model: pm.Model | None) -> pm.Model:

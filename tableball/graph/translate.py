@@ -148,7 +148,7 @@ class Translator:
         return [inner(output) for output in op.inner_outputs]
 
     def _unroll(self, op: Scan, args: list[Any]) -> list[Any]:
-        """Write a loop out step by step, so that what it computes can be inspected like the rest."""
+        """Write a loop out step by step, so that it can be inspected like the rest."""
         info = op.info
         if info.as_while or info.n_mit_mot or args[0].variables:
             raise NoExactSolution("a scan has no fixed number of steps, or is a gradient of one")

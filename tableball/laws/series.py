@@ -31,7 +31,8 @@ class _Piece:
         self._start, last = np.arcsinh((opened[[0, -1]] - self._centre) / self._width)
         self._length = last - self._start + 1e-300
         turn = np.exp(1j * self._angle(values))
-        waves, terms = shares.astype(complex), []
+        waves = shares.astype(complex)
+        terms: list[complex] = []
         self.roughness, kept = np.inf, 0
         while len(terms) < min(MAX_TERMS, 1.5 * kept + 30) and self.roughness > NEGLIGIBLE:
             waves *= turn

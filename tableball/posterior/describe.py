@@ -51,8 +51,9 @@ def _route(part: Part, variable: Variable) -> str:
             if np.isinf(variable.range[:2]).any()
             else ""
         )
-        return f"{len(states):,} states{cut}{given if block else ''}, {'table' if block else 'enumerated'}"
-    return f"quadrature in {roles.dimensions} dimension{'s' * (roles.dimensions > 1)}, since {roles.reasons[variable]}"
+        return f"{len(states):,} states{cut}" + (f"{given}, table" if block else ", enumerated")
+    dimensions = f"{roles.dimensions} dimension{'s' * (roles.dimensions > 1)}"
+    return f"quadrature in {dimensions}, since {roles.reasons[variable]}"
 
 
 def _short(values: Array) -> str:
@@ -79,7 +80,7 @@ def posterior_html(
 
 def table_html(marginals: Iterable[Marginal]) -> str:
     """Return the summary of as many marginals as are quick to describe."""
-    shown = []
+    shown: list[Marginal] = []
     with suppress(NoExactSolution):
         shown += (marginal for marginal in marginals if prod(marginal.shape) <= 5 * MAX_ROWS)
     table = summary_of(shown, rcParams["stats.ci_prob"]).dropna(axis=1, how="all")

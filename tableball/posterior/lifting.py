@@ -42,17 +42,19 @@ def sources_of(part: Part, scalar: Expr) -> list[Expr]:
 
 
 def lifted(part: Part, scalar: Expr) -> tuple[Measure, Function]:
-    """Return a measure with one more axis for each eliminated source, and `scalar` as a function."""
+    """Return a measure with an axis for each eliminated source too, and `scalar` on it."""
     sources = [x for x in sources_of(part, scalar) if not x.variables <= part.outer]
     outer, gaussian = len(part.measure.axes), [x for x in sources if gaussian_block(part, x)]
     for source in sources:
         if source.shape or (source not in gaussian and any(v.discrete for v in source.variables)):
             raise NoExactSolution(
-                f"it mixes continuous variables with, or needs all of, {in_order(source.variables)[0].name}"
+                "it mixes continuous variables with, or needs all of, "
+                f"{in_order(source.variables)[0].name}"
             )
     if outer + len(sources) > MAX_DIMENSIONS:
         raise NoExactSolution(
-            f"it depends on {outer + len(sources)} continuous dimensions, and quadrature takes {MAX_DIMENSIONS}"
+            f"it depends on {outer + len(sources)} continuous dimensions, "
+            f"and quadrature takes {MAX_DIMENSIONS}"
         )
     groups: list[tuple[list[Expr], Quantiles]] = (
         [(gaussian, _normal(part, gaussian))] if gaussian else []
@@ -72,7 +74,7 @@ def lifted(part: Part, scalar: Expr) -> tuple[Measure, Function]:
         return evaluate([expr], point)[0][None]
 
     def log_density(u: Array, state: Array) -> Array:
-        # Scores are standard normal for Gaussians and, to reach further into tails, logistic otherwise.
+        # Scores are normal for Gaussians and, to reach further into tails, logistic otherwise.
         logistic = special.log_expit(u[split:]) + special.log_expit(-u[split:])
         return (
             part.measure.log_density(u[:outer], state)
@@ -142,7 +144,7 @@ def _conjugate(part: Part, variable: Variable, places: list[int]) -> Quantiles:
                 if last
                 else _quantile(family, score, alpha[k], others[k] - alpha[earlier].sum(0))
             )
-            values.append((1 - sum(values[i] for i in earlier)) * share)
+            values.append(np.multiply(1 - sum(values[i] for i in earlier), share))
         return np.array(values)
 
     return quantiles

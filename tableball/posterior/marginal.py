@@ -69,7 +69,8 @@ class Marginal:
     def _repr_html_(self) -> str:
         from tableball.posterior.describe import table_html  # which itself builds on this class
 
-        return f"<div><b>Exact marginal of {escape(self.name)}</b>, shape {self.shape}{table_html([self])}</div>"
+        heading = f"<b>Exact marginal of {escape(self.name)}</b>, shape {self.shape}"
+        return f"<div>{heading}{table_html([self])}</div>"
 
     def _each(self, query: Callable[[Array], Array]) -> Array:
         with refusing(self.name):

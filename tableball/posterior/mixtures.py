@@ -50,7 +50,8 @@ class Mixed(Law):
     def _check_size(self, nodes: int) -> None:
         if self._size * nodes > MAX_CELLS:
             raise NoExactSolution(
-                f"it has {self._size:,} elements at each of {nodes:,} nodes, and the budget is {MAX_CELLS:,} in all"
+                f"it has {self._size:,} elements at each of {nodes:,} nodes, "
+                f"and the budget is {MAX_CELLS:,} in all"
             )
 
     @cached_property

@@ -16,7 +16,7 @@ type Power = float | Mapping[str, ArrayLike]
 
 
 def powers_by_name(power: Power, names: Sequence[str]) -> dict[str, Array]:
-    """Check the powers, and return those that are not 1 for each observed variable and Potential."""
+    """Check the powers, and return by name those that are not 1."""
     if not isinstance(power, Mapping):
         if np.ndim(power):
             raise ValueError(
@@ -26,7 +26,8 @@ def powers_by_name(power: Power, names: Sequence[str]) -> dict[str, Array]:
         power = dict.fromkeys(names, power)
     if unknown := [name for name in power if name not in names]:
         raise ValueError(
-            f"power names {unknown[0]!r}, but the observed variables and Potentials are {list(names)}"
+            f"power names {unknown[0]!r}, "
+            f"but the observed variables and Potentials are {list(names)}"
         )
     checked = {name: _checked(name, value) for name, value in power.items()}
     return {name: value for name, value in checked.items() if value.ndim or value != 1}
@@ -35,7 +36,7 @@ def powers_by_name(power: Power, names: Sequence[str]) -> dict[str, Array]:
 def _checked(name: str, power: ArrayLike) -> Array:
     array = np.array(power, dtype=float)
     if not (np.isfinite(array) & (array >= 0)).all():
-        raise ValueError(f"the power of {name} must be finite and at least 0, not {power}")
+        raise ValueError(f"the power of {name} must be finite and at least 0, not {array}")
     return array
 
 

@@ -14,25 +14,48 @@ from tableball.quadrature.modes import find_peaks
 from tableball.quadrature.problem import IMPOSSIBLE, Diverges, Problem, Rule, Unresolved
 
 STRETCH = 4.0  # steps are even out to this many standard deviations, and then grow
+RIDGE = 8.0  # a mode this many times longer than it is wide
 _BITS = 15  # of each coordinate, in the integer that names a node
 _MAX_NODES = {2: 100_000, 3: 1_500_000, 4: 3_000_000}
 
 
 class Frame(NamedTuple):
-    """Coordinates in which the density near one mode is roughly standard normal."""
+    """Coordinates in which the density near one mode is roughly standard normal.
+
+    They are sheared by `inner`, stretched axis by axis, and sheared again by `outer`.
+    """
 
     centre: Array
-    basis: Array
+    inner: Array
+    outer: Array
     height: float
+
+    @classmethod
+    def at(cls, place: Array, height: float, basis: Array) -> "Frame":
+        """Return the frame for a mode."""
+        scales = np.linalg.norm(basis, axis=1)
+        left, widths, _ = np.linalg.svd(basis / scales[:, None])
+        root = left * widths @ left.T  # of all whitenings, the one nearest the axes
+        # Long tails tend to run along the axes, but stretching those would bend a thin ridge.
+        if widths[0] < RIDGE * widths[-1]:
+            return cls(place, root, np.diag(scales), float(height))
+        return cls(place, np.eye(len(place)), scales[:, None] * root, float(height))
+
+    @property
+    def log_volume(self) -> float:
+        """The log of the map's Jacobian at the mode."""
+        return float(np.linalg.slogdet(self.outer)[1] + np.linalg.slogdet(self.inner)[1])
 
     def outward(self, z: Array) -> tuple[Array, Array]:
         """Return the points at these coordinates, and the log of the map's Jacobian."""
-        volume = np.log(np.cosh(z / STRETCH)).sum(axis=0) + np.linalg.slogdet(self.basis)[1]
-        return self.centre[:, None] + self.basis @ (STRETCH * np.sinh(z / STRETCH)), volume
+        sheared = self.inner @ z / STRETCH
+        volume = np.log(np.cosh(sheared)).sum(axis=0) + self.log_volume
+        return self.centre[:, None] + self.outer @ (STRETCH * np.sinh(sheared)), volume
 
     def inward(self, u: Array) -> Array:
         """Return the coordinates of these points."""
-        return STRETCH * np.arcsinh(np.linalg.solve(self.basis, u - self.centre[:, None]) / STRETCH)
+        stretched = np.linalg.solve(self.outer, u - self.centre[:, None])
+        return np.linalg.solve(self.inner, STRETCH * np.arcsinh(stretched / STRETCH))
 
 
 class Patch(NamedTuple):
@@ -52,7 +75,7 @@ class LatticeIntegral:
         self._strides = 1 << (_BITS * np.arange(self._dimensions))
         peaks = find_peaks(problem)
         framed = peaks.settled | (np.arange(len(peaks.height)) == 0)
-        self.frames = [_frame(*peak[:3]) for peak in zip(*peaks.only(framed), strict=True)]
+        self.frames = [Frame.at(*peak[:3]) for peak in zip(*peaks.only(framed), strict=True)]
         self._levels: list[list[Patch]] = []
         self._first = 0
         summaries, errors = [self._summary(0)], []
@@ -68,7 +91,7 @@ class LatticeIntegral:
             raise Unresolved("it is high in places where it has no smooth mode")
 
     def _check_progress(self, errors: list[float]) -> None:
-        """Give up early if, even with the pace doubling, the levels left cannot meet the tolerance."""
+        """Give up early if the levels left cannot meet the tolerance, even at twice the pace."""
         if len(errors) > 2:
             room = _MAX_NODES[self._dimensions] / max(
                 len(patch.names) for patch in self._levels[-1]
@@ -97,7 +120,7 @@ class LatticeIntegral:
 
     def _spread(self, index: int, step: float) -> Patch:
         frame, moves = self.frames[index], np.r_[self._strides, -self._strides][:, None]
-        best = max(f.height + np.linalg.slogdet(f.basis)[1] for f in self.frames)
+        best = max(f.height + f.log_volume for f in self.frames)
         fresh = self._names(_ball(self._dimensions, min(4.5 / step, 20)))
         if self._levels:  # what mattered on the last lattice will matter on this one
             last = self._levels[-1][index]
@@ -200,7 +223,7 @@ class LatticeIntegral:
             ratios = np.r_[ratios, logs - envelope[cells]]
             # Should the density ever top the envelope, raise it and judge every proposal again.
             accepted = luck + np.fmax.reduce(ratios, initial=0.0) < ratios
-            rate = max(accepted.mean(), 1e-3)
+            rate = np.maximum(accepted.mean(), 1e-3)
         return points[:, accepted][:, :count]
 
     def _envelope(self, patch: Patch) -> Array:
@@ -217,13 +240,6 @@ class LatticeIntegral:
 
 def _owners(patches: list[Patch]) -> Array:
     return np.repeat(np.arange(len(patches)), [len(patch.names) for patch in patches])
-
-
-def _frame(place: Array, height: float, basis: Array) -> Frame:
-    # Of all whitenings take the one nearest the axes, along which the long tails tend to run.
-    scales = np.linalg.norm(basis, axis=1, keepdims=True)
-    left, _, right = np.linalg.svd(basis / scales)
-    return Frame(place, basis @ right.T @ left.T, float(height))
 
 
 @cache

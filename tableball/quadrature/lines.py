@@ -43,9 +43,12 @@ class LineIntegral:
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
         marks = np.r_[landmarks(problem, np.zeros(1), 0), problem.hints]
-        panels, [error] = resolve(lambda _, u: problem(u[None]), 1, problem.axes[0], marks, 1e-8)
+        panels, [error] = resolve(self._density, 1, problem.axes[0], marks, 1e-8)
         self.log_mass, self.error = _checked(problem, panels.log_masses(1)[0], error)
         self._levels = [panels, panels]
+
+    def _density(self, _: Array, u: Array) -> Array:
+        return self.problem(u[None])
 
     @cached_property
     def curves(self) -> list[Curves]:
@@ -57,9 +60,9 @@ class LineIntegral:
         if level > MAX_LEVEL:
             raise Unresolved("finer rules do not agree")
         while len(self._levels) <= level:
-            panels, problem = self._levels[-1], self.problem.afresh()
+            panels, self.problem.used = self._levels[-1], 0
             light = self._light(panels)
-            halves = panels.only(~light).halved(lambda _, u, problem=problem: problem(u[None]))
+            halves = panels.only(~light).halved(self._density)
             self._levels.append(Panels.joined(panels.only(light), halves))
         panels = self._levels[level]
         nodes, log_masses = _weighted(panels, coarse=level == 0)

@@ -1,4 +1,4 @@
-"""A distribution over a few continuous axes and a finite set of states, known by its log density."""
+"""A distribution over a few continuous axes and some states, known by its log density."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from tableball.quadrature.problem import Axis, Integral, Problem, Rule, Unresolv
 CELLS_AT_ONCE = 1_000_000  # of one intermediate array: small enough to stay near the processor
 
 type Function = Callable[[Array, Array], Array]
-"""Takes coordinates, a row for each axis, and a state for each column. The result ends in that axis."""
+"""Takes coordinates in columns and a state for each. The last axis of its result runs over them."""
 
 
 class Nodes(NamedTuple):
@@ -94,7 +94,7 @@ class Measure:
         return self.by_state(np.empty((0, 1)))
 
     def next_hints(self) -> Sequence[float]:
-        """Return where the mass lies along a single axis, to speed the integral of a like density."""
+        """Return where the mass lies on a single axis, to speed the integral of a like density."""
         if len(self.axes) != 1:
             return ()
         nodes = self.integral.rule(1)
@@ -141,7 +141,7 @@ class Measure:
         )
 
     def settle[T](self, at: Callable[[Nodes], T], gap: Callable[[T, T], float]) -> tuple[T, float]:
-        """Compute something on ever finer nodes until two results agree. Return it and their gap."""
+        """Compute on ever finer nodes until two results agree. Return the last, and their gap."""
         previous = at(self.nodes(0))
         if not self.axes:
             return previous, 0.0

@@ -34,7 +34,9 @@ def moments(measure: Measure, conditional: Function, size: int) -> Moments:
     """
 
     def at(nodes: Nodes) -> _Sums:
-        return _sums(nodes, measure.map(conditional, nodes.u, nodes.state, size))
+        return _sums(
+            nodes, measure.map(conditional, nodes.u, nodes.state, size), measure.problem.tolerance
+        )
 
     def gap(first: _Sums, second: _Sums) -> float:
         return _gap(first, second, ~second.heavy)
@@ -42,7 +44,7 @@ def moments(measure: Measure, conditional: Function, size: int) -> Moments:
     try:
         sums, error = measure.settle(at, gap)
         awkward = sums.heavy
-    except Unresolved:  # a kink, perhaps, which nodes laid for the density alone do not resolve
+    except Unresolved:  # perhaps a kink, which the nodes do not resolve
         sums, error, awkward = at(measure.nodes(1)), 0.0, np.ones(size, dtype=bool)
     found = Moments(sums.mean, sums.var, error * sums.spread)
     if awkward.any():
@@ -50,7 +52,7 @@ def moments(measure: Measure, conditional: Function, size: int) -> Moments:
     return found
 
 
-def _sums(nodes: Nodes, parts: Array) -> _Sums:
+def _sums(nodes: Nodes, parts: Array, tolerance: float) -> _Sums:
     weights, fringe = nodes.weights, nodes.fringe
     with np.errstate(all="ignore"):
         # Far out, a value may overflow or round onto a pole. It is left out, and what lies just
@@ -69,7 +71,7 @@ def _sums(nodes: Nodes, parts: Array) -> _Sums:
         squares = (distances * np.sqrt(weights)) ** 2
         var = squares.sum(axis=1)
         heavy = np.isfinite(distances).all(axis=1) & ~(
-            squares[:, fringe].sum(axis=1) < 1e-7 * var + 1e-300
+            squares[:, fringe].sum(axis=1) < 0.1 * tolerance * var + 1e-300
         )
     return _Sums(mean, np.where(np.isinf(mean), np.inf, var), distances @ weights, heavy)
 
@@ -87,7 +89,7 @@ def _gap(first: _Sums, second: _Sums, which: Array, order: int = 2) -> float:
 
 
 def _follow_tails(measure: Measure, conditional: Function, elements: Array, found: Moments) -> None:
-    """Integrate afresh with the density tilted by the moment, which diverges if that is infinite."""
+    """Integrate afresh, tilted by the moment, which diverges if that is infinite."""
     try:
         return _tilted(measure, conditional, elements, found, order=2)
     except Diverges:
@@ -130,7 +132,7 @@ def _tilted(
     def at(nodes: Nodes) -> _Sums:
         log_weights = nodes.log_weights - measure.map(log_tilt, nodes.u, nodes.state)
         plain = nodes._replace(log_weights=log_weights - logsumexp(log_weights))
-        return _sums(plain, parts(nodes.u, nodes.state))
+        return _sums(plain, parts(nodes.u, nodes.state), measure.problem.tolerance)
 
     everything = np.ones(len(elements), dtype=bool)
     tilted = replace(measure, log_density=log_density, cost=3 * measure.cost + len(found.mean))

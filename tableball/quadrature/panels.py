@@ -21,7 +21,7 @@ _EDGES = np.array([-28, -14, -8, -5, -3, -1.8, -0.9, 0, 0.9, 1.8, 3, 5, 8, 14, 2
 
 def _weights(nodes: Array) -> Array:
     series = np.linalg.inv(chebyshev.chebvander(nodes, len(nodes) - 1))
-    return chebyshev.chebval(1.0, chebyshev.chebint(series, lbnd=-1))
+    return chebyshev.chebint(series, lbnd=-1).sum(axis=0)  # each polynomial is 1 at the right end
 
 
 WEIGHTS, COARSE_WEIGHTS = _weights(NODES), _weights(NODES[::2])

@@ -44,7 +44,7 @@ class Axis(NamedTuple):
 
     @property
     def limits(self) -> tuple[float, float]:
-        """How far to look: to values of 1e100, whose squares are still floats, or close to a bound."""
+        """How far to look: to 1e100, whose square is still a float, or very close to a bound."""
         if self.infinite_ends is None:
             return -1e100, 1e100
         low, high = (230.0 if infinite else 1e5 for infinite in self.infinite_ends)
@@ -113,7 +113,7 @@ class Integral(Protocol):
     error: float
 
     def rule(self, level: int) -> Rule:
-        """Return a rule, finer at each level. Level 1 meets the tolerance, and level 0 checks it."""
+        """Return a rule, finer at each level. Level 1 meets the tolerance, and 0 checks it."""
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
         """Return independent draws from the continuous density, a row for each axis."""

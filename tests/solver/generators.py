@@ -9,7 +9,7 @@ from tests.solver.oracles import positive, rule, states
 
 ROWS = 4
 _LOG_ODDS = rule(-12, -3, 3, 12, panels=3)
-# For each kind of value: ways to make a prior, given a source of parameters, and a rule to sum it by.
+# For each kind of value: priors, given a source of parameters, and a rule to sum it by.
 PRIORS = {
     "real": [lambda name, of: pm.Normal(name, of("real"), 0.8)],
     "positive": [

@@ -15,7 +15,7 @@ MODE = Mode("py", "fast_run").excluding("fusion")
 
 
 def log_joint(model, vectorised=False):
-    """Return PyMC's log density, as a function of a dict of untransformed values with a leading axis."""
+    """Return PyMC's log density of a dict of untransformed values, each with a leading axis."""
     values = {rv: rv.type(name=rv.name) for rv in model.free_RVs}
     every = values | {rv: model.rvs_to_values[rv] for rv in model.observed_RVs}
     terms = [*conditional_logp(every).values(), *replace_vars_in_graphs(model.potentials, every)]
@@ -106,7 +106,7 @@ def assert_law(marginal, truth, tolerance=1e-6):
 
 
 def gaussian(model, shapes, fixed=None):
-    """Return the log mass, mean and covariance of a density that is quadratic in these variables."""
+    """Return the log mass, mean and covariance of a density that is normal in these variables."""
     ends = np.cumsum([0] + [int(np.prod(shape)) for shape in shapes.values()])
     size, unit_vectors = ends[-1], np.eye(ends[-1])
     pairs = (unit_vectors[:, None] + unit_vectors).reshape(-1, size)
