@@ -29,7 +29,8 @@ def test_a_layer_imports_only_from_those_before_it(layer):
     used = {name[1] for name in names if name[0] == "tableball" and len(name) > 1}
     assert paths
     assert used <= set(LAYERS[: LAYERS.index(layer) + 1])
-    assert layer in ("graph", "mcmc") or not any(name[0] == "pytensor" for name in names)
+    internals = [name for name in names if name[0] == "pytensor" and name != ["pytensor", "tensor"]]
+    assert layer == "graph" or not internals
 
 
 @pytest.mark.parametrize("page", PAGES)

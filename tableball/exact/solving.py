@@ -12,7 +12,7 @@ from tableball.exact.gaussian import Gaussian
 from tableball.exact.part import Part
 from tableball.exact.planner import TYPICAL_POINTS, Planner, Roles
 from tableball.exact.recognition import INEQUALITIES, Recogniser
-from tableball.exact.windows import first_window, widened
+from tableball.exact.windows import first_windows, widened
 from tableball.expr.nodes import Variable, ancestry, in_order
 from tableball.factors import Factor
 from tableball.quadrature.problem import MAX_WORK, Diverges, NoMass, Unresolved
@@ -39,20 +39,12 @@ def solve_part(factors: Sequence[Factor], earlier: Part | None = None) -> Part:
 
 def first_plan(factors: Sequence[Factor]) -> Roles:
     """Return the plan that solving these factors would start from."""
-    return Planner(factors, Recogniser()).plan(_first_windows(factors))
-
-
-def _first_windows(factors: Sequence[Factor]) -> dict[Variable, range]:
-    return {
-        f.variable: first_window(f.variable, f)
-        for f in factors
-        if f.variable and f.variable.discrete
-    }
+    return Planner(factors, Recogniser()).plan(first_windows(factors))
 
 
 def _solve(factors: Sequence[Factor], earlier: Part | None = None) -> Part:
     recogniser = Recogniser()
-    planner, states = Planner(factors, recogniser), _first_windows(factors)
+    planner, states = Planner(factors, recogniser), first_windows(factors)
     unbounded = [v for v in states if not isfinite(v.range.high - v.range.low)]
     hints = earlier.measure.next_hints() if earlier else ()
     while True:
@@ -187,7 +179,7 @@ def _check_blocks(part: Part) -> None:
                     )
                 names = _names(loose)
             raise NoPosterior(
-                f"the posterior is improper: the data do not pin down {names}. "
+                f"the posterior is improper: the data do not pin down {names}, or not within rounding. "
                 "Use proper priors, or remove what is redundant"
             )
 

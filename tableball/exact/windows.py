@@ -1,39 +1,93 @@
 """Choose the finite window of values over which an unbounded count is summed."""
 
+from collections.abc import Mapping, Sequence
 from math import inf, isfinite
 
 import numpy as np
 
 from tableball.errors import NoExactSolution
+from tableball.expr import algebra as a
 from tableball.expr.kernels import Array, flatten
-from tableball.expr.nodes import Variable, evaluate
+from tableball.expr.nodes import Expr, Point, Variable, evaluate, in_order
 from tableball.factors import Factor
 
 MAX_VALUES = 2**24
 # The most that the outer quarter of a window may add to the variance, as a share of it.
 NEGLIGIBLE = 1e-13
+_TRIALS = 32
 
 
-def first_window(variable: Variable, prior: Factor) -> range:
-    """Return all of a bounded variable's values, or a window that holds the prior's mass."""
-    low, high, *_ = variable.range
-    if high < low:
-        return range(int(low), int(low) + 1)  # its density rules this out too, and is named for it
-    if isfinite(high - low):
-        if high - low > 2**62:
-            raise NoExactSolution(f"{variable.name} takes {high - low:.0e} values")
-        return range(int(low), int(high) + 1)
-    start = int(low) if low > -inf else int(high) - 31 if high < inf else -16
-    window = range(start, start + 32)
-    # The posterior may have a second mode wherever the prior has mass, however deep the gap.
-    if prior.draw and prior.variables == {variable} and prior.log_density.shape == variable.shape:
-        while len(window) * variable.size < 2**17:
-            values = np.broadcast_to(np.array(window, dtype=float), (*variable.shape, len(window)))
-            chances = np.exp(flatten(evaluate([prior.log_density], {variable: values})[0], 1))
-            if (np.nansum(chances, axis=1) > 1 - 1e-9).all():
+def first_windows(factors: Sequence[Factor]) -> dict[Variable, range]:
+    """Return each discrete variable's values or, if unbounded, a window that holds its prior.
+
+    The posterior may have a second mode wherever the prior has mass, however deep the gap.
+    """
+    priors = {factor.variable: factor for factor in factors if factor.variable is not None}
+    windows: dict[Variable, range] = {}
+    for variable in in_order(v for v in priors if v.discrete):
+        low, high, *_ = variable.range
+        if isfinite(high - low):
+            if high - low > 2**62:
+                raise NoExactSolution(f"{variable.name} takes {high - low:.0e} values")
+            # An empty range gets one value, which its density rules out, and is named for.
+            windows[variable] = range(int(low), int(max(low, high)) + 1)
+            continue
+        start = int(low) if low > -inf else int(high) - 31 if high < inf else -16
+        window, parents = range(start, start + 32), _parents(variable, priors, windows)
+        # A vague continuous parent spreads the prior far, but leaves no gaps in it.
+        most = 2**17 if all(v.discrete for v in priors[variable].variables) else 2**11
+        while parents is not None and len(window) * variable.size < most:
+            if _holds_prior(priors[variable], window, parents):
                 break
             window = widened(variable, window, None)[0]
-    return window
+        windows[variable] = window
+    return windows
+
+
+def _parents(
+    variable: Variable, priors: Mapping[Variable, Factor], windows: Mapping[Variable, range]
+) -> Point | None:
+    """Return some values of a variable's ancestors, with rare states as likely as common ones."""
+    ancestors, waiting = set(), [variable]
+    while waiting:
+        fresh = priors[waiting.pop()].variables - ancestors
+        ancestors |= fresh
+        waiting += [v for v in fresh if not v.discrete]
+    point: Point = {}
+    rng = np.random.default_rng(0)
+    for ancestor in in_order(ancestors - {variable}):
+        if ancestor in windows:
+            states = windows[ancestor]
+            point[ancestor] = (
+                rng.integers(states.start, states.stop, (*ancestor.shape, _TRIALS)) + 0.0
+            )
+        elif (draw := priors[ancestor].draw) is None:
+            return None
+        else:
+            try:
+                point[ancestor] = draw(point, _TRIALS, rng)
+            except ValueError:  # some state makes its parameters invalid
+                return None
+    return point
+
+
+def _holds_prior(prior: Factor, window: range, parents: Point) -> bool:
+    variable = prior.variable
+    if variable is None or prior.draw is None or prior.log_density.shape != variable.shape:
+        return True  # there is no total of 1 to compare with
+    point: Point = {key: value[..., None] for key, value in parents.items()}
+    point[variable] = np.broadcast_to(
+        np.array(window, dtype=float), (*variable.shape, 1, len(window))
+    )
+    logs, *valid = evaluate(
+        [prior.log_density, *map(a.total, map(_unmet, prior.valid))], point, batch=2
+    )
+    held = np.nansum(np.exp(flatten(logs, 2)), axis=-1).min(axis=0) > 1 - 1e-9
+    return bool((held | (sum(valid, np.zeros((1, 1)))[:, 0] > 0)).all())
+
+
+def _unmet(condition: Expr) -> Expr:
+    return a.apply("not", condition)
 
 
 def widened(variable: Variable, window: range, chances: Array | None) -> tuple[range, float]:

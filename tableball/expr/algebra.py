@@ -180,9 +180,18 @@ def _log(x: Expr) -> Expr | None:
             return sub(log(a), log(b))
         case "add", (a, b) if equals(a, 1) or equals(b, 1):
             return log1p(b if equals(a, 1) else a)
+        case "add", (a, b) if _is_exponential(a) and _is_exponential(b):  # a mixture, by hand
+            return apply("logaddexp", log(a), log(b))
         case "sum", (inner,) if inner.op == "exp":
             return layout.reduce("logsumexp", inner.args[0], x.data)
     return None
+
+
+def _is_exponential(x: Expr) -> bool:
+    scaled = x.op in ("mul", "div", "add") and all(arg.range.positive for arg in x.args)
+    return x.op == "exp" or (
+        scaled and any(arg.op == "exp" or any(a.op == "exp" for a in arg.args) for arg in x.args)
+    )
 
 
 def _complement(x: Expr) -> Expr | None:

@@ -164,6 +164,14 @@ def test_a_count_whose_second_mode_is_beyond_a_deep_gap():
     assert tb.solve(model)["n"].sf(100) == pytest.approx(0.75)
 
 
+@pytest.mark.parametrize("scale", [lambda: 1.0, lambda: pm.Gamma("scale", 400, 400)])
+def test_a_count_whose_far_mode_belongs_to_a_rare_state(scale):
+    with pm.Model() as model:
+        n = pm.Poisson("n", pt.switch(pm.Bernoulli("rare", 1e-6), 900, 3) * scale())
+        pm.Bernoulli("y", pt.switch(n > 100, 0.9, 1e-6), observed=1)
+    assert tb.solve(model)["rare"].mean() == pytest.approx(0.9 / (0.9 + 1 - 1e-6), abs=1e-6)
+
+
 def test_two_switch_points():
     y, t = np.array([1, 0, 2, 7, 9, 6, 8, 2, 3, 2]), np.arange(10)
     with pm.Model() as model:

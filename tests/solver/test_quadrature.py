@@ -72,6 +72,16 @@ def test_a_narrow_signal_on_a_floor_of_outliers():
     BruteForce(model, x=grid).assert_matches(tb.solve(model))
 
 
+def test_a_mixture_written_by_hand_does_not_underflow():
+    with pm.Model() as model:
+        x = pm.Flat("x")
+        pm.Potential(
+            "bumps",
+            pt.log(0.3 * pt.exp(-1e4 * (x - 777) ** 2) + 0.7 * pt.exp(-1e4 * (x + 55) ** 2)),
+        )
+    assert tb.solve(model)["x"].sf(0) == pytest.approx(0.3, abs=1e-6)
+
+
 def test_a_support_too_narrow_to_hit_by_luck():
     with pm.Model() as model:
         square = pm.Normal("x", 1, 10) ** 2
