@@ -4,7 +4,7 @@ BIN := .venv/bin
 READY := .venv/.installed
 ANALYSES := $(filter-out analyses/_%,$(wildcard analyses/*.py))
 
-.PHONY: demo test bench lint
+.PHONY: demo test bench lint wheel api
 
 demo: $(READY)  # check every model, then run every analysis; the results go to output/
 	$(BIN)/tableball check models --out output/check
@@ -14,13 +14,25 @@ test: $(READY)
 	$(BIN)/python -m pytest --quiet --numprocesses auto
 
 bench: $(READY)  # the timings; docs/benchmarks.md lists the longer studies
-	$(BIN)/python benchmarks/worked_examples.py
+	$(BIN)/python -m pip install --quiet --editable '.[bench]'
+	@for name in worked_examples solver networks updates search_scale; do \
+		$(BIN)/python benchmarks/$$name.py || exit; done
 	$(BIN)/python benchmarks/check_real_runs.py speed
 
 lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+wheel: $(READY)
+	rm -rf dist
+	$(BIN)/python -m pip wheel --quiet --no-deps --wheel-dir dist .
+	sh .ci/try-wheel $(BIN)/python dist/*.whl
+
+api: $(READY)
+	$(BIN)/pdoc --docformat numpy --output-directory output/api \
+		tableball.inference tableball.posterior tableball.paths tableball.comparison \
+		tableball.errors tableball.checking tableball.testing tableball.forms tableball.search tableball.plots
 
 $(READY): pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'

@@ -6,7 +6,7 @@ import time
 
 import numpy as np
 import pymc as pm
-from _timing import describe_machine, median_seconds
+from benchmarks._timing import describe_machine, median_seconds
 
 import tableball as tb
 

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from math import prod
 from typing import Any
 
-import networkx as nx
 import numpy as np
 from scipy import sparse
 
@@ -94,8 +93,10 @@ def colour(links: sparse.csr_array) -> Array:
     colours = np.zeros(links.shape[1], dtype=np.intp)
     crowded = links[np.diff(links.indptr) > 1]
     if crowded.nnz:
-        clashes = sparse.triu(crowded.T @ crowded, k=1).tocoo()
-        graph = nx.Graph(zip(clashes.row.tolist(), clashes.col.tolist(), strict=True))
-        found = nx.greedy_color(graph, strategy=lambda g, _: sorted(g))
-        colours[list(found)] = list(found.values())
+        earlier = sparse.tril(crowded.T @ crowded, k=-1, format="csr")
+        for column in np.flatnonzero(np.diff(earlier.indptr)):
+            taken = set(
+                colours[earlier.indices[earlier.indptr[column] : earlier.indptr[column + 1]]]
+            )
+            colours[column] = min(set(range(len(taken) + 1)) - taken)
     return colours
