@@ -17,6 +17,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         files = _model_files(options.paths) if options.command == "check" else [options.file]
         _require_files(files)
+        if options.command == "search":
+            from tableball.cli.search import search_plan
+
+            return search_plan(options.file, options.out)
+
         if options.command == "solve":
             from tableball.cli.commands import solve_file
 
@@ -69,6 +74,19 @@ def _parser() -> argparse.ArgumentParser:
     check.add_argument("--out", metavar="DIR", type=Path, help="write plots and netCDF files here")
     check.add_argument(
         "--draws", metavar="RUN.nc", type=Path, help="judge these draws instead of running MCMC"
+    )
+
+    about = "update a search map from GPS tracks, and say where to look next"
+    search = commands.add_parser(
+        "search",
+        help=about,
+        description=about,
+        epilog="The plan lists [[scenario]] and [[sortie]] tables; docs/search.md has the format. "
+        "This command needs an extra: pip install 'tableball[search]'",
+    )
+    search.add_argument("file", metavar="PLAN.toml", type=Path, help="a search plan")
+    search.add_argument(
+        "--out", metavar="DIR", type=Path, required=True, help="write the maps and tables here"
     )
     return parser
 

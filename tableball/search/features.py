@@ -49,7 +49,7 @@ def read_features(path: Path) -> list[Feature]:
             case ".kmz":
                 return list(_kml(_xml(_unzipped(path), "kml")))
             case ".geojson" | ".json":
-                return _geojson_document(json.loads(path.read_bytes()))
+                return _geojson_document(path.read_bytes())
         raise ValueError("the name should end in .gpx, .kml, .kmz, .geojson or .json")
 
 
@@ -164,11 +164,13 @@ def _kml(root: Element) -> Iterator[Feature]:
                 yield _feature("polygon", name, *map(rows, rings))
 
 
-def _geojson_document(document: Any) -> list[Feature]:
+def _geojson_document(content: bytes) -> list[Feature]:
     try:
-        return list(_geojson(document, {}))
-    except (AttributeError, IndexError, KeyError, TypeError) as error:
-        raise ValueError(f"this is not valid GeoJSON ({type(error).__name__}: {error})") from None
+        return list(_geojson(json.loads(content), {}))
+    except KeyError as key:
+        raise ValueError(f"this is not valid GeoJSON: an object lacks {key}") from None
+    except (AttributeError, IndexError, TypeError, json.JSONDecodeError) as error:
+        raise ValueError(f"this is not valid GeoJSON: {error}") from None
 
 
 def _geojson(node: Any, properties: dict[str, Any]) -> Iterator[Feature]:

@@ -11,6 +11,7 @@ from tableball.search.grid import Grid
 
 LEVELS = (0.25, 0.5, 0.75, 0.9)
 PLACES = 5
+MAX_EDGES = 100_000  # sides of cells, in one contour
 
 
 class Contour(NamedTuple):
@@ -29,16 +30,25 @@ class Place(NamedTuple):
     probability: float
 
 
-def contours(grid: Grid, posterior: Array) -> list[Contour]:
-    """Return a contour for each level that the probability on the map reaches."""
-    falling = np.sort(posterior, axis=None)[::-1]
+def contours(grid: Grid, posterior: Array, blur: int = 1) -> list[Contour]:
+    """Return a contour for each level that the probability on the map reaches.
+
+    A speckled map is averaged over `blur` cells, and more if need be, until they can be drawn.
+    """
+    field = uniform_filter(posterior, blur)
+    falling = np.sort(field, axis=None)[::-1]
     held = falling.cumsum()
-    found = []
-    for level in LEVELS:
-        if level <= held[-1]:
-            inside = posterior >= falling[np.searchsorted(held, level)] * (1 - 1e-6)
-            found.append(Contour(level, float(posterior[inside].sum()), grid.outline(inside)))
-    return found
+    insides = {
+        level: field >= falling[np.searchsorted(held, level)] * (1 - 1e-6)
+        for level in LEVELS
+        if level <= held[-1]
+    }
+    if any(np.diff(own).sum() + np.diff(own.T).sum() > MAX_EDGES for own in insides.values()):
+        return contours(grid, posterior, 2 * blur + 1)
+    return [
+        Contour(level, float(posterior[inside].sum()), grid.outline(inside))
+        for level, inside in insides.items()
+    ]
 
 
 def likeliest_places(grid: Grid, posterior: Array) -> list[Place]:

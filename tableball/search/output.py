@@ -128,7 +128,7 @@ def _geojson(result: Result, outlines: list[Contour]) -> dict[str, Any]:
         outline = shapely.orient_polygons(shape).segmentize(1000)
         degrees = shapely.transform(outline, result.projection.to_degrees)
         if degrees.bounds[2] - degrees.bounds[0] > 180:
-            degrees = antimeridian.fix_multi_polygon(degrees, fix_winding=False)
+            degrees = shapely.geometry.shape(antimeridian.fix_shape(degrees, fix_winding=False))
         features.append(
             {
                 "type": "Feature",

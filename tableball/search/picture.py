@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap, LogNorm
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.patches import Rectangle
+from matplotlib.patches import Patch, Rectangle
 from matplotlib.ticker import MaxNLocator
 from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
 
@@ -19,11 +19,11 @@ from tableball.search.highlights import Contour, Place
 from tableball.search.planner import Result
 from tableball.search.tracks import Track
 
-DECADES = 2.5  # of density, that the colours span
 ASPECT = 1.3  # the close-up's width over its height
 SHADES = ListedColormap(colormaps["YlOrBr"](np.linspace(0, 0.72, 256))).with_extremes(
     under="white", bad="white"
 )
+OFF_MAP = "0.9"
 HALO = [patheffects.withStroke(linewidth=2.5, foreground="white")]
 STYLES: dict[str, dict[str, Any]] = {
     "track searched": {"color": "#0b4fa8", "linewidth": 0.8},
@@ -49,16 +49,19 @@ def draw(result: Result, outlines: list[Contour], places: list[Place]) -> Figure
     west, south, east, north = result.grid.bounds
     density = result.posterior * (100 * 1e6 / result.grid.step**2)  # % per km²
     top = density.max() or 1
+    # The colours reach down far enough to show most of what is in the widest contour.
+    widest = outlines[-1:]
+    bottom = min([top / 300, *(1e8 * (1 - c.level) / c.shape.area for c in widest)])
     lines = _lines(result, outlines)
     for panel, view in (
         (whole, np.array(result.grid.bounds)),
         (close, _view(result, lines, places)),
     ):
-        panel.set_facecolor("0.9")
+        panel.set_facecolor(OFF_MAP)
         image = panel.imshow(
             density,
             cmap=SHADES,
-            norm=LogNorm(top / 10**DECADES, top),
+            norm=LogNorm(bottom, top),
             extent=(west, east, south, north),
             interpolation_stage="data",
         )
@@ -69,15 +72,19 @@ def draw(result: Result, outlines: list[Contour], places: list[Place]) -> Figure
         panel.grid(False)
         panel.spines[:].set(visible=True, color="0.5")
         _scale_bar(panel, view[2] - view[0])
-    whole.add_patch(Rectangle(tuple(view[:2]), *(view[2:] - view[:2]), fill=False, edgecolor="0.3"))
+    if view[2] - view[0] < (east - west) * 0.75:
+        whole.add_patch(
+            Rectangle(tuple(view[:2]), *(view[2:] - view[:2]), fill=False, edgecolor="0.3")
+        )
     whole.set_title(f"The whole map; {percent(result.off_map)} lies off it", fontsize=10)
     figure.colorbar(
         image, ax=close, location="bottom", shrink=0.6, aspect=35, pad=0.015, format="%g"
     ).set_label("Probability of the target, % per km²", fontsize=9)
 
     _label(close, result, places)
-    handles = [Line2D([], [], label=label, **STYLES[label]) for label in lines]
-    figure.legend(handles=handles, loc="outside lower center", ncols=5, frameon=False, fontsize=9)
+    handles: list[Any] = [Line2D([], [], label=label, **STYLES[label]) for label in lines]
+    handles.append(Patch(color=OFF_MAP, label="off the map"))
+    figure.legend(handles=handles, loc="outside lower center", ncols=6, frameon=False, fontsize=9)
     axes["words"].set_axis_off()
     _text(axes["words"], 0, 0.97, _words(result, places), va="top", linespacing=1.45)
     heading = (
@@ -176,7 +183,7 @@ def _words(result: Result, places: list[Place]) -> str:
 
 
 def _short(name: str, width: int) -> str:
-    name = " ".join(name.split())
+    name = "".join(letter if letter.isprintable() else " " for letter in name)
     return name if len(name) <= width else name[: width - 1] + "…"
 
 

@@ -194,7 +194,7 @@ def _remarks(name: str, track: Track) -> list[str]:
     remarks = [
         f"Sortie {name!r} lost {share:.0%} of its track to {reason.replace('_', ' ')}: {advice}."
         for reason, advice in ADVICE.items()
-        if (share := track.dropped_m[reason] / max(track.recorded_m, 1)) > 0.3
+        if (share := track.dropped_m[reason] / max(track.recorded_m, 1)) > 0.5
     ]
     if track.untimed_m:
         remarks.append(

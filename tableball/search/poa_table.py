@@ -20,7 +20,7 @@ def read_poa(path: Path, segments: Collection[str]) -> dict[str, float]:
         poa: dict[str, float] = {}
         for row in reader:
             name, text = (row[i].strip() if i < len(row) else "" for i in (name_at, poa_at))
-            if not (name or text):
+            if not (name or text) or (name.lower() == "total" and name not in segments):
                 continue
             with blaming(f"{path}, line {top + 1 + reader.line_num}"):
                 if len(row) > poa_at + 1 and text == "0" and row[poa_at + 1].strip().isdecimal():
@@ -30,6 +30,8 @@ def read_poa(path: Path, segments: Collection[str]) -> dict[str, float]:
                 if name in poa:
                     raise ValueError(f"{name!r} is listed twice")
                 poa[name] = _probability(text, in_percent)
+        if not poa:
+            raise ValueError("it lists no segment")
         total = sum(poa.values())
         if not 0 < total <= 1 + ROUNDING:
             raise ValueError(f"the poa column adds up to {total:.0%}")

@@ -1,0 +1,82 @@
+"""``tableball search``."""
+
+import io
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rich.console import Console
+
+from tableball.cli.status import BadInput, Status
+
+if TYPE_CHECKING:
+    from tableball.search import Result
+
+SHOWN = 5  # rows of the ranking
+
+
+def search_plan(path: Path, out: Path) -> Status:
+    """Run a plan, write its output, and print the main figures."""
+    try:
+        from tableball.search import PlanError, run, write
+    except ModuleNotFoundError as error:
+        raise BadInput(
+            f"the search planner needs {error.name}, which comes with an extra: "
+            "pip install 'tableball[search]'"
+        ) from error
+
+    try:
+        with Console(stderr=True).status("Planning"):
+            result = run(path)
+            files = write(result, out)
+    except PlanError as error:
+        raise BadInput(str(error)) from error
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may be beyond the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
+    print(*_report(result), sep="\n")
+    print(f"\nWrote {', '.join(file.name for file in files)} in {out}", flush=True)
+    for note in result.notes:
+        print(f"tableball: note: {note}", file=sys.stderr)
+    return Status.AGREE
+
+
+def _report(result: "Result") -> list[str]:
+    """Return the lines to print. Names are quoted, so that no control code reaches the terminal."""
+    from tableball.search.picture import percent
+
+    lines = [
+        f"Chance that the search so far would have succeeded: {percent(result.cumulative_pos)}",
+        f"Chance that the target is off the map: {percent(result.off_map)}",
+        "",
+    ]
+    lines += [f"Scenario {name!r}: {percent(p)}" for name, p in result.scenario_weights.items()]
+    for name, belief in result.sensors.items():
+        summary = belief.summary()
+        lines.append(f"Sensor {name!r}: works with probability {percent(summary['works'])}")
+        if factor := summary.get("sweep_width_factor"):
+            lines[-1] += (
+                f"; sweep width {factor['mean']:.2f} ± {factor['sd']:.2f} times that stated"
+            )
+    for name, track in result.tracks.items():
+        lines.append(f"Sortie {name!r}: {track.searched_m:,.0f} of {track.recorded_m:,.0f} m count")
+        dropped = [
+            f"{reason.replace('_', ' ')} {metres:,.0f} m"
+            for reason, metres in track.dropped_m.items()
+            if metres >= 0.5
+        ]
+        if dropped:
+            lines[-1] += f"; dropped: {', '.join(dropped)}"
+
+    effort = result.plan.next
+    lines += [
+        "",
+        f"Next, {effort.hours:g} hours at {effort.speed_kmh:g} km/h with a sweep of "
+        f"{effort.searchers} × {effort.sweep_width_m:g} m.",
+        f"Chance of success: {percent(result.next_pos)}. Start with:",
+    ]
+    for row in result.ranking.query("hours > 0")[:SHOWN].itertuples():
+        lines.append(
+            f"{row.Index:3}. {row.name!r} ({row.lat:.5f}, {row.lon:.5f}): "
+            f"{percent(row.poa)} likely" + (f", {row.hours:.1f} hours" if result.segments else "")
+        )
+    return lines
