@@ -54,7 +54,7 @@ class Tabulated:
         self.name, self.shape, self.dims = name, density.shape[:-1], tuple(dims)
         self.coords = {dim: density[dim].values for dim in dims}
         self.discrete = last == f"{name}_state"
-        self._step, self._grid = step, step["grid"][name].values
+        self._step, self._grid = step, np.asarray(step["grid"][name])
 
         self.labels = None
         if self.discrete:
@@ -94,11 +94,11 @@ class Tabulated:
 
     def entropy(self) -> np.ndarray:
         """Return the exact entropy."""
-        return self._step["entropy"][self.name].values
+        return np.asarray(self._step["entropy"][self.name])
 
     def kl_divergence(self) -> np.ndarray:
         """Return the exact divergence from the prior."""
-        return self._step["kl_divergence"][self.name].values
+        return np.asarray(self._step["kl_divergence"][self.name])
 
 
 type Distribution = Marginal | Empirical | Tabulated

@@ -11,12 +11,12 @@ from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
 from tableball.plots.distributions import Empirical, Tabulated
 from tableball.plots.layout import add_legend, lay_out, select, targets
-from tableball.plots.steps import Source, step_dim
+from tableball.plots.steps import Source, as_mapping, step_dim
 from tableball.plots.text import literal, name_ticks
 from tableball.plots.tracks import Track, read_tracks, read_variable
 from tableball.plots.variables import Variable
 
-HEADINGS = {"entropy": "entropy (nats)", "kl_divergence": "KL divergence from the prior (nats)"}
+HEADINGS = {"entropy": "entropy (nats)", "kl_divergence": "KL divergence\nfrom the prior (nats)"}
 ESTIMATE: dict[str, Any] = {"marker": "o", "linestyle": "", "color": "black", "mfc": "white"}
 
 
@@ -65,7 +65,7 @@ def plot_entropy(
     if kind not in HEADINGS:
         raise ValueError(f"kind must be 'entropy' or 'kl_divergence', not {kind!r}.")
     several = isinstance(paths, Mapping) and paths and all(map(step_dim, paths.values()))
-    tracks = read_tracks(dict(paths) if several else {None: paths}, coords)
+    tracks = read_tracks(as_mapping(paths) if several else {None: paths}, coords)
     variables = [read_variable(name, tracks) for name in tracks[0].steps.var_names(var_names)]
     elements = select(variables, coords, [track.steps.dim for track in tracks])
     values = [_values(variable, kind) for variable in variables]
@@ -75,19 +75,20 @@ def plot_entropy(
     estimated = np.array([isinstance(step, Empirical) for step in variables[0].steps])
     for variable, nats in zip(variables, values, strict=True):
         for title, axes, index in targets(collection, variable):
-            _draw(axes, tracks, nats[:, *index], estimated)
+            _draw(axes, tracks, nats[index], estimated)
             axes.set(title=literal(title), ylabel=HEADINGS[kind])
     if estimated.any():
         legend.append((Line2D([], [], **ESTIMATE), "estimated\nfrom draws"))
     if legend:
-        add_legend(collection, *zip(*legend, strict=True))
+        handles, names = zip(*legend, strict=True)
+        add_legend(collection, handles, names)
     return collection
 
 
 def _values(variable: Variable, kind: str) -> np.ndarray:
     if kind != "entropy" and not all(isinstance(step, Tabulated) for step in variable.steps):
         raise ValueError("The divergence from the prior needs a path, such as power_path returns.")
-    return np.array([getattr(step, kind)() for step in variable.steps])
+    return np.stack([getattr(step, kind)() for step in variable.steps], axis=-1)
 
 
 def _draw(axes: Axes, tracks: Sequence[Track], nats: np.ndarray, estimated: np.ndarray) -> None:

@@ -10,7 +10,7 @@ from matplotlib.lines import Line2D
 
 from tableball.plots.layout import add_legend, lay_out, select, targets
 from tableball.plots.profiles import state_probabilities
-from tableball.plots.steps import Source, check_mapping, step_dim
+from tableball.plots.steps import Source, as_mapping, step_dim
 from tableball.plots.text import literal
 from tableball.plots.tracks import Track, read_tracks, read_variable
 from tableball.plots.variables import Variable
@@ -73,14 +73,14 @@ def plot_simplex(
     shown = [(variable, triple) for variable in variables if (triple := triples[variable.name])]
     elements = select([variable for variable, _ in shown], coords, [t.steps.dim for t in tracks])
 
-    collection = lay_out(elements, (4.5, 4.2), col_wrap, figure_kwargs)
+    collection = lay_out(elements, (5, 4.8), col_wrap, figure_kwargs)
     styles = _styles(tracks)
     for variable, (names, chances) in shown:
         for title, axes, index in targets(collection, variable):
             _draw_triangle(axes, names)
             axes.set_title(literal(title))
             for track, style in zip(tracks, styles, strict=True):
-                _draw_track(axes, chances[track.rows, *index] @ CORNERS, style)
+                _draw_track(axes, chances[index][track.rows] @ CORNERS, style)
     if not step_dim(paths):
         handles = [Line2D([], [], **style) for style in styles]
         add_legend(collection, handles, [literal(label) for label in paths])
@@ -90,8 +90,8 @@ def plot_simplex(
 def _sources(paths: Source) -> dict[Any, Any]:
     if step_dim(paths):
         return {None: paths}
-    check_mapping(paths)
-    return {label: each if step_dim(each) else {label: each} for label, each in paths.items()}
+    entries = as_mapping(paths).items()
+    return {label: each if step_dim(each) else {label: each} for label, each in entries}
 
 
 def _triple(
@@ -102,7 +102,7 @@ def _triple(
     if bars is None or len(bars[0]) != 3:
         return None
     states, names = bars
-    chances = np.array([state_probabilities(step, states) for step in variable.steps])
+    chances = np.stack([state_probabilities(step, states) for step in variable.steps], axis=-2)
     return (names, chances) if np.allclose(chances.sum(axis=-1), 1, rtol=0, atol=1e-9) else None
 
 
@@ -124,8 +124,8 @@ def _draw_triangle(axes: Axes, names: Sequence[str]) -> None:
             tick, end = level * own + (1 - level) * np.array([before, after])
             axes.plot(*zip(tick, end, strict=True), color="0.88", linewidth=0.6, zorder=0)
             # Each scale continues its own grid lines, and grows towards its own corner.
-            place = tick + 0.06 * (before - after)
-            axes.text(*place, f"{level:.0%}", color="0.45", size=8, ha="center", va="center")
+            x, y = tick + 0.06 * (before - after)
+            axes.text(x, y, f"{level:.0%}", color="0.45", size=8, ha="center", va="center")
         rise = 0.06 if own[1] else -0.1
         axes.text(own[0], own[1] + rise, literal(name), ha="center", va="center")
     axes.set(xlim=(-0.1, 1.1), ylim=(-0.14, 0.98), aspect="equal")

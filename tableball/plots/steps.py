@@ -25,13 +25,11 @@ class Steps:
     def read(cls, source: Source, coords: Mapping[str, Any] | None = None) -> Self:
         """Take a mapping as it is, or cut a path into the steps that `coords` selects."""
         if isinstance(source, xr.DataTree) and (dim := step_dim(source)):
-            values = source[dim].drop_duplicates(dim)
+            values = source.dataset[dim]
             chosen = values.sel({dim: (coords or {}).get(dim, slice(None))}).values.ravel()
-            order = source[dim].values.tolist()
-            steps = {value: source.isel({dim: order.index(value)}) for value in chosen.tolist()}
-            return cls(steps, dim)
-        check_mapping(source)
-        return cls(source)
+            order = values.values.tolist()
+            return cls({x: source.isel({dim: order.index(x)}) for x in chosen.tolist()}, dim)
+        return cls(as_mapping(source))
 
     def __post_init__(self) -> None:
         if not self.by_label:
@@ -63,13 +61,14 @@ def step_dim(source: object) -> str | None:
     return None
 
 
-def check_mapping(source: object) -> None:
+def as_mapping(source: object) -> Mapping:
     """Refuse what is not a mapping of labels. A DataTree would pass for one, of its groups."""
     if not isinstance(source, Mapping) or isinstance(source, xr.DataTree):
         raise TypeError(
             f"The first argument must map labels to posteriors or be a path, "
             f"and this {type(source).__name__} is neither."
         )
+    return source
 
 
 def check_step(label: Any, step: object) -> None:

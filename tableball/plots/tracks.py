@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from matplotlib.colors import to_rgb
+
 from tableball.plots.steps import Source, Steps
 from tableball.plots.variables import Variable
 
@@ -30,7 +32,7 @@ def read_tracks(sources: Mapping[Any, Source], coords: Mapping[str, Any] | None)
         steps = Steps.read(source, coords)
         count = len(steps.by_label)
         style = {
-            "color": f"C{number}",
+            "color": to_rgb(f"C{number}"),  # now, since the style may change before it is drawn
             "linestyle": LINE_STYLES[number % len(LINE_STYLES)],
             "linewidth": 1.8,
             "marker": "o" if count <= MAX_MARKED_STEPS else "",

@@ -12,12 +12,6 @@ import tableball as tb
 from models import diagnosis, price_lottery
 
 
-@pytest.fixture(autouse=True)
-def close_figures():
-    yield
-    plt.close("all")
-
-
 @pytest.fixture(scope="module")
 def lottery():
     return {f"n={n}": tb.solve(price_lottery.model(11 * n, n)) for n in (1, 10, 10_000)}
