@@ -21,6 +21,11 @@ def scratch_run(tmp_path, monkeypatch):
         yield
 
 
+def run(script, capsys):
+    runpy.run_path(Path(_reporting.__file__).with_name(f"{script}.py"), run_name="__main__")
+    return " ".join(capsys.readouterr().out.split())
+
+
 @pytest.mark.parametrize(
     ("script", "printed", "figures"),
     [
@@ -29,16 +34,31 @@ def scratch_run(tmp_path, monkeypatch):
         ("diagnosis", "0.153846", {"diagnosis", "screening"}),
         ("biased_coin", "power 3 gives 0.803768", {"two_coins", "biased_coin"}),
         ("search_grid", "missed A, B, C", {"search_maps", "search_grid", "search_beacon"}),
+        ("guidance", "1.500000", {"guidance", "guidance_scores"}),
+        ("and_or", "A OR B", {"and_or"}),
         ("real_models", "switchpoint", {"eight_schools", "coal_mining"}),
     ],
 )
 def test_analysis(script, printed, figures, tmp_path, capsys):
-    runpy.run_path(Path(_reporting.__file__).with_name(f"{script}.py"), run_name="__main__")
-
-    assert printed in " ".join(capsys.readouterr().out.split())
+    assert printed in run(script, capsys)
     assert {path.stem for path in tmp_path.glob("output/*.png")} == figures
     saved = [az.from_netcdf(path) for path in tmp_path.glob("output/*.nc")]
     assert {idata.posterior.sizes["draw"] for idata in saved} == {1000}
+
+
+def test_tempering_saves_a_path_that_can_be_plotted_again(tmp_path, capsys):
+    assert run("tempering", capsys).count("0.134621") == 2  # by formula, and exactly
+    assert len(list(tmp_path.glob("output/*.png"))) == 3
+
+    plot = tb.plot_entropy(az.from_netcdf(tmp_path / "output/tempering_path.nc"))
+    (line,) = plot.get_target("disease", {}).lines
+    plt.close("all")
+    assert_allclose(line.get_ydata()[:3], [1.089, 0.920, 0.770], atol=5e-4)
+
+
+def test_widening(tmp_path, capsys):
+    assert "on average the entropy falls, from 0.056 to 0.033" in run("widening", capsys)
+    assert len(list(tmp_path.glob("output/*.png"))) == 2
 
 
 @pytest.mark.parametrize(

@@ -27,6 +27,8 @@ OTHER_DATA = [
     ("search_grid", {"misses": ("A", "D", "A"), "detection": 1.0}),
     ("search_beacon", {"misses": ("A", "B", "A"), "dead": 0.1}),
     ("search_beacon", {"misses": ("A",), "dead": 0.0}),
+    ("guidance", {"target": -1.0, "scale": 7.5}),
+    ("two_conditions", {"conditions": ("B",)}),
 ]
 
 
