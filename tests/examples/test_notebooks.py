@@ -1,6 +1,5 @@
 """Every notebook runs from top to bottom in a fresh kernel, and its widgets answer."""
 
-from contextlib import contextmanager
 from pathlib import Path
 
 import nbformat
@@ -19,25 +18,24 @@ def scratch_run(tmp_path, monkeypatch):
     monkeypatch.delenv("MPLBACKEND", raising=False)  # figures must reach the notebook
 
 
-@contextmanager
-def opened(path):
-    """Run all the cells, and keep the kernel alive."""
-    client = NotebookClient(nbformat.read(path, as_version=4), timeout=600)
-    with client.setup_kernel():
-        for index, cell in enumerate(client.nb.cells):
-            client.execute_cell(cell, index)
-        yield client
+def run(path, *more_code):
+    """Return each cell's outputs, with all that the callbacks of widgets wrote while it ran."""
+    notebook = nbformat.read(path, as_version=4)
+    notebook.cells += map(nbformat.v4.new_code_cell, more_code)
+    client = NotebookClient(notebook, timeout=300)
+    # nbclient's stand-in for Output widgets hides their errors, and messages the kernel in
+    # mid-cell, which can hang. Without it, their outputs land in the cell.
+    client.comm_open_handlers.clear()
+    client.clear_output = lambda *_: None
 
-
-def widget_outputs(client):
-    """Return what the widgets show. An error in a callback lands here, and fails no cell."""
-    outputs = [each for state in client.widget_state.values() for each in state.get("outputs", [])]
-    assert not [each for each in outputs if each["output_type"] == "error"]
+    outputs = [cell.get("outputs", []) for cell in client.execute().cells]
+    errors = [each for cell in outputs for each in cell if each.output_type == "error"]
+    assert not errors, [f"{each.ename}: {each.evalue}" for each in errors]
     return outputs
 
 
 def figures(outputs):
-    return [each["data"]["image/png"] for each in outputs if "image/png" in each.get("data", {})]
+    return {each.data["image/png"] for each in outputs if "image/png" in each.get("data", {})}
 
 
 @each_notebook
@@ -50,6 +48,28 @@ def test_notebook_is_stored_without_outputs(path):
 
 @each_notebook
 def test_notebook_runs_and_draws(path):
-    with opened(path) as client:
-        in_cells = [each for cell in client.nb.cells for each in cell.get("outputs", [])]
-        assert figures(in_cells + widget_outputs(client))
+    assert any(map(figures, run(path)))
+
+
+def test_the_slider_and_the_buttons_change_the_belief_and_its_figures():
+    moves = {
+        ("t", 0): "migraine 0.400, glaucoma 0.300, hypertension 0.300\nentropy 1.089",
+        ("t", 1): "migraine 0.559, glaucoma 0.021, hypertension 0.420\nentropy 0.770",
+        ("test", "blood test"): "migraine 0.421, glaucoma 0.526, hypertension 0.053",
+        ("t", 0.5): "hypertension 0.135",
+    }
+    code = [f"controls[{name!r}].value = {value!r}" for name, value in moves]
+    answers = run(ANALYSES / "tempering.ipynb", *code)[-len(moves) :]
+
+    for outputs, expected in zip(answers, moves.values(), strict=True):
+        assert expected in "".join(each.get("text", "") for each in outputs)
+    assert len(set().union(*map(figures, answers))) == 2 * len(moves)
+
+
+def test_an_error_in_a_callback_is_caught():
+    with pytest.raises(AssertionError, match="ZeroDivisionError"):
+        run(
+            ANALYSES / "tempering.ipynb",
+            "widgets.interactive_output(lambda t: 1 / t, {'t': controls['t']})",
+            "controls['t'].value = 0",
+        )
