@@ -1,11 +1,15 @@
 """Draws and a path's tables, with as much of `Marginal`'s interface as a plot needs."""
 
+import warnings
+
 import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 from scipy import interpolate, stats
 
 from tableball.posterior import Marginal
+
+MAX_LOST_MASS = 0.02  # between the points of a path's grid, beyond which its curve is visibly off
 
 
 class Empirical:
@@ -71,6 +75,12 @@ class Tabulated:
         """Return the CDF at each row of `points`, interpolated if the variable is continuous."""
         if self.discrete:
             return np.array([self.between(-np.inf, point[..., None]) for point in points])
+        if (lost := np.abs(1 - self._mass.sum(axis=-1)).max()) > MAX_LOST_MASS:
+            warnings.warn(
+                f"The path's grid misses {lost:.0%} of the mass of {self.name!r}, so its curve is "
+                "rough. For a true one, give the steps as posteriors.",
+                stacklevel=2,
+            )
         result = np.empty(points.shape)
         for index in np.ndindex(self.shape):
             grid, first = np.unique(self._grid[index], return_index=True)

@@ -19,6 +19,8 @@ MIXTURE = np.outer(1 - T, PRIOR) + np.outer(T, GEOMETRIC[-1])
 ROWS = np.array([10, 100, 1000, 200_000])
 BETAS = [stats.beta(1 + 0.7 * n, 1 + 0.3 * n) for n in ROWS]
 
+pytestmark = pytest.mark.filterwarnings("error:The path's grid")
+
 
 @pytest.fixture(scope="module")
 def patient():
@@ -76,6 +78,12 @@ def test_a_pole_on_a_path_leaves_the_bulk_visible():
     x, y = (values[10:-10] for values in line.get_data())
     assert y.min() > 0.05
     assert_allclose(y / y.min(), 0.5 / np.sqrt(x * (1 - x)), rtol=0.01)
+
+
+def test_a_grid_too_coarse_for_its_density_is_reported():
+    path = tb.power_path(1, guidance.model()).isel(x_point=slice(None, None, 60))
+    with pytest.warns(UserWarning, match="grid misses .* of the mass of 'x'"):
+        tb.plot_narrowing(path)
 
 
 def test_a_count_on_a_path_is_a_staircase():
