@@ -71,7 +71,7 @@ def _report(result: "Result") -> list[str]:
     lines += [
         "",
         f"Next, {effort.hours:g} hours at {effort.speed_kmh:g} km/h with a sweep of "
-        f"{effort.searchers} × {effort.sweep_width_m:g} m.",
+        f"{effort.searchers} x {effort.sweep_width_m:g} m.",
         f"Chance of success: {percent(result.next_pos)}. Start with:",
     ]
     for row in result.ranking.query("hours > 0")[:SHOWN].itertuples():
