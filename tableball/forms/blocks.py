@@ -9,6 +9,7 @@ import numpy as np
 from scipy import special, stats
 
 from tableball.expr.kernels import Array
+from tableball.forms.estimate import short
 from tableball.forms.events import Condition
 
 type Where = Mapping[str, Condition]
@@ -178,6 +179,8 @@ def block_of(names: str | tuple[str, ...], distribution: Any) -> Block:
             raise ValueError(
                 f"a normal in {distribution.dim} dimensions needs as many names, not {names}"
             )
+        if distribution.cov_object.rank < distribution.dim:
+            raise ValueError(f"the covariance of {names} is singular. A Sampler can hold that")
         return Gaussian(names, limits, distribution.mean.copy(), distribution.cov.copy())
     if not is_frozen(distribution) or len(names) != 1:
         raise TypeError(
@@ -203,9 +206,9 @@ def is_discrete(distribution: Any) -> bool:
 
 def called(distribution: Any) -> str:
     """Return a frozen distribution as it would be typed."""
-    with np.printoptions(legacy="1.25"):
-        named = [f"{key}={value}" for key, value in distribution.kwds.items()]
-        return f"{distribution.dist.name}({', '.join([*map(str, distribution.args), *named])})"
+    named = [f"{key}={short(value, 6)}" for key, value in distribution.kwds.items()]
+    listed = ", ".join([short(value, 6) for value in distribution.args] + named)
+    return f"{distribution.dist.name}({listed})"
 
 
 def log_between(law: Any, low: Any, high: Any) -> Array:

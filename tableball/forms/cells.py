@@ -15,10 +15,10 @@ from tableball.forms.form import CannotAnswer, at_least
 
 MAX_CELLS = 10_000_000
 CELLS = 50  # along each continuous variable, by default
-# Cells that are placed automatically leave this much in each tail, for one open-ended cell.
+# Cells that are placed automatically leave this much in each tail, for one last cell.
 TAIL = 1e-4
 # A count with no bound is listed as far as this much is left beyond.
-NEGLIGIBLE = 1e-15
+NEGLIGIBLE = 1e-12
 
 type Edges = int | ArrayLike | Mapping[str, int | ArrayLike]
 """A number of cells or their edges: for every continuous variable, or for each by name."""
@@ -65,7 +65,7 @@ def _checked(name: str, edges: Any) -> Any:
 def cells_of(request: Any, bulk: Callable[[], Any], support: Any = None) -> pd.IntervalIndex:
     """Return the cells requested, spread over `bulk` if only their number is.
 
-    An open-ended cell is added on each side where the `support` goes further, so no mass is lost.
+    One more cell is added on each side where the `support` goes further, so no mass is lost.
     """
     edges = request
     if not np.ndim(request):
@@ -73,7 +73,7 @@ def cells_of(request: Any, bulk: Callable[[], Any], support: Any = None) -> pd.I
         edges = np.unique(np.linspace(low, high, request + 1))
     if support is not None:
         below, above = int(support[0] < edges[0]), int(support[1] > edges[-1])
-        edges = np.r_[[-np.inf] * below, edges, [np.inf] * above]
+        edges = np.r_[[support[0]] * below, edges, [support[1]] * above]
     return pd.IntervalIndex.from_breaks(edges)
 
 

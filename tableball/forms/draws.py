@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from tableball.errors import NoPosterior
 from tableball.expr.kernels import Array
 from tableball.forms.cells import CELLS, Edges, cells_of, requested, require_room
-from tableball.forms.estimate import Accuracy, Estimate
+from tableball.forms.estimate import ENOUGH_HITS, Accuracy, Estimate
 from tableball.forms.events import Event, Values, is_numeric
 from tableball.forms.form import CannotAnswer, Form, Seed, continuous, require_apart
 from tableball.forms.levels import independent_families
@@ -104,7 +104,9 @@ class Draws(Form):
             return np.zeros(0, dtype=bool)
         for name, condition in event.where.items():
             x = self._values[name]
-            if condition.listed and _is_continuous(x) and not condition.holds(x).any():
+            # A small batch cannot tell a continuous variable from a state that it happened to miss.
+            unseen = condition.listed and len(x) > 100 and not condition.holds(x).any()
+            if unseen and _is_continuous(x):
                 raise continuous(name)
         return event.holds(self._values)
 
@@ -187,16 +189,17 @@ class Draws(Form):
         )
 
     def to_point(self) -> Point:
-        """Return the commonest state of the discrete variables, and the others' medians in it."""
+        """Return the commonest state of the discrete variables, and the others' medians in it.
+
+        If no joint state recurs often enough to tell, each variable takes its own commonest.
+        """
         frame = pd.DataFrame(self._scalars())
         if discrete := [name for name in frame if not _is_continuous(frame[name].to_numpy())]:
-            frame = frame[
-                (
-                    frame[discrete] == frame.value_counts(discrete).reset_index().loc[0, discrete]
-                ).all(axis=1)
-            ]
+            states = frame.groupby(discrete).ngroup()
+            commonest = frame[states == states.mode()[0]]
+            frame = commonest if len(commonest) >= ENOUGH_HITS else frame
         return Point(
-            {name: x.iloc[0] if name in discrete else x.median() for name, x in frame.items()}
+            {name: x.mode()[0] if name in discrete else x.median() for name, x in frame.items()}
         )
 
     def to_table(self, edges: Edges = CELLS) -> Table:

@@ -109,13 +109,15 @@ class Estimate:
         source = self.method if self.kept is None else self._tally()
         if not self.reliable:
             least, most = self.interval()
-            low, high = _short(least * (least > most / 1000), 2), _short(most, 2)
-            lacking = "misses" if np.all(np.asarray(self.value) > 0.5) else "hits"
+            digits = 2 + int(-np.log10(1 - np.max(least)))  # more, to tell 0.9997 from 1
+            low, high = short(least * (least > most / 1000), digits), short(most, digits)
+            common = np.all(self.value * (self.effective or 0) >= ENOUGH_HITS)
+            lacking = "misses" if common else "hits"
             return f"too few {lacking}: between {low} and {high} with 90% confidence ({source})"
         if self.method in ("exact", "approximation"):
-            return f"{_short(self.value, 6)} ({source})"
-        value = _short(self.value, 6 if self.kept is None else 4)
-        return f"{value} ± {_short(self.error, 2)} ({source})"
+            return f"{short(self.value, 6)} ({source})"
+        value = short(self.value, 6 if self.kept is None else 4)
+        return f"{value} ± {short(self.error, 2)} ({source})"
 
     def _tally(self) -> str:
         if self.method == "guided":
@@ -168,7 +170,8 @@ def _has_enough(share: Any, effective: Any) -> Array:
     return np.minimum(share, 1 - share) * effective > ENOUGH_HITS - 1e-6
 
 
-def _short(values: Any, digits: int) -> str:
+def short(values: Any, digits: int) -> str:
+    """Format a number, or an array of them, to so many significant digits."""
     return np.array2string(
         np.asarray(values, dtype=float), formatter={"float_kind": f"{{:.{digits}g}}".format}
     )

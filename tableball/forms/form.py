@@ -95,7 +95,7 @@ class Form(ABC):
         if not isinstance(other, type(self)):
             kind = type(self).__name__
             hint = f": convert it with to_{kind.lower()}()" if isinstance(other, Form) else ""
-            raise TypeError(f"a {kind} needs another {kind}, not a {type(other).__name__}{hint}")
+            raise TypeError(f"a {kind} needs another {kind}, not {type(other).__name__}{hint}")
 
 
 def require_apart(first: Iterable[str], second: Iterable[str]) -> None:

@@ -14,9 +14,11 @@ from typing import NamedTuple
 import numpy as np
 
 from tableball.expr.kernels import Array
-from tableball.forms.estimate import ENOUGH_HITS, Estimate
+from tableball.forms.estimate import Estimate
 
 SHARE_KEPT = 0.15  # near the least variance for a given number of calls
+# Few families are a sign of chains that mix badly, and then the error itself is underestimated.
+ENOUGH_FAMILIES = 20
 SMALLEST = 1e-280  # a probability that leaves room for its error before floats run out
 
 type Population = Sequence[Array]
@@ -57,7 +59,7 @@ def ascend(
         if calls + (cost := len(seeds) * (length - 1) * chains.thinning) > max_calls:
             break
         chance *= len(seeds) / len(families)
-        if independent_families(families[seeds]) >= ENOUGH_HITS:
+        if independent_families(families[seeds]) >= ENOUGH_FAMILIES:
             trusted = chance
         population = chains.run([x[seeds] for x in population], level, length)
         families = np.tile(families[seeds], length)
@@ -65,11 +67,11 @@ def ascend(
 
     hit = population[0] > threshold
     value, worth = chance * hit.mean(), independent_families(families[hit])
-    if chance == 1 or (worth < ENOUGH_HITS and trusted * size > 1):
+    if chance == 1 or (worth < ENOUGH_FAMILIES and trusted * size > 1):
         probability = Estimate.counted(first_hits, size, calls)
     else:
         # Too few families vouch for nothing but the last level that had enough, as an upper bound.
-        effective = worth / value if worth >= ENOUGH_HITS else 1 / trusted
+        effective = worth / value if worth >= ENOUGH_FAMILIES else 1 / trusted
         probability = Estimate.of_share(value, effective, "guided", len(hit), int(hit.sum()), calls)
     return Ascent([x[hit] for x in population], families[hit], probability)
 

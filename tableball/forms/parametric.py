@@ -274,7 +274,7 @@ class Parametric(Form):
         edges : int, array_like or mapping
             A number of cells or their edges, for every continuous variable or for each by name.
         rule : {"mass", "centre"}
-            "mass" gives each cell its probability, and adds open-ended cells for what lies beyond.
+            "mass" gives each cell its probability, and adds a cell at each end for the rest.
             "centre" is the usual shortcut: the density at each centre, renormalised.
         """
         if rule not in ("mass", "centre"):

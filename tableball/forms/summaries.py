@@ -10,7 +10,7 @@ import pandas as pd
 from scipy import optimize, special
 
 from tableball.expr.kernels import Array
-from tableball.forms.blocks import Gaussian, Label, Univariate
+from tableball.forms.blocks import Gaussian, Label, Univariate, log_between
 from tableball.forms.cells import (
     NEGLIGIBLE,
     TAIL,
@@ -35,6 +35,8 @@ if TYPE_CHECKING:
 def tabulated(form: Parametric, edges: Edges, by_centres: bool) -> Table:
     """Return the table of the cells' probabilities, or of the densities at their centres."""
     requests = requested(edges, _continuous(form))
+    if by_centres and not all(np.isfinite(request).all() for request in requests.values()):
+        raise ValueError("an open-ended cell has no centre: give finite edges, or use rule='mass'")
     axes = {}
     for name in form.names:
         if name in requests:
@@ -56,6 +58,8 @@ def tabulated(form: Parametric, edges: Edges, by_centres: bool) -> Table:
         log_volume += np.log(right - left) if by_centres else 0
     logs, errors = form._chances(where)
     if by_centres and requests:
+        if np.isposinf(logs).any():
+            raise ValueError("the density is infinite at the centre of a cell: use rule='mass'")
         return from_cells(logs + log_volume, axes, UNKNOWN)
     unlisted = sum(
         form.prob({name: beyond}).value
@@ -82,9 +86,7 @@ def _quantiles(law: Any, limit: Condition, tail: float) -> Array:
     if not tail:
         return np.array([low, high])
     # Each end is measured from the other limit, in case all that is allowed lies far out.
-    inner = np.array(
-        [law.ppf(tail * law.cdf(high)), law.isf(tail * max(law.sf(low), law.sf(low - 1e-9)))]
-    )
+    inner = np.array([law.ppf(tail * law.cdf(high)), law.isf(tail * law.sf(low))])
     return np.clip(np.where(np.isfinite(inner), inner, [low, high]), low, high)
 
 
@@ -94,19 +96,26 @@ def _states(form: Parametric, name: str) -> pd.Index:
         return pd.Index([label for label, _ in margins]).unique()
     states = []
     for law, limit in margins:
-        first = law.ppf(0.5)  # a state, which need not be a whole number if `loc` is not
         if hasattr(law.dist, "xk"):  # SciPy's own table of values
             states.append(law.dist.xk + law.support()[0] - law.dist.xk[0])
-        elif limit.among is not None:
-            states.append(np.array(limit.among))
         else:
-            low, high = _quantiles(law, limit, 0.0)
-            if not high - low < 1000:
-                low, high = _quantiles(law, limit, NEGLIGIBLE)
-            require_room([min(high - low + 1, 1e300)])
-            states.append(first + np.arange(np.floor(low - first), np.ceil(high - first) + 1))
+            states.append(_counts(law, limit) if limit.among is None else np.array(limit.among))
     found = np.unique(np.concatenate(states))
     return pd.Index(found.astype(int) if (found == found.round()).all() else found)
+
+
+def _counts(law: Any, limit: Condition) -> Array:
+    """List the states that hold all but a negligible share. SciPy's `isf` can exhaust memory."""
+    low, high = _quantiles(law, limit, 0.0)
+    median = law.median()  # a state, which is not a whole number if `loc` is not
+    middle, allowed = np.clip(median, low, high), log_between(law, low, high)
+    for reach in 2.0 ** np.arange(5, 64):
+        first, last = max(low, middle - reach), min(high, middle + reach)
+        require_room([last - first + 1])
+        beyond = log_between(law, np.array([low, last + 1]), np.array([first - 1, high]))
+        if beyond.max() <= allowed + np.log(NEGLIGIBLE):
+            break
+    return median + np.arange(np.floor(first - median), np.ceil(last - median) + 1)
 
 
 def moments(form: Parametric) -> tuple[list[str], Array, Array]:
@@ -183,10 +192,14 @@ def _climb(form: Parametric, component: int) -> tuple[float, dict[str, Any]]:
                     method="Nelder-Mead",
                     bounds=supports,
                     options={
+                        "adaptive": len(bulk) > 2,
+                        "maxfev": 2000 * len(bulk),
                         "xatol": 1e-8,
-                        "fatol": 1e-14,
+                        "fatol": 1e-10,
                         "initial_simplex": np.eye(len(bulk) + 1, len(bulk), -1) / 10,
                     },
                 )
+            if not found.success and np.isfinite(found.fun):
+                raise CannotAnswer("the search for the mode did not settle. A Sampler has medians")
             point = moved(found.x)
     return float(height(point)), point

@@ -13,7 +13,7 @@ from tableball import forms
 from tableball.errors import NoPosterior
 from tableball.expr.kernels import Array
 from tableball.forms.cells import along, closed_ends, ends, is_cells, require_room, shares_within
-from tableball.forms.estimate import Accuracy, Estimate
+from tableball.forms.estimate import UNKNOWN, Accuracy, Estimate
 from tableball.forms.events import Event, Values, is_numeric, require_labels
 from tableball.forms.form import CannotAnswer, Form, continuous
 from tableball.forms.point import Point
@@ -37,8 +37,8 @@ class Table(Form):
 
     Parameters
     ----------
-    weights : array_like or xarray.DataArray, optional
-        With an axis for each of `coords`, in order.
+    weights : array_like, optional
+        With an axis for each of `coords`, in order. A DataArray, Series or DataFrame has its own.
     **coords
         Each variable's states. A `pandas.IntervalIndex` gives the cells of a continuous variable.
         Without `weights`, each maps its states to their weights, and they are independent.
@@ -225,9 +225,7 @@ class Table(Form):
                 where[name], volume = slice(cell.left, cell.right), volume * cell.length
         if not (chance := self.prob(where)).reliable:
             raise CannotAnswer(f"that cell has {chance}. A Parametric has a density everywhere")
-        return replace(
-            chance, value=chance.value / volume, error=np.nan, method="approximation", hits=None
-        )
+        return UNKNOWN.estimate(chance.value / volume)
 
     def _sum_out(self, names: Sequence[str]) -> "Table":
         self._others(names)
@@ -257,6 +255,7 @@ class Table(Form):
 
     def to_parametric(self) -> "forms.Parametric":
         """Return the normal with the same means and covariances. Variables with labels are lost."""
+        self._require_closed()
         cells = np.arange(self._logs.size)
         centres = {name: x for name, x in self._states(cells).items() if is_numeric(x)}
         weights, lows, highs = (
@@ -269,7 +268,19 @@ class Table(Form):
 
     def to_sampler(self) -> "forms.Sampler":
         """Return a sampler that picks a cell, and then a uniform position in it."""
+        self._require_closed()
         return forms.Sampler(self._draw)
+
+    def _require_closed(self) -> None:
+        """Raise if much lies in open-ended cells, whose mass can only be put on their one edge."""
+        for name, axis in self._axes.items():
+            if is_cells(axis):
+                share = float(self.probabilities.isel({name: np.isinf(axis.length)}).sum())
+                if share > 0.01:
+                    raise CannotAnswer(
+                        f"{share:.0%} of {name} lies in open-ended cells, and the Table does not "
+                        "know where. Widen its edges, or convert the form that it came from"
+                    )
 
     def _draw(self, size: int, rng: np.random.Generator) -> Values:
         cells = rng.choice(self._logs.size, size, p=np.exp(self._logs.values).ravel())

@@ -37,8 +37,11 @@ def log_weights(weights: Any, coords: Mapping[str, Any]) -> xr.DataArray:
 
 def labelled(values: Any, coords: Mapping[str, Any]) -> xr.DataArray:
     """Return the values as floats, with distinct labels along each dim."""
-    if isinstance(values, xr.DataArray):
-        coords = {str(dim): values.get_index(dim) for dim in values.dims} | dict(coords)
+    if isinstance(values, xr.DataArray | pd.Series | pd.DataFrame):
+        if coords:
+            raise TypeError(f"a {type(values).__name__} has its own labels, so give no others")
+        values = xr.DataArray(values)
+        coords = {str(dim): values.get_index(dim) for dim in values.dims}
     if (
         not coords
         or isinstance(values, Mapping)
@@ -54,6 +57,8 @@ def labelled(values: Any, coords: Mapping[str, Any]) -> xr.DataArray:
 
 
 def _axis(name: str, states: Any) -> pd.Index:
+    if isinstance(states, pd.MultiIndex):
+        raise TypeError("a Table has a dim for each variable: pass the Series's to_xarray()")
     if isinstance(states, set) or np.ndim(states) != 1 or not len(states):
         raise ValueError(f"{name} needs a list of its states, not {states!r}")
     axis = pd.Index(states, name=name)

@@ -20,6 +20,7 @@ from tableball.expr.nodes import Expr, Variable, constant, evaluate
 from tableball.forms import CannotAnswer, Parametric, Point, Sampler, Table
 from tableball.forms.cells import (
     CELLS,
+    NEGLIGIBLE,
     TAIL,
     Edges,
     cell_count,
@@ -126,10 +127,9 @@ class Convertible(ABC):
         numbers = {name: x for name, x in elements.items() if x.labels is None}
         if len(numbers) <= 1:
             with suppress(NoExactSolution):
-                mean, var, _ = np.reshape(
-                    [_moments(self._laws, x) for x in numbers.values()], (-1, 3)
-                ).T
-                return Parametric._normal(list(numbers), mean, np.diag(var))
+                each = [_marginal(self._laws, *pair) for pair in numbers.items()]
+                mean, cov = np.array([x.mean() for x in each]), np.diag([x.var() for x in each])
+                return Parametric._normal(list(numbers), mean, cov)
         return _sampler(self._laws.solution, numbers).to_parametric(draws, random_seed)
 
     def to_point(
@@ -143,16 +143,9 @@ class Convertible(ABC):
                 return _of_states(self._laws, elements).to_point()
             if not any(discrete):
                 return Point(
-                    {
-                        name: self._laws(x.source).ppf(np.array([x.place]), np.array([0.5]))[0]
-                        for name, x in elements.items()
-                    }
+                    {name: _marginal(self._laws, name, x).median() for name, x in elements.items()}
                 )
         return _sampler(self._laws.solution, elements).to_point(draws, random_seed)
-
-
-def _moments(laws: Laws, element: Element) -> Array:
-    return laws(element.source).moments(np.array([element.place]))
 
 
 def _sampler(solution: Solution, elements: Elements) -> Sampler:
@@ -185,14 +178,15 @@ def _table(laws: Laws, elements: Elements, edges: Edges, draws: int, seed: Seed)
 
 
 def _of_cells(laws: Laws, name: str, element: Element, request: Any) -> Table:
-    law, place = laws(element.source), np.array([element.place])
-    marginal = Marginal(name, selected(law, place), element.source.range, {})
+    marginal = _marginal(laws, name, element)
     cells = cells_of(request, partial(marginal.ppf, [TAIL, 1 - TAIL]), marginal.support())
     left, right = ends(cells)
     # An atom on an edge belongs to the cell below, if there is one.
     chances = marginal.between(np.r_[-np.inf, np.nextafter(left[1:], np.inf)], right)
     # A run of cells errs by the distribution function's error at its two ends.
-    accuracy = Accuracy.of("quadrature", 2 * float(law.accuracy(place)[0]))
+    accuracy = Accuracy.of(
+        "quadrature", 2 * laws(element.source).accuracy(np.array([element.place]))[0]
+    )
     with np.errstate(divide="ignore"):
         return from_cells(np.log(chances), {name: cells}, accuracy)
 
@@ -201,12 +195,7 @@ def _of_states(laws: Laws, elements: Elements) -> Table:
     """Return the joint table of whole numbers, from the law of their cell's number."""
     if not all(element.source.range.integer for element in elements.values()):
         raise NoExactSolution("its states are not whole numbers")
-    spans = {
-        name: (0, len(x.labels) - 1)
-        if x.labels
-        else laws(x.source).support(np.array([x.place]))[:, 0]
-        for name, x in elements.items()
-    }
+    spans = {name: _span(laws, element) for name, element in elements.items()}
     require_room(shape := [int(high - low + 1) for low, high in spans.values()])
     axes, cell = {}, constant(0.0)
     for (name, element), (low, high) in zip(elements.items(), spans.values(), strict=True):
@@ -216,7 +205,22 @@ def _of_states(laws: Laws, elements: Elements) -> Table:
     law, first = laws(cell), np.zeros(prod(shape), np.intp)
     with np.errstate(divide="ignore"):
         logs = np.log(law.density(first, np.arange(len(first), dtype=float))).reshape(shape)
-    return from_cells(logs, axes, Accuracy.of("quadrature", float(law.accuracy(first[:1])[0])))
+    open_ends = sum(np.isinf(element.source.range[:2]).sum() for element in elements.values())
+    error = float(law.accuracy(first[:1])[0] + open_ends * NEGLIGIBLE)
+    return from_cells(logs, axes, Accuracy.of("quadrature", error))
+
+
+def _span(laws: Laws, element: Element) -> Array:
+    """Return the first state and the last. Where there is no last, it takes in the far tail."""
+    if element.labels:
+        return np.array([0, len(element.labels) - 1])
+    tails = np.where(np.isinf(element.source.range[:2]), NEGLIGIBLE, 0)
+    return _marginal(laws, "it", element).ppf([tails[0], 1 - tails[1]])
+
+
+def _marginal(laws: Laws, name: str, element: Element) -> Marginal:
+    law = selected(laws(element.source), np.array([element.place]))
+    return Marginal(name, law, element.source.range, {})
 
 
 def _closed_form(laws: Laws, elements: Elements) -> Parametric:

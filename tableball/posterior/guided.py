@@ -44,7 +44,8 @@ def guided(solution: Solution, event: Expr, size: int, rng: np.random.Generator)
     start = walk.population(walk.first)
     if not np.isfinite(start[2]).all():
         return None
-    chains = Chains([walk.rotate, walk.differ, walk.differ_in_part], ACCEPTANCE, THINNING)
+    moves = [walk.rotate, walk.differ, walk.differ_in_part, walk.stretch]
+    chains = Chains(moves, ACCEPTANCE, THINNING)
     return ascend(start, chains, 0.0, size, LEVELS * THINNING * size).probability
 
 
@@ -78,6 +79,7 @@ class _Walk:
         self._event, self._margins = event, list(_margins(event))
         self._at_once = max(1, CELLS_AT_ONCE // footprint([self._log_density, event])[0])
         self.first = self._coordinates(point)
+        self._unused = self.first[:0]
         self._centre = np.median(self.first, axis=0)
         # Conditions in different units are compared in units of their own spreads.
         spreads = (
@@ -127,7 +129,9 @@ class _Walk:
         dimensions. For any other, the pair's density corrects it.
         """
         count = len(current[0])
-        fresh = self._coordinates(self._solution.draw(count, self._rng))
+        if len(self._unused) < count:  # many at a time, since each call has a large fixed cost
+            self._unused = self._coordinates(self._solution.draw(8 * len(self.first), self._rng))
+        fresh, self._unused = np.split(self._unused, [count])
         x, y = current[1] - self._centre, fresh - self._centre
         sin, cos = step * self._rng.choice([-1, 1], (count, 1)), np.sqrt(1 - step**2)
         with np.errstate(invalid="ignore"):
@@ -142,9 +146,20 @@ class _Walk:
 
     def differ_in_part(self, current: Population, step: float) -> Population:
         """Do the same in a few coordinates, which suits counts and events in few variables."""
-        luck = self._rng.random(current[1].shape)
-        moving = luck <= luck.min(axis=1, keepdims=True) + 1 / luck.shape[1]
-        return self.differ(current, step, moving)
+        return self.differ(current, step, self._a_few(current[1]))
+
+    def stretch(self, current: Population, step: float) -> Population:
+        """Scale a few coordinates, or all, about the centre. That keeps up with a long tail."""
+        z = current[1]
+        moving = self._a_few(z) | (self._rng.random((len(z), 1)) < 0.5)
+        logs = 3 * step * self._rng.standard_normal((len(z), 1)) * moving
+        logs /= np.sqrt(moving.sum(axis=1, keepdims=True))
+        stretched = self._centre + np.exp(logs) * (z - self._centre)
+        return self._judged(current, stretched, logs.sum(axis=1))
+
+    def _a_few(self, z: Array) -> Array:
+        luck = self._rng.random(z.shape)
+        return luck <= luck.min(axis=1, keepdims=True) + 1 / luck.shape[1]
 
 
 def _margins(event: Expr) -> Iterator[Expr]:

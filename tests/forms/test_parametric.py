@@ -84,7 +84,13 @@ def test_modes_within_limits():
 )
 def test_discrete_tables(law):
     chances = Parametric(k=law).to_table().probabilities
-    assert_allclose(chances, law.pmf(chances.k), atol=1e-14)
+    assert_allclose(chances, law.pmf(chances.k), atol=1e-12)
+
+
+def test_a_table_far_out_in_a_tail():
+    law = stats.poisson(2)
+    table = Parametric(k=law).condition(k=slice(50, None)).to_table()
+    assert table.prob(k=50).value == pytest.approx(law.pmf(50) / law.sf(49))
 
 
 @pytest.mark.parametrize(
@@ -108,6 +114,9 @@ def test_discrete_tables(law):
         (lambda: LINE.prob(lambda d: d["x"] > 0), CannotAnswer, "A Sampler"),
         (lambda: LINE.density(x=slice(0, 1)), ValueError, "use prob"),
         (lambda: LINE.condition(x=slice(0, 1)).to_normal(), CannotAnswer, "A Table or a Sampler"),
+        (lambda: LINE.to_table([0, 1]).to_sampler(), CannotAnswer, "66% of x lies in open-ended"),
+        (lambda: LINE.to_table([0, np.inf], rule="centre"), ValueError, "no centre"),
+        (lambda: Parametric(k=stats.geom(1e-9)).to_table(), CannotAnswer, "cells"),
         (lambda: LINE.to_table([1, 0]), ValueError, "rising"),
         (lambda: LINE.to_table({"y": 5}), KeyError, "'y' takes no edges"),
         (lambda: Parametric(x=stats.expon()).condition(x=slice(-2, -1)), NoPosterior, "zero"),

@@ -160,6 +160,12 @@ def beyond_the_quadrature():
     return model, model["scale"] > 8, over_the_scale(lambda s: 1, start=8)
 
 
+def long_tailed():
+    with pm.Model() as model:
+        x = pm.Cauchy("x", 0, 1)
+    return model, x > 1e12, stats.cauchy.sf(1e12)
+
+
 def two_conditions_in_different_units():
     with pm.Model() as model:
         x, y = pm.Normal("x", 0, 1e-3), pm.Exponential("y", 1e-3)
@@ -176,6 +182,7 @@ def two_conditions_in_different_units():
         discrete_leaves,
         integrated_with_leaves,
         beyond_the_quadrature,
+        long_tailed,
         two_conditions_in_different_units,
     ],
 )

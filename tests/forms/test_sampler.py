@@ -55,6 +55,7 @@ def test_no_hits_and_no_draws_are_not_a_confident_zero():
     assert str(unseen) == (
         "too few hits: between 0 and 0.003 with 90% confidence (0 hits in 1,000 draws)"
     )
+    assert "misses: between 0.99997 and 1 " in str(Estimate.counted(100_000, 100_000))
     nothing = NOISE.condition(x=slice(9, None)).prob(y=slice(0, None), random_seed=0)
     assert (nothing.kept, nothing.interval(), nothing.reliable) == (0, (0, 1), False)
     assert np.isnan(nothing.value)
@@ -95,7 +96,13 @@ def test_draws_convert():
     assert draws.to_point()["x[l]"] == np.median(x[..., 0])
     assert draws.to_table([-1, 0, 1]).prob({"x[l]": slice(1, None)}).hits == (x[..., 0] > 1).sum()
     assert draws.to_sampler().prob({"x[l]": slice(0, None)}).kept == 1000
-    assert Draws({"a": list("uuvvv"), "b": [0, 0, 1, 2, 3]}).to_point() == Point(a="u", b=0)
+
+
+def test_the_point_of_discrete_draws():
+    pairs = Draws({"a": list("uuvvv") * 10, "b": [0, 0, 1, 2, 3] * 10})
+    assert pairs.to_point() == Point(a="u", b=0)
+    coins = Draws({"z": np.random.default_rng(0).random((1000, 60)) < 0.3}).to_point()
+    assert not any(coins[name] for name in coins.names)
 
 
 def test_discarding_forecasts_and_delivers(slow, caplog):
@@ -125,9 +132,7 @@ def test_discarding_stops_within_its_budget(slow, budget, most):
 
 
 def test_steering_is_unbiased_and_its_intervals_cover():
-    runs = [
-        NOISE.steer("size", stats.chi2(10).isf(1e-6), draws=4000, random_seed=s) for s in range(100)
-    ]
+    runs = [NOISE.steer("size", stats.chi2(10).isf(1e-6), random_seed=s) for s in range(100)]
     ratios = np.array([run.probability.value / 1e-6 for run in runs])
     assert abs(ratios.mean() - 1) < 4 * stats.sem(ratios)
     assert np.mean([covers(run.probability, 1e-6) for run in runs]) > 0.8

@@ -34,6 +34,14 @@ def test_states_and_dims_are_matched_by_name(album):
     xr.testing.assert_allclose((album * turned).probabilities, (album**2).probabilities)
 
 
+def test_pandas_brings_its_own_labels():
+    photos = pd.DataFrame({"animal": ["dog", "cat", "cat"], "place": ["in", "in", "out"]})
+    table = Table(pd.crosstab(photos.animal, photos.place))
+    assert table.condition(place="in").prob(animal="cat").value == pytest.approx(0.5)
+    with pytest.raises(TypeError, match="its own labels"):
+        Table(photos.animal.value_counts(), animal=["dog", "cat"])
+
+
 def test_thousands_of_updates_do_not_underflow():
     heads, tails = (Table(x, coin=["fair", "biased"]) for x in ([0.5, 0.8], [0.5, 0.2]))
     belief = Table(coin={"fair": 1, "biased": 1})
