@@ -42,6 +42,7 @@ def ours(model, states):
 def theirs(net, evidence, names):
     """Return all the marginals from pyAgrum."""
     engine = pyagrum.LazyPropagation(net)
+    engine.setNumberOfThreads(2)
     engine.setEvidence(evidence)
     engine.makeInference()
     return [engine.posterior(name).toarray() for name in names]

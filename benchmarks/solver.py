@@ -83,9 +83,8 @@ def main():
                 partial(pm.sample, cores=2, **SETTINGS), partial(tb.sample, **SETTINGS), rounds=3
             )
         ratios.append(peer / ours)
-        print(
-            f"| {build.__name__} | {1e3 * peer:,.0f} ms | {1e3 * ours:,.0f} ms | {ratios[-1]:.1f}× |"
-        )
+        times = f"{1e3 * peer:,.0f} ms | {1e3 * ours:,.0f} ms"
+        print(f"| {build.__name__} | {times} | {ratios[-1]:.1f}× |")
     print(f"geometric mean {geometric_mean(ratios):.1f}×")
 
 

@@ -6,9 +6,9 @@ import time
 
 import numpy as np
 import pymc as pm
-from benchmarks._timing import describe_machine, median_seconds
 
 import tableball as tb
+from benchmarks._timing import describe_machine, median_seconds
 
 UPDATES, ROWS = 1000, 10
 rng = np.random.default_rng(0)

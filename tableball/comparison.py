@@ -65,18 +65,20 @@ def compare(
 
 
 def _check_comparable(posteriors: Mapping[str, Posterior]) -> None:
-    data = {}
+    first, standard = next(iter(posteriors.items()))
     for name, posterior in posteriors.items():
         if flat := [f.name for f in posterior._reading.priors if f.kind == "improper"]:
             raise ValueError(
                 f"{name} has an improper prior on {', '.join(flat)}, so its evidence is arbitrary "
                 "and it has no Bayes factor. Give it a proper prior"
             )
-        if observed := posterior._reading.data_groups().get("observed_data"):
-            data[name] = np.sort(np.concatenate([values.ravel() for values in observed.values()]))
-    for name, values in data.items():
-        first, theirs = next(iter(data.items()))
-        if values.shape != theirs.shape or not np.allclose(values, theirs, rtol=1e-6, atol=0):
+        if posterior._powers:
+            raise ValueError(
+                f"{name} is tempered, so its evidence is not the probability of the data"
+            )
+        digests = posterior._reading.digest, standard._reading.digest
+        # Data that enter through a Potential cannot be seen.
+        if all(map(np.ndim, digests)) and not np.allclose(*digests, rtol=1e-7, atol=0):
             raise ValueError(
                 f"{first} and {name} observe different data, so their evidence cannot be compared"
             )

@@ -10,6 +10,7 @@ import numpy as np
 from tableball.expr.kernels import Array
 from tableball.expr.nodes import Expr, Point, Variable
 
+type Draw = Callable[[Point, int, np.random.Generator], Array]
 type Kind = Literal["prior", "improper", "observed", "potential"]
 
 
@@ -23,8 +24,12 @@ class Factor:
     variable: Variable | None = None  # the free variable whose prior this is
     valid: tuple[Expr, ...] = ()  # what the prior's parameters must satisfy
     location_scale: tuple[Expr, Expr] | None = None  # if the prior is of such a family
+    atoms: bool = (
+        False  # whether a continuous variable takes some exact values, and so has no density
+    )
     # Draws the variable given its parents. Only a prior that integrates to one has this.
-    draw: Callable[[Point, int, np.random.Generator], Array] | None = None
+    draw: Draw | None = None
+    roam: Draw | None = None  # the same, but visiting a mixture's components equally
 
     @property
     def is_evidence(self) -> bool:

@@ -8,6 +8,7 @@ import pymc as pm
 import xarray as xr
 
 from tableball.errors import NoExactSolution
+from tableball.expr.kernels import Array
 from tableball.graph.reading import read
 from tableball.graph.snapshot import Snapshot, whole_model
 from tableball.mcmc import sample_by_mcmc
@@ -47,15 +48,16 @@ def solve(model: pm.Model | None = None, *, power: Power = 1.0) -> Posterior:
     ...     print(solve().explain())
     p: Beta(2, 11), conjugate
     """
+    snapshot = Snapshot.of(model)
+    powers = _powers(snapshot, power)
     try:
-        return _solve(Snapshot.of(model), power)
+        return Posterior._of(read(snapshot), powers)
     except NoExactSolution as refusal:
         raise NoExactSolution(f"{refusal}\nUse tableball.sample, which then runs MCMC.") from None
 
 
-def _solve(snapshot: Snapshot, power: Power) -> Posterior:
-    powers = powers_by_name(power, [*snapshot.observed, *snapshot.potentials])
-    return Posterior._of(read(snapshot), powers)
+def _powers(snapshot: Snapshot, power: Power) -> dict[str, Array]:
+    return powers_by_name(power, [*snapshot.observed, *snapshot.potentials])
 
 
 def sample(
@@ -97,8 +99,9 @@ def sample(
         )
     start, model = time.perf_counter(), whole_model(model)
     snapshot = Snapshot.of(model)
+    powers = _powers(snapshot, power)
     try:
-        posterior = _solve(snapshot, power)
+        posterior = Posterior._of(read(snapshot), powers)
         idata = posterior.sample(draws, 4 if chains is None else chains, random_seed)
     except NoExactSolution as refusal:
         route, details = "mcmc", str(refusal)
@@ -115,7 +118,7 @@ def sample(
         options = {"chains": chains, "random_seed": random_seed, "progressbar": progressbar}
         idata = sample_by_mcmc(
             model,
-            powers_by_name(power, [*snapshot.observed, *snapshot.potentials]),
+            powers,
             draws=draws,
             **options,
             **kwargs,

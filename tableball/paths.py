@@ -189,6 +189,8 @@ def _tree(
     groups: dict[str, dict[str, xr.DataArray]] = {field: {} for field in Step._fields}
     for name in _chosen("var_names", var_names, posterior.var_names):
         marginal, columns = posterior[name], Step(*map(np.array, zip(*describe(name), strict=True)))
+        if dim in marginal.dims:
+            raise ValueError(f"{name} has a dim named {dim!r}, which the path needs for its steps")
         last = {f"{name}_point": np.arange(POINTS)}
         if marginal.discrete:
             values = columns.grid[(0,) * (columns.grid.ndim - 1)].astype(int)

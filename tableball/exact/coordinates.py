@@ -16,6 +16,7 @@ from tableball.expr import layout
 from tableball.expr.affine import AffineSpace, obstacle
 from tableball.expr.kernels import Array, flatten
 from tableball.expr.nodes import Expr, Point, Variable, evaluate
+from tableball.laws.law import bisect
 from tableball.quadrature.problem import Axis
 
 MAX_INEQUALITIES = 100
@@ -77,9 +78,8 @@ class Coordinates:
         self.axes = []
         for variable, start in self.space.starts.items():
             for lower, upper in self._bounds[start : start + variable.size]:
-                ends = (not len(lower), bool(len(lower)) and not len(upper))
-                ends = (False, True) if len(upper) and not len(lower) else ends
-                kind = ends if len(lower) or len(upper) else None
+                # With one bound, of either kind, a large coordinate is far from it.
+                kind = (False, not (len(lower) and len(upper))) if len(lower) + len(upper) else None
                 self.axes.append(Axis(variable.name, kind, variable in improper))
         self._standardised = {
             variable: pair
@@ -133,6 +133,26 @@ class Coordinates:
             log_width + below if _is(low, 0) else None,
             log_width + above if _is(high, 1) else None,
         )
+
+    def inverse(self, point: Point) -> Array:
+        """Return the coordinates of some values. Each element moves steadily with its own axis."""
+        places = [(v, i) for v in self.plain for i in range(v.size)]
+        places += [(v, i) for v in self.simplexes for i in range(v.size) if (i + 1) % v.shape[-1]]
+        u = np.zeros((len(places), point[places[0][0]].shape[-1]))
+
+        def solve(axis: int, variable: Variable, element: int) -> Array:
+            def excess(t: Array) -> Array:
+                u[axis] = np.sinh(t)
+                return flatten(self(u)[0][variable] - point[variable], 1)[element]
+
+            ends = np.clip(np.arcsinh(self.axes[axis].limits), -40, 40)
+            low, high = np.repeat(ends[:, None], u.shape[1], axis=1)
+            rising = excess(high) > excess(low)
+            return np.sinh(bisect(lambda t: (excess(t) > 0) == rising, low, high))
+
+        for axis, place in enumerate(places):
+            u[axis] = solve(axis, *place)
+        return u
 
     def __call__(self, u: Array) -> tuple[Point, Array]:
         """Return the variables' values at each column of coordinates, and the log Jacobian."""

@@ -12,9 +12,9 @@ from tableball.exact.conjugate import Conjugate, family_for
 from tableball.exact.coordinates import Coordinates, Margin
 from tableball.exact.gaussian import Gaussian
 from tableball.exact.planner import Roles
-from tableball.exact.recognition import INEQUALITIES, Recogniser, is_gaussian
+from tableball.exact.recognition import Recogniser, is_gaussian
 from tableball.exact.running_sums import LONG
-from tableball.exact.spikes import residuals_of
+from tableball.exact.spikes import residuals_of, seeds_of
 from tableball.exact.tables import Tables
 from tableball.expr import algebra as a
 from tableball.expr import layout
@@ -77,6 +77,7 @@ class Part:
             100 + cost + sum(block.cost for block in self.blocks),
             residuals_of(factors, roles, states, self.coordinates),
             hints,
+            seeds_of(factors, roles, states, self.coordinates),
         )
 
     def point(self, u: Array, state: Array) -> Point:
@@ -219,5 +220,5 @@ def _margins(rest: Sequence[tuple[Factor, Term]]) -> list[Margin]:
     return [
         Margin(layout.take(a.sub(*base.args), weight.data != 0), factor.name)
         for factor, (weight, statistic, base) in rest
-        if statistic == "condition" and base.op in INEQUALITIES and not weight.variables
+        if statistic == "condition" and base.op in a.INEQUALITIES and not weight.variables
     ]

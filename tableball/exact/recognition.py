@@ -15,8 +15,6 @@ from tableball.expr.nodes import Expr, Variable, constant, replace
 from tableball.expr.terms import Statistic, Term, expand
 from tableball.factors import Factor
 
-INEQUALITIES = ("gt", "ge", "above", "at_least")
-
 
 class Blocked(Exception):
     """Says why the variables have no closed form."""
@@ -115,7 +113,7 @@ def _operation(step: Expr) -> str:
 
 def _sort_condition(factor: Factor, term: Term, involved: Set[Variable], found: Sorted) -> None:
     weight, _, condition = term
-    if condition.op in INEQUALITIES and not any(map(is_gaussian, involved)):
+    if condition.op in a.INEQUALITIES and not any(map(is_gaussian, involved)):
         greater, lesser = condition.args
         signed = (
             greater

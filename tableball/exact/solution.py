@@ -128,7 +128,8 @@ class Solution:
             point |= {v: _inside(v, values) for v, values in part.draw(count, rng).items()}
         for leaf, prior in self.leaves.items():
             assert prior.draw is not None
-            point[leaf] = _inside(leaf, prior.draw(point, count, rng))
+            values = prior.draw(point, count, rng)
+            point[leaf] = values if prior.atoms else _inside(leaf, values)
         return point
 
 

@@ -11,9 +11,11 @@ from tableball.errors import NoExactSolution, NoPosterior
 from tableball.exact.gaussian import Gaussian
 from tableball.exact.part import Part
 from tableball.exact.planner import TYPICAL_POINTS, Planner, Roles
-from tableball.exact.recognition import INEQUALITIES, Recogniser
+from tableball.exact.recognition import Recogniser
 from tableball.exact.windows import first_windows, widened
+from tableball.expr.algebra import INEQUALITIES
 from tableball.expr.nodes import Variable, ancestry, in_order
+from tableball.expr.terms import conditions
 from tableball.factors import Factor
 from tableball.quadrature.problem import MAX_WORK, Diverges, NoMass, Unresolved
 
@@ -43,6 +45,10 @@ def first_plan(factors: Sequence[Factor]) -> Roles:
 
 
 def _solve(factors: Sequence[Factor], earlier: Part | None = None) -> Part:
+    if lumpy := [factor.name for factor in factors if factor.atoms]:
+        raise NoExactSolution(
+            f"{lumpy[0]} is continuous but takes some exact values too, and is not observed"
+        )
     recogniser = Recogniser()
     planner, states = Planner(factors, recogniser), first_windows(factors)
     unbounded = [v for v in states if not isfinite(v.range.high - v.range.low)]
@@ -56,7 +62,13 @@ def _solve(factors: Sequence[Factor], earlier: Part | None = None) -> Part:
                 )
             )
         except Impossible:
-            if not unbounded:
+            fixed = (
+                c.data[binds]
+                for f in factors
+                for c, binds in conditions(f.log_density)
+                if not c.variables
+            )
+            if not unbounded or not all(holds.all() for holds in fixed):
                 raise
             states = states | {v: widened(v, states[v], None)[0] for v in unbounded}
             continue
@@ -171,15 +183,16 @@ def _check_blocks(part: Part) -> None:
             part.measure.map(lambda *at, b=block: b.log_mass(part.point(*at)), u, state) == inf
         ).all():
             names = _names(block.variables)
-            if isinstance(block, Gaussian):
-                loose = [v for v in block.variables if v in improper]
-                if not loose:
-                    raise NoExactSolution(
-                        f"the scales of {names} differ too much for double precision"
-                    )
-                names = _names(loose)
+            loose = [v for v in block.variables if v in improper]
+            tilted = not isinstance(block, Gaussian) and any(
+                f.kind == "potential" for f in part.factors
+            )
+            if not (loose or tilted):
+                raise NoExactSolution(f"the scales of {names} are beyond double precision")
+            names = _names(loose) or names
             raise NoPosterior(
-                f"the posterior is improper: the data do not pin down {names}, or not within rounding. "
+                f"the posterior is improper: the data do not pin down {names}, "
+                "or not within rounding. "
                 "Use proper priors, or remove what is redundant"
             )
 

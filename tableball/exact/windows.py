@@ -1,14 +1,15 @@
 """Choose the finite window of values over which an unbounded count is summed."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from math import inf, isfinite
 
 import numpy as np
 
 from tableball.errors import NoExactSolution
+from tableball.exact.spikes import ancestors_of, has_gaps, mixes, trials
 from tableball.expr import algebra as a
 from tableball.expr.kernels import Array, flatten
-from tableball.expr.nodes import Expr, Point, Variable, evaluate, in_order
+from tableball.expr.nodes import Expr, Point, Variable, ancestry, evaluate, in_order
 from tableball.factors import Factor
 
 MAX_VALUES = 2**24
@@ -33,42 +34,40 @@ def first_windows(factors: Sequence[Factor]) -> dict[Variable, range]:
             windows[variable] = range(int(low), int(max(low, high)) + 1)
             continue
         start = int(low) if low > -inf else int(high) - 31 if high < inf else -16
-        window, parents = range(start, start + 32), _parents(variable, priors, windows)
-        # A vague continuous parent spreads the prior far, but leaves no gaps in it.
-        most = 2**17 if all(v.discrete for v in priors[variable].variables) else 2**11
-        while parents is not None and len(window) * variable.size < most:
-            if _holds_prior(priors[variable], window, parents):
-                break
+        window, lineage = range(start, start + 32), ancestors_of([variable], priors)
+        gaps, parents = has_gaps(lineage, priors), trials(lineage[:-1], priors, windows, _TRIALS)
+        while not _holds_prior(priors[variable], window, parents):
+            if len(window) * variable.size >= (2**18 if gaps else 2**11 if parents else 2**17):
+                if not gaps:  # a vague prior with one mode: the posterior's own tail will tell
+                    break
+                raise NoExactSolution(
+                    f"{variable.name} is unbounded, and its prior may have modes "
+                    f"beyond the {len(window):,} values that can be summed"
+                )
+            window = widened(variable, window, None)[0]
+        reach = min(_reach(variable, factors), 2**16 // variable.size)
+        while len(window) < reach:
             window = widened(variable, window, None)[0]
         windows[variable] = window
     return windows
 
 
-def _parents(
-    variable: Variable, priors: Mapping[Variable, Factor], windows: Mapping[Variable, range]
-) -> Point | None:
-    """Return some values of a variable's ancestors, with rare states as likely as common ones."""
-    ancestors, waiting = set(), [variable]
-    while waiting:
-        fresh = priors[waiting.pop()].variables - ancestors
-        ancestors |= fresh
-        waiting += [v for v in fresh if not v.discrete]
-    point: Point = {}
-    rng = np.random.default_rng(0)
-    for ancestor in in_order(ancestors - {variable}):
-        if ancestor in windows:
-            states = windows[ancestor]
-            point[ancestor] = (
-                rng.integers(states.start, states.stop, (*ancestor.shape, _TRIALS)) + 0.0
-            )
-        elif (draw := priors[ancestor].draw) is None:
-            return None
-        else:
-            try:
-                point[ancestor] = draw(point, _TRIALS, rng)
-            except ValueError:  # some state makes its parameters invalid
-                return None
-    return point
+def _reach(variable: Variable, factors: Sequence[Factor]) -> float:
+    """Return how far out a likelihood that is a mixture might put a mode, going by its data."""
+    reach = 0.0
+    for factor in factors:
+        if factor.is_evidence and variable in factor.variables:
+            steps = [step for step in ancestry([factor.log_density]) if variable in step.variables]
+            if any(map(mixes, steps)):
+                data = [
+                    abs(end)
+                    for step in steps
+                    for arg in step.args
+                    if not arg.variables
+                    for end in arg.range[:2]
+                ]
+                reach = max([reach, *filter(isfinite, data)])
+    return 4 * reach
 
 
 def _holds_prior(prior: Factor, window: range, parents: Point) -> bool:

@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import sparse
 
 from tableball.expr import layout
-from tableball.expr.kernels import Array
+from tableball.expr.kernels import kron
 from tableball.expr.nodes import Expr, Shape, constant, node
 
 type Operand = Expr | ArrayLike
 
 # Up to this size, a log of some elements is taken of their whole array, where it may simplify.
 SMALL = 64
+INEQUALITIES = ("gt", "ge", "above", "at_least")
 
 
 def apply(op: str, *operands: Operand, data: Any = None) -> Expr:
@@ -111,7 +111,9 @@ def require(log_density: Expr, *conditions: Expr) -> Expr:
 
 def total(x: Expr, axes: Iterable[int] | None = None, keepdims: bool = False) -> Expr:
     """Sum over some axes, by default all. Repeats are counted, not added one by one."""
-    axes = tuple(range(len(x.shape)) if axes is None else (a % len(x.shape) for a in axes))
+    axes = tuple(
+        range(len(x.shape)) if axes is None else (a % len(x.shape) for a in axes if x.shape)
+    )
     short = layout.unrepeated(x)
     repeats = prod(x.shape[axis] for axis in axes if short.shape[axis] == 1)
     summed = weigh(repeats, layout.reduce("sum", short, axes, keepdims=True))
@@ -133,7 +135,7 @@ def matmul(a: Expr, b: Expr) -> Expr:
     shape = (*stacks, a.shape[-2], b.shape[-1])
     if prod(stacks) == 1 and bool(a.variables) != bool(b.variables):
         if b.variables:
-            return layout.linear(_kron(a.data.reshape(a.shape[-2:]), b.shape[-1]), b, shape)
+            return layout.linear(kron(a.data.reshape(a.shape[-2:]), b.shape[-1]), b, shape)
         return transpose(matmul(transpose(b), transpose(a)))
     a, b = (layout.broadcast(x, stacks + x.shape[-2:]) for x in (a, b))
     return node("matmul", [a, b], shape)
@@ -156,10 +158,6 @@ def inverse(a: Expr) -> Expr:
 def transpose(x: Expr) -> Expr:
     """Swap the last two axes."""
     return layout.move(x, lambda array: array.mT)
-
-
-def _kron(matrix: Array, columns: int) -> Any:
-    return matrix if columns == 1 else sparse.kron(matrix, sparse.eye_array(columns), format="csr")
 
 
 def _log(x: Expr) -> Expr | None:

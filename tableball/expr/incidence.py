@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from tableball.errors import NoExactSolution
-from tableball.expr.kernels import ELEMENTWISE, REDUCTIONS, Array, selection
+from tableball.expr.kernels import ELEMENTWISE, REDUCTIONS, Array, kron, selection
 from tableball.expr.layout import positions
 from tableball.expr.nodes import Expr, Variable, fold
 
@@ -30,20 +30,22 @@ def element_map(step: Expr, position: int) -> Any:
     if step.op in REDUCTIONS:
         target = np.broadcast_to(np.expand_dims(positions(step.shape), step.data), arg.shape)
         return selection(target, step.size).T
-    if step.op == "lookup":
-        if position == 1:
-            return selection(np.repeat(np.arange(arg.size), step.size // arg.size), arg.size)
-        return _kron(np.ones((step.args[1].size, arg.shape[0])), prod(arg.shape[1:]))
+    if step.op == "lookup" and position == 1:
+        return selection(np.repeat(np.arange(arg.size), step.size // arg.size), arg.size)
+    if step.op == "matmul":  # by way of the row or column that they share
+        keep = np.s_[..., :, :1] if position == 0 else np.s_[..., :1, :]
+        shared = (
+            np.broadcast_to(positions(positions(x.shape)[keep].shape), x.shape) for x in (step, arg)
+        )
+        lines = arg.size // arg.shape[-1 - position]
+        results, inputs = (selection(index, lines) for index in shared)
+        return results @ inputs.T
     if step.size * arg.size > MAX_LINKS:
         raise NoExactSolution(f"a {step.op} ties {arg.size:,} elements to {step.size:,} others")
     if step.op == "cumsum":
-        within = _kron(np.tri(arg.shape[step.data]), prod(arg.shape[step.data + 1 :]))
+        within = kron(np.tri(arg.shape[step.data]), prod(arg.shape[step.data + 1 :]))
         return sparse.kron(sparse.eye_array(prod(arg.shape[: step.data])), within)
     return np.ones((step.size, arg.size))
-
-
-def _kron(matrix: Array, repeats: int) -> Any:
-    return sparse.kron(matrix, sparse.eye_array(repeats))
 
 
 def starts_of(variables: Sequence[Variable]) -> tuple[dict[Variable, int], int]:

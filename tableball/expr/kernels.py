@@ -194,6 +194,11 @@ def matrix_function(function: Callable[..., Array], batch: int, *arrays: Array) 
     return batch_first(each, batch, *arrays)
 
 
+def kron(matrix: Array, columns: int) -> Any:
+    """Return the matrix that does to a flat array what `matrix` does to each of its columns."""
+    return matrix if columns == 1 else sparse.kron(matrix, sparse.eye_array(columns), format="csr")
+
+
 def selection(index: Array, length: int) -> sparse.csr_array:
     """Return the sparse matrix that gathers `index` from a vector of this length."""
     entries = (np.ones(index.size), index.ravel(), np.arange(index.size + 1))

@@ -98,7 +98,7 @@ def lookup(table: Expr, index: Expr) -> Expr:
 def reduce(op: str, x: Expr, axes: Iterable[int] | None = None, keepdims: bool = False) -> Expr:
     """Sum, maximise or otherwise reduce over some axes, by default all."""
     ndim = len(x.shape)
-    axes = tuple(range(ndim)) if axes is None else tuple(axis % ndim for axis in axes)
+    axes = tuple(range(ndim)) if axes is None else tuple(axis % ndim for axis in axes if ndim)
     kept = tuple(1 if axis in axes else length for axis, length in enumerate(x.shape))
     shape = tuple(length for axis, length in enumerate(x.shape) if axis not in axes)
     if kept != x.shape or op in ("all", "any"):

@@ -160,7 +160,10 @@ def _through_sum(weight: Expr, base: Expr, fixed: list[bool]) -> _Parts:
             return [(weight, 1.0, constant(1.0)), (a.neg(weight), 1.0, x)]
         case "mul" | "weigh", args if any(fixed):
             factor, x = args if fixed[0] else args[::-1]
-            return [(a.weigh(weight, factor), 1.0, x)]
+            # An infinite weight must not meet the parts of a sum that is zero, as in (1 - z)·log 0.
+            maskable = factor.op == "constant" or (base.op == "weigh" and not fixed[0])
+            if not maskable or np.isfinite(factor.range[:2]).all():
+                return [(a.weigh(weight, factor), 1.0, x)]
         case "div", (x, y) if fixed[1]:
             return [(a.weigh(weight, a.power(y, -1)), 1.0, x)]
         case "sum", (x,):

@@ -13,17 +13,20 @@ from pytensor.graph.traversal import ancestors
 from pytensor.scalar import Cast
 
 from tableball.errors import NoExactSolution
+from tableball.expr.incidence import incidence, starts_of
 from tableball.expr.kernels import Array
-from tableball.expr.nodes import Point, constant, evaluate
+from tableball.expr.nodes import Point, Variable, constant, evaluate
+from tableball.expr.ranges import Range
 from tableball.factors import Factor
-from tableball.graph.reading import Reading, likelihood
+from tableball.graph.reading import Reading, digest_of, likelihood
 from tableball.graph.snapshot import Snapshot
 from tableball.graph.translate import Translator
 
-type Given = Mapping[Any, Array]
+type Given = dict[Any, Any]
 """New values for `pm.Data` containers and observed variables."""
 
 _ONE_ROW = (pm.Multinomial, pm.DirichletMultinomial, pm.Dirichlet)
+_ROWS = 5
 _AGAIN = "Solve the model again with all the data"
 
 
@@ -68,6 +71,7 @@ def read_batch(
         translate=batch,
         likelihoods=factors,
         first=first,
+        digest=reading.digest + sum(digest_of(batch(each.rv)) for each in observed),
     )
 
 
@@ -166,7 +170,7 @@ class _Observed:
         """Raise unless rows have the same densities together as apart.
 
         This catches centring on the mean, lags, and parameters that are tied to the old rows.
-        Returns whether the rows varied enough for the answer to hold for later batches too.
+        Returns whether that is sure to hold for later batches too.
         """
         axes = {source: axis for source, axis in self.row_axes.items() if source in self.given}
         if not axes:
@@ -207,7 +211,27 @@ class _Observed:
                 "by a latent variable for each row, "
                 f"a covariate that is not a pm.Data, or a computation across rows. {_AGAIN}"
             )
-        return len(together) > 3 and all(np.ptp(joined[v], axis).any() for v, axis in axes.items())
+        return len(together) > 3 and self._is_rowwise(axes)
+
+    def _is_rowwise(self, axes: Mapping[Any, int]) -> bool:
+        """Say whether, with unknown values in a few rows, each density reads its own row alone."""
+        stand_ins, rows = {}, []
+        for source, axis in axes.items():
+            shape = tuple(_ROWS if i == axis else n for i, n in enumerate(self.given[source].shape))
+            stand_ins[source] = Variable(
+                source.name, shape, Range(integer="float" not in source.dtype)
+            )
+            rows.append(np.indices(shape)[axis].ravel())
+        try:
+            log_density = self.factor(
+                _with_data(self.first, self.given | stand_ins, [self])
+            ).log_density
+            links = incidence(log_density, *starts_of(list(stand_ins.values()))).tocoo()
+        except (NoExactSolution, ValueError):
+            return False
+        return bool(
+            (links.row // (log_density.size // _ROWS) == np.concatenate(rows)[links.col]).all()
+        )
 
 
 def _check_uses(snapshot: Snapshot, given: Given, observed: list[_Observed]) -> None:
@@ -228,6 +252,15 @@ def _check_uses(snapshot: Snapshot, given: Given, observed: list[_Observed]) -> 
         coupled = _support_dims(each.rv) == each.rv.ndim > 0 and not isinstance(op, _ONE_ROW)
         if coupled or isinstance(op, MinibatchRandomVariable | PartialObservedRV):
             raise NoExactSolution(f"the likelihood of {each.name} ties its rows together. {_AGAIN}")
+        for holder in given.keys() & set(each.holders[1:]) - each.row_axes.keys():
+            if (
+                holder.ndim != each.rv.ndim
+                or each.row_axes
+                or (holder.ndim and not _support_dims(each.rv))
+            ):
+                raise NoExactSolution(
+                    f"{each.name} is computed across rows of {holder.name}. {_AGAIN}"
+                )
         for name in snapshot.free:
             if each.dim and each.dim in snapshot.dims.get(name, []):
                 raise NoExactSolution(

@@ -9,6 +9,7 @@ from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.replace import clone_replace
 from pytensor.tensor.random.op import RandomVariable
 
+from tableball.errors import NoExactSolution
 from tableball.expr.kernels import Array
 from tableball.expr.nodes import Point, Shape, evaluate
 from tableball.graph.snapshot import Snapshot
@@ -17,7 +18,18 @@ from tableball.graph.translate import Translator, is_numeric
 _BATCHED = (pm.Categorical, pm.Dirichlet, pm.Multinomial, pm.MvNormal)
 
 
-def draw_forward(
+def draw_forward(snapshot: Snapshot, translate: Translator, rv: Any, *request: Any) -> Array:
+    """Return one draw of `rv` for each point, with the batch axis last.
+
+    The request is the variable's shape, the points, how many there are, and a generator.
+    """
+    try:
+        return _draw(snapshot, translate, rv, *request)
+    except ValueError as failure:
+        raise NoExactSolution(f"{rv} cannot be drawn given its parents: {failure}") from None
+
+
+def draw_widely(
     snapshot: Snapshot,
     translate: Translator,
     rv: Any,
@@ -26,7 +38,28 @@ def draw_forward(
     count: int,
     rng: np.random.Generator,
 ) -> Array:
-    """Return one draw of `rv` for each of `count` points, with the batch axis last."""
+    """Draw as `draw_forward` does, but from a mixture's components with equal weights."""
+    if not isinstance(rv.owner.op, pm.Mixture):
+        return draw_forward(snapshot, translate, rv, shape, point, count, rng)
+    core, pool = shape[len(shape) - rv.owner.op.ndim_supp :], []
+    for component in rv.owner.op.dist_params(rv.owner)[1:]:
+        values = draw_widely(
+            snapshot, translate, component, translate.shape_of(component), point, count, rng
+        )
+        pool.append(np.moveaxis(values.reshape(-1, *core, count), -1, 1))
+    picks = rng.integers(sum(map(len, pool)), size=(*shape[: len(shape) - len(core)], count))
+    return np.moveaxis(np.concatenate(pool)[picks, np.arange(count)], picks.ndim - 1, -1)
+
+
+def _draw(
+    snapshot: Snapshot,
+    translate: Translator,
+    rv: Any,
+    shape: Shape,
+    point: Point,
+    count: int,
+    rng: np.random.Generator,
+) -> Array:
     op = rv.owner.op
     if not (
         isinstance(op, RandomVariable) and (not any(op.ndims_params) or isinstance(op, _BATCHED))
@@ -34,13 +67,16 @@ def draw_forward(
         return _draw_one_by_one(snapshot, translate, rv, point, count, rng)
     size = (count, *shape[: len(shape) - op.ndim_supp])
     symbolic = op.dist_params(rv.owner)
-    parameters = []
+    parameters: list[Array] = []
     for graph, value, core in zip(
         symbolic, evaluate([translate(p) for p in symbolic], point), op.ndims_params, strict=True
     ):
         value = np.moveaxis(value, -1, 0)
         value = np.expand_dims(value, tuple(range(1, 1 + len(size) + core - value.ndim)))
-        parameters.append(value if "float" in graph.dtype else value.astype(np.int64))
+        trials = isinstance(op, pm.Binomial | pm.Multinomial) and not parameters
+        parameters.append(
+            value if "float" in graph.dtype and not trials else value.astype(np.int64)
+        )
     return np.moveaxis(np.asarray(op.rng_fn(rng, *parameters, size), dtype=float), 0, -1)
 
 

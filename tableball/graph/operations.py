@@ -59,6 +59,8 @@ _SCALAR: dict[str, Callable[..., Expr]] = {
     "switch": a.switch,
     "gammaln": a.gammaln,
     "floor": lambda x: a.apply("floor", x),
+    "ceil": lambda x: a.neg(a.apply("floor", a.neg(x))),
+    "trunc": lambda x: a.apply("trunc", x),
     "identity": lambda x: x,
     "sqr": lambda x: a.power(x, 2),
     "sqrt": lambda x: a.power(x, 0.5),
@@ -89,7 +91,7 @@ def _(op: Any, owner: Any, args: list[Expr]) -> Result:
         result = _LOGICAL[name](*args)
     else:
         result = a.apply("map", *args, data=_numpy_function(op, owner))
-        if result.op == "map" and dtype.kind != "f":
+        if result.variables and (dtype.kind != "f" or name.startswith("round")):
             return _as_integer(result, dtype)
     if dtype.kind == "b" and not result.range.binary:  # True + True is True
         return a.apply("not", a.apply("eq", result, 0.0))

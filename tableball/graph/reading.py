@@ -10,13 +10,16 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
+from pymc.distributions.mixture import _HurdleRV
 from pymc.distributions.shape_utils import change_dist_size
 from pymc.logprob.basic import conditional_logp
 from pymc.logprob.transforms import SimplexTransform
 from pymc.logprob.utils import CheckParameterValue
 from pymc.variational.minibatch_rv import MinibatchRandomVariable
+from pytensor import scalar
 from pytensor.graph.replace import clone_replace
 from pytensor.graph.traversal import ancestors, toposort
+from pytensor.tensor.shape import Shape
 
 from tableball.errors import NoExactSolution, NoPosterior
 from tableball.expr import algebra as a
@@ -27,9 +30,16 @@ from tableball.expr.ranges import Range
 from tableball.factors import Factor, Kind
 from tableball.graph import supports
 from tableball.graph.densities import FAMILIES, Density, family_of
-from tableball.graph.forward import draw_forward
+from tableball.graph.forward import draw_forward, draw_widely
 from tableball.graph.snapshot import Snapshot
-from tableball.graph.translate import Stray, Translator, is_numeric
+from tableball.graph.translate import Stray, Translator, is_numeric, is_random
+
+# Within a continuous distribution, each of these can put mass on a single value.
+_LUMPY = (
+    *(pm.Censored, _HurdleRV, pm.distributions.Discrete),
+    *(scalar.Clip, scalar.Maximum, scalar.Minimum, scalar.Switch, scalar.Sign),
+    *(scalar.Floor, scalar.Ceil, scalar.RoundHalfToEven, scalar.RoundHalfAwayFromZero),
+)
 
 
 @dataclass
@@ -47,6 +57,8 @@ class Reading:
     checked: set[frozenset[Any]] = field(
         default_factory=set
     )  # sets of data known to update soundly
+
+    digest: Any = 0.0  # of all the observations so far
 
     def value_of(self, name: str) -> Expr:
         """Return the expression for a free variable or a Deterministic."""
@@ -118,6 +130,7 @@ def read(snapshot: Snapshot) -> Reading:
     for name, rv in snapshot.observed.items():
         with _reading(name):
             translate.known[rv] = _observations(name, translate(snapshot.observations[rv]))
+            reading.digest = reading.digest + digest_of(translate.known[rv])
     for name, rv in snapshot.free.items():
         with _reading(name):
             _read_prior(reading, name, rv)
@@ -131,6 +144,14 @@ def read(snapshot: Snapshot) -> Reading:
         with suppress(NoExactSolution):  # now, while shared variables hold what they held
             translate(graph)
     return reading
+
+
+def digest_of(observations: Expr) -> Array:
+    """Return a few sums that tell data sets apart, whatever their order and batching."""
+    values = np.arcsinh(observations.data if observations.op == "constant" else []).ravel()
+    return np.array(
+        [values.size, np.abs(values).sum(), np.maximum(values, 0).sum(), values @ values]
+    )
 
 
 def likelihood(
@@ -197,6 +218,9 @@ def _read_prior(reading: Reading, name: str, rv: Any) -> None:
         if not (integer := value.range.integer):  # it has no density, and is only another name
             translate.known[rv] = layout.broadcast(_without_strays(value), shape)
             return None
+    if density and density.simplex and shape[-1] == 1:
+        translate.known[rv] = constant(np.ones(shape))
+        return None
     default = supports.is_default(rv, chain)
     simplex = density.simplex if density else any(type(link) is SimplexTransform for link in chain)
     bounds = Range(integer=integer)
@@ -221,9 +245,11 @@ def _read_prior(reading: Reading, name: str, rv: Any) -> None:
     if variable.size:
         ops = [type(rv.owner.op)] if density else _inner_ops(snapshot, rv)
         improper = any(issubclass(op, pm.Flat | pm.HalfFlat | pm.ICAR) for op in ops)
-        draw = None
-        if default and not improper and _is_normalised(snapshot, rv, ops):
-            draw = partial(draw_forward, snapshot, translate, rv, shape)
+        draw = roam = None
+        if not improper and _is_normalised(snapshot, translate, rv, ops):
+            draw = partial(draw_forward, snapshot, translate, rv, shape) if default else None
+            roam = partial(draw_widely, snapshot, translate, rv, shape)
+        atoms = not integer and any(issubclass(op, _LUMPY) for op in ops)
         kind: Kind = "improper" if improper else "prior"
         reading.priors.append(
             Factor(
@@ -233,7 +259,9 @@ def _read_prior(reading: Reading, name: str, rv: Any) -> None:
                 variable,
                 tuple(valid),
                 _location_scale(translate, rv),
+                atoms,
                 draw,
+                roam,
             )
         )
     return None
@@ -266,15 +294,26 @@ def _read_zero_sum(reading: Reading, name: str, rv: Any, shape: tuple[int, ...])
         reading.priors.append(Factor(name, _log_density(density, variable), "prior", variable))
 
 
-def _inner_ops(snapshot: Snapshot, rv: Any) -> list[type]:
-    """List the kinds of operation in a distribution, the ones that it wraps included."""
+def _inner_ops(snapshot: Snapshot, rv: Any) -> list[Any]:
+    """List the kinds of operation that act on a distribution's own randomness, or make it."""
     stop = {*snapshot.free.values(), *snapshot.observed.values()}
-    inner = [v for v in snapshot.behind(*rv.owner.inputs) if v not in stop]
-    return [type(getattr(v.owner.op, "core_op", v.owner.op)) for v in [rv, *inner] if v.owner]
+    graphs = [rv, *(v for v in snapshot.behind(*rv.owner.inputs) if v not in stop)]
+    random: set[Any] = set()
+    for graph in graphs:
+        if graph.owner and isinstance(graph.owner.op, CustomSymbolicDistRV):
+            graphs += ancestors(graph.owner.op.inner_outputs)
+    for owner in toposort(graphs, blockers=stop - {rv}):
+        follows = any(v.owner in random and v not in stop for v in owner.inputs)
+        if is_random(owner) or (follows and not isinstance(owner.op, Shape)):
+            random.add(owner)
+    return [type(getattr(o.op, "core_op", getattr(o.op, "scalar_op", o.op))) for o in random]
 
 
-def _is_normalised(snapshot: Snapshot, rv: Any, ops: list[Any]) -> bool:
+def _is_normalised(snapshot: Snapshot, translate: Translator, rv: Any, ops: list[Any]) -> bool:
     """Say whether the density is sure to integrate to one, and to be the one that is drawn from."""
+    counts = isinstance(rv.owner.op, pm.Binomial | pm.Multinomial)
+    if counts and not translate(rv.owner.op.dist_params(rv.owner)[0]).range.integer:
+        return False
     coupled = any(v is not rv and v in snapshot.observations for v in rv.owner.outputs)
     return not (hasattr(rv, "dims") or (coupled and rv.owner.op.ndim_supp)) and not any(
         issubclass(op, CustomDistRV | MinibatchRandomVariable)

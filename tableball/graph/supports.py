@@ -11,13 +11,12 @@ from scipy import sparse
 
 from tableball.errors import NoExactSolution
 from tableball.expr import layout
-from tableball.expr.algebra import at_least
+from tableball.expr.algebra import INEQUALITIES, at_least
 from tableball.expr.nodes import Expr, Shape, Variable
 from tableball.expr.ranges import Range
 from tableball.expr.terms import conditions
 from tableball.graph.translate import Translator
 
-INEQUALITIES = ("gt", "ge", "above", "at_least")
 _FIXED_BOUNDS = {
     transforms.LogTransform: (0.0, inf),
     transforms.LogExpM1: (0.0, inf),

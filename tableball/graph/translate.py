@@ -69,6 +69,8 @@ class Translator:
             else:
                 results = self._apply(owner, [self.known[arg] for arg in owner.inputs])
                 for variable, result in zip(owner.outputs, results, strict=False):
+                    if result is not None and len(result.shape) != getattr(variable, "ndim", 0):
+                        raise NoExactSolution(f"the operation {owner.op} is not supported")
                     self.known.setdefault(variable, result)
         return self.known[output]
 

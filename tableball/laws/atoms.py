@@ -5,14 +5,25 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
+from tableball.errors import NoExactSolution
 from tableball.expr.kernels import Array
 from tableball.laws.law import Law
 
 
 class Atoms(Law):
-    """For each element, a row of increasing values and a row of their probabilities."""
+    """For each element, a row of increasing values and a row of their probabilities.
+
+    Attributes
+    ----------
+    faint : float
+        If values were cut off, the probability of those nearest the cut.
+    open_ends : tuple of bool
+        Whether values may go on below, and above, those listed.
+    """
 
     discrete = True
+    faint = 0.0
+    open_ends = (False, False)
 
     def __init__(self, values: Array, chances: Array, error: float = 0.0) -> None:
         self.chances = chances / chances.sum(axis=1, keepdims=True)
@@ -55,7 +66,15 @@ class Atoms(Law):
         origin = values[np.arange(len(values)), chances.argmax(axis=1)]
         with np.errstate(invalid="ignore"):
             mean = origin + np.vecdot(values - origin[:, None], chances)
-            var = np.vecdot((values - mean[:, None]) ** 2, chances)
+            squares = (values - mean[:, None]) ** 2 * chances
+        var = squares.sum(axis=1)
+        if (
+            self.faint
+            and not (
+                np.where(chances <= self.faint, squares, 0).sum(axis=1) <= 1e-9 * var + 1e-20
+            ).all()
+        ):
+            raise NoExactSolution("its moments depend on the far tail of an unbounded count")
         return np.stack(
             [
                 mean,
@@ -70,11 +89,12 @@ class Atoms(Law):
 
     def support(self, elements: Array) -> Array:
         """Return the least and greatest values."""
-        return self.values[elements][:, [0, -1]].T
+        return np.where(self.open_ends, [-np.inf, np.inf], self.values[elements][:, [0, -1]]).T
 
     def tail(self, elements: Array, x: Array, upper: bool) -> Array:
         """Return the probability on one side."""
         count = _count_below(self.values, elements, np.nextafter(x, np.inf))
+        count[x == np.inf] = self.values.shape[1]
         return (self._above if upper else self._below)[elements, count]
 
     def density(self, elements: Array, x: Array) -> Array:

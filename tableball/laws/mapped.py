@@ -1,7 +1,7 @@
 """The distribution of a function of one variable."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import pairwise
 from typing import Protocol
 
@@ -50,16 +50,27 @@ class ElementCurve:
 
 
 class Mapped(Curve):
-    """A curve taken through a function that may turn, jump or stand still."""
+    """A curve taken through a function that may turn, jump or stand still.
 
-    def __init__(self, curve: Curve, function: Callable[[Array], Array]) -> None:
-        self.curve, self.function = curve, function
+    It may do so in a very short stretch, but only round a zero of one of the `residuals`.
+    """
+
+    def __init__(
+        self, curve: Curve, function: Callable[[Array], Array], *residuals: Callable[[Array], Array]
+    ) -> None:
+        self.curve, self.function, self._residuals = curve, function, residuals
+
+    def _grid(self) -> Array:
+        knots = np.unique(self.curve.ppf(special.ndtr(np.linspace(-8, 8, 65))))
+        if not np.isfinite(self.function(self.curve.ppf(np.array([1e-7, 1 - 1e-7])))).all():
+            raise NoExactSolution("it is NaN, or beyond floating point, for values that have mass")
+        grid = np.interp(np.arange(32 * len(knots) - 31) / 32, np.arange(len(knots)), knots)
+        return reduce(_dense_at_zeros, self._residuals, grid)
 
     @cached_property
     def _stretches(self) -> list[tuple[Array, Array, int]]:
         """The stretches on which the function is monotone: points, rising values, and direction."""
-        knots = np.unique(self.curve.ppf(special.ndtr(np.linspace(-8, 8, 65))))
-        grid = np.interp(np.arange(32 * len(knots) - 31) / 32, np.arange(len(knots)), knots)
+        grid = self._grid()
         values = self.function(grid)
         if np.isnan(values).any():
             raise NoExactSolution("it is NaN for some values that have mass")
@@ -105,7 +116,8 @@ class Mapped(Curve):
         """Return the density."""
         total = np.zeros(len(u))
         for grid, values, _ in self._stretches:
-            inside = (u > values[0]) & (u < values[-1])
+            if not (inside := (u > values[0]) & (u < values[-1])).any():
+                continue
             crossing = self._crossing(grid, values, u[inside])
             after = np.clip(np.searchsorted(values, u[inside]), 1, len(grid) - 1)
             step = np.abs(grid[after] - grid[after - 1]) / 4
@@ -115,17 +127,30 @@ class Mapped(Curve):
                 for k in (2, 1)
             )
             with np.errstate(all="ignore"):
-                total[inside] += self.curve.density(crossing) / np.abs(
-                    (8 * near - far) / (12 * step)
-                )
+                each = self.curve.density(crossing) / np.abs((8 * near - far) / (12 * step))
+            jumped = np.abs(self.function(crossing) - u[inside]) > 1e-6 * np.abs(
+                near
+            ) + 1e-14 * np.abs(u[inside])
+            total[inside] += np.where(jumped, 0.0, each)
         return total
 
     def ppf(self, q: Array) -> Array:
         """Return quantiles."""
         if len(self._stretches) == 1:
-            return self.function(self.curve.ppf(q if self._stretches[0][2] > 0 else 1 - q))
+            return self.function(
+                self.curve.ppf(q if self._stretches[0][2] > 0 else 1 - np.maximum(q, 2e-16))
+            )
         values = np.concatenate([values for _, values, _ in self._stretches])
         return invert(lambda x: self.tails(x)[0], np.unique(values[np.isfinite(values)]), q)
+
+
+def _dense_at_zeros(grid: Array, residual: Callable[[Array], Array]) -> Array:
+    signs = residual(grid) > 0
+    if not (at := np.flatnonzero(np.diff(signs))).size:
+        return grid
+    zeros = bisect(lambda u: (residual(u) > 0) == signs[at + 1], grid[at], grid[at + 1])
+    near = np.geomspace(1e-9, 1, 30)[:, None] * np.diff(grid)[at]
+    return np.union1d(grid, np.clip([zeros - near, zeros + near], grid[0], grid[-1]))
 
 
 def invert(cdf: Callable[[Array], Array], grid: Array, q: Array) -> Array:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from tableball.errors import NoExactSolution
 from tableball.expr.kernels import Array
 from tableball.laws.law import Law
 
@@ -129,5 +130,7 @@ class Mixture(Law):
     def entropy(self, elements: Array) -> Array:
         """Return the entropies."""
         if len(self.weights) > 1:
+            if (np.subtract(*self.family.support(*self._of(elements))) == 0).any():
+                raise NoExactSolution("it takes some exact values, so it has no entropy")
             return super().entropy(elements)
         return self.family.entropy(*self._of(elements, 0))

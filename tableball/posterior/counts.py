@@ -16,6 +16,18 @@ from tableball.quadrature.problem import MAX_WORK
 
 def counted(part: Part, expr: Expr) -> Atoms:
     """Return the law of an expression whose variables are all discrete, and in this part."""
+    law = _counted(part, expr)
+    for variable in expr.variables:
+        if (open_ends := np.isinf(variable.range[:2])).any():
+            law.open_ends = tuple(np.isinf(expr.range[:2]))
+            if variable is not expr:
+                chances, eighth = part.probabilities(variable), len(part.states[variable]) // 8
+                edges = np.array([chances[:, :eighth].max(), chances[:, -eighth:].max()])
+                law.faint = max(law.faint, edges[open_ends].max())
+    return law
+
+
+def _counted(part: Part, expr: Expr) -> Atoms:
     error = part.measure.error + part.truncation_error
     if isinstance(expr, Variable):
         states = part.states[expr]

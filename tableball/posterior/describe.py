@@ -20,6 +20,9 @@ from tableball.expr.nodes import Variable, in_order
 from tableball.posterior.marginal import Marginal
 
 MAX_ROWS = 20
+PLAIN_TEXT = (
+    'class="tex2jax_ignore mathjax_ignore"'  # or a label with dollar signs becomes mathematics
+)
 
 
 def routes(solution: Solution) -> Iterator[str]:
@@ -75,7 +78,8 @@ def posterior_html(
     heading = (
         f"<b>Exact posterior</b>: log evidence {evidence}; numerical error {solution.error:.1g} sd"
     )
-    return f"<div>{heading}<pre>{escape(text)}</pre>{table_html(islice(marginals, MAX_ROWS))}</div>"
+    table = table_html(islice(marginals, MAX_ROWS))
+    return f"<div {PLAIN_TEXT}>{heading}<pre>{escape(text)}</pre>{table}</div>"
 
 
 def table_html(marginals: Iterable[Marginal]) -> str:
@@ -85,7 +89,9 @@ def table_html(marginals: Iterable[Marginal]) -> str:
         shown += (marginal for marginal in marginals if prod(marginal.shape) <= 5 * MAX_ROWS)
     table = summary_of(shown, rcParams["stats.ci_prob"]).dropna(axis=1, how="all")
     return (
-        table.to_html(max_rows=MAX_ROWS, float_format="{:.4g}".format, na_rep="") if shown else ""
+        table.to_html(max_rows=MAX_ROWS, float_format="{:.4g}".format, na_rep="")
+        if shown
+        else "<br>Too large to show: use <code>summary</code>."
     )
 
 

@@ -8,11 +8,12 @@ from tableball.errors import NoExactSolution
 from tableball.exact.conjugate import Conjugate
 from tableball.exact.part import Part
 from tableball.exact.solution import Solution
+from tableball.exact.spikes import residuals_in
 from tableball.expr import algebra as a
 from tableball.expr import layout
 from tableball.expr.elements import Elements
 from tableball.expr.kernels import Array, flatten
-from tableball.expr.nodes import Expr, Point, Variable, ancestry, evaluate, replace
+from tableball.expr.nodes import Expr, Point, Variable, ancestry, evaluate, rebuilt, replace
 from tableball.expr.ranges import ANYTHING
 from tableball.factors import Factor
 from tableball.laws.atoms import Atoms
@@ -21,10 +22,10 @@ from tableball.laws.mapped import Curve, ElementCurve, Mapped
 from tableball.laws.mixture import Normal
 from tableball.posterior.counts import counted
 from tableball.posterior.functions import Scalar, curve_of, moments_of
-from tableball.posterior.lifting import gaussian_block, lifted, sources_of
+from tableball.posterior.lifting import abrupt_in, gaussian_block, lifted, sources_of
 from tableball.posterior.mixtures import mixed
 
-_COMPARISONS = ("gt", "ge", "eq", "above", "at_least")
+_COMPARISONS = ("eq", *a.INEQUALITIES)
 
 
 def is_discrete(expr: Expr) -> bool:
@@ -69,7 +70,7 @@ class Laws:
             return mixed(
                 part, lambda point: block.family.marginal(*block.parameters(point)), expr.size
             )
-        if gaussian := gaussian_block(part, expr):
+        if (gaussian := gaussian_block(part, expr)) and not abrupt_in(part, expr):
             conditional = gaussian.conditional(expr)
 
             def normal(point: Point) -> tuple[Normal, Array, Array]:
@@ -98,7 +99,8 @@ class Laws:
                 isinstance(x, Variable) or gaussian_block(part, x) is not None or _is_deep(part, x)
             )
         )
-        discrete = is_discrete(expr)
+        discrete, abrupt = is_discrete(expr), bool(abrupt_in(part, expr))
+        plain = expr.variables <= part.outer and not abrupt
 
         @cache
         def together() -> Array:
@@ -115,18 +117,20 @@ class Laws:
             lift = cache(lambda: lifted(part, scalar))
 
             def find_moments() -> Array:
-                return (
-                    together()[:, [place]]
-                    if expr.variables <= part.outer
-                    else moments_of(*lift(), 1)
-                )
+                return together()[:, [place]] if plain else moments_of(*lift(), 1, abrupt)
 
             def find_curve() -> tuple[Curve, float]:
                 [source, *others] = sources_of(part, scalar)
                 if not others and source is not scalar and not source.shape:
                     law = self(source)
                     error = float(law.accuracy(np.zeros(1, np.intp))[0])
-                    return Mapped(ElementCurve(law), _as_function(scalar, source)), error
+                    return Mapped(
+                        ElementCurve(law),
+                        *(
+                            _as_function(x, source)
+                            for x in [scalar, *residuals_in(ancestry([scalar], [source]))]
+                        ),
+                    ), error
                 return curve_of(*lift(), scalar.range, _axis_of(part, scalar))
 
             if len(sources := sources_of(part, scalar)) > 1 or sources[0].shape:
@@ -147,7 +151,10 @@ class Laws:
         tests &= set(ancestry([scalar], tests))
         sides = {arg for test in tests for arg in test.args if arg.variables}
         stand_in = Variable("subject", (), ANYTHING)
-        swaps: dict[Expr, Expr] = dict.fromkeys(sides, stand_in)
+        swaps = {
+            test: rebuilt(test, [stand_in if x.variables else x for x in test.args])
+            for test in tests
+        }
         cuts = [arg.data for test in tests for arg in test.args if not arg.variables]
         if len(tests) == 1 and len(sides) == 2:
             [test] = tests

@@ -71,14 +71,17 @@ class Scalar(Law):
         return self._curve.ppf(q)
 
 
-def moments_of(measure: Measure, function: Function, size: int) -> Array:
+def moments_of(measure: Measure, function: Function, size: int, abrupt: bool = False) -> Array:
     """Return the means, variances and errors of a function that has a row for each element."""
 
     def conditional(u: Array, state: Array) -> Array:
         values = function(u, state)
-        return np.stack([values, np.zeros(values.shape)])
+        return np.stack([np.where(np.isfinite(values), values, np.nan), np.zeros(values.shape)])
 
-    return np.stack(moments(measure, conditional, size))
+    found = moments(measure, conditional, size, abrupt)
+    if np.isnan(found.var).any():
+        raise NoExactSolution("it is NaN, or beyond floating point, for values that have mass")
+    return np.stack(found)
 
 
 def curve_of(

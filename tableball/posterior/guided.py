@@ -11,9 +11,9 @@ import numpy as np
 from scipy import special, stats
 
 from tableball.exact.absorbing import absorbed
-from tableball.exact.recognition import INEQUALITIES
 from tableball.exact.solution import Solution
 from tableball.expr import algebra as a
+from tableball.expr.algebra import INEQUALITIES
 from tableball.expr.kernels import Array, flatten
 from tableball.expr.nodes import Expr, Point, Variable, ancestry, evaluate, footprint, in_order
 from tableball.factors import Factor

@@ -97,10 +97,23 @@ def continuous_step(marginal: Marginal, log_prior: LogDensity | None, points: in
 
 
 def _grid(marginal: Marginal, points: int) -> Array:
-    """Return points spread evenly between quantiles, so that they suit any width and any tail."""
-    knots = _along_last(marginal.ppf, special.ndtr(np.linspace(-3.5, 3.5, 15)), len(marginal.shape))
-    place, share = np.divmod(np.linspace(0, 14 - 1e-9, points), 1)
-    return knots[..., place.astype(int)] * (1 - share) + knots[..., place.astype(int) + 1] * share
+    """Return points between which straight lines follow the density, whatever its shape."""
+    shares = special.ndtr(np.linspace(-3.5, 3.5, points // 2))
+    grid = _along_last(marginal.ppf, shares, len(marginal.shape))
+    known = np.stack(
+        [grid, *(_along_last(query, grid, 0) for query in (marginal.pdf, marginal.cdf))]
+    )
+    while (room := points - known.shape[-1]) > 0:  # halve the gaps whose area is furthest out
+        x, density, mass = known
+        misfit = np.abs(np.diff(x) * (density[..., 1:] + density[..., :-1]) / 2 - np.diff(mass))
+        worst = np.argsort(-misfit)[
+            ..., : min(room, 5 if misfit.max() > 1e-3 else room, misfit.shape[-1])
+        ]
+        x = (np.take_along_axis(x, worst, -1) + np.take_along_axis(x, worst + 1, -1)) / 2
+        fresh = np.stack([x, *(_along_last(query, x, 0) for query in (marginal.pdf, marginal.cdf))])
+        known = np.concatenate([known, fresh], axis=-1)
+        known = np.take_along_axis(known, np.argsort(known[:1], axis=-1), -1)
+    return known[0]
 
 
 def _expected(marginal: Marginal, function: LogDensity) -> Array:

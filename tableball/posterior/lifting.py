@@ -10,11 +10,21 @@ from tableball.errors import NoExactSolution
 from tableball.exact.conjugate import Conjugate
 from tableball.exact.gaussian import Gaussian
 from tableball.exact.part import Part
+from tableball.exact.spikes import is_abrupt, residuals_in
 from tableball.expr import algebra as a
 from tableball.expr import layout
 from tableball.expr.affine import obstacle
 from tableball.expr.kernels import Array, flatten, matrix_function
-from tableball.expr.nodes import Expr, Point, Variable, ancestry, evaluate, in_order, replace
+from tableball.expr.nodes import (
+    Expr,
+    Point,
+    Variable,
+    ancestry,
+    constant,
+    evaluate,
+    in_order,
+    replace,
+)
 from tableball.quadrature.measure import Function, Measure
 from tableball.quadrature.problem import MAX_DIMENSIONS, Axis
 
@@ -33,12 +43,25 @@ def gaussian_block(part: Part, expr: Expr) -> Gaussian | None:
 def sources_of(part: Part, scalar: Expr) -> list[Expr]:
     """List the scalars that an expression is a function of: elements, and affine combinations."""
 
-    def is_source(x: Expr) -> bool:
+    def is_source(x: Expr, combinations: bool) -> bool:
         element = isinstance(x.args[0] if x.op == "gather" else x, Variable)
-        return x.shape == () and (element or gaussian_block(part, x) is not None)
+        return x.shape == () and (element or (combinations and gaussian_block(part, x) is not None))
 
-    found = {x for x in ancestry([scalar]) if x.variables and is_source(x)}
-    return [x for x in ancestry([scalar], found) if x in found or isinstance(x, Variable)]
+    def outermost(combinations: bool) -> list[Expr]:
+        found = {x for x in ancestry([scalar]) if x.variables and is_source(x, combinations)}
+        return [x for x in ancestry([scalar], found) if x in found or isinstance(x, Variable)]
+
+    combined, single = outermost(True), outermost(False)
+    return single if len(single) < len(combined) and not any(x.shape for x in single) else combined
+
+
+def abrupt_in(part: Part, expr: Expr) -> list[Expr]:
+    """List an expression's steps and bumps that the part's own nodes were not laid to resolve."""
+    found = [
+        x for x in ancestry([expr]) if is_abrupt(x) and not all(v.discrete for v in x.variables)
+    ]
+    resolved = set(ancestry(factor.log_density for factor in part.factors)) if found else set()
+    return [x for x in found if x not in resolved or not x.variables <= part.outer]
 
 
 def lifted(part: Part, scalar: Expr) -> tuple[Measure, Function]:
@@ -66,12 +89,12 @@ def lifted(part: Part, scalar: Expr) -> tuple[Measure, Function]:
     [expr] = replace([scalar], stand_ins)
     split = outer + len(gaussian)
 
-    def function(u: Array, state: Array) -> Array:
+    def function(u: Array, state: Array, expr: Expr = expr) -> Array:
         point, scores = part.point(u[:outer], state), iter(u[outer:])
         for group, quantiles in groups:
             values = quantiles(point, np.array([next(scores) for _ in group]))
             point |= {stand_ins[x]: value for x, value in zip(group, values, strict=True)}
-        return evaluate([expr], point)[0][None]
+        return np.broadcast_to(flatten(evaluate([expr], point)[0], 1), (expr.size, len(state)))
 
     def log_density(u: Array, state: Array) -> Array:
         # Scores are normal for Gaussians and, to reach further into tails, logistic otherwise.
@@ -82,16 +105,25 @@ def lifted(part: Part, scalar: Expr) -> tuple[Measure, Function]:
             + logistic.sum(0)
         )
 
-    if not sources:
+    abrupt = abrupt_in(part, scalar)
+    if not (sources or abrupt):
         return part.measure, function
     axes = [*part.measure.axes, *[Axis("a score")] * len(gaussian)]
     axes += [Axis("a score", (True, True))] * (len(sources) - len(gaussian))
-    residuals = part.measure.residuals
+    if abrupt and len(axes) > 1:
+        raise NoExactSolution("it has a step or a bump in more than one continuous dimension")
+    theirs, seeds = part.measure.residuals, part.measure.seeds
+    zeros = layout.concat([constant([1.0]), *(residuals_in(ancestry([expr])) if abrupt else [])])
+
+    def residuals(u: Array) -> Array:
+        with np.errstate(all="ignore"):
+            rows = function(u, np.zeros(u.shape[1], np.intp), zeros)
+        return np.vstack([rows, theirs(u[:outer])]) if theirs else rows
+
+    seeds = None if seeds is None else np.pad(seeds, ((0, len(sources)), (0, 0)))
+    wanted = residuals if abrupt or theirs else None
     measure = changed(
-        part.measure,
-        log_density=log_density,
-        axes=axes,
-        residuals=residuals and (lambda u: residuals(u[:outer])),
+        part.measure, log_density=log_density, axes=axes, residuals=wanted, seeds=seeds
     )
     return measure, function
 

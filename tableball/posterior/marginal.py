@@ -67,10 +67,15 @@ class Marginal:
         return f"<Marginal {self.name}: {kind}, shape {self.shape}>"
 
     def _repr_html_(self) -> str:
-        from tableball.posterior.describe import table_html  # which itself builds on this class
+        from tableball.posterior.describe import (
+            PLAIN_TEXT,
+            table_html,
+        )  # which itself builds on this class
 
-        heading = f"<b>Exact marginal of {escape(self.name)}</b>, shape {self.shape}"
-        return f"<div>{heading}{table_html([self])}</div>"
+        heading = f"<b>Exact marginal of {escape(self.name)}</b>" + f", shape {self.shape}" * bool(
+            self.shape
+        )
+        return f"<div {PLAIN_TEXT}>{heading}{table_html([self])}</div>"
 
     def _each(self, query: Callable[[Array], Array]) -> Array:
         with refusing(self.name):
@@ -103,12 +108,6 @@ class Marginal:
     def support(self) -> tuple[Array, Array]:
         """Return bounds outside which there is no mass."""
         low, high = self._each(self._law.support)
-        if self.discrete:  # an unbounded count is summed over a window, but goes on beyond it
-            open_below, open_above = np.isinf(self._bounds[:2]) & self._bounds.integer
-            low, high = (
-                np.where(open_below, -np.inf, low)[()],
-                np.where(open_above, np.inf, high)[()],
-            )
         return low, high
 
     def cdf(self, x: ArrayLike) -> Array:
@@ -122,7 +121,7 @@ class Marginal:
     def between(self, lo: ArrayLike, hi: ArrayLike) -> Array:
         """Return P(lo ≤ X ≤ hi), ends included."""
         before = np.nextafter(np.asarray(lo, dtype=float), -np.inf)
-        below = self.cdf(before)
+        below = np.where(before == -np.inf, 0.0, self.cdf(before))
         # Take the difference in the nearer tail, where a small probability keeps its digits.
         return np.maximum(
             np.where(below < 0.5, self.cdf(hi) - below, self.sf(before) - self.sf(hi)), 0

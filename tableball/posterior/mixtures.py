@@ -95,6 +95,10 @@ class Mixed(Law):
         """Return the density."""
         return self.mixture.density(elements, x)
 
+    def entropy(self, elements: Array) -> Array:
+        """Return the entropies."""
+        return self.mixture.entropy(elements)
+
     def ppf(self, elements: Array, q: Array) -> Array:
         """Return quantiles."""
         return self.mixture.ppf(elements, q)

@@ -152,7 +152,11 @@ class Posterior(Convertible):
         ci_prob : float, optional
             By default, ArviZ's ``rcParams["stats.ci_prob"]``.
         """
-        marginals = [self[name] for name in np.atleast_1d(var_names).tolist()] if var_names else []
+        marginals = (
+            [self[name] for name in np.atleast_1d(var_names).tolist()]
+            if var_names is not None
+            else []
+        )
         for name in self if var_names is None else ():
             with suppress(NoExactSolution):
                 marginals.append(self[name])

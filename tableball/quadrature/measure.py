@@ -45,13 +45,14 @@ class Measure:
     cost: float = 100.0  # cells computed, for each point
     residuals: Callable[[Array], Array] | None = None
     hints: Sequence[float] = ()
+    seeds: Array | None = None
 
     def map(self, function: Function, u: Array, state: Array, width: int = 1) -> Array:
         """Call a function on many points, a few at a time."""
         step = max(1, CELLS_AT_ONCE // max(self.width, width))
         pieces = []
         with np.errstate(all="ignore"):
-            for start in range(0, len(state), step):
+            for start in range(0, max(len(state), 1), step):
                 some = slice(start, start + step)
                 piece = function(u[:, some], state[some])
                 pieces.append(np.broadcast_to(piece, (*piece.shape[:-1], len(state[some]))))
@@ -75,7 +76,9 @@ class Measure:
     @cached_property
     def problem(self) -> Problem:
         """The integral over the axes, with the states summed."""
-        return Problem(self._summed, self.axes, self.cost * self.states, self.residuals, self.hints)
+        return Problem(
+            self._summed, self.axes, self.cost * self.states, self.residuals, self.hints, self.seeds
+        )
 
     @cached_property
     def integral(self) -> Integral:

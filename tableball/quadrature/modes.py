@@ -8,7 +8,7 @@ import numpy as np
 from scipy.stats import qmc
 
 from tableball.expr.kernels import Array
-from tableball.quadrature.landmarks import landmarks
+from tableball.quadrature.landmarks import along, landmarks
 from tableball.quadrature.problem import IMPOSSIBLE, Diverges, NoMass, Problem, Unresolved
 
 MAX_ITERATIONS = 60
@@ -58,7 +58,13 @@ def find_peaks(problem: Problem) -> Peaks:
         wide = scatter(4 * count, [1, 3, 30, 1000])
         starts = [_starts(problem, near, count // 2), _starts(problem, wide, count // 4)]
         starts.append(_starts(problem, np.vstack([mirrors, *swaps]), 2 * count, spread=False))
-        starts += [_through_landmarks(problem, best, axis) for axis in range(dimensions)]
+        starts += [
+            along(place, axis, landmarks(problem, place, axis)).T
+            for place in peaks.place[peaks.settled][:6]
+            for axis in range(dimensions)
+        ]
+        if problem.seeds is not None:
+            starts.append(problem.seeds.T[: 2 * count])
         before = peaks.only(peaks.settled)
         peaks = _climb(problem, np.vstack(starts), peaks)
         found = peaks.only(peaks.settled)
@@ -73,11 +79,6 @@ def find_peaks(problem: Problem) -> Peaks:
         count *= 2
         if count > MAX_STARTS:
             raise Unresolved("it has more modes than the search can be sure of finding")
-
-
-def _through_landmarks(problem: Problem, place: Array, axis: int) -> Array:
-    marks = landmarks(problem, place, axis)
-    return np.where(np.arange(len(place)) == axis, marks[:, None], place)
 
 
 def _swapped(length: int, i: int, j: int) -> list[int]:

@@ -27,10 +27,11 @@ class _Sums(NamedTuple):
     heavy: Array  # whether the second moment has not died out at the fringe
 
 
-def moments(measure: Measure, conditional: Function, size: int) -> Moments:
+def moments(measure: Measure, conditional: Function, size: int, abrupt: bool = False) -> Moments:
     """Return the moments of `size` elements, given their means and variances at each point.
 
-    A mean that does not exist is NaN, and a variance that does not is inf.
+    A mean that does not exist is NaN, and a variance that does not is inf. If the elements are
+    `abrupt`, they may do something between the nodes, and get an integration of their own.
     """
 
     def at(nodes: Nodes) -> _Sums:
@@ -43,12 +44,14 @@ def moments(measure: Measure, conditional: Function, size: int) -> Moments:
 
     try:
         sums, error = measure.settle(at, gap)
-        awkward = sums.heavy
+        awkward = sums.heavy | abrupt
     except Unresolved:  # perhaps a kink, which the nodes do not resolve
         sums, error, awkward = at(measure.nodes(1)), 0.0, np.ones(size, dtype=bool)
     found = Moments(sums.mean, sums.var, error * sums.spread)
     if awkward.any():
         _follow_tails(measure, conditional, np.flatnonzero(awkward), found)
+    if measure.axes:  # never quite zero, which would claim a closed form
+        found.error[:] += 1e-16 * np.abs(np.nan_to_num(found.mean)) + 1e-300
     return found
 
 

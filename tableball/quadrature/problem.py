@@ -65,6 +65,7 @@ class Problem:
     # Quantities whose zeros may mark a spike or a kink, a row for each. See `landmarks`.
     residuals: Callable[[Array], Array] | None = None
     hints: Sequence[float] = ()  # along a single axis, where a like density had its mass
+    seeds: Array | None = None  # points, in columns, that may lie in separate modes
     used: int = 0
 
     @property
@@ -93,7 +94,9 @@ class Problem:
 
     def afresh(self) -> "Problem":
         """Return the same problem with its whole budget."""
-        return Problem(self.log_density, self.axes, self.cost, self.residuals, self.hints)
+        return Problem(
+            self.log_density, self.axes, self.cost, self.residuals, self.hints, self.seeds
+        )
 
 
 class Rule(NamedTuple):

@@ -8,6 +8,7 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 import pytest
+from pymc.model.transform.optimization import freeze_model
 from scipy import stats
 
 import tableball as tb
@@ -132,6 +133,15 @@ def test_mcmc_honours_the_power():
     assert (np.abs(error) < 5 * az.mcse(idata)["x"]).all()
     assert "y" in idata["observed_data"]
     assert not model.potentials
+
+
+def test_mcmc_tempers_a_frozen_model_that_has_been_used():
+    with pm.Model() as model:
+        pm.Normal("y", pt.sinh(pt.arcsinh(pm.Normal("x", shape=5))), observed=np.full(5, 3.0))
+    frozen = freeze_model(model)
+    pm.sample(model=frozen, **QUICK)
+    means = tb.sample(model=frozen, power=0.1, **QUICK)["posterior"]["x"].mean()
+    assert means == pytest.approx(0.3 / 1.1, abs=0.15)
 
 
 def test_a_frozen_chain_is_reported():
