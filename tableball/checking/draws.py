@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 SAMPLE_DIMS = ("chain", "draw")
@@ -80,11 +81,27 @@ def align(name: str, draws: xr.DataArray, margin: Any) -> xr.DataArray:
     draws = draws.transpose(*SAMPLE_DIMS, ...)
     if margin is None:
         return draws
-    if margin.dims and set(margin.dims) == set(draws.dims[2:]):
-        draws = draws.transpose(*SAMPLE_DIMS, *margin.dims)
-        for dim in margin.dims:
-            index, wanted = draws.indexes.get(dim), list(margin.coords[dim])
-            if index is not None and index.is_unique and set(index) == set(wanted):
-                draws = draws.isel({dim: index.get_indexer(wanted)})
-    require_shape(name, draws.shape[2:], tuple(margin.shape))
-    return draws
+    return in_order_of(margin, name, draws)
+
+
+def in_order_of(margin: Any, name: str, values: xr.DataArray) -> xr.DataArray:
+    """Put a variable's elements in the reference's order: by label, if both have labels."""
+    dims = [dim for dim in values.dims if dim not in SAMPLE_DIMS]
+    if set(margin.dims) == set(dims):
+        values, dims = values.transpose(..., *margin.dims), margin.dims
+    require_shape(name, tuple(values.sizes[dim] for dim in dims), tuple(margin.shape))
+    for dim, theirs in zip(dims, margin.dims, strict=False):  # SciPy's have no dims
+        index, wanted = values.get_index(dim), pd.Index(margin.coords[theirs])
+        if index.is_unique and set(index) == set(wanted):
+            values = values.isel({dim: index.get_indexer(wanted)})
+        elif not (index.equals(wanted) or _is_numbering(index) or _is_numbering(wanted)):
+            raise ValueError(
+                f"{name!r} has the labels {index[:12].tolist()} along {dim!r}, "
+                f"but its reference has {wanted[:12].tolist()}."
+            )
+    return values
+
+
+def _is_numbering(index: pd.Index) -> bool:
+    """Whether these are the positions that stand in for labels, from 0 or, as in Stan, from 1."""
+    return any(index.equals(pd.RangeIndex(first, first + len(index))) for first in (0, 1))

@@ -1,8 +1,7 @@
 """Split a variable into scalars, each with its draws and what the reference says of it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import product
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from tableball.checking.references import ScipyMargin
+from tableball.forms.draws import element_names
 
 # Draws are counted between these exact quantiles, so that no test needs a moment to exist.
 _LOWER_LEVELS = np.array([0.002, 0.01, 0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4])
@@ -89,13 +89,6 @@ class CountedMargin:
     std = mean
 
 
-def element_names(name: str, coords: Sequence[NDArray]) -> list[str]:
-    """Name each scalar as ``az.summary`` does."""
-    if not coords:
-        return [name]
-    return [f"{name}[{', '.join(map(str, labels))}]" for labels in product(*coords)]
-
-
 def along_first_axis(points: NDArray, margin: Any) -> NDArray:
     """Shape a vector of points to broadcast against a variable."""
     return points.reshape(-1, *[1] * len(margin.shape))
@@ -116,12 +109,13 @@ def split(name: str, draws: xr.DataArray, margin: Any) -> Iterator[Element]:
     """Evaluate the reference for the whole variable at once, then yield its scalars."""
     chains, length, *shape = draws.shape
     values = draws.values.astype(float).reshape(chains * length, *shape)
+    precision = draws.dtype if draws.dtype.kind == "f" else np.dtype(float)
     quantiles = np.asarray(margin.ppf(along_first_axis(LEVELS, margin)), float)
     if margin.discrete:
         states = likely_states(quantiles)
         masses = margin.pmf(states)
     else:
-        quantiles = _above_underflow(quantiles, margin)
+        quantiles = _rounding_edge(_above_underflow(quantiles, margin, precision), precision)
         states = masses = np.empty((0, *shape))
     below = margin.cdf(quantiles)
     mean, sd = np.broadcast_to(margin.mean(), shape), np.broadcast_to(margin.std(), shape)
@@ -130,8 +124,8 @@ def split(name: str, draws: xr.DataArray, margin: Any) -> Iterator[Element]:
     beyond = np.ones((2, *shape))
     if not isinstance(margin, CountedMargin):
         finite = np.where(impossible, quantiles[QUARTILES[1]], values)
-        impossible |= _has_no_density(finite, margin)
-        beyond = _beyond_extremes(finite, margin)
+        impossible |= _has_no_density(finite, margin, precision)
+        beyond = _beyond_extremes(finite, margin, precision)
 
     names = element_names(name, [draws[dim].values for dim in draws.dims[2:]])
     for position, index in enumerate(np.ndindex(*shape)):
@@ -155,13 +149,21 @@ def split(name: str, draws: xr.DataArray, margin: Any) -> Iterator[Element]:
         )
 
 
-def _above_underflow(points: NDArray, margin: Any) -> NDArray:
+def _above_underflow(points: NDArray, margin: Any, precision: np.dtype) -> NDArray:
     """Move points off a bound at zero, where underflow piles up the draws of a sharp pole."""
-    return np.maximum(points, margin.support()[0] + np.finfo(float).tiny)
+    return np.maximum(points, margin.support()[0] + float(np.finfo(precision).tiny))
 
 
-def _has_no_density(values: NDArray, margin: Any) -> NDArray:
-    lowest, highest = margin.support()
+def _rounding_edge(points: NDArray, precision: np.dtype) -> NDArray:
+    """Move points to where draws of a lower precision round apart, so that the counts are exact."""
+    if precision.itemsize >= points.dtype.itemsize:
+        return points
+    nearest = points.astype(precision)
+    return (nearest.astype(float) + np.nextafter(nearest, np.inf)) / 2
+
+
+def _has_no_density(values: NDArray, margin: Any, precision: np.dtype) -> NDArray:
+    lowest, highest = np.array(np.broadcast_arrays(*margin.support()), precision)
     outside = (values < lowest) | (values > highest)
     if margin.discrete:
         distinct = np.unique(values)
@@ -176,10 +178,11 @@ def _has_no_density(values: NDArray, margin: Any) -> NDArray:
     return outside
 
 
-def _beyond_extremes(values: NDArray, margin: Any) -> NDArray:
+def _beyond_extremes(values: NDArray, margin: Any, precision: np.dtype) -> NDArray:
     least, greatest = values.min(axis=0), values.max(axis=0)
     if margin.discrete:
         return np.stack([margin.cdf(least), margin.sf(greatest) + margin.pmf(greatest)])
     # A draw stands for all the numbers that round to it.
-    least = _above_underflow(np.nextafter(least, np.inf), margin)
-    return np.stack([margin.cdf(least), margin.sf(np.nextafter(greatest, -np.inf))])
+    least = np.nextafter(least.astype(precision), np.inf).astype(float)
+    greatest = np.nextafter(greatest.astype(precision), -np.inf).astype(float)
+    return np.stack([margin.cdf(_above_underflow(least, margin, precision)), margin.sf(greatest)])

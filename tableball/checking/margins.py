@@ -241,6 +241,8 @@ def _doubt(element: Element, mixing: Mixing, moves: NDArray, min_ess: float) -> 
         return "" if 1 - element.top_mass <= missable else "no chain ever moves"
     if moves.min() == 0 and (moves.mean() >= LIVELY_MOVES or not element.margin.discrete):
         return f"chain {moves.argmin()} never moves"
+    if not element.margin.discrete and len({each.tobytes() for each in element.draws}) < len(moves):
+        return "some chains are copies of each other; give each its own seed"
     # A lopsided variable needs fewer draws for the same precision in its probabilities.
     top = max(element.top_mass, 0.5)
     needed = min_ess * max(4 * top * (1 - top), 0.5)

@@ -3,6 +3,7 @@
 import numpy as np
 import pymc as pm
 import pytest
+import xarray as xr
 from scipy import stats
 
 import tableball as tb
@@ -85,6 +86,34 @@ def test_coords_are_matched_by_label(rates):
     report = tb.check(draws, rates)
     assert report.passed
     assert report.table.loc["p[a]", "exact"] == pytest.approx(4 / 22)
+
+
+def test_labels_that_disagree_with_the_reference_do_not_pass(rates):
+    draws = rates.sample(random_seed=0)["posterior"].to_dataset()
+    with pytest.raises(ValueError, match=r"labels \['b', 'c'\] along 'arm'"):
+        tb.check(draws.assign_coords(arm=["b", "c"]), rates)
+    assert tb.check(draws.assign_coords(arm=["b", "a"]).rename(arm="g"), rates).verdict == "fail"
+    assert tb.check(draws.assign_coords(arm=[1, 2]), rates).passed
+
+
+def test_two_posteriors_are_matched_by_label():
+    def solved(counts):
+        with pm.Model(coords=dict(counts.indexes)) as model:
+            pm.Binomial("y", 20, pm.Beta("p", 1, 1, dims=counts.dims), observed=counts.values)
+        return tb.solve(model)
+
+    counts = xr.DataArray([[1, 5, 9], [12, 15, 19]], {"arm": ["a", "b"], "site": list("xyz")})
+    tb.testing.assert_matches(solved(counts.sel(site=list("yzx")).T), solved(counts))
+    with pytest.raises(AssertionError, match=r"p\[a, x\]"):
+        tb.testing.assert_matches(solved(counts.assign_coords(site=list("yzx"))), solved(counts))
+
+
+def test_single_precision_draws_are_possible():
+    with pm.Model() as model:
+        pm.Dirichlet("shares", [1, 2, 3])
+        pm.Beta("p", 11, 0.3)
+    draws = tb.solve(model).sample(random_seed=0)["posterior"].to_dataset()
+    tb.testing.assert_matches(draws.astype(np.float32), model)
 
 
 def test_a_variable_with_no_marginal_is_held_against_exact_draws():

@@ -145,11 +145,27 @@ def test_chains_frozen_in_the_right_proportions_do_not_pass():
 
 
 def test_one_frozen_chain_does_not_pass_even_if_the_total_looks_right(rng):
-    draws = rng.random(SIZE) < 0.05
+    draws = rng.random(SIZE) < 0.08
     draws[2] = False
-    assert "chain 2 never moves" in str(check(draws, stats.bernoulli(0.04)))
+    assert "chain 2 never moves" in str(check(draws, stats.bernoulli(0.06)))
 
 
 def test_slow_chains_that_are_far_off_fail(rng):
     drift = 50 + rng.normal(size=SIZE).cumsum(axis=1) / 100
     assert check(drift, stats.norm()).verdict == "fail"
+
+
+@pytest.mark.parametrize(
+    "exact", [stats.beta(11, 0.3), stats.beta(1, 0.1), stats.gamma(0.02), stats.norm(1e5, 0.02)]
+)
+def test_rounding_to_single_precision_is_not_a_fault(rng, exact):
+    uniform = rng.random(SIZE)
+    assert check(exact.ppf(uniform).astype(np.float32), exact).passed
+    assert check(exact.ppf(uniform**1.3).astype(np.float32), exact).verdict == "fail"
+
+
+def test_copies_of_one_short_chain_do_not_pass(rng):
+    evenly = stats.norm.ppf(rng.permutation(100) / 100 + 0.005)
+    report = check(np.tile(evenly, (8, 1)), stats.norm())
+    assert not report.passed
+    assert "copies of each other" in str(report)
