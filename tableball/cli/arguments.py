@@ -1,12 +1,13 @@
 """Parse the command line. Nothing slow is imported until it has been accepted."""
 
 import argparse
+import io
 import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 
-from tableball.cli.status import BadInput, Status
+from tableball.cli.status import INSTALL_SEARCH, BadInput, Status
 
 DEFAULT_SEED = 1763
 
@@ -14,6 +15,8 @@ DEFAULT_SEED = 1763
 def main(argv: Sequence[str] | None = None) -> int:
     """Run ``tableball`` and return its exit status."""
     options = _parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name, or ≤, may be beyond its encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         files = _model_files(options.paths) if options.command == "check" else [options.file]
         _require_files(files)
@@ -82,7 +85,7 @@ def _parser() -> argparse.ArgumentParser:
         help=about,
         description=about,
         epilog="The plan lists [[scenario]] and [[sortie]] tables; docs/search.md has the format. "
-        "This command needs an extra: pip install 'tableball[search]'",
+        f"This command needs an extra: {INSTALL_SEARCH}",
     )
     search.add_argument("file", metavar="PLAN.toml", type=Path, help="a search plan")
     search.add_argument(

@@ -1,13 +1,12 @@
 """``tableball search``."""
 
-import io
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rich.console import Console
 
-from tableball.cli.status import BadInput, Status
+from tableball.cli.status import INSTALL_SEARCH, BadInput, Status
 
 if TYPE_CHECKING:
     from tableball.search import Result
@@ -21,8 +20,7 @@ def search_plan(path: Path, out: Path) -> Status:
         from tableball.search import PlanError, run, write
     except ModuleNotFoundError as error:
         raise BadInput(
-            f"the search planner needs {error.name}, which comes with an extra: "
-            "pip install 'tableball[search]'"
+            f"the search planner needs {error.name}, which comes with an extra: {INSTALL_SEARCH}"
         ) from error
 
     try:
@@ -31,8 +29,6 @@ def search_plan(path: Path, out: Path) -> Status:
             files = write(result, out)
     except PlanError as error:
         raise BadInput(str(error)) from error
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may be beyond the terminal's encoding
-        sys.stdout.reconfigure(errors="backslashreplace")
     print(*_report(result), sep="\n")
     print(f"\nWrote {', '.join(file.name for file in files)} in {out}", flush=True)
     for note in result.notes:

@@ -2,6 +2,8 @@
 
 from enum import IntEnum
 
+INSTALL_SEARCH = "in your clone of tableball, run pip install '.[search]'"
+
 
 class Status(IntEnum):
     """The exit statuses."""

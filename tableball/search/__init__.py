@@ -1,6 +1,6 @@
 """Plan a search for a target that does not move: from GPS tracks to where to look next.
 
-This package needs the ``search`` extra: ``pip install 'tableball[search]'``.
+This package needs the ``search`` extra: in a clone, ``pip install '.[search]'``.
 """
 
 from tableball.search.output import write

@@ -1,3 +1,4 @@
+import io
 import signal
 import subprocess
 import sys
@@ -185,3 +186,10 @@ def test_ctrl_c_is_not_swallowed_by_the_sampler(run, folder, monkeypatch):
     assert (status, text.splitlines()[-1]) == (130, "tableball: interrupted.")
     assert not list((folder / "results").iterdir())
     assert signal.getsignal(signal.SIGINT) is handler
+
+
+def test_a_report_survives_an_output_that_is_not_unicode(monkeypatch):
+    save_draws()
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(output := io.BytesIO(), encoding="ascii"))
+    assert main(["check", "coin.py", "--draws", "run.nc"]) == 0
+    assert b"PASS: 4 \\xd7 500 draws" in output.getvalue()

@@ -164,4 +164,4 @@ def test_without_the_extra(incident):
     arguments = ["search", incident.write(), "--out", incident.folder]
     run = subprocess.run([sys.executable, "-c", script, *arguments], capture_output=True, text=True)
     assert run.returncode == 2
-    assert "pip install 'tableball[search]'" in run.stderr
+    assert "pip install '.[search]'" in run.stderr
