@@ -21,6 +21,7 @@ from tableball.search.tracks import Segment, Track, clean, measure
 from tableball.search.update import Update, update
 
 RANKED_CELLS = 1000
+SEED = 1763
 ADVICE = {
     "gaps": "if the logger is just slow, raise max_gap_s or max_gap_m",
     "driving": "for a vehicle, boat or aircraft that was searching, raise max_speed_kmh",
@@ -43,7 +44,7 @@ class Result:
         The rest of the probability.
     scenario_weights : dict
     sensors : dict
-        A `Belief` for each sensor, with its exact posterior and InferenceData.
+        A `Belief` for each sensor, with its exact marginal posterior and InferenceData.
     tracks, areas : dict
         Each sortie's cleaned track and dropped metres, or its polygons in the map's metres.
     ranking : DataFrame
@@ -123,6 +124,7 @@ def run(path: str | os.PathLike[str]) -> Result:
     if not hours.any():
         notes.append("The next sortie can find nothing: check its sensor and the segments.")
 
+    rng = np.random.default_rng(SEED)  # one stream, or the sensors' draws would move in step
     return Result(
         plan=plan,
         inputs=inputs,
@@ -138,7 +140,7 @@ def run(path: str | os.PathLike[str]) -> Result:
             scenario.name: float(weight / state.scenarios.sum())
             for scenario, weight in zip(plan.scenario, state.scenarios, strict=True)
         },
-        sensors={name: doubt.belief(state.off_map) for name, doubt in doubts.items()},
+        sensors={name: doubt.belief(state.off_map, rng) for name, doubt in doubts.items()},
         tracks=tracks,
         areas=areas,
         ranking=_ranking(prior, state, left, prospects.success_per_hour, hours, success),

@@ -21,7 +21,6 @@ from tableball.search.plan import Sensor
 if TYPE_CHECKING:
     from tableball.posterior import Posterior
 
-SEED = 1763
 # Exposure from tracks is rounded to these levels, 2% apart, so that its effect can be tabulated.
 LOG_LEAST, LOG_STEP = -26, 0.02
 LEVELS = np.append(0, np.exp(np.arange(LOG_LEAST + LOG_STEP, 12, LOG_STEP)))
@@ -36,7 +35,7 @@ class Belief:
     posterior : Posterior
         Exact, for ``works`` and, if it is in doubt, ``sweep_width_factor``.
     idata : DataTree
-        Independent draws from it.
+        Independent draws from it. They are not joint with another sensor's: do not pair them.
     """
 
     posterior: "Posterior"
@@ -97,7 +96,7 @@ class Doubt:
             levels = exposure.level[where].ravel()
             self._tally[area] += np.bincount(levels, mass[where].ravel(), len(LEVELS))
 
-    def belief(self, off_map: float) -> Belief:
+    def belief(self, off_map: float, rng: np.random.Generator) -> Belief:
         """Solve the PyMC model of this sensor, given the tally."""
         import pymc as pm  # here, because a plan with no sensor need not wait for it
         import pytensor.tensor as pt
@@ -116,8 +115,11 @@ class Doubt:
                 exposure = factor * area + gain(factor, pt) * track
             pm.Potential("missed", pt.log(pt.sum(mass * pt.exp(-works * exposure))))
         posterior = solve(model)
-        idata = posterior.sample(random_seed=SEED)
-        idata["posterior"].attrs["sensor"] = self.sensor.name
+        idata = posterior.sample(random_seed=rng)
+        idata["posterior"].attrs |= {
+            "sensor": self.sensor.name,
+            "comment": "The marginal of one sensor. Its draws are not joint with another sensor's.",
+        }
         return Belief(posterior, idata)
 
 

@@ -201,3 +201,14 @@ def test_following_the_ranking_minimises_the_expected_cost(incident):
         expected_cost += left.sum() * cost[best]
         left[best] *= 1 - pod[best]
     assert_six_places(expected_cost, 8.636019)
+
+
+def test_draws_of_different_sensors_do_not_look_paired(incident):
+    sensors = [{"name": name, "sweep_width_cv": 0.5} for name in ("voice", "dog")]
+    misses = [("A", {"coverage": 1, "sensor": sensor["name"]}) for sensor in sensors]
+    beliefs = incident.four_cells(*misses, sensor=sensors).sensors.values()
+    voice, dog = (belief.idata["posterior"] for belief in beliefs)
+
+    assert "not joint" in voice.attrs["comment"]
+    factors = [draws["sweep_width_factor"].values.ravel() for draws in (voice, dog)]
+    assert abs(stats.spearmanr(*factors).statistic) < 5 / np.sqrt(len(factors[0]))
