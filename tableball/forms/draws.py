@@ -137,12 +137,10 @@ class Draws(Form):
             raise TypeError(
                 f"a mean needs one number for each draw, not {x.dtype} of shape {x.shape}"
             )
-        if np.isin(x, [0, 1]).all():
+        # Zeros alone may come from a rare payoff of any size.
+        if x.dtype == bool or np.array_equal(np.unique(x), [0, 1]):
             return self.prob(lambda _: x == 1)
-        worth = self._worth(x)
-        return Estimate(
-            x.mean(), x.std(ddof=1) / np.sqrt(worth), "draws", len(self), None, worth, self.calls
-        )
+        return Estimate.of_mean(x.mean(), x.std(ddof=1), self._worth(x), len(self), self.calls)
 
     def multiply(self, other: Any, random_seed: Seed = None) -> "Draws":
         """Return each draw with more variables beside it. `Sampler.multiply` describes `other`."""

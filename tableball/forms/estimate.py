@@ -12,6 +12,8 @@ type Method = Literal["exact", "quadrature", "cells", "approximation", "draws", 
 
 # With ten hits the standard error is a third of the value. With fewer, only a range is printed.
 ENOUGH_HITS = 10
+# An sd that is no more than this part of the mean is only rounding error.
+ROUNDING = 1e-14
 
 
 @dataclass(frozen=True, repr=False)
@@ -23,7 +25,7 @@ class Estimate:
     value : float or ndarray
     error : float or ndarray
         In the unit of `value`: the standard error of an estimate from draws, and otherwise the
-        numerical error. It is NaN for an approximation whose error is not known.
+        numerical error. It is NaN if not known: for an approximation, or a mean of equal draws.
     method : {"exact", "quadrature", "cells", "approximation", "draws", "guided"}
     kept : int or None
         How many draws met the conditions, and so were counted.
@@ -65,6 +67,12 @@ class Estimate:
         chance = np.where(_has_enough(share, effective), share, cautious)
         error = np.sqrt(chance * (1 - chance)) / np.sqrt(max(effective, 1))
         return cls(share, error[()], method, kept, hits, effective, calls)
+
+    @classmethod
+    def of_mean(cls, mean: Any, sd: Any, effective: float, kept: int, calls: int) -> "Estimate":
+        """Return a mean of draws. If they are all alike, they cannot show how far it may be off."""
+        error = np.where(sd > ROUNDING * np.abs(mean), sd / np.sqrt(effective), np.nan)
+        return cls(mean, error[()], "draws", kept, None, effective, calls)
 
     def widened(self, slack: float) -> "Estimate":
         """Return the same estimate, with room for an error of this size that is not chance."""

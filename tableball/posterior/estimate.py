@@ -9,7 +9,7 @@ from tableball.exact.solution import Solution
 from tableball.expr.kernels import Array
 from tableball.expr.nodes import Expr, evaluate
 from tableball.expr.terms import expand
-from tableball.forms.estimate import Estimate
+from tableball.forms.estimate import ROUNDING, Estimate
 from tableball.posterior.dispatch import Laws
 from tableball.posterior.guided import guided
 from tableball.posterior.marginal import signed_mean
@@ -34,7 +34,15 @@ def _weighed(weights: Array, parts: Array) -> Array:
 
 
 def _of_law(laws: Laws, expr: Expr) -> Array:
-    mean, var, error = laws(expr).moments(np.arange(expr.size)).reshape(3, *expr.shape)
+    law, elements = laws(expr), np.arange(expr.size)
+    mean, var, error = law.moments(elements).reshape(3, *expr.shape)
+    # A value that no node reaches leaves no spread to scale an error by, but is not impossible.
+    unseen = expr.range.binary | (var <= (ROUNDING * mean) ** 2 + np.finfo(float).tiny ** 0.5)
+    if unseen.any():
+        width = expr.range.high - expr.range.low
+        scale = width if np.isfinite(width) else np.maximum(np.abs(mean), 1)
+        with suppress(NoExactSolution):
+            error = np.maximum(error, unseen * scale * law.accuracy(elements).reshape(expr.shape))
     return np.stack([signed_mean(mean, var, expr.range), error])
 
 
@@ -55,10 +63,6 @@ def expectation(laws: Laws, expr: Expr, draws: int, rng: np.random.Generator) ->
 
 def _solved(laws: Laws, expr: Expr) -> Estimate:
     mean, error = _exact(laws, expr)
-    if expr.range.binary:
-        # An event that no node reaches has no spread to scale an error by, but is not impossible.
-        with suppress(NoExactSolution):
-            error = np.maximum(error, laws(expr).accuracy(np.arange(expr.size)).reshape(expr.shape))
     return Estimate(mean[()], error[()], "quadrature" if np.any(error) else "exact")
 
 
@@ -88,6 +92,4 @@ def _from_draws(solution: Solution, expr: Expr, draws: int, rng: np.random.Gener
     if expr.range.binary:
         return Estimate.counted(np.rint(mean * draws).astype(int), draws)
     var = np.average(squares + (means - mean) ** 2, axis=0, weights=sizes)
-    return Estimate(
-        mean, np.sqrt(var / (draws - 1)), "draws", kept=draws, effective=draws, calls=draws
-    )
+    return Estimate.of_mean(mean, np.sqrt(var * draws / (draws - 1)), draws, draws, draws)

@@ -224,3 +224,16 @@ def test_what_cannot_be_guided_has_too_few_hits(build):
         event = build()
     chance = tb.solve(model).prob(event, draws=10_000, random_seed=0)
     assert str(chance).startswith("too few hits: between 0 and 0.0003")
+
+
+def test_the_mean_of_a_rare_payoff_is_not_a_confident_zero():
+    with pm.Model() as model:
+        product = pm.Gamma("a", 2, 1) * pm.Gamma("b", 3, 1)
+    posterior = tb.solve(model)
+    chance = integrate.quad(
+        lambda a: stats.gamma.pdf(a, 2) * stats.gamma.sf(3000 / a, 3), 1, 300, epsabs=0
+    )[0]
+    event = product > 3000
+    for payoff in (1000 * event, pm.math.switch(event, 1000.0, 0.0)):
+        mean = posterior.expect(payoff, random_seed=0)
+        assert abs(mean.value - 1000 * chance) <= mean.error

@@ -219,3 +219,12 @@ def test_intervals_hold_at_the_edge_of_floats():
 def test_refusals(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize("usual", [0, 5, 0.1])
+def test_a_payoff_that_was_never_drawn_leaves_the_error_unknown(usual):
+    draws = Draws({"x": np.linspace(0, 1, 1000)})
+    mean = draws.expect(lambda d: usual + 1e6 * (d["x"] > 2))
+    assert mean.value == pytest.approx(usual)
+    assert np.isnan([mean.error, *mean.interval()]).all()
+    assert draws.expect(lambda d: d["x"] > 2).interval()[1] == pytest.approx(1 - 0.05**0.001)
