@@ -87,7 +87,7 @@ def _check_comparable(posteriors: Mapping[str, Posterior]) -> None:
 def _log_evidence(posterior: Posterior) -> float:
     reading = posterior._reading
     whole = (
-        all(f.draw or f.variable in reading.bases for f in reading.priors)
+        all(f.draw or f.basis is not None for f in reading.priors)
         and not reading.snapshot.potentials
     )
     return posterior._solution.log_mass - (0.0 if whole else posterior._prior()._solution.log_mass)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -24,9 +24,8 @@ class Factor:
     variable: Variable | None = None  # the free variable whose prior this is
     valid: tuple[Expr, ...] = ()  # what the prior's parameters must satisfy
     location_scale: tuple[Expr, Expr] | None = None  # if the prior is of such a family
-    atoms: bool = (
-        False  # whether a continuous variable takes some exact values, and so has no density
-    )
+    basis: Any = None  # if the variable is solved in fewer coordinates, maps those to its values
+    atoms: bool = False  # whether a continuous variable takes some exact values too
     # Draws the variable given its parents. Only a prior that integrates to one has this.
     draw: Draw | None = None
     roam: Draw | None = None  # the same, but visiting a mixture's components equally

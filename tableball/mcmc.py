@@ -59,8 +59,7 @@ def _tempered(model: pm.Model, powers: Mapping[str, Array]) -> pm.Model:
     # PyMC's own copy refuses a model with initial values, and only two lists need to differ.
     twin = object.__new__(type(model))
     twin.__dict__.update(model.__dict__)
-    if hasattr(model, "_cache"):  # a frozen model's compiled graphs are not the twin's
-        twin._cache = {}
+    twin.__dict__.pop("_cache", None)  # a frozen model's compiled graphs are not the twin's
     twin.observed_RVs = [rv for rv in model.observed_RVs if rv.name not in powers]
     twin.potentials = [term for term in model.potentials if term.name not in powers]
     start = model.initial_point(random_seed=0)

@@ -11,7 +11,7 @@ LAYERS = [
     *("errors", "expr", "factors", "quadrature", "laws", "forms", "graph", "exact", "posterior"),
     *("mcmc", "inference", "paths", "comparison", "checking", "testing", "search", "plots", "cli"),
 ]
-PAGES = ["README.md", "docs/solving.md", "docs/updating.md"]
+PAGES = ["README.md", "docs/solving.md", "docs/updating.md", "docs/examples.md"]
 
 
 def imported(path):

@@ -108,9 +108,7 @@ class Buckets:
 def _summed(table: Array, axes: tuple[int, ...]) -> Array:
     if table.size < 10_000:
         return table.sum(axis=axes)
-    for removed, axis in enumerate(
-        axes
-    ):  # outermost first is several times faster than all at once
+    for removed, axis in enumerate(axes):  # several times faster than all at once
         table = table.sum(axis=axis - removed)
     return table
 

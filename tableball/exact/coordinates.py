@@ -14,9 +14,8 @@ from tableball.errors import NoPosterior
 from tableball.expr import algebra as a
 from tableball.expr import layout
 from tableball.expr.affine import AffineSpace, obstacle
-from tableball.expr.kernels import Array, flatten
+from tableball.expr.kernels import Array, bisect, flatten
 from tableball.expr.nodes import Expr, Point, Variable, evaluate
-from tableball.laws.law import bisect
 from tableball.quadrature.problem import Axis
 
 MAX_INEQUALITIES = 100

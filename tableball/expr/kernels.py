@@ -107,6 +107,17 @@ REDUCTIONS: dict[str, Callable[..., Array]] = {
 }
 
 
+def bisect(is_past: Callable[[Array], Array], low: Array, high: Array) -> Array:
+    """Return the point in each bracket at which a condition turns true, jumps included."""
+    for _ in range(64):
+        middle = (low + high) / 2
+        if ((middle == low) | (middle == high)).all():
+            break
+        past = is_past(middle)
+        low, high = np.where(past, low, middle), np.where(past, middle, high)
+    return (low + high) / 2
+
+
 def compact(array: Array) -> Array:
     """Undo broadcasting: shrink to length 1 each axis that only repeats itself in memory."""
     if 0 not in array.strides:

@@ -168,14 +168,3 @@ def selected(law: Law, places: Array) -> Law:
 def one_by_one(build: Callable[[int], Law], size: int, discrete: bool) -> Law:
     """Return a law whose elements each have a law of their own."""
     return Assembled(build, np.arange(size), np.zeros(size, np.intp), discrete)
-
-
-def bisect(is_past: Callable[[Array], Array], low: Array, high: Array) -> Array:
-    """Return the point in each bracket at which a condition turns true, jumps included."""
-    for _ in range(64):
-        middle = (low + high) / 2
-        if ((middle == low) | (middle == high)).all():
-            break
-        past = is_past(middle)
-        low, high = np.where(past, low, middle), np.where(past, middle, high)
-    return (low + high) / 2

@@ -10,8 +10,8 @@ from scipy import special
 from scipy.optimize import elementwise
 
 from tableball.errors import NoExactSolution
-from tableball.expr.kernels import Array
-from tableball.laws.law import Law, bisect
+from tableball.expr.kernels import Array, bisect
+from tableball.laws.law import Law
 
 MAX_TURNS = 200
 

@@ -20,9 +20,8 @@ from tableball.expr.nodes import Variable, in_order
 from tableball.posterior.marginal import Marginal
 
 MAX_ROWS = 20
-PLAIN_TEXT = (
-    'class="tex2jax_ignore mathjax_ignore"'  # or a label with dollar signs becomes mathematics
-)
+# Without these classes, a label with dollar signs is typeset as mathematics.
+PLAIN_TEXT = 'class="tex2jax_ignore mathjax_ignore"'
 
 
 def routes(solution: Solution) -> Iterator[str]:
@@ -107,9 +106,7 @@ def summary_of(marginals: Iterable[Marginal], ci_prob: float) -> pd.DataFrame:
         names = [
             f"{marginal.name}[{', '.join(place)}]" if place else marginal.name for place in places
         ]
-        if (
-            marginal.labels is not None
-        ):  # the mean of a label is nonsense, so give each one's probability
+        if marginal.labels is not None:  # labels have no mean, so give each one's probability
             chances = np.stack(
                 [marginal.pmf(k).ravel() for k in range(len(marginal.labels))], axis=1
             ).ravel()

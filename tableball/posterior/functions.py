@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 from scipy import special
@@ -131,8 +131,9 @@ class Sliced:
 
     def __init__(self, measure: Measure, function: Function) -> None:
         self._measure, self._function = measure, function
+        self._share = cache(self._integrate)
 
-    def _share(self, x: float, sign: int) -> float:
+    def _integrate(self, x: float, sign: int) -> float:
         def log_density(u: Array, state: Array) -> Array:
             excess = sign * (self._function(u, state)[0] - x)
             outside = excess > 0 if sign > 0 else excess >= 0
@@ -145,15 +146,20 @@ class Sliced:
         return 0.0
 
     @cached_property
-    def _grid(self) -> tuple[Array, Array]:
-        nodes = self._measure.nodes(1)
-        values = self._measure.map(self._function, nodes.u, nodes.state)[0]
-        shares = special.ndtr([-8, -2, 0, 2, 8])
-        return np.quantile(values, shares, weights=nodes.weights, method="inverted_cdf"), shares
+    def _values(self) -> Array:
+        return self._measure.map(self._function, *self._measure.nodes(1)[:2])[0]
+
+    @cached_property
+    def _grid(self) -> Array:
+        shares, weights = special.ndtr([-8, -2, 0, 2, 8]), self._measure.nodes(1).weights
+        return np.quantile(self._values, shares, weights=weights, method="inverted_cdf")
 
     def tails(self, u: Array) -> tuple[Array, Array]:
         """Return the mass below and above each point."""
-        signs = np.where(u < self._grid[0][2], 1, -1)  # integrate the smaller side, for its digits
+        # Neighbouring floats have the same answer, unless an atom lies on the upper one.
+        following = np.nextafter(u, np.inf)
+        u = np.where(np.isin(following, u) & ~np.isin(following, self._values), following, u)
+        signs = np.where(u < self._grid[2], 1, -1)  # integrate the smaller side, for its digits
         small = np.array(
             [
                 self._share(x, sign) if np.isfinite(x) else 0.0
@@ -168,4 +174,4 @@ class Sliced:
 
     def ppf(self, q: Array) -> Array:
         """Return quantiles."""
-        return invert(lambda x: self.tails(x)[0], np.unique(self._grid[0]), q)
+        return invert(lambda x: self.tails(x)[0], np.unique(self._grid), q)

@@ -148,11 +148,14 @@ class Measure:
         previous = at(self.nodes(0))
         if not self.axes:
             return previous, 0.0
+        last = np.inf
         for level in count(1):
             result = at(self.nodes(level))
             if (error := gap(previous, result)) <= self.problem.tolerance:
                 break
-            previous = result
+            if error > 100 * self.problem.tolerance and error > last / 1.5 and len(self.axes) > 2:
+                raise Unresolved(f"it is too rough: the error stays at {error:.0e}")
+            previous, last = result, error
         return result, error
 
     def draw(self, size: int, rng: np.random.Generator) -> tuple[Array, Array]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.polynomial import chebyshev
 
-from tableball.expr.kernels import Array, logsumexp
+from tableball.expr.kernels import Array, bisect, logsumexp
 from tableball.quadrature.problem import IMPOSSIBLE, Axis, Diverges, Unresolved
 
 DEGREE = 16
@@ -56,10 +56,32 @@ class Panels(NamedTuple):
         return Panels(*(field[which] for field in self))
 
     def halved(self, density: LineDensity) -> "Panels":
-        """Return two panels for each."""
-        half = np.repeat(self.half / 2, 2)
-        centre = np.repeat(self.centre, 2) + half * np.tile([-1, 1], len(self.half))
-        return Panels.evaluated(density, np.repeat(self.line, 2), centre, half)
+        """Return two panels for each, cut in the middle or at an edge of the support."""
+        before, after = self.centre.copy(), self.centre.copy()
+        possible, known = self.logs > IMPOSSIBLE, self.known
+        beside = np.where(
+            np.diff(possible, axis=1), np.maximum(known[:, 1:], known[:, :-1]), -np.inf
+        )
+        edged = np.flatnonzero(beside.max(axis=1) > known.max(axis=1) - DEPTH)
+        if edged.size:  # finding it point by point is far cheaper than panel by panel
+            gap, t = beside[edged].argmax(axis=1), self.t
+            rising = possible[edged, gap + 1]
+
+            def is_past(t: Array) -> Array:
+                return (density(self.line[edged], np.sinh(t)) > IMPOSSIBLE) == rising
+
+            edge = bisect(is_past, t[edged, gap], t[edged, gap + 1])
+            margin = 4 * np.spacing(np.abs(self.centre[edged]) + self.half[edged])
+            inside = np.abs(edge - self.centre[edged]) < self.half[edged] - 2 * margin
+            before[edged[inside]], after[edged[inside]] = (
+                (edge - margin)[inside],
+                (edge + margin)[inside],
+            )
+        left = np.column_stack([self.centre - self.half, after]).ravel()
+        right = np.column_stack([before, self.centre + self.half]).ravel()
+        return Panels.evaluated(
+            density, np.repeat(self.line, 2), (left + right) / 2, (right - left) / 2
+        )
 
     @property
     def t(self) -> Array:
@@ -141,7 +163,19 @@ def resolve(
         panels = Panels.joined(*finished)
         masses = panels.log_masses(lines)
         _check_cliffs(panels, masses if best == np.inf else np.maximum(masses, best), axis)
+        errors += _left_out(panels, masses)
     return panels, errors
+
+
+def _left_out(panels: Panels, masses: Array) -> Array:
+    """Return each line's share in the slivers that are skipped at the edges of its support."""
+    gaps = np.diff(panels.centre) - panels.half[1:] - panels.half[:-1]
+    ends = np.stack([panels.known[1:, 0], panels.known[:-1, -1]])
+    edge = (np.diff(panels.line) == 0) & (np.isinf(ends).sum(axis=0) == 1)
+    line = panels.line[1:][edge]
+    return np.bincount(
+        line, gaps[edge] * np.exp(ends.max(axis=0)[edge] - masses[line]), len(masses)
+    )
 
 
 def _verdict(panels: Panels, mass: Array, deficit: Array, tolerance: float) -> tuple[Array, Array]:
@@ -175,7 +209,8 @@ def _peak_bounds(panels: Panels) -> Array:
     ratio = gaps[before + 1] / gaps[before]
     heights = logs[:, 1:].ravel()[before]
     heights += 2 * np.maximum(rises[before] * ratio, -rises[before + 1] / ratio)
-    heights[panels.line[left] != panels.line[right]] = -np.inf
+    parted = (left != right) & ((logs[left, -1] > IMPOSSIBLE) != (logs[right, 0] > IMPOSSIBLE))
+    heights[parted | (panels.line[left] != panels.line[right])] = -np.inf
     bounds = np.full(len(logs), -np.inf)
     for side in (left, right):
         np.fmax.at(bounds, side, heights)

@@ -1,0 +1,95 @@
+"""The log density of one random variable: written out by us, or else derived by PyMC."""
+
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.distributions.shape_utils import change_dist_size
+from pymc.logprob.basic import conditional_logp
+from pymc.logprob.utils import CheckParameterValue
+from pytensor.graph.replace import clone_replace
+from pytensor.graph.traversal import ancestors
+
+from tableball.errors import NoExactSolution
+from tableball.expr import layout
+from tableball.expr.nodes import Expr, constant, replace
+from tableball.graph.densities import Density, family_of
+from tableball.graph.snapshot import Snapshot
+from tableball.graph.translate import Stray, Translator
+
+
+def written_density(rv: Any, translate: Translator) -> Density | None:
+    """Return the variable's density, if its family is one that we write out."""
+    family = family_of(rv.owner.op)
+    return family and family(*map(translate, rv.owner.op.dist_params(rv.owner)))
+
+
+def written_log_density(density: Density, value: Expr, size: Expr | None = None) -> Expr:
+    """Return the log density of a value."""
+    result = without_strays(density.log_density(value))
+    if size is None:
+        return result
+    # Data broadcast against an explicit shape count once for each element of that shape.
+    return layout.broadcast(result, np.broadcast_shapes(result.shape, tuple(size.data.astype(int))))
+
+
+def derived_log_density(
+    snapshot: Snapshot, translate: Translator, rv: Any, value: Expr, resized: bool = False
+) -> tuple[Expr, list[Expr]]:
+    """Return PyMC's own log density, and the conditions that it sets on the parameters."""
+    # PyMC may clone the graph, and would take the clones of the parents for new random variables.
+    parents = {
+        parent: parent.type()
+        for parent in snapshot.behind(*rv.owner.inputs)
+        if parent in snapshot.transforms or parent in snapshot.observations
+    }
+    known = {stand_in: translate(parent) for parent, stand_in in parents.items()}
+    # An update gives the data other values, which only the caller's translator knows.
+    known |= {v: translate.known[v] for v in translate.data if v in translate.known}
+    # Partly missing data make two variables out of one operation.
+    outputs = [
+        v for v in rv.owner.outputs if v in snapshot.transforms or v in snapshot.observations
+    ]
+    values = {v: value if v is rv else translate(v) for v in outputs}
+    stand_ins = {
+        v: v.type()
+        if hasattr(v, "dims")
+        else pt.tensor(dtype=v.dtype, shape=[n if n == 1 else None for n in x.shape])
+        for v, x in values.items()
+    }
+    known |= {stand_ins[v]: x for v, x in values.items()}
+    clones = dict(zip(outputs, clone_replace(outputs, parents), strict=True))
+    try:
+        if resized:
+            rows = value.shape[: len(value.shape) - rv.owner.op.ndim_supp]
+            clones[rv] = change_dist_size(clones[rv], rows)
+        if len(outputs) == 1:
+            graph = pm.logp(clones[rv], stand_ins[rv], warn_rvs=False)
+        else:
+            graph = conditional_logp({clones[v]: stand_ins[v] for v in outputs})[stand_ins[rv]]
+    except (NotImplementedError, RuntimeError) as failure:
+        raise NoExactSolution(f"PyMC finds no log density for it ({failure})") from None
+    inner = Translator(translate.data, known)
+    log_density = inner(graph)
+    if len(outputs) > 1 and rv.owner.op.ndim_supp == 0:  # neither part depends on the other
+        others = {x: constant(np.zeros(x.shape)) for v, x in values.items() if v is not rv}
+        [log_density] = replace([log_density], others)
+    checks = [
+        inner(condition)
+        for v in ancestors([graph])
+        if v.owner and isinstance(v.owner.op, CheckParameterValue)
+        for condition in v.owner.inputs[1:]
+    ]
+    return without_strays(log_density), [c for c in checks if value not in c.variables]
+
+
+def without_strays(expr: Expr) -> Expr:
+    """Return an expression, or refuse it if it is random by itself."""
+    for variable in expr.variables:
+        if isinstance(variable, Stray):
+            raise NoExactSolution(
+                f"it depends on a random {variable.name} that is not a variable of the model, "
+                "such as a minibatch or a .dist()"
+            )
+    return expr

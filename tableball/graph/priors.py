@@ -1,0 +1,141 @@
+"""Read a free variable: its support, its prior, and whether that can be drawn from."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pymc as pm
+from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
+from pymc.distributions.mixture import _HurdleRV
+from pymc.logprob.transforms import SimplexTransform
+from pymc.variational.minibatch_rv import MinibatchRandomVariable
+from pytensor import scalar
+from pytensor.graph.traversal import ancestors, toposort
+from pytensor.tensor.shape import Shape
+
+from tableball.expr import algebra as a
+from tableball.expr import layout
+from tableball.expr.nodes import Expr, Variable, constant
+from tableball.expr.ranges import Range
+from tableball.factors import Factor
+from tableball.graph import supports
+from tableball.graph.densities import FAMILIES
+from tableball.graph.forward import draw_forward, draw_widely
+from tableball.graph.log_densities import (
+    derived_log_density,
+    without_strays,
+    written_density,
+    written_log_density,
+)
+from tableball.graph.snapshot import Snapshot
+from tableball.graph.translate import Translator, is_random
+
+# Within a continuous distribution, each of these can put mass on a single value.
+_LUMPY = (
+    *(pm.Censored, _HurdleRV, pm.distributions.Discrete),
+    *(scalar.Clip, scalar.Maximum, scalar.Minimum, scalar.Switch, scalar.Sign),
+    *(scalar.Floor, scalar.Ceil, scalar.RoundHalfToEven, scalar.RoundHalfAwayFromZero),
+)
+
+
+def read_prior(snapshot: Snapshot, translate: Translator, name: str) -> tuple[Expr, Factor | None]:
+    """Return the expression for a free variable's value and, unless that is known, its prior."""
+    rv = snapshot.free[name]
+    op, chain = rv.owner.op, supports.chain_of(snapshot.transforms[rv])
+    default, density = supports.is_default(rv, chain), written_density(rv, translate)
+    scaled = isinstance(op, MinibatchRandomVariable)
+    shape = translate(rv.owner.inputs[0]).shape if scaled else translate.shape_of(rv)
+    integer = np.dtype(rv.dtype).kind in "iub"
+    if isinstance(op, pm.DiracDelta):
+        value = without_strays(translate(op.dist_params(rv.owner)[0]))
+        if not (integer := value.range.integer):  # it has no density, and is only another name
+            return layout.broadcast(value, shape), None
+    simplex = density.simplex if density else any(type(link) is SimplexTransform for link in chain)
+    zero_sum = isinstance(op, pm.ZeroSumNormal) and default
+    if 0 in shape or ((simplex or zero_sum) and 1 in shape[-op.ndim_supp :]):
+        return constant(np.full(shape, float(simplex))), None
+    if zero_sum:
+        return _zero_sum(translate, name, rv, shape)
+
+    def build(bounds: Range) -> tuple[Variable, Expr, list[Expr]]:
+        variable = Variable(name, shape, supports.whole(bounds), simplex)
+        if density:
+            log_density, valid = written_log_density(density, variable), list(density.valid)
+        else:
+            log_density, valid = derived_log_density(snapshot, translate, rv, variable)
+        if not (density and default):
+            for condition in supports.restrictions(rv, chain, variable, translate):
+                log_density = a.require(log_density, layout.reduce("all", condition))
+        return variable, log_density, valid
+
+    low, high = (density.low, density.high) if density else (-np.inf, np.inf)
+    variable, log_density, valid = build(
+        Range(constant(low).range.low, constant(high).range.high, integer)
+    )
+    if not (density and default):  # with a tighter range, more of the density simplifies
+        variable, log_density, valid = build(supports.narrowed(variable, log_density))
+    ops = [type(op)] if density else _inner_ops(snapshot, rv)
+    improper = any(issubclass(each, pm.Flat | pm.HalfFlat | pm.ICAR) for each in ops)
+    drawable = not improper and _is_normalised(snapshot, translate, rv, ops)
+    return variable, Factor(
+        name,
+        log_density,
+        "improper" if improper else "prior",
+        variable,
+        tuple(valid),
+        location_scale=_location_scale(translate, rv),
+        atoms=not integer and any(issubclass(each, _LUMPY) for each in ops),
+        draw=partial(draw_forward, snapshot, translate, rv, shape)
+        if drawable and default
+        else None,
+        roam=partial(draw_widely, snapshot, translate, rv, shape) if drawable else None,
+    )
+
+
+def _zero_sum(
+    translate: Translator, name: str, rv: Any, shape: tuple[int, ...]
+) -> tuple[Expr, Factor]:
+    """Read a ZeroSumNormal as independent normals on an orthonormal basis."""
+    axes, sigma = rv.owner.op.ndim_supp, translate(rv.owner.op.dist_params(rv.owner)[0])
+    reduced = shape[:-axes] + tuple(length - 1 for length in shape[-axes:])
+    variable, basis = Variable(name, reduced, Range()), supports.zero_sum_basis(shape, axes)
+    log_density = written_log_density(FAMILIES[pm.Normal](constant(0.0), sigma), variable)
+    return layout.linear(basis, variable, shape), Factor(
+        name, log_density, "prior", variable, basis=basis
+    )
+
+
+def _location_scale(translate: Translator, rv: Any) -> tuple[Expr, Expr] | None:
+    if not isinstance(rv.owner.op, pm.Normal | pm.StudentT | pm.Cauchy | pm.Laplace | pm.Logistic):
+        return None
+    *_, location, scale = map(translate, rv.owner.op.dist_params(rv.owner))
+    return location, scale
+
+
+def _inner_ops(snapshot: Snapshot, rv: Any) -> list[Any]:
+    """List the kinds of operation that act on a distribution's own randomness, or make it."""
+    stop = {*snapshot.free.values(), *snapshot.observed.values()}
+    graphs = [rv, *(v for v in snapshot.behind(*rv.owner.inputs) if v not in stop)]
+    random: set[Any] = set()
+    for graph in graphs:
+        if graph.owner and isinstance(graph.owner.op, CustomSymbolicDistRV):
+            graphs += ancestors(graph.owner.op.inner_outputs)
+    for owner in toposort(graphs, blockers=stop - {rv}):
+        follows = any(v.owner in random and v not in stop for v in owner.inputs)
+        if is_random(owner) or (follows and not isinstance(owner.op, Shape)):
+            random.add(owner)
+    return [type(getattr(o.op, "core_op", getattr(o.op, "scalar_op", o.op))) for o in random]
+
+
+def _is_normalised(snapshot: Snapshot, translate: Translator, rv: Any, ops: list[Any]) -> bool:
+    """Say whether the density is sure to integrate to one, and to be the one that is drawn from."""
+    counts = isinstance(rv.owner.op, pm.Binomial | pm.Multinomial)
+    if counts and not translate(rv.owner.op.dist_params(rv.owner)[0]).range.integer:
+        return False
+    coupled = any(v is not rv and v in snapshot.observations for v in rv.owner.outputs)
+    return not (hasattr(rv, "dims") or (coupled and rv.owner.op.ndim_supp)) and not any(
+        issubclass(op, CustomDistRV | MinibatchRandomVariable)
+        or (issubclass(op, CustomSymbolicDistRV) and not op.inline_logprob)
+        or not (op.__module__.startswith(("pymc.", "pytensor.", "abc")))
+        for op in ops
+    )
