@@ -4,6 +4,7 @@ import ast
 import re
 from pathlib import Path
 
+import matplotlib.pyplot as plt
 import pytest
 
 ROOT = Path(__file__).parents[1]
@@ -11,11 +12,16 @@ LAYERS = [
     *("errors", "expr", "factors", "quadrature", "laws", "forms", "graph", "exact", "posterior"),
     *("mcmc", "inference", "paths", "comparison", "checking", "testing", "search", "plots", "cli"),
 ]
-PAGES = ["README.md", "docs/solving.md", "docs/updating.md", "docs/examples.md"]
+CODE = re.compile(r"```python\n(.*?)```", re.DOTALL)
+PAGES = [
+    page
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    if CODE.search(page.read_text("utf-8"))
+]
 
 
 def imported(path):
-    for node in ast.walk(ast.parse(path.read_text())):
+    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
         if isinstance(node, ast.Import):
             yield from (alias.name.split(".") for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
@@ -33,9 +39,11 @@ def test_a_layer_imports_only_from_those_before_it(layer):
     assert layer == "graph" or not internals
 
 
-@pytest.mark.parametrize("page", PAGES)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_code_in_a_page_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
-    assert blocks
-    exec("\n".join(blocks), {})
+    (tmp_path / "analyses").symlink_to(ROOT / "analyses")
+    try:
+        exec("\n".join(CODE.findall(page.read_text("utf-8"))), {})
+    finally:
+        plt.close("all")

@@ -22,7 +22,7 @@ from tableball.expr.kernels import Array, add_logs
 from tableball.expr.nodes import Expr, Point, Variable, evaluate, footprint, in_order
 from tableball.expr.terms import Statistic, Term, expand
 from tableball.factors import Factor
-from tableball.quadrature.measure import CELLS_AT_ONCE, Measure, Nodes
+from tableball.quadrature.measure import Measure, Nodes
 from tableball.quadrature.problem import BREACH
 
 type Block = Conjugate | Gaussian | Tables
@@ -109,7 +109,7 @@ class Part:
 
     def batches(self, nodes: Nodes, width: int = 1) -> Iterator[tuple[Point, Array]]:
         """Yield the points and weights of the nodes that matter, a few at a time."""
-        step = max(1, CELLS_AT_ONCE // max(width, self.measure.width))
+        step = self.measure.batch_size(width)
         kept = np.flatnonzero(nodes.log_weights > (-40 if self.measure.axes else -np.inf))
         for some in np.split(kept, range(step, len(kept), step)):
             yield self.point(nodes.u[:, some], nodes.state[some]), np.exp(nodes.log_weights[some])
@@ -152,7 +152,7 @@ class Part:
     def draw(self, count: int, rng: np.random.Generator) -> Point:
         """Return independent joint draws of all the variables."""
         u, state = self.measure.draw(count, rng)
-        step = max(1, CELLS_AT_ONCE // self.measure.width) if self.outer else count
+        step = self.measure.batch_size() if self.outer else count
         batches = []
         with np.errstate(all="ignore"):
             for start in range(0, count, step):

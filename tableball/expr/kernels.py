@@ -51,6 +51,10 @@ def add_logs(*terms: Array) -> Array:
     return np.where(ruled_out, -np.inf, total)
 
 
+def _weigh(weight: Array, x: Array) -> Array:
+    return weight * x if np.isfinite(x).all() else np.where(weight == 0, 0.0, weight * x)
+
+
 def _position(index: Array, length: Array) -> Array:
     return np.where((index < -length) | (index >= length), np.nan, index + length * (index < 0))
 
@@ -81,7 +85,7 @@ ELEMENTWISE: dict[str, Callable[..., Array]] = {
     "maximum": np.maximum,
     "minimum": np.minimum,
     "switch": np.where,
-    "weigh": lambda weight, x: np.where(weight == 0, 0.0, weight * x),
+    "weigh": _weigh,
     "require": lambda condition, x: np.where(condition, x, -np.inf),
     "joint": add_logs,
     "position": _position,

@@ -47,9 +47,14 @@ class Measure:
     hints: Sequence[float] = ()
     seeds: Array | None = None
 
+    def batch_size(self, width: int = 1) -> int:
+        """Return how many points to take at once, if each also needs this many cells."""
+        size = CELLS_AT_ONCE // max(self.width, width)
+        return size if size >= 8 else 1  # NumPy is slow on a short last axis, and skips one of 1
+
     def map(self, function: Function, u: Array, state: Array, width: int = 1) -> Array:
         """Call a function on many points, a few at a time."""
-        step = max(1, CELLS_AT_ONCE // max(self.width, width))
+        step = self.batch_size(width)
         pieces = []
         with np.errstate(all="ignore"):
             for start in range(0, max(len(state), 1), step):
