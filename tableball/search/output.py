@@ -1,5 +1,6 @@
 """Write a result as files that a GIS, a spreadsheet or a script can open."""
 
+import calendar
 import json
 import os
 import re
@@ -20,7 +21,12 @@ from tableball.search.planner import Result
 
 # What a spreadsheet would run as a formula, or rewrite as a number or a date, but for a leading
 # apostrophe. It shows a plain whole number as it is.
-NOT_TEXT = re.compile(r"[=+\-@\t\r]|(?![1-9]\d{0,8}$)\d([\d\s.,:/%-]|[eE][+-]?\d)*$")
+MONTH_OR_NOON = "|".join([*calendar.month_abbr[1:], *calendar.month_name[1:], "am", "pm"])
+NOT_TEXT = re.compile(
+    r"[=+\-@\t\r]|(true|false|#n/a)$|"
+    rf"(?![1-9]\d{{0,8}}$)(?=.*\d)([\d\s.,:/%()$€£-]|(?<=\d)e[+-]?\d|{MONTH_OR_NOON})*$",
+    re.IGNORECASE,
+)
 
 
 def write(result: Result, folder: str | os.PathLike[str]) -> list[Path]:

@@ -103,6 +103,17 @@ def test_names_stay_text(incident, capsys):
     assert "\x1b" not in capsys.readouterr().out
 
 
+def test_names_that_a_spreadsheet_would_rewrite_are_marked(incident):
+    rewritten, kept = ["May 5", "TRUE", "(1)", ".5", "1E3", "007"], ["7A", "12", "E3", "Marsh 2"]
+    boxes = {n: box(99 * i, 0, 99 * i + 99, 99) for i, n in enumerate(rewritten + kept)}
+    path = incident.write(segments=incident.polygons(boxes), scenario=[incident.normal()])
+    assert main(["search", str(path), "--out", str(incident.folder)]) == 0
+
+    with (incident.folder / "ranking.csv").open(encoding="utf-8-sig", newline="") as file:
+        written = {row["name"] for row in csv.DictReader(file)}
+    assert written == {*("'" + name for name in rewritten), *kept}
+
+
 @pytest.fixture
 def earlier(incident):
     write(incident.run(sensor=[{"name": "dog"}]), incident.folder / "out")
