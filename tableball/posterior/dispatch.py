@@ -117,7 +117,10 @@ class Laws:
             lift = cache(lambda: lifted(part, scalar))
 
             def find_moments() -> Array:
-                return together()[:, [place]] if plain else moments_of(*lift(), 1, abrupt)
+                found = together()[:, [place]] if plain else moments_of(*lift(), 1, abrupt)
+                if not found[1] and any(x.op in ("maximum", "minimum") for x in ancestry([scalar])):
+                    raise NoExactSolution("it is constant at every node, but may not be beyond")
+                return found
 
             def find_curve() -> tuple[Curve, float]:
                 [source, *others] = sources_of(part, scalar)

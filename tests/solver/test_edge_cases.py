@@ -273,3 +273,10 @@ def test_an_impossible_count_under_an_unbounded_parent():
         pm.Binomial("y", pm.Poisson("n", 3), 0.5, observed=-1)
     with pytest.raises(tb.NoPosterior, match="y has probability zero"):
         tb.solve(model)
+
+
+def test_an_excess_that_no_node_sees_is_not_called_zero():
+    with pm.Model() as model:
+        pm.Deterministic("excess", pt.maximum(pm.Normal("a") * pm.Normal("b") - 500, 0))
+    with pytest.raises(tb.NoExactSolution, match="constant at every node"):
+        tb.solve(model)["excess"].mean()
