@@ -40,8 +40,8 @@ def compare(
     NoExactSolution, NoPosterior
         As for `solve`.
     """
-    if len(models) < 2:
-        raise ValueError("give at least two models to compare")
+    if not isinstance(models, Mapping) or len(models) < 2:
+        raise ValueError("give at least two models to compare, as a mapping from their names")
     odds = pd.Series(1.0 if prior is None else prior, None if prior else list(models), dtype=float)
     if (
         set(odds.index) != set(models)

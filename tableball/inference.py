@@ -2,6 +2,8 @@
 
 import logging
 import time
+import warnings
+from inspect import signature
 from typing import Any
 
 import pymc as pm
@@ -17,6 +19,7 @@ from tableball.posterior.tempering import Power, powers_by_name
 
 # Under PyMC's logger, so that the route shows, or is silenced, along with PyMC's own messages.
 _log = logging.getLogger("pymc.tableball")
+_STEP_OPTIONS = ("target_accept", "max_treedepth", "early_max_treedepth", "step_scale")
 
 
 def solve(model: pm.Model | None = None, *, power: Power = 1.0) -> Posterior:
@@ -53,7 +56,9 @@ def solve(model: pm.Model | None = None, *, power: Power = 1.0) -> Posterior:
     try:
         return Posterior._of(read(snapshot), powers)
     except NoExactSolution as refusal:
-        raise NoExactSolution(f"{refusal}\nUse tableball.sample, which then runs MCMC.") from None
+        raise NoExactSolution(
+            f"{refusal}\nFor draws from such a model, tableball.sample runs MCMC."
+        ) from None
 
 
 def _powers(snapshot: Snapshot, power: Power) -> dict[str, Array]:
@@ -93,6 +98,8 @@ def sample(
     NoPosterior
         If the data are impossible, or the posterior is improper.
     """
+    if hasattr(draws, "free_RVs"):
+        raise TypeError("the first argument is the number of draws: write sample(model=model)")
     if not kwargs.get("return_inferencedata", True):
         raise ValueError(
             "tableball.sample always returns a DataTree; for a MultiTrace, use pm.sample"
@@ -129,6 +136,9 @@ def sample(
 
 
 def _apply_options(idata: xr.DataTree, model: pm.Model, options: dict[str, Any]) -> None:
+    known = {*signature(pm.sample).parameters, *_STEP_OPTIONS}
+    if unknown := sorted(options.keys() - known - {step.name for step in pm.STEP_METHODS}):
+        warnings.warn(f"{unknown} are not options of pm.sample, and were ignored", stacklevel=3)
     extras = options.get("idata_kwargs") or {}
     for group, compute in (
         ("log_likelihood", pm.compute_log_likelihood),
@@ -139,8 +149,8 @@ def _apply_options(idata: xr.DataTree, model: pm.Model, options: dict[str, Any])
                 idata, var_names=None if wanted is True else wanted, model=model, progressbar=False
             )
     if (names := options.get("var_names")) is not None:
-        if unknown := set(names).difference(idata["posterior"].data_vars):
+        if missing := set(names).difference(idata["posterior"].data_vars):
             raise ValueError(
-                f"var_names has {sorted(unknown)}, which are not free variables or Deterministics"
+                f"var_names has {sorted(missing)}, which are not free variables or Deterministics"
             )
         idata["posterior"] = idata["posterior"].to_dataset()[list(names)]

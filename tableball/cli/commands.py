@@ -113,8 +113,10 @@ def _run_mcmc(model: pm.Model, seed: int) -> xr.DataTree:
 @contextmanager
 def _interruptible() -> Iterator[None]:
     """Carry Ctrl-C past pm.sample, which would swallow it and return part of a run."""
+    pressed = []
 
     def leave(*_: object) -> NoReturn:
+        pressed.append(True)  # the exception is lost if it lands in a destructor
         raise SystemExit
 
     previous = signal.signal(signal.SIGINT, leave)
@@ -124,6 +126,8 @@ def _interruptible() -> Iterator[None]:
         raise KeyboardInterrupt from None
     finally:
         signal.signal(signal.SIGINT, previous)
+    if pressed:
+        raise KeyboardInterrupt
 
 
 def _write(

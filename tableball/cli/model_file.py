@@ -22,6 +22,8 @@ class ModelFile(NamedTuple):
 
 def load(path: Path) -> ModelFile:
     """Run the file, though not as ``__main__``, and build its model and closed form."""
+    if path.suffix == ".nc":
+        raise BadInput("it holds draws, not a model: give it as `check MODEL.py --draws RUN.nc`.")
     with _as_script(path):
         names = runpy.run_path(str(path))
         model, closed_form = (_built(names.get(name)) for name in ("model", "closed_form"))

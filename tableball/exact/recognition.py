@@ -105,7 +105,17 @@ def _sort(factor: Factor, targets: frozenset[Variable]) -> Sorted:
 
 
 def _operation(step: Expr) -> str:
-    names = {"add": "a sum", "sub": "a difference", "variable": "a density that is not normal"}
+    names = {
+        "add": "a sum",
+        "sub": "a difference",
+        "variable": "a density that is not normal",
+        "softplus": "a logit link",
+        "log1p": "a heavy-tailed density",
+        "logsumexp": "a mixture",
+        "gammaln": "a gamma function",
+        "log_beta": "a beta function",
+        "lookup": "an index",
+    }
     if step.op in ("mul", "div", "weigh", "matmul"):
         return f"a product of {' and '.join(sorted(v.name for v in step.variables)[:4])}"
     return "an opaque operation" if step.op in ("map", "call") else names.get(step.op, step.op)

@@ -149,6 +149,7 @@ def _integrate(part: Part) -> None:
             "Give that variable a proper prior, or one that keeps it from a degenerate value"
         ) from None
     except Unresolved as failure:
+        _check_missing(part)
         _check_blocks(part)
         if isinstance(failure, NoMass) and _is_zero_throughout(part):
             raise Impossible from None
@@ -158,6 +159,7 @@ def _integrate(part: Part) -> None:
     if log_mass == -inf:
         raise Impossible
     if log_mass == inf or isnan(log_mass):
+        _check_missing(part)
         _check_blocks(part)
         raise NoExactSolution(
             f"the log density of {_undefined(part)} is NaN or infinite in a possible state"
@@ -172,6 +174,18 @@ def _trial_points(part: Part) -> tuple[np.ndarray, np.ndarray]:
     return rng.normal(size=(len(measure.axes), 8)) * np.arange(8), rng.integers(
         measure.states, size=8
     )
+
+
+def _check_missing(part: Part) -> None:
+    """Raise if a NaN among the data is what left the density undefined."""
+    for factor in part.factors:
+        if any(
+            x.op == "constant" and np.isnan(x.data).any() for x in ancestry([factor.log_density])
+        ):
+            raise NoPosterior(
+                f"the parameters of {factor.name} hold a NaN: is a covariate missing, "
+                "or out of range?"
+            )
 
 
 def _check_blocks(part: Part) -> None:

@@ -40,6 +40,8 @@ def read_batch(
 
     `probe` gives a few possible values of the free variables.
     """
+    if not hasattr(new_data, "items"):
+        raise TypeError(f"new_data must map names to values, not be a {type(new_data).__name__}")
     first = reading.first or reading
     snapshot = first.snapshot
     given = dict(_checked(snapshot, name, values) for name, values in new_data.items())
@@ -264,7 +266,8 @@ def _check_uses(snapshot: Snapshot, given: Given, observed: list[_Observed]) -> 
         for name in snapshot.free:
             if each.dim and each.dim in snapshot.dims.get(name, []):
                 raise NoExactSolution(
-                    f"{name} is a latent variable for each row of {each.name}. {_AGAIN}"
+                    f"{name} is a latent variable for each row of {each.name}. {_AGAIN}, "
+                    f"or, if new rows share it, pick its elements with a pm.Data index"
                 )
         for source in (
             each.row_axes.keys() - changed - set(each.holders if each.rv in given else ())

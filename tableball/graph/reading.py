@@ -76,7 +76,9 @@ class Reading:
         named = self.snapshot.free | self.snapshot.observed | self.snapshot.containers
         known = self.translate.known
         if graph not in known:
-            namesakes = [v for v in ancestors([graph]) if v.name in named and v not in known]
+            namesakes = [
+                v for v in ancestors([graph]) if v not in known and _is_alike(v, named.get(v.name))
+            ]
             known = known | {v: self.translate(named[v.name]) for v in namesakes}
         return without_strays(Translator(dict(self.translate.data), known)(graph))
 
@@ -90,6 +92,12 @@ class Reading:
             assert variable is not None
             point[variable] = value.reshape(*variable.shape, -1)
         return point
+
+
+def _is_alike(variable: Any, ours: Any) -> bool:
+    if ours is None or variable.type != ours.type:
+        return False
+    return type(getattr(variable.owner, "op", None)) is type(getattr(ours.owner, "op", None))
 
 
 def read(snapshot: Snapshot) -> Reading:

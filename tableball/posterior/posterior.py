@@ -125,7 +125,7 @@ class Posterior(Convertible):
         return self._reading.value_of(name)
 
     def __getitem__(self, name: str) -> Marginal:
-        snapshot = self._reading.snapshot
+        snapshot, name = self._reading.snapshot, getattr(name, "name", name)
         with refusing(name):
             expr = self._expr(name)
             law = self._laws(expr)

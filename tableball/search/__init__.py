@@ -3,8 +3,12 @@
 This package needs the ``search`` extra: in a clone, ``pip install '.[search]'``.
 """
 
-from tableball.search.output import write
-from tableball.search.plan import PlanError
-from tableball.search.planner import Result, run
+try:
+    from tableball.search.output import write
+    from tableball.search.plan import PlanError
+    from tableball.search.planner import Result, run
+except ModuleNotFoundError as error:
+    error.add_note("The search planner needs an extra: in a clone, pip install '.[search]'")
+    raise
 
 __all__ = ["PlanError", "Result", "run", "write"]

@@ -69,6 +69,8 @@ def _latitude(degrees: float) -> float:
 def _rings(radii: list[float]) -> list[float]:
     if len(radii) != 4 or any(outer < 1.01 * inner for inner, outer in pairwise(radii)):
         raise ValueError("give four rising distances, for 25, 50, 75 and 95%")
+    if radii[-1] < 50:
+        raise ValueError("these look like kilometres: give the distances in metres")
     return radii
 
 

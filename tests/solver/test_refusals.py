@@ -49,6 +49,10 @@ NO_POSTERIOR = [
     (lambda: pm.Normal("y", pm.Normal("x"), -1, observed=1), "y"),
     (lambda: pm.Normal("y", pm.Normal("x"), observed=[1, np.inf]), r"y\[1\]"),
     (lambda: pm.Normal("x", 0, -1), "x"),
+    (
+        lambda: pm.Normal("y", pm.Normal("b") * np.array([1, np.nan]), observed=[1, 2]),
+        "y hold a NaN",
+    ),
     (contradiction, "off has probability zero.*on"),
     (lambda: pm.Flat("x"), "improper.* x"),
     (lambda: pm.HalfFlat("x"), "improper.* x"),

@@ -157,3 +157,14 @@ def test_impossible_data_are_not_sampled():
         pm.Binomial("y", 3, pm.Beta("p", 1, 1), observed=4)
         with pytest.raises(tb.NoPosterior):
             tb.sample()
+
+
+def test_slips_are_named(regression):
+    with pytest.raises(TypeError, match="model=model"):
+        tb.sample(regression)
+    with pytest.warns(UserWarning, match="drawz"):
+        tb.sample(model=regression, drawz=10, target_accept=0.9)
+    with pm.Model():
+        namesake = pm.Beta("sigma", 1, 1)
+    with pytest.raises(tb.NoExactSolution, match="not a variable of the model"):
+        tb.solve(regression).prob(namesake > 0.5)
