@@ -88,6 +88,12 @@ class Rows(NamedTuple):
     def mapped(self, matrix: Any) -> "Rows":
         """Multiply on the left by another matrix."""
         if isinstance(matrix, np.ndarray):
+            if (
+                self.dense
+                and np.array_equal(self.matrix, np.eye(*self.matrix.shape))
+                and len(self.matrix) == len(self.keys)
+            ):
+                return Rows(matrix, self.keys)  # spares a copy of a design matrix
             return Rows(matrix @ self.matrix, self.keys)._trimmed()
         product = matrix @ self._for_height(matrix.shape[0])
         return Rows(

@@ -49,8 +49,9 @@ class Measure:
 
     def batch_size(self, width: int = 1) -> int:
         """Return how many points to take at once, if each also needs this many cells."""
-        size = CELLS_AT_ONCE // max(self.width, width)
-        return size if size >= 8 else 1  # NumPy is slow on a short last axis, and skips one of 1
+        width = max(self.width, width)
+        # NumPy is slow on a short last axis, so a wide model may take more memory to lengthen it.
+        return max(CELLS_AT_ONCE // width, min(24, 16 * CELLS_AT_ONCE // width), 1)
 
     def map(self, function: Function, u: Array, state: Array, width: int = 1) -> Array:
         """Call a function on many points, a few at a time."""
