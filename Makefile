@@ -10,8 +10,8 @@ demo: $(READY)  # check every model, then run every analysis; the results go to 
 	$(BIN)/tableball check models --out output/check
 	@for script in $(ANALYSES); do $(BIN)/python $$script || exit; done
 
-test: $(READY)
-	$(BIN)/python -m pytest --quiet --numprocesses auto
+test: $(READY)  # one BLAS thread each, since the workers already fill the cores
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --quiet --numprocesses auto
 
 bench: $(READY)  # the timings; docs/benchmarks.md lists the longer studies
 	$(BIN)/python -m pip install --quiet --editable '.[bench]'
