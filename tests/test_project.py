@@ -9,8 +9,9 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 LAYERS = [
-    *("errors", "expr", "factors", "quadrature", "laws", "forms", "graph", "exact", "posterior"),
-    *("mcmc", "inference", "paths", "comparison", "checking", "testing", "search", "plots", "cli"),
+    *("errors", "text", "expr", "factors", "quadrature", "laws", "forms", "graph", "exact"),
+    *("posterior", "mcmc", "inference", "paths", "comparison", "checking", "testing", "search"),
+    *("plots", "cli"),
 ]
 CODE = re.compile(r"```python\n(.*?)```", re.DOTALL)
 PAGES = [

@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 
 from tableball.checking.elements import QUARTILES, Element
 from tableball.checking.evidence import autocorrelation_time, critical_gap
-from tableball.checking.findings import Finding, percent
+from tableball.checking.findings import Finding
 from tableball.checking.margins import Judgement
+from tableball.text import percent
 
 # Pairs are formed within blocks of this many scalars, so that the cost grows linearly.
 BLOCK = 500

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tableball.checking.elements import QUARTILES, Element
+from tableball.text import percent
 
 
 class Finding(NamedTuple):
@@ -15,11 +16,6 @@ class Finding(NamedTuple):
     sampled: float
     gap: float
     message: str = ""
-
-
-def percent(share: float) -> str:
-    """Format a probability, keeping it apart from 0% and 100% unless it is one of them."""
-    return f"{100 * share:.{5 if share > 0.999 else 3}g}%"
 
 
 def number(value: float, scale: float) -> str:

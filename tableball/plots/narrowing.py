@@ -14,8 +14,9 @@ from tableball.plots.layout import add_legend, lay_out, select, targets
 from tableball.plots.panels import Panel, draw_bars, draw_curves, name_rows, print_figures, swatches
 from tableball.plots.profiles import profile, state_probabilities
 from tableball.plots.steps import Source, Steps, check_step
-from tableball.plots.text import literal, percent
+from tableball.plots.text import literal
 from tableball.plots.variables import Variable
+from tableball.text import percent
 
 MAX_LEGEND_ROWS = 11  # a longer path names only some of its steps
 

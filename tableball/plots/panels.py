@@ -9,7 +9,8 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from tableball.plots.profiles import Profile
-from tableball.plots.text import literal, name_ticks, percent
+from tableball.plots.text import literal, name_ticks
+from tableball.text import percent
 
 ROW_HEIGHT = 0.8  # of a ridge's tallest point, where rows are 1 apart
 HEADROOM = 1.2  # how far above a curve's peak its draws may rise

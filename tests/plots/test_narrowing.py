@@ -75,11 +75,11 @@ def test_a_hundredfold_narrowing_gets_a_close_up(lottery, kind):
 def test_between_prints_each_probability(lottery):
     plot = tb.plot_narrowing(lottery, between=price_lottery.PRICES_RANGE)
     legend = plot.get_viz("figure").axes[-1].get_legend()
-    assert texts(legend.texts) == ["n=1: 7.7%", "n=10: 23.9%", "n=10000: 100.0%"]
+    assert texts(legend.texts) == ["n=1: 7.7%", "n=10: 23.9%", "n=10000: 100%"]
 
     plot = tb.plot_narrowing(lottery, kind="ridge", between=price_lottery.PRICES_RANGE)
     (margin,) = plot.get_viz("figure").axes[-1].child_axes
-    assert texts(margin.get_yticklabels()) == ["7.7%", "23.9%", "100.0%"]
+    assert texts(margin.get_yticklabels()) == ["7.7%", "23.9%", "100%"]
 
 
 def test_draws_share_the_scale_of_their_curve():

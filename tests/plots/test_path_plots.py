@@ -103,7 +103,7 @@ def test_coords_choose_the_steps_of_a_path(paths):
     assert [label.get_text() for label in axes.get_xticklabels()] == diagnosis.DISEASES
     assert [label.get_text() for label in axes.get_yticklabels()] == ["0", "0.5"]
     assert axes.get_ylabel() == "power"
-    assert [each.get_text() for each in axes.child_axes[0].get_yticklabels()] == ["30.0%", "13.5%"]
+    assert [each.get_text() for each in axes.child_axes[0].get_yticklabels()] == ["30%", "13.5%"]
 
 
 def test_a_long_path_draws_every_step_and_names_some(paths):
