@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-from scipy import special, stats
+import scipy  # which loads its slow `stats` only on first use
+from scipy import special
 
 from tableball.expr.kernels import Array
 from tableball.forms.estimate import short
@@ -119,7 +120,7 @@ class Gaussian(Block):
         gaps = _stacked([conditions[i].at for i in fixed]) - self.mean[fixed]
         inner, across = self.cov[np.ix_(fixed, fixed)], self.cov[np.ix_(fixed, free)]
         sd = np.sqrt(np.diag(inner))  # SciPy takes very unequal scales for a singular matrix
-        logs = stats.multivariate_normal.logpdf(gaps / sd, cov=inner / np.outer(sd, sd))
+        logs = scipy.stats.multivariate_normal.logpdf(gaps / sd, cov=inner / np.outer(sd, sd))
         logs = np.reshape(logs, gaps.shape[:-1]) - np.log(sd).sum()
         for i in fixed:
             logs = np.where(conditions[i].holds(conditions[i].at), logs, -np.inf)
@@ -150,10 +151,10 @@ class Gaussian(Block):
         )
         correlation = (cov / np.outer(sd, sd))[np.ix_(boxed, boxed)]
         if not np.triu(correlation, 1).any():
-            logs = logs + log_between(stats.norm, low, high).sum(axis=-1)
+            logs = logs + log_between(scipy.stats.norm, low, high).sum(axis=-1)
             return logs, logs
         error = PLANE_ERROR if len(boxed) == 2 else SPACE_ERROR
-        chance = stats.multivariate_normal.cdf(
+        chance = scipy.stats.multivariate_normal.cdf(
             np.maximum(low, high), cov=correlation, lower_limit=low, abseps=error / 2, rng=0
         )
         possible = (low < high).all(axis=-1)
@@ -167,14 +168,14 @@ class Gaussian(Block):
 
     def margin(self, place: int) -> Any:
         """Return a normal."""
-        return stats.norm(self.mean[place], np.sqrt(self.cov[place, place]))
+        return scipy.stats.norm(self.mean[place], np.sqrt(self.cov[place, place]))
 
 
 def block_of(names: str | tuple[str, ...], distribution: Any) -> Block:
     """Return the block for a frozen SciPy distribution, after checking it."""
     names = (names,) if isinstance(names, str) else names
     limits = (Condition(),) * len(names)
-    if isinstance(distribution, type(stats.multivariate_normal())):
+    if isinstance(distribution, type(scipy.stats.multivariate_normal())):
         if distribution.dim != len(names):
             raise ValueError(
                 f"a normal in {distribution.dim} dimensions needs as many names, not {names}"
@@ -196,7 +197,7 @@ def block_of(names: str | tuple[str, ...], distribution: Any) -> Block:
 
 def is_frozen(distribution: Any) -> bool:
     """Say whether this is a univariate SciPy distribution with its parameters."""
-    return isinstance(distribution, stats.distributions.rv_frozen)
+    return isinstance(distribution, scipy.stats.distributions.rv_frozen)
 
 
 def is_discrete(distribution: Any) -> bool:

@@ -8,8 +8,6 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 import xarray as xr
-from arviz_base import extract
-from arviz_stats.base import array_stats
 from numpy.typing import ArrayLike
 
 from tableball.errors import NoPosterior
@@ -45,6 +43,8 @@ class Draws(Form):
         self._chains: tuple[int, int] | None = None
         self._families: Array | None = None
         if isinstance(source, xr.DataTree | xr.Dataset):
+            from arviz_base import extract  # ArviZ is slow to load, and only chains need it
+
             dataset: Any = extract(
                 cast(xr.DataTree, source), var_names=var_names, combined=False, keep_dataset=True
             )
@@ -92,6 +92,8 @@ class Draws(Form):
             return min(
                 (self._worth(x) for x in scalars if x.ndim == 1 and (x != x[0]).any()), default=1.0
             )
+        from arviz_stats.base import array_stats
+
         # A mean over the kept draws errs by the sum of these residuals, which lie along the chains.
         residuals = np.zeros(self._chains)
         residuals.flat[self._places] = (series - series.mean()) / (series.std() or 1)

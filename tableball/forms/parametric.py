@@ -7,7 +7,8 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import linalg, special
+import scipy
+from scipy import special
 
 from tableball import forms
 from tableball.errors import NoPosterior
@@ -116,7 +117,7 @@ class Parametric(Form):
         if not names:
             raise CannotAnswer("a normal holds numbers, and these are labels. A Table holds labels")
         try:
-            linalg.cholesky(cov)
+            scipy.linalg.cholesky(cov)
         except ValueError:
             raise CannotAnswer(
                 f"the covariance of {list(names)} is infinite or singular, so no normal has it. "

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from scipy import optimize, special
+import scipy
+from scipy import special
 
 from tableball.expr.kernels import Array
 from tableball.forms.blocks import Gaussian, Label, Univariate, log_between
@@ -186,7 +187,7 @@ def _climb(form: Parametric, component: int) -> tuple[float, dict[str, Any]]:
             point[name] = states[height(point | {name: states}).argmax()]
         if bulk and np.isfinite(height(point)):
             with np.errstate(all="ignore"):
-                found = optimize.minimize(
+                found = scipy.optimize.minimize(
                     lambda steps: -height(moved(steps)),
                     np.zeros(len(bulk)),
                     method="Nelder-Mead",

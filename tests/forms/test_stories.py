@@ -2,6 +2,8 @@
 
 import doctest
 import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -32,3 +34,10 @@ def test_the_manual():
     failed, attempted = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(examples)
     assert attempted
     assert not failed
+
+
+def test_importing_the_forms_loads_no_slow_package():
+    script = "import sys, tableball.forms; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert "tableball.forms.draws" in loaded
+    assert not {"arviz_base", "arviz_stats", "pymc", "scipy.stats", "scipy.optimize"} & {*loaded}
