@@ -77,7 +77,5 @@ def _tabulated(log_density: Expr) -> Expr:
     [table] = evaluate(
         [log_density], {v: row + v.range.low for v, row in zip(variables, digits, strict=True)}
     )
-    index = constant(0.0)
-    for variable, size in zip(variables, sizes, strict=True):
-        index = a.add(a.mul(index, size), a.sub(variable, variable.range.low))
+    index = a.ravel([a.sub(v, v.range.low) for v in variables], [*map(int, sizes)])
     return layout.lookup(constant(np.broadcast_to(table, digits.shape[1])), index)

@@ -27,47 +27,42 @@ def check_size(cells: float, variables: Sequence[Variable]) -> None:
 
 
 class Tabulation:
-    """An expression's value at every state of the nodes that each of its elements depends on."""
+    """An expression's value at every state of the nodes that each of its elements depends on.
+
+    Attributes
+    ----------
+    nodes : ndarray
+        For each element and each axis of the table, the node, or -1.
+    fixed : bool
+        Whether it depends on nothing but the nodes.
+    """
 
     def __init__(
         self, expr: Expr, states: States, starts: Mapping[Variable, int], count: int
     ) -> None:
         self.expr = expr
+        self._cached: Array | None = None
+        if found := _written_out(expr, states):
+            variables, table = found
+            self.nodes = np.array([[starts[variable] for variable in variables]])
+            self.shape, self.width, self.cost = table.shape, table.size, table.size
+            self.fixed, self._cached = True, table[None, ..., None]
+            return
         variables = sorted((v for v in expr.variables if v in states), key=starts.__getitem__)
         self.fixed = len(variables) == len(expr.variables)
         # Each axis of the table runs through some states, for the elements that are given to it.
-        if all(variable.size == 1 for variable in variables) and (
-            expr.size == 1 or len(variables) < 2
-        ):
-            axes, given = (
-                [states[v] for v in variables],
-                {v: np.array(i) for i, v in enumerate(variables)},
-            )
-            self.nodes = np.tile(
-                [starts[variable] for variable in variables] or [-1], (expr.size, 1)
-            )
-            axes = axes or [range(1)]
+        if all(v.size == 1 for v in variables) and (expr.size == 1 or len(variables) < 2):
+            axes = [states[variable] for variable in variables] or [range(1)]
+            given = {variable: np.array(axis) for axis, variable in enumerate(variables)}
+            self.nodes = np.tile([starts[v] for v in variables] or [-1], (expr.size, 1))
         else:
-            axes, given, self.nodes = _coloured(
-                incidence(expr, starts, count), variables, states, starts
-            )
+            links = incidence(expr, starts, count)
+            axes, given, self.nodes = _coloured(links, variables, states, starts)
         self.shape = tuple(map(len, axes))
         width, cost = footprint([expr]) if expr.size > 1 or not self.fixed else (1, 1)
         self.width, self.cost = width * prod(self.shape), cost * prod(self.shape)
         check_size(self.width, variables)
-        grids = np.ix_(*(np.arange(axis.start, axis.stop, dtype=float) for axis in axes), [0])
-        self._point: Point = {}
-        for variable, own in given.items():
-            first, *others = np.unique(own) if own.ndim else [own]
-            values = grids[first]
-            for axis in others:
-                values = np.where(
-                    own.reshape(variable.shape + (1,) * len(grids)) == axis, grids[axis], values
-                )
-            self._point[variable] = np.broadcast_to(
-                values, variable.shape + values.shape[-len(grids) :]
-            )
-        self._cached: Array | None = None
+        self._point = _every_state(axes, given)
 
     def __call__(self, point: Point) -> Array:
         """Return the values, with axes for the element, each column of `nodes`, and the batch."""
@@ -79,6 +74,40 @@ class Tabulation:
         values = np.broadcast_to(values, (self.expr.size, *self.shape, values.shape[-1]))
         self._cached = values if self.fixed else None
         return values
+
+
+def _written_out(expr: Expr, states: States) -> tuple[list[Variable], Array] | None:
+    """Return the variables and their table, if `expr` only looks their states up in a constant."""
+    if expr.op != "lookup" or expr.shape or expr.args[0].variables:
+        return None
+    table, cell = expr.args
+    indices, lengths = (cell.args, cell.data) if cell.op == "ravel" else ((cell,), table.shape)
+    variables: list[Variable] = []
+    key: list[int | slice] = []
+    for index, length in zip(indices, lengths, strict=True):
+        if index.op == "constant" and index.range.integer:
+            key.append(int(index.data))
+        elif isinstance(index, Variable) and states.get(index) == range(length):
+            variables.append(index)
+            key.append(slice(None))
+        else:
+            return None
+    whole = len(variables) == len(cell.variables) > 0 and prod(lengths) == table.size
+    return (variables, table.data.reshape(lengths)[tuple(key)]) if whole else None
+
+
+def _every_state(axes: list[range], given: Mapping[Variable, Array]) -> Point:
+    """Return values that run through the states, each element's along its own axis."""
+    grids = np.ix_(*(np.arange(axis.start, axis.stop, dtype=float) for axis in axes), [0])
+    point: Point = {}
+    for variable, own in given.items():
+        first, *others = np.flatnonzero(np.bincount(own.ravel()))
+        values = grids[first]
+        for axis in others:
+            mine = own.reshape(variable.shape + (1,) * len(grids)) == axis
+            values = np.where(mine, grids[axis], values)
+        point[variable] = np.broadcast_to(values, variable.shape + values.shape[-len(grids) :])
+    return point
 
 
 def _coloured(

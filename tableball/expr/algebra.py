@@ -3,7 +3,7 @@
 The simplifications keep log densities finite in the tails, and drop conditions that always hold.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from math import inf, prod
 from typing import Any
 
@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from tableball.expr import layout
 from tableball.expr.kernels import kron
-from tableball.expr.nodes import Expr, Shape, constant, node
+from tableball.expr.nodes import VARIABLES, Expr, Shape, constant, node
 
 type Operand = Expr | ArrayLike
 
@@ -23,19 +23,25 @@ INEQUALITIES = ("gt", "ge", "above", "at_least")
 
 def apply(op: str, *operands: Operand, data: Any = None) -> Expr:
     """Apply an elementwise operation, with NumPy's broadcasting."""
-    args = [constant(operand) for operand in operands]
-    shape = _common_shape(args)
-    args = [layout.unrepeated(arg) for arg in args]
-    if len(args) > 1:
-        args = [layout.reshape(arg, ()) if arg.size == 1 else arg for arg in args]
-    if any(arg.variables for arg in args):
-        return layout.broadcast(_build(op, args, data), shape)
-    return layout.broadcast(node(op, args, _common_shape(args), data), shape)
+    args = [*map(constant, operands)]
+    if shape := _common_shape(args):
+        args = [layout.unrepeated(arg) for arg in args]
+        if len(args) > 1:
+            args = [layout.reshape(arg, ()) if arg.size == 1 else arg for arg in args]
+    build = _build if any(map(VARIABLES, args)) else _as_written
+    return layout.broadcast(build(op, args, data), shape)
+
+
+def _as_written(op: str, args: list[Expr], data: Any) -> Expr:
+    return node(op, args, _common_shape(args), data)
 
 
 def _common_shape(args: list[Expr]) -> Shape:
-    shapes = {arg.shape for arg in args if arg.shape}
-    return shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
+    shape: Shape = ()
+    for arg in args:
+        if arg.shape and arg.shape != shape:
+            shape = np.broadcast_shapes(shape, arg.shape) if shape else arg.shape
+    return shape
 
 
 def _build(op: str, args: list[Expr], data: Any) -> Expr:
@@ -59,7 +65,7 @@ def _build(op: str, args: list[Expr], data: Any) -> Expr:
             return layout.concat(map(on, x.args))
         if x.op == "lookup" and op in _LOGS:
             return layout.lookup(on(x.args[0]), x.args[1])
-    return node(op, args, _common_shape(args), data)
+    return _as_written(op, args, data)
 
 
 def equals(x: Expr, number: float) -> bool:
@@ -105,15 +111,30 @@ def plus(*terms: Operand) -> Expr:
 def require(log_density: Expr, *conditions: Expr) -> Expr:
     """Return the log density where all the conditions hold, and -inf elsewhere."""
     for condition in conditions:
-        log_density = apply("require", condition, log_density)
+        if condition.shape or not equals(condition, 1):
+            log_density = apply("require", condition, log_density)
     return log_density
+
+
+def ravel(indices: Sequence[Expr], lengths: Sequence[int]) -> Expr:
+    """Return the flat position of an index on each of several axes, or NaN out of range."""
+    axes: list[tuple[Expr, int]] = []
+    for index, length in zip(indices, lengths, strict=True):
+        if index.op == "ravel" and prod(index.data) == length:
+            axes += zip(index.args, index.data, strict=True)
+        elif index.range.low < 0 or index.range.high >= length:
+            axes.append((apply("position", index, length), length))
+        else:
+            axes.append((index, length))
+    indices, lengths = zip(*axes, strict=True)
+    return indices[0] if len(axes) == 1 else apply("ravel", *indices, data=lengths)
 
 
 def total(x: Expr, axes: Iterable[int] | None = None, keepdims: bool = False) -> Expr:
     """Sum over some axes, by default all. Repeats are counted, not added one by one."""
-    axes = tuple(
-        range(len(x.shape)) if axes is None else (a % len(x.shape) for a in axes if x.shape)
-    )
+    if not x.shape:
+        return x
+    axes = tuple(range(len(x.shape)) if axes is None else (a % len(x.shape) for a in axes))
     short = layout.unrepeated(x)
     repeats = prod(x.shape[axis] for axis in axes if short.shape[axis] == 1)
     summed = weigh(repeats, layout.reduce("sum", short, axes, keepdims=True))
@@ -302,7 +323,6 @@ _RULES: dict[str, Callable[..., Expr | None]] = {
     "sign": lambda x: constant(1.0) if x.range.positive else None,
     "trunc": lambda x: x if x.range.integer else None,
     "floor": lambda x: x if x.range.integer else None,
-    "position": lambda i, n: i if i.range.low >= 0 and i.range.high < n.range.low else None,
     "log": _log,
     "log1p": _log1p,
     "complement": _complement,

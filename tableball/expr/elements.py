@@ -7,7 +7,7 @@ import numpy as np
 from tableball.expr import algebra as a
 from tableball.expr import layout
 from tableball.expr.incidence import element_map
-from tableball.expr.kernels import ELEMENTWISE, REDUCTIONS
+from tableball.expr.kernels import POINTWISE, REDUCTIONS
 from tableball.expr.nodes import Expr, node
 
 MAX_TERMS = 64  # of a sum or a table that is written out
@@ -43,7 +43,7 @@ class Elements:
                 place -= part.size
         if not x.variables or self._is_leaf(x):
             return layout.gather(x, place)
-        if x.op in ELEMENTWISE or x.op in ("power", "map"):
+        if x.op in POINTWISE:
             places = (
                 np.broadcast_to(layout.positions(arg.shape), x.shape).flat[place] for arg in x.args
             )

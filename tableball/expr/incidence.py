@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from tableball.errors import NoExactSolution
-from tableball.expr.kernels import ELEMENTWISE, REDUCTIONS, Array, kron, selection
+from tableball.expr.kernels import POINTWISE, REDUCTIONS, Array, kron, selection
 from tableball.expr.layout import positions
 from tableball.expr.nodes import Expr, Variable, fold
 
@@ -25,7 +25,7 @@ def element_map(step: Expr, position: int) -> Any:
         return step.data
     if step.op == "gather":
         return selection(step.data, arg.size)
-    if step.op in ELEMENTWISE or step.op in ("power", "map"):
+    if step.op in POINTWISE:
         return selection(np.broadcast_to(positions(arg.shape), step.shape), arg.size)
     if step.op in REDUCTIONS:
         target = np.broadcast_to(np.expand_dims(positions(step.shape), step.data), arg.shape)

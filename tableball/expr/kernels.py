@@ -59,6 +59,13 @@ def _position(index: Array, length: Array) -> Array:
     return np.where((index < -length) | (index >= length), np.nan, index + length * (index < 0))
 
 
+def _ravel(batch: int, lengths: tuple[int, ...], *indices: Array) -> Array:
+    place = indices[0]
+    for index, length in zip(indices[1:], lengths[1:], strict=True):
+        place = place * length + index
+    return place
+
+
 ELEMENTWISE: dict[str, Callable[..., Array]] = {
     "add": np.add,
     "sub": np.subtract,
@@ -99,6 +106,8 @@ ELEMENTWISE: dict[str, Callable[..., Array]] = {
     "or": np.logical_or,
     "not": np.logical_not,
 }
+
+POINTWISE = {*ELEMENTWISE, "power", "map", "ravel"}  # with those that take a parameter
 
 REDUCTIONS: dict[str, Callable[..., Array]] = {
     "sum": np.sum,
@@ -226,6 +235,7 @@ KERNELS: dict[str, Callable[..., Array]] = {
     "linear": linear,
     "lookup": lookup,
     "scatter": scatter,
+    "ravel": _ravel,
     "power": lambda batch, exponent, x: x**exponent,
     "cumsum": lambda batch, axis, x: np.cumsum(x, axis),
     "matmul": lambda batch, _, a, b: batch_first(np.matmul, batch, a, b),

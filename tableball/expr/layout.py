@@ -46,7 +46,12 @@ def move(x: Expr, function: Callable[[Array], Array]) -> Expr:
 
 def reshape(x: Expr, shape: Shape) -> Expr:
     """Give the same elements another shape."""
-    return x if x.shape == shape else move(x, lambda a: a.reshape(shape))
+    if x.shape == shape:
+        return x
+    if x.op == "constant":  # its range is already known
+        array = x.data.reshape(shape)
+        return Expr("constant", (), array, array.shape, x.range)
+    return move(x, lambda a: a.reshape(shape))
 
 
 def broadcast(x: Expr, shape: Shape) -> Expr:

@@ -20,6 +20,9 @@ type Shape = tuple[int, ...]
 type Point = dict[Expr, Array]
 """Values for nodes, each with the node's shape followed by the batch axes."""
 
+VARIABLES = attrgetter("variables")
+
+_NO_VARIABLES: frozenset[Variable] = frozenset()
 _serials = count()
 # Every operation that is still in use, so that one written twice is one node.
 _living: WeakValueDictionary[Hashable, Expr] = WeakValueDictionary()
@@ -46,7 +49,9 @@ class Expr:
         self.op, self.args, self.data, self.range = op, args, data, bounds
         self.shape, self.size = shape, prod(shape)
         self.serial = next(_serials)  # later than every argument's, so it is a topological order
-        self.variables: frozenset[Variable] = frozenset().union(*(a.variables for a in args))
+        self.variables = _NO_VARIABLES
+        if sets := [arg.variables for arg in args if arg.variables]:
+            self.variables = sets[0].union(*sets[1:]) if len(sets) > 1 else sets[0]
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self.op == "constant":
@@ -89,7 +94,7 @@ def constant(value: Expr | ArrayLike) -> Expr:
     """Return a number or array as an expression, and an expression as it is."""
     if isinstance(value, Expr):
         return value
-    if isinstance(value, int | float):
+    if isinstance(value, (int, float)):
         return _number(float(value))
     return _array(np.asarray(value, dtype=float))
 
@@ -105,14 +110,14 @@ def _array(array: Array) -> Expr:
 
 def node(op: str, args: Sequence[Expr], shape: Shape, data: Any = None) -> Expr:
     """Return the operation as written, or its value if that is already known."""
-    if prod(shape) == 0:
+    if not (size := prod(shape)):
         return constant(np.empty(shape))
-    if not any(arg.variables for arg in args):
+    if not any(map(VARIABLES, args)):
         with np.errstate(all="ignore"):
             return constant(run(op, data, [arg.data for arg in args], 0))
-    key = (op, _key(data), *(id(arg) if arg.variables else _key(arg.data) for arg in args))
+    key = (op, _key(data), *[id(arg) if arg.variables else _key(arg.data) for arg in args])
     if (found := _living.get(key)) is None:
-        bounds = range_of(op, data, [arg.range for arg in args], args[0].size // prod(shape))
+        bounds = range_of(op, data, [arg.range for arg in args], args[0].size // size)
         found = _living[key] = Expr(op, tuple(args), data, shape, bounds)
     return found
 
@@ -120,7 +125,7 @@ def node(op: str, args: Sequence[Expr], shape: Shape, data: Any = None) -> Expr:
 def _key(data: Any) -> Hashable:
     if isinstance(data, np.ndarray) and (short := compact(data)).size <= 1024:
         return data.shape, short.shape, short.tobytes()
-    return (data,) if data is None or isinstance(data, int | float | tuple) else id(data)
+    return (data,) if data is None or isinstance(data, (int, float, tuple)) else id(data)
 
 
 def in_order[E: Expr](nodes: Iterable[E]) -> list[E]:

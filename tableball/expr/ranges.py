@@ -4,7 +4,7 @@ A range may be wider than the truth, but never narrower.
 """
 
 from collections.abc import Callable
-from math import inf, isnan
+from math import inf, isnan, prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -126,6 +126,8 @@ def range_of(op: str, data: Any, args: list[Range], count: int) -> Range:
     """Return the range of an operation, where `count` elements of its input go into each result."""
     if op == "power":
         return _power(args[0], data)
+    if op == "ravel":
+        return Range(0.0, prod(data) - 1.0, integer=True)
     if op == "sum":
         return _mul(args[0], Range(count, count, integer=True))
     if op == "scatter":

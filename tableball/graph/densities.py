@@ -19,7 +19,6 @@ from tableball.expr.algebra import (
     apply,
     at_least,
     div,
-    equals,
     gammaln,
     log,
     log_complement,
@@ -27,6 +26,7 @@ from tableball.expr.algebra import (
     neg,
     plus,
     power,
+    ravel,
     require,
     sub,
     total,
@@ -49,8 +49,8 @@ class Density(NamedTuple):
     def log_density(self, x: Expr) -> Expr:
         """Return the log density, which is -inf outside the support or for invalid parameters."""
         low, high = constant(self.low), constant(self.high)
-        inside = [] if equals(low, -inf) else [at_least(x, low)]
-        inside += [] if equals(high, inf) else [at_least(high, x)]
+        inside = [] if x.range.low >= low.range.high else [at_least(x, low)]
+        inside += [] if x.range.high <= high.range.low else [at_least(high, x)]
         result = self.formula(x)
         if len(result.shape) < len(x.shape):
             inside = [
@@ -68,7 +68,8 @@ def _probability(p: Expr) -> list[Expr]:
 
 
 def _probabilities(p: Expr) -> list[Expr]:
-    return [layout.reduce("all", at_least(p, 0), [-1]), _sums_to_one(p)]
+    signs = [] if p.range.low >= 0 else [layout.reduce("all", at_least(p, 0), [-1])]
+    return [*signs, _sums_to_one(p)]
 
 
 def _sums_to_one(p: Expr) -> Expr:
@@ -218,12 +219,14 @@ def _categorical(p: Expr) -> Density:
     states = p.shape[-1]
 
     def formula(x: Expr) -> Expr:
-        table, row = p, constant(layout.positions(p.shape[:-1]))
         if p.op == "lookup" and len(p.args[0].shape) == 2:  # index once, and copy no rows
             table, row = p.args
+        else:
+            table, row = p, constant(layout.positions(p.shape[:-1]))
         if x.range.low < 0 or x.range.high >= states:
             x = apply("minimum", apply("maximum", x, 0), states - 1)
-        return layout.lookup(layout.reshape(log(table), (table.size,)), add(mul(row, states), x))
+        cell = ravel([row, x], [table.size // states, states])
+        return layout.lookup(layout.reshape(log(table), (table.size,)), cell)
 
     return Density(formula, _probabilities(p), 0, states - 1)
 

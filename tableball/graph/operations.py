@@ -245,10 +245,9 @@ def _(op: Any, owner: Any, args: list[Expr]) -> Result:
         return None
     # Bring the indexed axes to the front as one, look rows up, and put the result where NumPy does.
     axes = [axis for axis, k in enumerate(key) if not isinstance(k, slice)]
-    row = constant(0.0)
-    for axis in axes:
-        length = x.shape[axis]
-        row = a.add(a.mul(row, length), a.apply("position", key[axis], length))
+    row = a.ravel([constant(key[axis]) for axis in axes], [x.shape[axis] for axis in axes])
+    if axes[-1] == len(key) - 1 == len(axes) - 1:  # they are in front already
+        return layout.lookup(layout.reshape(x, (-1, *x.shape[len(axes) :])), row)
     slices = tuple(k if isinstance(k, slice) else slice(None) for k in key)
 
     def as_rows(array: Any) -> Any:
