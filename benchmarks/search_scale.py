@@ -41,7 +41,7 @@ def cost(plan):
 
 def main():
     """Print the cost with 100 tracks, with 1,000, and with doubt about the sensors."""
-    print(describe_machine("numpy", "rasterio", "gpxpy"))
+    print(describe_machine("numpy", "rasterio", "shapely"))
     rng = np.random.default_rng(0)
     with TemporaryDirectory() as folder:
         incident = Incident(Path(folder))

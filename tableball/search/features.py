@@ -4,23 +4,23 @@ import json
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from itertools import compress
 from pathlib import Path
 from typing import Any, Literal
-from xml.etree.ElementTree import Element, ParseError, tostring
+from xml.etree.ElementTree import Element, ParseError
 
 import defusedxml.ElementTree
-import gpxpy
 import numpy as np
+import pandas as pd
 from defusedxml import DefusedXmlException
-from gpxpy.gpx import GPXException
 
 from tableball.expr.kernels import Array
 from tableball.search.plan import blaming, suggestion
 
 MAX_UNZIPPED_BYTES = 200_000_000
+EPOCH = pd.Timestamp(0, tz="UTC")
 
 # A route is a line that someone means to follow. It can shape a prior, but it is not effort.
 type Kind = Literal["track", "route", "polygon", "point"]
@@ -39,8 +39,8 @@ class Feature:
 
 
 def read_features(path: Path) -> list[Feature]:
-    """Return everything in a file, uncleaned."""
-    with blaming(path, GPXException, zipfile.BadZipFile, zlib.error, RuntimeError, OverflowError):
+    """Return the lines and polygons in a file, uncleaned."""
+    with blaming(path, zipfile.BadZipFile, zlib.error, RuntimeError, OverflowError):
         match path.suffix.lower():
             case ".gpx":
                 return list(_gpx(_xml(path.read_bytes(), "gpx")))
@@ -53,9 +53,14 @@ def read_features(path: Path) -> list[Feature]:
         raise ValueError("the name should end in .gpx, .kml, .kmz, .geojson or .json")
 
 
-def select(path: Path, kinds: tuple[Kind, ...], names: list[str] | None = None) -> list[Feature]:
+def select(
+    path: Path,
+    kinds: tuple[Kind, ...],
+    names: list[str] | None = None,
+    read: Callable[[Path], list[Feature]] = read_features,
+) -> list[Feature]:
     """Return a file's features of some kinds, and perhaps only those with some names."""
-    features = read_features(path)
+    features = read(path)
     wanted = [f for f in features if f.kind in kinds and len(f.parts[0]) > 1]
     with blaming(path):
         if not wanted and kinds == ("track",) and any(f.kind == "route" for f in features):
@@ -72,7 +77,7 @@ def select(path: Path, kinds: tuple[Kind, ...], names: list[str] | None = None) 
     return [feature for feature in wanted if names is None or feature.name in names]
 
 
-def _feature(kind: Kind, name: object, *parts: list[Any]) -> Feature:
+def _feature(kind: Kind, name: object, *parts: list[Any] | Array) -> Feature:
     label = "" if name is None else str(name).strip()
     arrays = [np.array(part, dtype=float).reshape(len(part), 3) for part in parts]
     for points in arrays:
@@ -89,12 +94,11 @@ def _feature(kind: Kind, name: object, *parts: list[Any]) -> Feature:
     return Feature(kind, label, arrays)
 
 
-def _seconds(time: datetime | None) -> float:
-    return np.nan if time is None else time.replace(tzinfo=time.tzinfo or UTC).timestamp()
-
-
-def _parsed_seconds(text: str | None) -> float:
-    return _seconds(datetime.fromisoformat(text.strip()) if text else None)
+def _timed(places: list[Any], times: list[str | None]) -> Array:
+    """Join longitudes and latitudes to ISO times. Loggers write nonsense, which counts as none."""
+    stamps = pd.to_datetime(times, format="ISO8601", utc=True, errors="coerce")
+    degrees = np.array(places, dtype=float).reshape(-1, 2)
+    return np.column_stack([degrees, (stamps - EPOCH).total_seconds()])
 
 
 def _xml(content: bytes, tag: str) -> Element:
@@ -123,42 +127,43 @@ def _unzipped(path: Path) -> bytes:
 
 
 def _gpx(root: Element) -> Iterator[Feature]:
-    def rows(points: list[Any]) -> list[Any]:
-        return [(point.longitude, point.latitude, _seconds(point.time)) for point in points]
+    def rows(points: list[Element]) -> Array:
+        places = [(point.get("lon"), point.get("lat")) for point in points]
+        if not all(map(all, places)):
+            raise ValueError(f"a <{points[0].tag}> lacks its lat or its lon")
+        return _timed(places, [point.findtext("time") for point in points])
 
-    # gpxpy's own parser is not hardened and assumes UTF-8, so it is given XML that has been vetted.
-    gpx = gpxpy.parse(tostring(root, encoding="unicode"))
-    for track in gpx.tracks:
-        for segment in track.segments:
-            yield _feature("track", track.name, rows(segment.points))
-    for route in gpx.routes:
-        yield _feature("route", route.name, rows(route.points))
-    for point in gpx.waypoints:
-        yield _feature("point", point.name, rows([point]))
+    for track in root.findall("trk"):
+        for segment in track.findall("trkseg"):
+            yield _feature("track", track.findtext("name"), rows(segment.findall("trkpt")))
+    for route in root.findall("rte"):
+        yield _feature("route", route.findtext("name"), rows(route.findall("rtept")))
 
 
 def _kml(root: Element) -> Iterator[Feature]:
-    def row(numbers: list[str], when: str | None = None) -> tuple[float, float, float]:
+    def place(numbers: list[str]) -> list[str]:
         if len(numbers) not in (2, 3):
             raise ValueError(f"{' '.join(numbers)!r} is not a longitude, a latitude and a height")
-        return float(numbers[0]), float(numbers[1]), _parsed_seconds(when)
+        return numbers[:2]
 
     def rows(shape: Element) -> list[Any]:
         text = re.sub(r",\s+", ",", shape.findtext("coordinates", ""))
-        return [row(point.split(",")) for point in text.split()]
+        return [(*place(point.split(",")), np.nan) for point in text.split()]
+
+    def fixes(track: Element) -> Array:
+        places = [(coord.text or "").split() for coord in track.findall("coord")]
+        times = [when.text for when in track.findall("when")] or [None] * len(places)
+        if len(times) != len(places):
+            raise ValueError(f"a gx:Track has {len(places)} places but {len(times)} times")
+        return _timed([place(own) for own in places if own], list(compress(times, places)))
 
     for placemark in root.iter("Placemark"):
         name = placemark.findtext("name")
         for shape in placemark.iter():
             if shape.tag == "Track":
-                places = [(coord.text or "").split() for coord in shape.findall("coord")]
-                times = [when.text for when in shape.findall("when")] or [None] * len(places)
-                if len(times) != len(places):
-                    raise ValueError(f"a gx:Track has {len(places)} places but {len(times)} times")
-                fixes = [row(*fix) for fix in zip(places, times, strict=True) if fix[0]]
-                yield _feature("track", name, fixes)
-            elif shape.tag in ("LineString", "Point"):
-                yield _feature("point" if shape.tag == "Point" else "track", name, rows(shape))
+                yield _feature("track", name, fixes(shape))
+            elif shape.tag == "LineString":
+                yield _feature("track", name, rows(shape))
             elif shape.tag == "Polygon" and (outer := shape.findall("outerBoundaryIs/LinearRing")):
                 rings = outer + shape.findall("innerBoundaryIs/LinearRing")
                 yield _feature("polygon", name, *map(rows, rings))
@@ -190,7 +195,7 @@ def _geojson(node: Any, properties: dict[str, Any]) -> Iterator[Feature]:
         for part in node["coordinates"] if shape.startswith("Multi") else [node["coordinates"]]:
             match shape.removeprefix("Multi"):
                 case "Point":
-                    yield _feature("point", name, rows([part]))
+                    pass  # a marker is neither a prior nor effort
                 case "LineString":
                     planned = properties.get("class") == "Assignment"
                     yield _feature("route" if planned else "track", name, rows(part))

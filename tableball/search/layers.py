@@ -213,7 +213,10 @@ class Region(Layer):
         value = self.value * tile.step**2 if self.per_m2 else self.value
         if self.fills:
             return np.full(tile.shape, value)
-        return value * geometry_mask([self.shape], tile.shape, tile.transform, invert=True)
+        # Handing a long shoreline to GDAL costs far more than cutting out the piece that matters.
+        surroundings = shapely.box(*(tile.bounds + tile.step * np.array([-1, -1, 1, 1])))
+        piece = self.shape.intersection(surroundings)
+        return value * geometry_mask([piece], tile.shape, tile.transform, invert=True)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,9 @@
 """Run a plan: from its files to the posterior map and where to search next."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +13,7 @@ import shapely
 from tableball.expr.kernels import Array
 from tableball.search.allocation import Prospects
 from tableball.search.detection import area_exposure, sight, track_exposure
-from tableball.search.features import Feature, select
+from tableball.search.features import Feature, read_features, select
 from tableball.search.grid import Grid, Projection, require_unswapped
 from tableball.search.layers import Layer, Region
 from tableball.search.plan import Plan, Sortie, blaming, read_plan
@@ -155,7 +157,8 @@ def _sorties(
 ) -> tuple[dict[str, Track], dict[str, shapely.Geometry], list[tuple[str | None, Layer]]]:
     """Return the cleaned tracks, the areas, and each sortie's sensor and exposure."""
     projection, grid = prior.projection, prior.grid
-    features = {sortie.name: _features(sortie, projection) for sortie in plan.sortie}
+    read = cache(read_features)  # one export often holds every team's track
+    features = {sortie.name: _features(sortie, prior, read) for sortie in plan.sortie}
     segments: dict[str, list[Segment]] = {}
     for sensor in dict.fromkeys(sortie.sensor for sortie in plan.sortie if sortie.track):
         names = [s.name for s in plan.sortie if s.track and s.sensor == sensor]
@@ -181,14 +184,14 @@ def _sorties(
     return tracks, areas, layers
 
 
-def _features(sortie: Sortie, projection: Projection) -> list[Feature]:
+def _features(sortie: Sortie, prior: Prior, read: Callable[[Path], list[Feature]]) -> list[Feature]:
     path = sortie.track or sortie.area
     assert path is not None
-    features = select(path, ("track",) if sortie.track else ("polygon",), sortie.features)
+    features = select(path, ("track",) if sortie.track else ("polygon",), sortie.features, read)
     with blaming(path):
         for feature in features:
             points = feature.parts[0]
-            require_unswapped(points[len(points) // 2], projection.centre, "the plan")
+            require_unswapped(points[len(points) // 2], prior.projection.centre, "the plan")
     return features
 
 

@@ -86,6 +86,7 @@ class Raster:
             dst_crs=projection.crs.to_wkt(),
             dst_transform=fine.transform,
             resampling=Resampling.sum,
+            warp_mem_limit=1024,  # MB, for one piece: GDAL misplaces mass along the seams
         )
         if sheet.buffer(0.01).contains(outline):
             if abs(mass.sum() - 1) > 1e-3:

@@ -53,6 +53,8 @@ def caltopo(kind):
         ("bom.GPX", GPX.encode("utf-8-sig"), TIMED),
         ("a.gpx", f'<?xml version="1.0" encoding="ISO-8859-2"?>{GPX}'.encode("latin2"), TIMED),
         ("a.gpx", GPX.replace("Z<", "<").encode("utf-16"), TIMED),
+        ("a.gpx", re.sub(r"T(..):(..:..)Z", r"T\1:\2.000+00:00", GPX).encode(), TIMED),
+        ("a.gpx", re.sub(r"<time>.*?<", "<time>0000-00-00T00:00:00Z<", GPX).encode(), UNTIMED),
         ("a.kml", KML.format(LINE).encode(), UNTIMED),
         ("a.kml", KML.format(TRACK).encode(), TIMED),
         ("a.json", caltopo("AppTrack").encode("utf-8-sig"), TIMED),
@@ -92,6 +94,7 @@ def test_a_kmz_polygon_with_a_hole(incident):
         ("a.gpx", "", "not valid XML"),
         ("a.gpx", KML, "not GPX"),
         ("a.gpx", GPX.replace("45.77", "north"), "north"),
+        ("a.gpx", GPX.replace('lat="45.77"', ""), "lacks its lat"),
         ("a.gpx", GPX.replace("45.77", "145.77"), "swapped"),
         (
             "a.gpx",
