@@ -87,12 +87,17 @@ class Univariate(Block):
     def log_mass(self, where: Where) -> tuple[Array, Array]:
         """Return the log probability or density, twice."""
         [condition], law = self.asked(where), self.distribution
-        if condition.listed is None:
+        if condition.listed is not None:
+            x, log_density = (
+                np.array(condition.listed),
+                law.logpmf if is_discrete(law) else law.logpdf,
+            )
+            each = np.where(condition.holds(x), log_density(x), -np.inf)
+            logs = np.logaddexp.reduce(each, axis=0, initial=-np.inf)
+        elif condition.bounded:
             logs = log_between(law, condition.low, condition.high)
         else:
-            log_density = law.logpmf if is_discrete(law) else law.logpdf
-            each = [np.where(condition.holds(x), log_density(x), -np.inf) for x in condition.listed]
-            logs = np.logaddexp.reduce(each, axis=0, initial=-np.inf)
+            logs = np.zeros(np.broadcast(condition.low, condition.high).shape)
         return logs, logs
 
     def draw(self, size: int, rng: np.random.Generator) -> Sequence[Array]:

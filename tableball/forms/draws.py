@@ -49,7 +49,9 @@ class Draws(Form):
                 cast(xr.DataTree, source), var_names=var_names, combined=False, keep_dataset=True
             )
             self._chains = dataset.sizes["chain"], dataset.sizes["draw"]
-            source = _columns(dataset.transpose("chain", "draw", ...))
+            source = {}
+            for name, x in dataset.transpose("chain", "draw", ...).items():
+                source |= _columns(name, x.values, [x[dim].values for dim in x.dims[2:]])
         elif var_names is not None:
             source = {name: source[name] for name in np.atleast_1d(var_names).tolist()}
         self._values = checked(source)
@@ -114,14 +116,11 @@ class Draws(Form):
 
     def _prob(self, event: Event) -> Estimate:
         hit = self._holds(event)
-        count = int(hit.sum()), len(self), self.calls
-        estimate = Estimate.counted(*count, self._worth(hit))
+        count, worth = (int(hit.sum()), len(self), self.calls), self._worth(hit)
+        if (estimate := Estimate.counted(*count, worth)).reliable:
+            return estimate
         # A few hits cannot show how sticky the chains are, so assume the worst of any variable.
-        return (
-            estimate
-            if estimate.reliable
-            else Estimate.counted(*count, min(self._worth(hit), self._worth()))
-        )
+        return Estimate.counted(*count, min(worth, self._worth()))
 
     def _density(self, event: Event) -> Estimate:
         if any(_is_continuous(self._values[name]) for name in event.where):
@@ -170,23 +169,17 @@ class Draws(Form):
     def _require_some(self, least: int) -> None:
         if len(self) < least:
             raise NoPosterior(
-                f"{len(self)} of {self.calls:,} draws met conditions that are rare or impossible"
+                f"{len(self)} of {self.calls:,} draws met conditions that are rare or impossible. "
+                "Make more draws, or use Sampler.sample or Sampler.steer"
             )
 
     def _scalars(self) -> dict[str, Array]:
         """Return the variables with each array's elements apart."""
         self._require_some(1)
-        return _columns(
-            xr.Dataset(
-                {
-                    name: (
-                        ["chain", "draw", *(f"{name}_dim_{i}" for i in range(x.ndim - 1))],
-                        x[None],
-                    )
-                    for name, x in self._values.items()
-                }
-            )
-        )
+        columns: dict[str, Array] = {}
+        for name, x in self._values.items():
+            columns |= _columns(name, x, list(map(range, x.shape[1:])))
+        return columns
 
     def to_point(self) -> Point:
         """Return the commonest state of the discrete variables, and the others' medians in it.
@@ -268,12 +261,9 @@ def element_names(name: str, coords: Sequence[Any]) -> list[str]:
     ]
 
 
-def _columns(dataset: xr.Dataset) -> dict[str, Array]:
-    columns: dict[str, Array] = {}
-    for name, x in dataset.items():
-        names = element_names(str(name), [x[dim].values for dim in x.dims[2:]])
-        columns |= zip(names, x.values.reshape(x.shape[0] * x.shape[1], len(names)).T, strict=True)
-    return columns
+def _columns(name: str, x: Array, coords: Sequence[Any]) -> dict[str, Array]:
+    names = element_names(name, coords)
+    return dict(zip(names, x.reshape(-1, len(names) or 1).T, strict=False))
 
 
 def _is_continuous(x: Array) -> bool:

@@ -13,7 +13,7 @@ from scipy import special
 from tableball import forms
 from tableball.errors import NoPosterior
 from tableball.expr.kernels import Array
-from tableball.forms import summaries
+from tableball.forms import peaks, summaries
 from tableball.forms.blocks import (
     Block,
     Gaussian,
@@ -95,10 +95,8 @@ class Parametric(Form):
                     f"every component needs the same variables, other than {name}, "
                     f"but {label!r} has {part._kinds} and the first has {first._kinds}"
                 )
-            scale, mark = (
-                logs.loc[label] - part._log_total[0],
-                Label((name,), (Condition(),), label),
-            )
+            scale = logs.loc[label] - part._log_total[0]
+            mark = Label((name,), (Condition(),), label)
             terms += [Component(c.log_weight + scale, (mark, *c.blocks)) for c in part._components]
             accuracy += part._accuracy
         return cls._of(terms, accuracy)
@@ -147,13 +145,9 @@ class Parametric(Form):
     @cached_property
     def _kinds(self) -> dict[str, str]:
         def kind(margin: Any) -> str:
-            return (
-                "label"
-                if not is_frozen(margin)
-                else "discrete"
-                if is_discrete(margin)
-                else "continuous"
-            )
+            if not is_frozen(margin):
+                return "label"
+            return "discrete" if is_discrete(margin) else "continuous"
 
         return {name: kind(margins[0][0]) for name, margins in self._margins.items()}
 
@@ -184,12 +178,12 @@ class Parametric(Form):
 
     def _log_mass(self, where: Where) -> Array:
         """Return the unnormalised log mass, stacked on the same with its numerical error added."""
-        terms = []
+        totals: list[Any] = [-np.inf, -np.inf]
         for log_weight, blocks in self._components:
             masses = zip(*(block.log_mass(where) for block in blocks), strict=True)
-            terms += [sum(each, log_weight) for each in masses]
-        logs = np.stack(np.broadcast_arrays(*terms))
-        return special.logsumexp(logs.reshape(-1, 2, *logs.shape[1:]), axis=0)
+            for row, each in enumerate(masses):
+                totals[row] = np.logaddexp(totals[row], sum(each, log_weight))
+        return np.stack(np.broadcast_arrays(*totals))
 
     @cached_property
     def _log_total(self) -> Array:
@@ -199,9 +193,8 @@ class Parametric(Form):
         """Return the log of the probability or density, and its numerical error, not in logs."""
         logs, (least, most) = self._log_mass(where) - self._log_total[0], self._log_total
         value, ceiling = np.exp(logs)
-        return logs[0], np.where(logs[1] > logs[0], ceiling - value, 0) + value * np.expm1(
-            most - least
-        )
+        error = np.where(logs[1] > logs[0], ceiling - value, 0) + value * np.expm1(most - least)
+        return logs[0], error
 
     def _checked(self, event: Event, exact_values: bool) -> Where:
         if event.test is not None:
@@ -265,7 +258,7 @@ class Parametric(Form):
 
     def to_point(self) -> Point:
         """Return the mode. With several peaks, it is the highest that a component leads up to."""
-        return summaries.mode(self)
+        return peaks.mode(self)
 
     def to_table(self, edges: Edges = CELLS, rule: Literal["mass", "centre"] = "mass") -> Table:
         """Return a table, with the continuous variables cut into cells.

@@ -1,4 +1,4 @@
-"""Reduce a parametric distribution to its mode, its moments or a table."""
+"""Reduce a parametric distribution to its moments or a table."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-import scipy
 from scipy import special
 
 from tableball.expr.kernels import Array
@@ -26,7 +25,6 @@ from tableball.forms.cells import (
 from tableball.forms.estimate import UNKNOWN, Accuracy
 from tableball.forms.events import Condition
 from tableball.forms.form import CannotAnswer
-from tableball.forms.point import Point
 from tableball.forms.table import Table, from_cells
 
 if TYPE_CHECKING:
@@ -44,7 +42,7 @@ def tabulated(form: Parametric, edges: Edges, by_centres: bool) -> Table:
             support = None if by_centres else _span(form, name, 0.0)
             axes[name] = cells_of(requests[name], partial(_span, form, name, TAIL), support)
         else:
-            axes[name] = _states(form, name)
+            axes[name] = states_of(form, name)
     require_room(map(len, axes.values()))
 
     where, log_volume = {}, np.zeros(tuple(map(len, axes.values())))
@@ -78,11 +76,12 @@ def _continuous(form: Parametric) -> list[str]:
 
 def _span(form: Parametric, name: str, tail: float) -> tuple[float, float]:
     """Return a range that leaves at most about this much of each component on each side."""
-    spans = np.array([_quantiles(law, limit, tail) for law, limit in form._margins[name]])
+    spans = np.array([quantiles(law, limit, tail) for law, limit in form._margins[name]])
     return spans[:, 0].min(), spans[:, 1].max()
 
 
-def _quantiles(law: Any, limit: Condition, tail: float) -> Array:
+def quantiles(law: Any, limit: Condition, tail: float) -> Array:
+    """Return the range, within the limit, that leaves about this much on each side."""
     low, high = np.clip(law.support(), limit.low, limit.high)
     if not tail:
         return np.array([low, high])
@@ -91,7 +90,8 @@ def _quantiles(law: Any, limit: Condition, tail: float) -> Array:
     return np.clip(np.where(np.isfinite(inner), inner, [low, high]), low, high)
 
 
-def _states(form: Parametric, name: str) -> pd.Index:
+def states_of(form: Parametric, name: str) -> pd.Index:
+    """List the labels or likely values of a variable that is not continuous."""
     margins = form._margins[name]
     if form._kinds[name] == "label":
         return pd.Index([label for label, _ in margins]).unique()
@@ -107,7 +107,7 @@ def _states(form: Parametric, name: str) -> pd.Index:
 
 def _counts(law: Any, limit: Condition) -> Array:
     """List the states that hold all but a negligible share. SciPy's `isf` can exhaust memory."""
-    low, high = _quantiles(law, limit, 0.0)
+    low, high = quantiles(law, limit, 0.0)
     median = law.median()  # a state, which is not a whole number if `loc` is not
     middle, allowed = np.clip(median, low, high), log_between(law, low, high)
     for reach in 2.0 ** np.arange(5, 64):
@@ -123,11 +123,8 @@ def moments(form: Parametric) -> tuple[list[str], Array, Array]:
     """Return the names of the numeric variables, their means and their covariance."""
     names = [name for name, kind in form._kinds.items() if kind != "label"]
     count = len(form._components)
-    logs, means, covs = (
-        np.zeros(count),
-        np.zeros((count, len(names))),
-        np.zeros((count, len(names), len(names))),
-    )
+    logs, means = np.zeros(count), np.zeros((count, len(names)))
+    covs = np.zeros((count, len(names), len(names)))
     for k, (logs[k], blocks) in enumerate(form._components):
         for block in blocks:
             shown = [i for i, name in enumerate(block.names) if name is not None]
@@ -150,57 +147,3 @@ def moments(form: Parametric) -> tuple[list[str], Array, Array]:
     with np.errstate(invalid="ignore"):
         gaps = means - weights @ means
         return names, weights @ means, np.tensordot(weights, covs, 1) + gaps.T * weights @ gaps
-
-
-def mode(form: Parametric) -> Point:
-    """Climb from the middle of each component, and return the highest point reached."""
-    climbs = [_climb(form, k) for k in range(len(form._components))]
-    height, point = max(climbs, key=lambda climb: climb[0])
-    if not np.isfinite(height):
-        raise CannotAnswer("the density has no finite peak. A Table has a densest cell")
-    return Point({name: point[name] for name in form.names})
-
-
-def _climb(form: Parametric, component: int) -> tuple[float, dict[str, Any]]:
-    """Take the best state of each discrete variable and the best place for the rest, in turn."""
-
-    def height(values: dict[str, Any]) -> Array:
-        return form._log_mass({name: Condition(at=x) for name, x in values.items()})[0]
-
-    point, bulk, supports = {}, {}, []
-    for name, margins in form._margins.items():
-        law, limit = margins[component]
-        point[name] = (
-            law if form._kinds[name] == "label" else np.clip(law.median(), limit.low, limit.high)
-        )
-        if form._kinds[name] == "continuous":
-            bulk[name] = np.ptp(_quantiles(law, limit, 0.1)) or 1.0
-            supports.append((_quantiles(law, limit, 0.0) - point[name]) / bulk[name])
-    start, scale = np.array([point[name] for name in bulk]), np.array(list(bulk.values()))
-
-    def moved(steps: Array) -> dict[str, Any]:
-        return point | dict(zip(bulk, start + scale * steps, strict=True))
-
-    for _ in range(2):
-        for name in (name for name, kind in form._kinds.items() if kind == "discrete"):
-            states = _states(form, name).to_numpy()
-            point[name] = states[height(point | {name: states}).argmax()]
-        if bulk and np.isfinite(height(point)):
-            with np.errstate(all="ignore"):
-                found = scipy.optimize.minimize(
-                    lambda steps: -height(moved(steps)),
-                    np.zeros(len(bulk)),
-                    method="Nelder-Mead",
-                    bounds=supports,
-                    options={
-                        "adaptive": len(bulk) > 2,
-                        "maxfev": 2000 * len(bulk),
-                        "xatol": 1e-8,
-                        "fatol": 1e-10,
-                        "initial_simplex": np.eye(len(bulk) + 1, len(bulk), -1) / 10,
-                    },
-                )
-            if not found.success and np.isfinite(found.fun):
-                raise CannotAnswer("the search for the mode did not settle. A Sampler has medians")
-            point = moved(found.x)
-    return float(height(point)), point

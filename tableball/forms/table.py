@@ -256,15 +256,14 @@ class Table(Form):
     def to_parametric(self) -> "forms.Parametric":
         """Return the normal with the same means and covariances. Variables with labels are lost."""
         self._require_closed()
-        cells = np.arange(self._logs.size)
-        centres = {name: x for name, x in self._states(cells).items() if is_numeric(x)}
-        weights, lows, highs = (
-            np.exp(self._logs.values).ravel(),
-            *(self._states(cells, end) for end in (0, 1)),
-        )
-        widths = np.array([highs[name].astype(float) - lows[name] for name in centres])
-        within = widths.reshape(-1, len(cells)) ** 2 @ weights / 12
-        return forms.Parametric._fitted(centres, weights, within)
+        chances, states = self.probabilities, self._states(np.arange(self._logs.size))
+        centres = {name: x for name, x in states.items() if is_numeric(x)}
+        within = dict.fromkeys(centres, 0.0)  # the variance inside the cells
+        for name, axis in self._axes.items():
+            if is_cells(axis):
+                squares = xr.DataArray(np.subtract(*closed_ends(axis)) ** 2, dims=name)
+                within[name] = float(chances.dot(squares).sum()) / 12
+        return forms.Parametric._fitted(centres, chances.values.ravel(), list(within.values()))
 
     def to_sampler(self) -> "forms.Sampler":
         """Return a sampler that picks a cell, and then a uniform position in it."""

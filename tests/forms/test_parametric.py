@@ -128,3 +128,11 @@ def test_a_table_far_out_in_a_tail():
 def test_refusals(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_the_mode_of_many_independent_variables():
+    gammas = {f"x{i}": stats.gamma(2 + i) for i in range(40)}
+    normal = {("a", "b"): stats.multivariate_normal([3, -1], [[1, 0.9], [0.9, 1]])}
+    point = Parametric(gammas | normal, k=stats.poisson(4.5)).to_point()
+    assert [point[name] for name in gammas] == pytest.approx(range(1, 41), rel=1e-6)
+    assert (point["a"], point["b"], point["k"]) == (3, -1, 4)
