@@ -42,13 +42,15 @@ def compare(
     """
     if not isinstance(models, Mapping) or len(models) < 2:
         raise ValueError("give at least two models to compare, as a mapping from their names")
-    odds = pd.Series(1.0 if prior is None else prior, None if prior else list(models), dtype=float)
-    if (
-        set(odds.index) != set(models)
-        or not (np.isfinite(odds) & (odds >= 0)).all()
-        or not odds.any()
-    ):
-        raise ValueError(f"prior must give a probability to each of {list(models)}, not {prior}")
+    odds = pd.Series(dict.fromkeys(models, 1) if prior is None else prior, dtype=float)
+    if set(odds.index) != set(models) or not ((odds >= 0).all() and 0 < odds.sum() < np.inf):
+        raise ValueError(f"prior must map each of {list(models)} to a probability, not be {prior}")
+    for name, model in models.items():
+        if not isinstance(model, pm.Model | Posterior):
+            raise TypeError(
+                f"{name} is a {type(model).__name__}. Evidence needs the pm.Model or its "
+                "Posterior; to compare draws, use az.compare"
+            )
     posteriors = {name: m if isinstance(m, Posterior) else solve(m) for name, m in models.items()}
     _check_comparable(posteriors)
     logs = pd.Series({name: _log_evidence(posterior) for name, posterior in posteriors.items()})
@@ -74,7 +76,8 @@ def _check_comparable(posteriors: Mapping[str, Posterior]) -> None:
             )
         if posterior._powers:
             raise ValueError(
-                f"{name} is tempered, so its evidence is not the probability of the data"
+                f"{name} is tempered, so its evidence is not the probability of the data. "
+                "Solve it with no power"
             )
         digests = posterior._reading.digest, standard._reading.digest
         # Data that enter through a Potential cannot be seen.

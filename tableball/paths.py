@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from tableball.errors import NoExactSolution, NoPosterior
 from tableball.expr.kernels import Array, flatten
 from tableball.expr.nodes import Point, evaluate
+from tableball.graph.batches import rows_of
 from tableball.graph.reading import Reading, read
 from tableball.graph.snapshot import Snapshot
 from tableball.posterior import Marginal, Posterior, information
@@ -47,7 +48,7 @@ def power_path(
         ``grid``, along a last dim: ``NAME_state`` if discrete, and otherwise ``NAME_point``. An
         entropy or divergence that cannot be had exactly is NaN.
     """
-    reading, steps = read(Snapshot.of(model)), _steps("powers", powers)
+    steps, reading = _steps("powers", powers), read(Snapshot.of(model))
     names = _chosen("of", of, [factor.name for factor in reading.likelihoods])
     return _tempered_path(reading, "power", steps, lambda t: dict.fromkeys(names, t), var_names)
 
@@ -57,24 +58,19 @@ def data_path(
 ) -> xr.DataTree:
     """Return the posteriors after the first n observations, for each n in `rows`.
 
-    Observations are counted along the first axis of each observed variable in `of`. The rest is as
-    for `power_path`, with the dim ``rows``, and ``log_normaliser`` is the log evidence so far.
+    Observations are counted along the first axis of each observed variable in `of`, missing ones
+    included. The rest is as for `power_path`, with the dim ``rows``, and ``log_normaliser`` is the
+    log evidence so far.
     """
-    reading, steps = read(Snapshot.of(model)), _steps("rows", rows)
+    steps, reading = _steps("rows", rows), read(Snapshot.of(model))
     names = _chosen("of", of, list(reading.snapshot.observed))
-    shapes = {f.name: f.log_density.shape for f in reading.likelihoods if f.name in names}
-    most = max((shape[0] if shape else 1 for shape in shapes.values()), default=0)
+    counted = {f.name: rows_of(reading, f) for f in reading.likelihoods if f.name in names}
+    most = max((length for _, length in counted.values()), default=0)
     if (steps != np.floor(steps)).any() or steps.max() > most:
-        raise ValueError(
-            f"rows must be whole numbers up to {most}, the number of separate observations"
-        )
+        raise ValueError(f"rows must be whole numbers up to {most}, the number of rows observed")
 
     def weights(count: float) -> dict[str, ArrayLike]:
-        places = {
-            name: np.arange(shape[0]).reshape(-1, *[1] * (len(shape) - 1)) if shape else 0
-            for name, shape in shapes.items()
-        }
-        return {name: np.less(place, count) for name, place in places.items()}
+        return {name: row < count for name, (row, _) in counted.items()}
 
     return _tempered_path(reading, "rows", steps.astype(int), weights, var_names)
 
@@ -86,7 +82,7 @@ def mixture_path(
 
     The result is as for `power_path`, with the dim ``share``. Its ``log_normaliser`` is 0.
     """
-    reading, steps = read(Snapshot.of(model)), _steps("shares", shares)
+    steps, reading = _steps("shares", shares), read(Snapshot.of(model))
     if steps.max() > 1:
         raise ValueError(f"shares must lie between 0 and 1, not at {steps.max()}")
     posterior = Posterior._of(reading, {})
@@ -97,18 +93,23 @@ def mixture_path(
         if after.discrete:
             states = information.common_states([before, after])
             return [information.discrete_step(after, before, share, states) for share in steps]
-        log_prior = _log_prior(prior, before)
-        return [
-            information.mixed_step(after, before, log_prior, share, POINTS)
-            if 0 < share < 1
-            else information.continuous_step(after if share else before, log_prior, POINTS)
-            for share in steps
-        ]
+        log_prior, inner = _log_prior(prior, before), steps[(steps > 0) & (steps < 1)]
+        found = {
+            share: information.continuous_step(end, log_prior, POINTS)
+            for share, end in enumerate([before, after])
+            if share in steps
+        }
+        if inner.size:
+            mixed = information.mixed_steps(after, before, log_prior, inner, POINTS)
+            found |= zip(inner, mixed, strict=True)
+        return [found[share] for share in steps]
 
     return _tree(posterior, "share", steps, np.zeros(len(steps)), describe, var_names)
 
 
 def _steps(name: str, values: ArrayLike) -> Array:
+    if isinstance(values, pm.Model):
+        raise TypeError(f"give the {name} first and the model second")
     steps = np.atleast_1d(np.array(values, dtype=float))
     if steps.ndim > 1 or not steps.size or not (np.isfinite(steps) & (steps >= 0)).all():
         raise ValueError(f"{name} must be a sequence of numbers that are finite and at least 0")

@@ -1,4 +1,4 @@
-"""Read new rows of data as fresh copies of a model's likelihoods."""
+"""The rows of a model's data, and new ones read as fresh copies of its likelihoods."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -12,12 +12,14 @@ from pymc.variational.minibatch_rv import MinibatchRandomVariable
 from pytensor.graph.traversal import ancestors
 from pytensor.scalar import Cast
 
-from tableball.errors import NoExactSolution
+from tableball.errors import NoExactSolution, NoPosterior
 from tableball.expr.incidence import incidence, starts_of
 from tableball.expr.kernels import Array
 from tableball.expr.nodes import Point, Variable, constant, evaluate
 from tableball.expr.ranges import Range
+from tableball.expr.terms import conditions
 from tableball.factors import Factor
+from tableball.forms.estimate import short
 from tableball.graph.reading import Reading, digest_of, likelihood
 from tableball.graph.snapshot import Snapshot
 from tableball.graph.translate import Translator
@@ -28,6 +30,20 @@ type Given = dict[Any, Any]
 _ONE_ROW = (pm.Multinomial, pm.DirichletMultinomial, pm.Dirichlet)
 _ROWS = 5
 _AGAIN = "Solve the model again with all the data"
+
+
+def rows_of(reading: Reading, factor: Factor) -> tuple[Array, int]:
+    """Return the row of each term of an observed variable's log density, and the rows in all."""
+    snapshot, shape = reading.snapshot, factor.log_density.shape
+    rv, name = snapshot.observed[factor.name], factor.name.removesuffix("_observed")
+    missing = snapshot.free.get(f"{name}_unobserved")
+    kept_whole = isinstance(rv.owner.op, PartialObservedRV) and _support_dims(rv)
+    if missing is None or name not in snapshot.deterministics or kept_whole:
+        return (np.indices(shape, sparse=True)[0], shape[0]) if shape else (np.array(0), 1)
+    # PyMC flattens data that have gaps. Its Deterministic puts each value back in its place.
+    marks = {v: constant(np.full(reading.translate(v).shape, v is rv)) for v in (rv, missing)}
+    seen = Translator(snapshot.data, marks)(snapshot.deterministics[name]).data
+    return np.nonzero(seen)[0].reshape(*shape, -1)[..., 0], len(seen)
 
 
 def read_batch(
@@ -59,6 +75,8 @@ def read_batch(
         if all(settled):
             first.checked.add(frozenset(given))
     factors = [each.factor(batch) for each in observed]
+    for each, factor in zip(observed, factors, strict=True):
+        each.check_possible(factor, batch)
     lengths = {each.dim: batch(each.rv).shape[0] for each in observed if each.dim}
     labels = {dim: values for dim, values in snapshot.coords.items() if dim not in lengths}
     for dim, values in coords.items():
@@ -88,16 +106,14 @@ def _checked(snapshot: Snapshot, name: str, values: ArrayLike) -> tuple[Any, Arr
         raise ValueError(f"the new data for {name} are not numbers: {failure}") from None
     if np.isnan(array).any():
         raise ValueError(f"the new data for {name} have missing values: leave those rows out")
+    if "float" not in target.dtype and (array != np.floor(array)).any():
+        raise ValueError(f"the new data for {name} must be whole numbers, like the old")
     if name in snapshot.observed:
-        if "float" not in target.dtype and (array != np.floor(array)).any():
-            raise ValueError(f"the new data for {name} must be whole numbers")
         graph = snapshot.observations[target]
         if graph.owner and isinstance(getattr(graph.owner.op, "scalar_op", None), Cast):
             [graph] = graph.owner.inputs
         if graph in snapshot.data:
             target = graph  # so that whatever else reads the container sees the new rows too
-    elif "float" not in target.dtype and (array != np.floor(array)).any():
-        raise ValueError(f"the new data for {name} must be whole numbers, like the old")
     if array.ndim == target.ndim - 1:  # a single row
         array = array[None]
     several = (
@@ -120,11 +136,8 @@ class _Observed:
     def __init__(self, first: Reading, name: str, given: Given) -> None:
         snapshot = first.snapshot
         self.first, self.name, self.rv, self.given = first, name, snapshot.observed[name], given
-        self.dim = (
-            (snapshot.dims.get(name) or [None])[0]
-            if self.rv.ndim > _support_dims(self.rv)
-            else None
-        )
+        dims = snapshot.dims.get(name)
+        self.dim = dims[0] if dims and self.rv.ndim > _support_dims(self.rv) else None
         self.holders = [self.rv, *ancestors([snapshot.observations[self.rv]])]
         behind = snapshot.behind(*self.rv.owner.inputs, snapshot.observations[self.rv])
         self.sources = [
@@ -167,6 +180,25 @@ class _Observed:
                     raise self._misfit(
                         f"{source.name} has shape {shape}, and should have {tuple(expected)}"
                     )
+
+    def check_possible(self, factor: Factor, batch: Translator) -> None:
+        """Raise if the data alone rule out a new observation, and show the data that do."""
+        for condition, binds in conditions(factor.log_density):
+            if condition.variables or not (broken := binds & (condition.data == 0)).any():
+                continue
+            values = batch(self.rv).data
+            place = np.argwhere(broken)[0].tolist() if broken.shape == values.shape else []
+            settings = "".join(
+                f", with {v.name} = {short(batch(v).data, 6)}"
+                + " (the model's own value, since the new data give none)" * (v not in self.given)
+                for v in self.sources
+                if v not in self.holders and batch(v).size == 1
+            )
+            raise NoPosterior(
+                f"the new observation {self.name}{place or ''} = {short(values[*place], 6)} is "
+                f"impossible under its {type(self.rv.owner.op).__name__.removesuffix('RV')} "
+                f"likelihood{settings}. It is out of range, or a parameter is: check the new data"
+            )
 
     def check_separate(self, point: Point) -> bool:
         """Raise unless rows have the same densities together as apart.
@@ -277,7 +309,8 @@ def _check_uses(snapshot: Snapshot, given: Given, observed: list[_Observed]) -> 
             )
     for source in given.keys() - {v for each in observed for v in [each.rv, *each.sources]}:
         raise ValueError(
-            f"{source.name} plays no part in the new observations of {observed[0].name}"
+            f"{source.name} plays no part in the new observations of {observed[0].name}: "
+            "leave it out, or give the observations that it belongs to"
         )
 
 

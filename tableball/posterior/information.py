@@ -10,6 +10,7 @@ from scipy import special
 
 from tableball.errors import NoExactSolution
 from tableball.expr.kernels import Array
+from tableball.laws.law import selected
 from tableball.posterior.marginal import Marginal
 
 MAX_STATES = 100_000
@@ -28,6 +29,13 @@ class Step(NamedTuple):
     kl_divergence: Array
     grid: Array
     density: Array
+
+
+def picked(marginal: Marginal, places: Array) -> Marginal:
+    """Return the marginal of the elements at these flat positions, in the shape of `places`."""
+    coords = {f"{marginal.name}_dim_{i}": np.arange(n) for i, n in enumerate(places.shape)}
+    law = selected(marginal._law, places)
+    return Marginal(marginal.name, law, marginal._bounds, coords, marginal.labels)
 
 
 def common_states(marginals: list[Marginal]) -> Array:
@@ -55,11 +63,7 @@ def _along_last(query: Callable[[Array], Array], points: Array, ndim: int) -> Ar
 def discrete_step(marginal: Marginal, prior: Marginal | None, share: float, states: Array) -> Step:
     """Describe share × marginal + (1 - share) × prior."""
     chances = _along_last(marginal.pmf, states, len(marginal.shape))
-    before = (
-        np.full(chances.shape, np.nan)
-        if prior is None
-        else _along_last(prior.pmf, states, len(marginal.shape))
-    )
+    before = np.nan if prior is None else _along_last(prior.pmf, states, len(marginal.shape))
     chances = chances if share == 1 else share * chances + (1 - share) * before
     mean = chances @ states
     sd = np.sqrt(np.vecdot(chances, (states - mean[..., None]) ** 2))
@@ -68,14 +72,8 @@ def discrete_step(marginal: Marginal, prior: Marginal | None, share: float, stat
         (before == 0) & (chances < _TAIL), 0, special.rel_entr(chances, before)
     ).sum(axis=-1)
     divergence = np.where(np.isinf(divergence), np.nan, divergence)
-    return Step(
-        mean,
-        sd,
-        special.entr(chances).sum(axis=-1),
-        divergence,
-        np.broadcast_to(states, chances.shape),
-        chances,
-    )
+    entropy = special.entr(chances).sum(axis=-1)
+    return Step(mean, sd, entropy, divergence, np.broadcast_to(states, chances.shape), chances)
 
 
 def continuous_step(marginal: Marginal, log_prior: LogDensity | None, points: int) -> Step:
@@ -86,32 +84,24 @@ def continuous_step(marginal: Marginal, log_prior: LogDensity | None, points: in
         entropy = marginal.entropy()
         if log_prior is not None:
             divergence = np.maximum(-entropy - _expected(marginal, log_prior), 0)
-    return Step(
-        marginal.mean(),
-        marginal.std(),
-        entropy,
-        divergence,
-        grid,
-        _along_last(marginal.pdf, grid, 0),
-    )
+    density = _along_last(marginal.pdf, grid, 0)
+    return Step(marginal.mean(), marginal.std(), entropy, divergence, grid, density)
 
 
 def _grid(marginal: Marginal, points: int) -> Array:
     """Return points between which straight lines follow the density, whatever its shape."""
+
+    def measured(x: Array) -> Array:
+        return np.stack([x, _along_last(marginal.pdf, x, 0), _along_last(marginal.cdf, x, 0)])
+
     shares = special.ndtr(np.linspace(-3.5, 3.5, points // 2))
-    grid = _along_last(marginal.ppf, shares, len(marginal.shape))
-    known = np.stack(
-        [grid, *(_along_last(query, grid, 0) for query in (marginal.pdf, marginal.cdf))]
-    )
+    known = measured(_along_last(marginal.ppf, shares, len(marginal.shape)))
     while (room := points - known.shape[-1]) > 0:  # halve the gaps whose area is furthest out
         x, density, mass = known
         misfit = np.abs(np.diff(x) * (density[..., 1:] + density[..., :-1]) / 2 - np.diff(mass))
-        worst = np.argsort(-misfit)[
-            ..., : min(room, 5 if misfit.max() > 1e-3 else room, misfit.shape[-1])
-        ]
+        worst = np.argsort(-misfit)[..., : min(room, 5) if misfit.max() > 1e-3 else room]
         x = (np.take_along_axis(x, worst, -1) + np.take_along_axis(x, worst + 1, -1)) / 2
-        fresh = np.stack([x, *(_along_last(query, x, 0) for query in (marginal.pdf, marginal.cdf))])
-        known = np.concatenate([known, fresh], axis=-1)
+        known = np.concatenate([known, measured(x)], axis=-1)
         known = np.take_along_axis(known, np.argsort(known[:1], axis=-1), -1)
     return known[0]
 
@@ -120,35 +110,38 @@ def _expected(marginal: Marginal, function: LogDensity) -> Array:
     return marginal._law.expected(function, np.arange(prod(marginal.shape))).reshape(marginal.shape)
 
 
-def mixed_step(
-    posterior: Marginal, prior: Marginal, log_prior: LogDensity, share: float, points: int
-) -> Step:
-    """Describe share × posterior + (1 - share) × prior, for a share strictly between 0 and 1."""
-
-    def gain(elements: Array, x: Array) -> Array:
-        return posterior._law.log_density(elements, x) - log_prior(elements, x)
-
-    def log_ratio(elements: Array, x: Array) -> Array:
-        # E_mixture[log(mixture / prior)], all as an expectation under the narrower posterior.
-        gains = gain(elements, x)
-        lift = np.logaddexp(0, gains + special.logit(share))
-        return share * lift + (1 - share) * np.exp(np.log(lift) - gains)
-
-    entropy = divergence = np.full(prior.shape, np.nan)
+def mixed_steps(
+    posterior: Marginal, prior: Marginal, log_prior: LogDensity, shares: Array, points: int
+) -> list[Step]:
+    """Describe share × posterior + (1 - share) × prior, for shares strictly between 0 and 1."""
+    share = shares.reshape(-1, *[1] * len(prior.shape))
+    entropy = divergence = np.full((len(shares), *prior.shape), np.nan)
     with suppress(NoExactSolution):
-        divergence = np.log1p(-share) + _expected(posterior, log_ratio)
-        entropy = (
-            (1 - share) * prior.entropy() - share * _expected(posterior, log_prior) - divergence
-        )
-    grid = np.sort(
-        np.concatenate([_grid(prior, points // 2), _grid(posterior, points - points // 2)], axis=-1)
-    )
-    first, second = (_along_last(m.pdf, grid, 0) for m in (prior, posterior))
+        divergence = _mixed_divergence(posterior, log_prior, shares)
+        cross = (1 - share) * prior.entropy() - share * _expected(posterior, log_prior)
+        entropy = cross - divergence
     with np.errstate(invalid="ignore"):
         mean = (1 - share) * prior.mean() + share * posterior.mean()
-        var = (
-            (1 - share) * prior.var()
-            + share * posterior.var()
-            + share * (1 - share) * (prior.mean() - posterior.mean()) ** 2
-        )
-    return Step(mean, np.sqrt(var), entropy, divergence, grid, (1 - share) * first + share * second)
+        between = share * (1 - share) * (prior.mean() - posterior.mean()) ** 2
+        sd = np.sqrt((1 - share) * prior.var() + share * posterior.var() + between)
+    halves = _grid(prior, points // 2), _grid(posterior, points - points // 2)
+    grid = np.sort(np.concatenate(halves, axis=-1))
+    before, after = (_along_last(marginal.pdf, grid, 0) for marginal in (prior, posterior))
+    return [
+        Step(mean[i], sd[i], entropy[i], divergence[i], grid, (1 - t) * before + t * after)
+        for i, t in enumerate(shares)
+    ]
+
+
+def _mixed_divergence(posterior: Marginal, log_prior: LogDensity, shares: Array) -> Array:
+    """Return E[log(mixture / prior)] at every share, as one mean under the narrower posterior."""
+    size = prod(posterior.shape)
+
+    def log_ratio(pairs: Array, x: Array) -> Array:
+        share, elements = shares[pairs // size], pairs % size
+        gain = posterior._law.log_density(elements, x) - log_prior(elements, x)
+        lift = np.logaddexp(0, gain + special.logit(share))
+        return np.log1p(-share) + share * lift + (1 - share) * np.exp(np.log(lift) - gain)
+
+    places = np.tile(np.arange(size), len(shares)).reshape(-1, *posterior.shape)
+    return _expected(picked(posterior, places), log_ratio)

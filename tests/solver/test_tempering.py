@@ -1,3 +1,5 @@
+from itertools import product
+
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
@@ -150,6 +152,36 @@ def test_data_path_plans_once(monkeypatch):
         tb.data_path([5], model)
 
 
+@pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
+@pytest.mark.parametrize("kind", ["cells", "vector", "whole rows"])
+def test_data_path_counts_rows_that_have_gaps(kind):
+    data = np.array([[1, np.nan, 2], [3, 4, 5], [np.nan] * 3, [2, 0, 7]])
+    data = {"cells": data, "vector": data[:, 1], "whole rows": data[1:]}[kind]
+    with pm.Model() as model:
+        mu = pm.Normal("mu")
+        if kind == "whole rows":
+            pm.MvNormal("y", mu * np.ones(3), np.eye(3), observed=data)
+        else:
+            pm.Normal("y", mu, observed=data)
+    rows = range(len(data) + 1)
+    expected = [np.nansum(data[:n]) / (1 + np.isfinite(data[:n]).sum()) for n in rows]
+    path = tb.data_path(rows, model, var_names="mu")
+    np.testing.assert_allclose(path["mean"]["mu"], expected, atol=1e-12)
+    with pytest.raises(ValueError, match=f"up to {len(data)},"):
+        tb.data_path([len(data) + 1], model)
+
+
+def test_mixture_path_keeps_shares_and_elements_apart():
+    with pm.Model() as model:
+        pm.Binomial("y", 9, pm.Beta("p", 2, 2, shape=2), observed=[1, 6])
+    prior = stats.beta(2, 2).pdf
+    path = tb.mixture_path([0.8, 0, 0.1], model)
+    for (i, t), (j, y) in product(enumerate([0.8, 0, 0.1]), enumerate([1, 6])):
+        after = stats.beta(2 + y, 11 - y).pdf
+        expected = divergence(lambda x, t=t, q=after: (1 - t) * prior(x) + t * q(x), prior, 0, 1)
+        assert path["kl_divergence"]["p"][i, j] == pytest.approx(expected, abs=1e-6)
+
+
 def test_divergence_far_out_in_the_priors_tail():
     with pm.Model() as model:
         pm.Normal("y", pm.Normal("x"), observed=200.0)
@@ -217,6 +249,19 @@ def test_compare_refuses():
         tb.compare({"fair": fair, "other": tosses(lambda: 0.5, [1, 0])})
     with pytest.raises(ValueError, match="each of"):
         tb.compare({"fair": fair, "again": fair}, prior={"fair": 1})
+
+
+def test_a_summary_gives_labelled_states_a_probability_and_no_mean():
+    with pm.Model(coords={"door": ["red", "blue"]}) as model:
+        z = pm.Categorical("z", pm.Data("p", [0.5, 0.5], dims="door"))
+        pm.Bernoulli("y", pt.constant([0.2, 0.6])[z], observed=1)
+        pm.Normal("x", 3)
+    table = tb.solve(model).summary()
+    assert table["probability"].dropna().to_dict() == pytest.approx(
+        {"z = red": 0.25, "z = blue": 0.75}
+    )
+    assert table[["mean", "sd"]].dropna(how="all").T.to_dict("list") == {"x": [3, 1]}
+    assert list(tb.solve(model).summary("z")) == ["probability"]
 
 
 def test_a_notebook_shows_names_as_text():

@@ -158,6 +158,15 @@ def test_bad_data_leave_the_posterior_usable(coin, new_data, error, cause):
     assert coin.update({"heads": [1]})["p"].mean() == pytest.approx(4 / 6)
 
 
+def test_impossible_data_are_shown_with_what_rules_them_out():
+    with pm.Model() as model:
+        pm.Binomial("prizes", pm.Data("tickets", 11), pm.Beta("p", 1, 1), observed=1)
+    with pytest.raises(tb.NoPosterior, match=r"prizes = 20 .*Binomial.*tickets = 11 \(the model's"):
+        tb.solve(model).update({"prizes": 20})
+    with pytest.raises(tb.NoPosterior, match=r"prizes = 6 .*tickets = 5\."):
+        tb.solve(model).update({"prizes": 6, "tickets": 5})
+
+
 def test_rows_must_be_whole_and_alike():
     posterior = tb.solve(built("regression", table(np.random.default_rng(0), 5))[0])
     for _ in range(2):  # before a good update has been seen, and after
