@@ -9,27 +9,25 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from tableball.checking.draws import in_order_of, require_names
-from tableball.checking.elements import (
-    LEVELS,
-    QUARTILES,
-    along_first_axis,
-    likely_states,
-)
+from tableball.checking.elements import LEVELS, QUARTILES, along_first_axis, likely_states
 from tableball.checking.references import as_reference
 from tableball.checking.report import Report
 from tableball.errors import NoExactSolution
 from tableball.forms.draws import element_names
+from tableball.posterior import Marginal, Posterior
+from tableball.posterior.information import picked
 
 TOLERANCE = 1e-10
 # `numerical_error` is an estimate, not a bound.
 NUMERICAL_MARGIN = 10
 
 
-def compare_exact(posterior: Any, reference: Any, var_names: Sequence[str] | None = None) -> Report:
+def compare_exact(
+    posterior: Posterior, reference: Any, var_names: Sequence[str] | None = None
+) -> Report:
     """Compare each marginal's probabilities, and its mean and sd in units of the sd."""
     truth = as_reference(reference, var_names)
-    known = [*posterior.var_names, *posterior.deterministic_names]
-    require_names(list(truth.margins), known, "the posterior")
+    require_names(list(truth.margins), list(posterior), "the posterior")
     tolerance = TOLERANCE + NUMERICAL_MARGIN * (posterior.numerical_error + truth.numerical_error)
 
     rows = {}
@@ -39,7 +37,7 @@ def compare_exact(posterior: Any, reference: Any, var_names: Sequence[str] | Non
         marginal = posterior[name]
         places = np.arange(np.prod(marginal.shape, dtype=int)).reshape(marginal.shape)
         order = in_order_of(margin, name, xr.DataArray(places, marginal.coords, marginal.dims))
-        marginal = _Reordered(marginal, order.values)
+        marginal = picked(marginal, order.values)
         statistics, *columns = zip(*_comparisons(marginal, margin), strict=True)
         expected, solved, errors = (np.reshape(each, (len(statistics), -1)) for each in columns)
         names = element_names(name, [order[dim].values for dim in order.dims])
@@ -63,25 +61,8 @@ def compare_exact(posterior: Any, reference: Any, var_names: Sequence[str] | Non
     return Report(table, "the exact posterior against the reference", (note,))
 
 
-class _Reordered:
-    """A marginal whose elements are rearranged: `order` holds the flat position of each."""
-
-    def __init__(self, marginal: Any, order: NDArray) -> None:
-        self._marginal, self._order = marginal, order
-        self.labels, self.discrete = marginal.labels, marginal.discrete
-
-    def __call__(self, method: str, *points: Any) -> NDArray:
-        """Evaluate a method, with the points and the result in the new order."""
-        own, order = self._marginal.shape, self._order
-        points = tuple(np.broadcast_arrays(each, order)[0] for each in points)
-        lead = points[0].shape[: points[0].ndim - order.ndim] if points else ()
-        back = np.argsort(order, axis=None).reshape(own)
-        result = getattr(self._marginal, method)(*(x.reshape(*lead, -1)[..., back] for x in points))
-        return np.reshape(result, (*lead, -1))[..., order]
-
-
 def _comparisons(
-    marginal: _Reordered, margin: Any
+    marginal: Marginal, margin: Any
 ) -> Iterator[tuple[str, NDArray, NDArray, NDArray]]:
     """Yield a statistic's name, the reference's value, the posterior's, and the error."""
     quantiles = np.asarray(margin.ppf(along_first_axis(LEVELS, margin)), float)
@@ -101,17 +82,17 @@ def _comparisons(
         return statistic, expected, solved, error
 
     for state, label in enumerate(marginal.labels if marginal.labels and margin.discrete else ()):
-        yield compare(f"P({label})", margin.pmf(state), marginal("pmf", state))
-    yield compare("mean", margin.mean(), marginal("mean"), scale)
+        yield compare(f"P({label})", margin.pmf(state), marginal.pmf(state))
+    yield compare("mean", margin.mean(), marginal.mean(), scale)
     if margin.discrete:
         # The root would turn a rounding error of 1e-16 in a certain state into 1e-8.
-        yield compare("variance", sd**2, marginal("var"), scale**2)
+        yield compare("variance", sd**2, marginal.var(), scale**2)
     else:
-        yield compare("sd", sd, marginal("std"), scale)
-    below = margin.cdf(quantiles), marginal("cdf", quantiles)
+        yield compare("sd", sd, marginal.std(), scale)
+    below = margin.cdf(quantiles), marginal.cdf(quantiles)
     for level, *values in zip(LEVELS, *below, strict=True):
         yield compare(f"cdf at the {100 * level:g}% quantile", *values)
     if margin.discrete and marginal.discrete:
         states = likely_states(quantiles)
-        for masses in zip(margin.pmf(states), marginal("pmf", states), strict=True):
+        for masses in zip(margin.pmf(states), marginal.pmf(states), strict=True):
             yield compare("probability of a state", *masses)

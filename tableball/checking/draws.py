@@ -10,6 +10,7 @@ import pandas as pd
 import xarray as xr
 
 SAMPLE_DIMS = ("chain", "draw")
+_ONE_CHAIN = "If they are one chain, add its axis with draws[None]."
 
 
 def read_draws(source: Any) -> Mapping[Any, xr.DataArray]:
@@ -28,7 +29,7 @@ def read_draws(source: Any) -> Mapping[Any, xr.DataArray]:
         return {name: _label(name, values) for name, values in source.items()}
     raise TypeError(
         "The draws must be a DataTree, a Dataset, the path of a netCDF file, or a dict of arrays "
-        f"shaped (chain, draw, ...), not a {type(source).__name__}."
+        f"shaped (chain, draw, ...), not a {type(source).__name__}. The reference comes second."
     )
 
 
@@ -46,7 +47,8 @@ def _label(name: str, values: Any) -> xr.DataArray:
         return values
     if np.ndim(values) < 2:
         raise ValueError(
-            f"The draws of {name!r} must be shaped (chain, draw, ...), not {np.shape(values)}."
+            f"The draws of {name!r} must be shaped (chain, draw, ...), not {np.shape(values)}. "
+            + _ONE_CHAIN
         )
     dims = [f"{name}_dim_{axis}" for axis in range(np.ndim(values) - 2)]
     return xr.DataArray(np.asarray(values), dims=[*SAMPLE_DIMS, *dims])
@@ -67,13 +69,19 @@ def require_names(wanted: list[str], present: list[str], holder: str) -> None:
 def require_shape(name: str, shape: tuple[int, ...], expected: tuple[int, ...]) -> None:
     """Raise unless a variable has the reference's shape. Broadcasting would hide mistakes."""
     if shape != expected:
-        raise ValueError(f"{name!r} has shape {shape}, but its reference has shape {expected}.")
+        raise ValueError(
+            f"One value of {name!r} has shape {shape}, but its reference has shape {expected}. "
+            "A reference does not broadcast: give its parameters the variable's shape."
+        )
 
 
 def align(name: str, draws: xr.DataArray, margin: Any) -> xr.DataArray:
     """Order dims and coords as the reference does, after chain and draw."""
     if not set(SAMPLE_DIMS) <= set(draws.dims):
-        raise ValueError(f"The draws of {name!r} need dims chain and draw, not {draws.dims}.")
+        raise ValueError(
+            f"The draws of {name!r} need dims chain and draw, not {draws.dims}. "
+            "If they are one chain, add its dim with expand_dims('chain')."
+        )
     if not draws.sizes["chain"] * draws.sizes["draw"]:
         raise ValueError(f"There are no draws of {name!r}.")
     if draws.dtype.kind not in "biuf":
@@ -81,6 +89,11 @@ def align(name: str, draws: xr.DataArray, margin: Any) -> xr.DataArray:
     draws = draws.transpose(*SAMPLE_DIMS, ...)
     if margin is None:
         return draws
+    if draws.shape[1:] == tuple(margin.shape):
+        raise ValueError(
+            f"The draws of {name!r} have shape {draws.shape}, which must be (chain, draw) and then "
+            f"the variable's shape, {margin.shape}. {_ONE_CHAIN}"
+        )
     return in_order_of(margin, name, draws)
 
 

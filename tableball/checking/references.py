@@ -109,8 +109,8 @@ def as_reference(reference: Any, var_names: Sequence[str] | None) -> Reference:
             "The reference must be a pm.Model, a Posterior, or a mapping from names to SciPy "
             f"distributions, not a {type(reference).__name__}."
         )
-    free = list(posterior.var_names)
-    names = _select(var_names, free, [*free, *posterior.deterministic_names])
+    free = posterior.var_names
+    names = _select(var_names, free, list(posterior))
     return Reference(
         {name: _marginal(posterior, name) for name in names},
         [Joint(free, partial(_sample_posterior, posterior, names), posterior.possible)],
@@ -123,7 +123,7 @@ def _select(var_names: Sequence[str] | None, default: list[str], known: list[str
         var_names = [var_names]
     names = default if var_names is None else list(var_names)
     if not names:
-        raise ValueError("There is no variable to check.")
+        raise ValueError("There is no variable to check: var_names, or the reference, is empty.")
     if unknown := [name for name in names if name not in known]:
         raise ValueError(f"The reference has no variable {unknown[0]!r}. It has {known}.")
     return names

@@ -77,8 +77,9 @@ def check(
     truth = as_reference(reference, var_names)
     require_names(list(truth.margins), list(given), "the draws")
     draws = {name: align(name, given[name], margin) for name, margin in truth.margins.items()}
-    if len({values.shape[:2] for values in draws.values()}) > 1:
-        raise ValueError("Every variable must have the same numbers of chains and of draws.")
+    if len(sizes := {values.shape[:2]: name for name, values in draws.items()}) > 1:
+        found = " and ".join(f"{name!r} has {size}" for size, name in sizes.items())
+        raise ValueError(f"Every variable needs the same numbers of chains and draws, but {found}.")
     scalars = sum(values[0, 0].size for values in draws.values())
     if not scalars:
         raise ValueError("There is nothing to check: every variable is empty.")

@@ -7,69 +7,53 @@ import xarray as xr
 from numpy.typing import ArrayLike
 from scipy import interpolate, stats
 
+from tableball.checking.elements import CountedMargin
 from tableball.posterior import Marginal
 
 MAX_LOST_MASS = 0.02  # between the points of a path's grid, beyond which its curve is visibly off
 
 
-class Empirical:
-    """The draws of one variable."""
-
-    labels = None
-
-    def __init__(self, draws: xr.DataArray):
-        draws = draws.transpose("chain", "draw", ...)
-        self.shape = draws.shape[2:]
-        self.dims = tuple(map(str, draws.dims[2:]))
-        self.coords = {dim: draws[dim].values for dim in self.dims}
-        self.discrete = draws.dtype.kind in "biu"
-        self._draws = draws.values.astype(float).reshape(-1, *self.shape)
-        if not np.isfinite(self._draws).all():
-            raise ValueError(f"The draws of {draws.name!r} are not all finite.")
-
-    def cdf(self, points: np.ndarray) -> np.ndarray:
-        """Return the share of the draws at or below each row of `points`."""
-        return np.array([(self._draws <= point).mean(axis=0) for point in points])
-
-    def ppf(self, levels: np.ndarray) -> np.ndarray:
-        """Return the quantile at each of the `levels`."""
-        return np.quantile(self._draws, levels.ravel(), axis=0, method="inverted_cdf")
+class Empirical(CountedMargin):
+    """The draws of some elements, in a column each."""
 
     def between(self, lower: float, upper: float) -> np.ndarray:
         """Return the share of the draws from `lower` to `upper`, ends included."""
-        return ((lower <= self._draws) & (self._draws <= upper)).mean(axis=0)
+        return ((lower <= self.draws) & (self.draws <= upper)).mean(axis=0)
 
     def entropy(self) -> np.ndarray:
         """Estimate the entropy, from the frequencies of states or the spacings of values."""
         if self.discrete:
             return np.apply_along_axis(
-                lambda draws: stats.entropy(np.unique_counts(draws).counts), 0, self._draws
+                lambda draws: stats.entropy(np.unique_counts(draws).counts), 0, self.draws
             )
         with np.errstate(divide="ignore"):  # a chain that sticks leaves spacings of zero
-            return stats.differential_entropy(self._draws)
+            return stats.differential_entropy(self.draws)
 
 
 class Tabulated:
-    """One variable at one step of a path."""
+    """Some elements of a variable at one step of a path, given by their flat positions."""
 
-    def __init__(self, step: xr.DataTree, name: str):
-        density = step["density"].dataset[name]
-        *dims, last = map(str, density.dims)
-        self.name, self.shape, self.dims = name, density.shape[:-1], tuple(dims)
-        self.coords = {dim: density[dim].values for dim in dims}
+    def __init__(self, step: xr.DataTree, name: str, places: np.ndarray):
+        self.name, self._step, self._places = name, step, places
+        last = step["density"].dataset[name].dims[-1]
         self.discrete = last == f"{name}_state"
-        self._step, self._grid = step, np.asarray(step["grid"][name])
+        self._grid, density = self._column("grid"), self._column("density")
 
         self.labels = None
         if self.discrete:
-            self._mass = density.values
-            if not (density[last].values == self._grid).all():
-                self.labels = tuple(density[last].values)
+            self._mass = density
+            if not ((states := step["density"].dataset[last].values) == self._grid).all():
+                self.labels = tuple(states)
         else:
             # The harmonic mean of a cell's two ends stays of the right size beside a pole.
-            heights = stats.hmean([density.values[..., :-1], density.values[..., 1:]])
+            heights = stats.hmean([density[:, :-1], density[:, 1:]])
             self._mass = np.insert(heights * np.diff(self._grid), 0, 0, axis=-1)
         self._below = np.cumsum(self._mass, axis=-1) / self._mass.sum(axis=-1, keepdims=True)
+
+    def _column(self, group: str) -> np.ndarray:
+        values = self._step[group].dataset[self.name].values
+        tail = values.shape[-1:] if group in ("grid", "density") else ()
+        return values.reshape(-1, *tail)[self._places]
 
     def cdf(self, points: np.ndarray) -> np.ndarray:
         """Return the CDF at each row of `points`, interpolated if the variable is continuous."""
@@ -82,10 +66,10 @@ class Tabulated:
                 stacklevel=2,
             )
         result = np.empty(points.shape)
-        for index in np.ndindex(self.shape):
+        for index in range(len(self._places)):
             grid, first = np.unique(self._grid[index], return_index=True)
             curve = interpolate.PchipInterpolator(grid, self._below[index][first])
-            result[:, *index] = curve(np.clip(points[:, *index], grid[0], grid[-1]))
+            result[:, index] = curve(np.clip(points[:, index], grid[0], grid[-1]))
         return result
 
     def ppf(self, levels: np.ndarray) -> np.ndarray:
@@ -104,19 +88,20 @@ class Tabulated:
 
     def entropy(self) -> np.ndarray:
         """Return the exact entropy."""
-        return np.asarray(self._step["entropy"][self.name])
+        return self._column("entropy")
 
     def kl_divergence(self) -> np.ndarray:
         """Return the exact divergence from the prior."""
-        return np.asarray(self._step["kl_divergence"][self.name])
+        return self._column("kl_divergence")
 
 
 type Distribution = Marginal | Empirical | Tabulated
+"""The elements to plot, along one axis."""
 
 
 def quantiles(distribution: Distribution, levels: ArrayLike) -> np.ndarray:
     """Return every element's quantile at each level, along a new first axis."""
-    return distribution.ppf(np.reshape(levels, (-1, *[1] * len(distribution.shape))))
+    return distribution.ppf(np.reshape(levels, (-1, 1)))
 
 
 def all_whole(values: ArrayLike) -> bool:

@@ -10,10 +10,10 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
 from tableball.plots.distributions import Empirical, Tabulated
-from tableball.plots.layout import add_legend, lay_out, select, targets
+from tableball.plots.layout import add_legend, lay_out, targets
 from tableball.plots.steps import Source, as_mapping, step_dim
 from tableball.plots.text import literal, name_ticks
-from tableball.plots.tracks import Track, read_tracks, read_variable
+from tableball.plots.tracks import Track, read_along, read_tracks
 from tableball.plots.variables import Variable
 
 HEADINGS = {"entropy": "entropy (nats)", "kl_divergence": "KL divergence\nfrom the prior (nats)"}
@@ -66,8 +66,7 @@ def plot_entropy(
         raise ValueError(f"kind must be 'entropy' or 'kl_divergence', not {kind!r}.")
     several = isinstance(paths, Mapping) and paths and all(map(step_dim, paths.values()))
     tracks = read_tracks(as_mapping(paths) if several else {None: paths}, coords)
-    variables = [read_variable(name, tracks) for name in tracks[0].steps.var_names(var_names)]
-    elements = select(variables, coords, [track.steps.dim for track in tracks])
+    variables, elements = read_along(tracks, var_names, coords)
     values = [_values(variable, kind) for variable in variables]
 
     collection = lay_out(elements, (4.5, 3.2), col_wrap, figure_kwargs)

@@ -16,17 +16,6 @@ from tableball.plots.variables import Variable
 MARGIN_INCHES = 2  # beside the panels, for a legend or the names of rows
 
 
-def select(
-    variables: Sequence[Variable], coords: Mapping[str, Any] | None, step_dims: Sequence[str | None]
-) -> xr.Dataset:
-    """Return the elements that `coords` selects, apart from what it says of a path's steps."""
-    elements = xr.Dataset({variable.name: variable.elements() for variable in variables})
-    elements = elements.sel({dim: at for dim, at in (coords or {}).items() if dim not in step_dims})
-    if not any(variable.size for variable in elements.values()):
-        raise ValueError("There is no element to plot: coords selects nothing.")
-    return elements
-
-
 def lay_out(
     elements: xr.Dataset,
     panel_inches: tuple[float, float],
@@ -47,18 +36,15 @@ def lay_out(
     )
 
 
-def targets(
-    collection: PlotCollection, variable: Variable
-) -> Iterator[tuple[str, Axes, tuple[int, ...]]]:
-    """Yield the title, axes and index of each of the variable's elements that has a panel."""
-    name, whole = variable.name, variable.steps[0]
-    elements = collection.data[name]
+def targets(collection: PlotCollection, variable: Variable) -> Iterator[tuple[str, Axes, int]]:
+    """Yield the title and axes of each of the variable's elements, and its place among them."""
+    name, elements = variable.name, collection.data[variable.name]
+    elements = elements.copy(data=np.arange(elements.size).reshape(elements.shape))
     for _, selection, _ in xarray_sel_iter(elements, skip_dims=set()):
         element = elements.sel(selection)
-        where = {dim: element[dim].item() for dim in whole.dims}
+        where = {dim: element[dim].item() for dim in variable.dims}
         title = BaseLabeller().make_label_flat(name, where, dict.fromkeys(where, 0))
-        index = np.unravel_index(element.item(), whole.shape)
-        yield title, collection.get_target(name, selection), tuple(map(int, index))
+        yield title, collection.get_target(name, selection), element.item()
 
 
 def add_legend(

@@ -10,12 +10,12 @@ from arviz_plots import PlotCollection
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 
-from tableball.plots.layout import add_legend, lay_out, select, targets
+from tableball.plots.layout import add_legend, lay_out, targets
 from tableball.plots.panels import Panel, draw_bars, draw_curves, name_rows, print_figures, swatches
 from tableball.plots.profiles import profile, state_probabilities
 from tableball.plots.steps import Source, Steps, check_step
 from tableball.plots.text import literal
-from tableball.plots.variables import Variable
+from tableball.plots.variables import Variable, read_variables
 from tableball.text import percent
 
 MAX_LEGEND_ROWS = 11  # a longer path names only some of its steps
@@ -41,7 +41,7 @@ def plot_narrowing(
 
     Parameters
     ----------
-    steps : mapping of label to Posterior or DataTree, or a path
+    steps : Posterior, DataTree, mapping of labels to them, or a path
         The posteriors, in order. An exact one is drawn as a curve, and draws as a histogram.
         The steps of a path, such as `power_path` returns, are labelled by their values.
     var_names : str or sequence of str, optional
@@ -78,8 +78,8 @@ def plot_narrowing(
     draws, labels = draws or {}, labels or {}
     given = Steps.read(steps, coords)
     _check_arguments(given.by_label, kind, between, draws)
-    variables = [Variable.read(name, given.by_label, draws) for name in given.var_names(var_names)]
-    elements = select(variables, coords, [given.dim])
+    names = given.var_names(var_names)
+    variables, elements = read_variables(names, given.by_label, draws, coords, [given.dim])
     painters = [_painter(variable, labels.get(variable.name)) for variable in variables]
     chances = [[step.between(*between) for step in v.steps if between] for v in variables]
 
@@ -100,7 +100,7 @@ def plot_narrowing(
                 axes.set_ylabel(given.dim or "")
             if between:
                 heading = literal(f"P({between[0]:.3g} ≤ {title} ≤ {between[1]:.3g})")
-                figures = [percent(np.asarray(step)[index]) for step in inside]
+                figures = [percent(step[index]) for step in inside]
                 print_figures(panel, rightmost, heading, step_names, figures)
     if count > 1 and not ridge and not between:
         rows = min(count, MAX_LEGEND_ROWS) if given.dim else count
@@ -123,7 +123,7 @@ def _check_arguments(
 
 
 def _painter(variable: Variable, labels: Sequence[str] | None) -> Callable[[Panel], Axes]:
-    """Evaluate all of a variable's elements at once, and return what draws any one of them."""
+    """Evaluate all the elements to plot at once, and return what draws any one of them."""
     if bars := variable.bars(labels):
         states, names = bars
         steps, draws = variable.map(partial(state_probabilities, states=states))

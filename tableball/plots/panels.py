@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.patches import Patch
+from matplotlib.patches import Patch, StepPatch
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from tableball.plots.profiles import Profile
@@ -24,7 +24,7 @@ class Panel:
     """Where to draw, and how each step looks."""
 
     axes: Axes
-    index: tuple[int, ...]
+    index: int
     colors: np.ndarray
     ridge: bool
     between: tuple[float, float] | None
@@ -76,7 +76,8 @@ def _draw_curve(
     if step.smooth:
         axes.plot((edges[:-1] + edges[1:]) / 2, base + scale * density, color=color, linewidth=1.5)
     else:
-        axes.stairs(base + scale * density, edges, baseline=base, color=color, linewidth=1.5)
+        outline = base + scale * density
+        axes.add_artist(StepPatch(outline, edges, baseline=base, color=color, fill=False, lw=1.5))
 
     # The fill shows the draws if there are any, cut off before it can reach the next row.
     if draws is not None:
@@ -84,7 +85,8 @@ def _draw_curve(
     top = base + np.minimum(scale * density, HEADROOM * panel.height)
     layers = 1 if panel.ridge else len(panel.colors)
     alpha = min(0.15, 0.6 / layers) if draws is None else 0.35
-    axes.stairs(top, edges, baseline=base, fill=True, color=color, alpha=alpha)
+    # `stairs` would spend most of the plot's time on finding limits, which are set afterwards.
+    axes.add_artist(StepPatch(top, edges, baseline=base, facecolor=color, alpha=alpha, lw=0))
 
 
 def draw_bars(

@@ -16,13 +16,13 @@ HISTOGRAM_BINS = 40  # about a hundred draws a bin, from the usual 4,000
 
 @dataclass(frozen=True)
 class Profile:
-    """A binned density. The last axis runs over the bins, and the others over the variable."""
+    """A binned density. It has a row for each element, and a column for each bin."""
 
     edges: np.ndarray
     mass: np.ndarray
     smooth: bool
 
-    def element(self, index: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+    def element(self, index: int) -> tuple[np.ndarray, np.ndarray]:
         """Return the edges and densities of one element's bins, leaving out those of no width."""
         edges, mass = self.edges[index], self.mass[index]
         widths = np.diff(edges)
@@ -49,7 +49,7 @@ def profile(distribution: Distribution) -> Profile:
         edges = np.linspace(start - margin, stop + margin, bins + 1)
     mass = np.diff(distribution.cdf(edges), axis=0)
     smooth = exact and not distribution.discrete
-    return Profile(np.moveaxis(edges, 0, -1), np.moveaxis(mass, 0, -1), smooth)
+    return Profile(edges.T, mass.T, smooth)
 
 
 def state_probabilities(distribution: Distribution, states: np.ndarray) -> np.ndarray:

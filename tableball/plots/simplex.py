@@ -8,11 +8,11 @@ from arviz_plots import PlotCollection
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from tableball.plots.layout import add_legend, lay_out, select, targets
+from tableball.plots.layout import add_legend, lay_out, targets
 from tableball.plots.profiles import state_probabilities
 from tableball.plots.steps import Source, as_mapping, step_dim
 from tableball.plots.text import literal
-from tableball.plots.tracks import Track, read_tracks, read_variable
+from tableball.plots.tracks import Track, read_along, read_tracks
 from tableball.plots.variables import Variable
 
 CORNERS = np.array([[0, 0], [1, 0], [0.5, np.sqrt(3) / 2]])
@@ -62,7 +62,7 @@ def plot_simplex(
     >>> tb.plot_simplex({**paths, "posterior": tb.solve(model)}).savefig("simplex.png")
     """
     tracks = read_tracks(_sources(paths), coords)
-    variables = [read_variable(name, tracks) for name in tracks[0].steps.var_names(var_names)]
+    variables, elements = read_along(tracks, var_names, coords)
     triples = {v.name: _triple(v, (labels or {}).get(v.name)) for v in variables}
     others = [name for name, triple in triples.items() if triple is None]
     if others and (var_names is not None or len(others) == len(variables)):
@@ -71,7 +71,7 @@ def plot_simplex(
             "fewer. If one of the three is too rare to show, name them all in labels."
         )
     shown = [(variable, triple) for variable in variables if (triple := triples[variable.name])]
-    elements = select([variable for variable, _ in shown], coords, [t.steps.dim for t in tracks])
+    elements = elements[[variable.name for variable, _ in shown]]
 
     collection = lay_out(elements, (5, 4.8), col_wrap, figure_kwargs)
     styles = _styles(tracks)
@@ -83,7 +83,7 @@ def plot_simplex(
                 _draw_track(axes, chances[index][track.rows] @ CORNERS, style)
     if not step_dim(paths):
         handles = [Line2D([], [], **style) for style in styles]
-        add_legend(collection, handles, [literal(label) for label in paths])
+        add_legend(collection, handles, [literal(track.label) for track in tracks])
     return collection
 
 

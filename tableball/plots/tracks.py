@@ -4,10 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import xarray as xr
 from matplotlib.colors import to_rgb
 
 from tableball.plots.steps import Source, Steps
-from tableball.plots.variables import Variable
+from tableball.plots.variables import Variable, read_variables
 
 LINE_STYLES = ("-", "--", "-.", ":")
 MAX_MARKED_STEPS = 16  # beyond which dots would hide the line
@@ -43,11 +44,14 @@ def read_tracks(sources: Mapping[Any, Source], coords: Mapping[str, Any] | None)
     return tracks
 
 
-def read_variable(name: str, tracks: Sequence[Track]) -> Variable:
-    """Find a variable at every step of every track."""
+def read_along(
+    tracks: Sequence[Track], var_names: str | Sequence[str] | None, coords: Mapping[str, Any] | None
+) -> tuple[list[Variable], xr.Dataset]:
+    """Find the variables, by default the first track's, at every step of every track."""
     steps = {
         label if track.label is None else (track.label, label): step
         for track in tracks
         for label, step in track.steps.by_label.items()
     }
-    return Variable.read(name, steps, {})
+    dims = [track.steps.dim for track in tracks]
+    return read_variables(tracks[0].steps.var_names(var_names), steps, {}, coords, dims)

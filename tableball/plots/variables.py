@@ -2,44 +2,25 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from tableball.plots.distributions import Distribution, all_whole, quantiles
-from tableball.plots.steps import Step, find
+from tableball.plots.steps import Step, coords_of, find, pick
 
 MAX_BARS = 30  # an unlabelled variable with more states than this is drawn as a curve
 
 
 @dataclass(frozen=True)
 class Variable:
-    """A variable's distribution at each step, and any draws to compare with it there."""
+    """The elements of a variable to plot, at each step and in any draws to compare with it."""
 
     name: str
+    dims: tuple[str, ...]
     steps: list[Distribution]
     draws: list[Distribution | None]
-
-    @classmethod
-    def read(cls, name: str, steps: Mapping[Any, Step], draws: Mapping[Any, Step]) -> Self:
-        """Find the variable in every step, and see that its elements are the same in all."""
-        main = {label: find(name, label, step) for label, step in steps.items()}
-        beside = {label: find(name, label, step) for label, step in draws.items()}
-        first_label, first = next(iter(main.items()))
-        for label, other in [*main.items(), *beside.items()]:
-            if _coords(other) != _coords(first):
-                raise ValueError(
-                    f"{name!r} has different elements in {first_label!r} and {label!r}: "
-                    f"{_coords(first)} and {_coords(other)}."
-                )
-        return cls(name, list(main.values()), [beside.get(label) for label in steps])
-
-    def elements(self) -> xr.DataArray:
-        """Return each element's flat position, labelled so that xarray can select among them."""
-        first = self.steps[0]
-        positions = np.arange(np.prod(first.shape, dtype=int)).reshape(first.shape)
-        return xr.DataArray(positions, dims=first.dims, coords=first.coords)
 
     def map[T](self, function: Callable[[Distribution], T]) -> tuple[list[T], list[T | None]]:
         """Apply a function to the steps, and to the draws where there are any."""
@@ -76,5 +57,36 @@ class Variable:
         return np.unique([quantiles(distribution, levels) for distribution in everything])
 
 
-def _coords(distribution: Distribution) -> list[list]:
-    return [np.asarray(distribution.coords[dim]).tolist() for dim in distribution.dims]
+def read_variables(
+    names: Sequence[str],
+    steps: Mapping[Any, Step],
+    draws: Mapping[Any, Step],
+    coords: Mapping[str, Any] | None,
+    step_dims: Sequence[str | None],
+) -> tuple[list[Variable], xr.Dataset]:
+    """Return the variables, cut down to what `coords` selects, and those elements with labels."""
+    whole = {name: _positions(name, [*steps.items(), *draws.items()]) for name in names}
+    wanted = {dim: at for dim, at in (coords or {}).items() if dim not in step_dims}
+    elements, variables = pick(xr.Dataset(whole), wanted), []
+    for name in names:
+        if (places := elements[name].values.ravel()).size:
+            main = [find(name, step, places) for step in steps.values()]
+            beside = [find(name, draws[at], places) if at in draws else None for at in steps]
+            variables.append(Variable(name, tuple(map(str, whole[name].dims)), main, beside))
+    if not variables:
+        raise ValueError("There is no element to plot: coords selects nothing.")
+    return variables, elements
+
+
+def _positions(name: str, steps: Sequence[tuple[Any, Step]]) -> xr.DataArray:
+    """Return each element's flat position, with its labels, which every step must share."""
+    first = coords_of(name, *steps[0])
+    for label, step in steps[1:]:
+        other = coords_of(name, label, step)
+        if len(other) != len(first) or not all(map(np.array_equal, first.values(), other.values())):
+            raise ValueError(
+                f"{name!r} has different elements in {steps[0][0]!r} and {label!r}: "
+                f"{first} and {other}."
+            )
+    shape = tuple(map(len, first.values()))
+    return xr.DataArray(np.arange(np.prod(shape, dtype=int)).reshape(shape), first, tuple(first))

@@ -15,6 +15,8 @@ from tableball.checking.elements import QUARTILES, CountedMargin, Element, along
 from tableball.checking.margins import Judgement, frequency_gaps
 from tableball.checking.report import VERDICTS, Report
 from tableball.plots.text import literal
+from tableball.posterior import Marginal
+from tableball.posterior.information import picked
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 CHAIN_COLORS = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#999999"]
@@ -66,9 +68,12 @@ def plot_check(
         for axes in (left, right):
             axes.spines[["top", "right"]].set_visible(False)
 
-    handles, labels = figure.axes[1].get_legend_handles_labels()
-    handles, labels = [Line2D([], [], color="black", linewidth=1.8), *handles], ["exact", *labels]
-    figure.legend(handles, labels, loc="outside lower center", ncols=7, frameon=False, fontsize=8)
+    keys: dict[str, Any] = {"exact": Line2D([], [], color="black", linewidth=1.8)}
+    for axes in figure.axes[1::2]:
+        keys |= zip(*axes.get_legend_handles_labels()[::-1], strict=True)
+    figure.legend(
+        keys.values(), keys, loc="outside lower center", ncols=8, frameon=False, fontsize=8
+    )
     return figure
 
 
@@ -80,7 +85,9 @@ def _select(report: Report, var_names: Sequence[str] | None) -> list[Judgement]:
     wanted = {var_names} if isinstance(var_names, str) else set(var_names)
     names = [{each.element.variable, each.element.name} for each in report.judgements]
     if unknown := wanted.difference(*names):
-        raise ValueError(f"The report has nothing on {sorted(unknown)}.")
+        raise ValueError(
+            f"The report has nothing on {sorted(unknown)}. Report.table lists its rows."
+        )
     return [each for each, own in zip(report.judgements, names, strict=True) if own & wanted]
 
 
@@ -128,6 +135,8 @@ def _draw_density(axes: Axes, element: Element) -> None:
         axes.stairs(heights, edges, color=_color(chain), linewidth=1)
 
     def exact(query: str, points: np.ndarray) -> np.ndarray:
+        if isinstance(margin, Marginal):  # the other elements may be thousands
+            return getattr(picked(margin, np.array(element.position)), query)(points)
         values = getattr(margin, query)(along_first_axis(points, margin))
         return values.reshape(len(points), -1)[:, element.position]
 
@@ -174,8 +183,9 @@ def _draw_ecdf_difference(axes: Axes, judgement: Judgement) -> None:
     pooled = differences.mean(axis=0)
     draw(pooled, color="black", linestyle="--", label="all chains")
     gaps, _ = frequency_gaps(element, judgement.mixing, np.clip(exact + pooled, 0, 1), exact)
-    outside = np.abs(gaps) > judgement.critical
-    axes.scatter(exact[outside], pooled[outside], color=ALARM, marker="X", zorder=3)
+    if (outside := np.abs(gaps) > judgement.critical).any():
+        crosses = exact[outside], pooled[outside]
+        axes.scatter(*crosses, color=ALARM, marker="X", zorder=3, label="beyond chance")
     # The band of very slow chains would squash the curves flat.
     reach = np.abs(differences).max()
     limit = 1.1 * np.clip(highest.max(), reach, 1.5 * reach) or highest.max() or 0.1

@@ -4,6 +4,7 @@ import arviz as az
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
+import xarray as xr
 from scipy import stats
 
 import tableball as tb
@@ -29,7 +30,9 @@ def test_every_container_of_draws_gives_the_same_table(tmp_path):
         ({"x": DRAWS}, {}, ValueError, "no variable to check"),
         ({"x": DRAWS}, {"x": stats.norm([0, 0])}, ValueError, r"shape \(\), but .* \(2,\)"),
         ({"x": DRAWS[..., None]}, {"x": NORMAL}, ValueError, r"shape \(1,\)"),
-        ({"x": DRAWS[0]}, {"x": NORMAL}, ValueError, r"\(chain, draw, ...\)"),
+        ({"x": DRAWS[0]}, {"x": NORMAL}, ValueError, r"\(chain, draw, ...\).*draws\[None\]"),
+        ({"x": DRAWS[:2].T}, {"x": stats.norm([0, 0])}, ValueError, r"one chain.*draws\[None\]"),
+        ({"x": xr.DataArray(DRAWS[0], dims="draw")}, {"x": NORMAL}, ValueError, "expand_dims"),
         ({"x": DRAWS[:, :0]}, {"x": NORMAL}, ValueError, "no draws"),
         ({"x": DRAWS, "y": DRAWS[:2]}, {"x": NORMAL, "y": NORMAL}, ValueError, "same numbers"),
         ({"x": DRAWS.astype(str)}, {"x": NORMAL}, TypeError, "real numbers"),
@@ -106,6 +109,7 @@ def test_the_plot_shows_the_exact_density_and_the_ecdf_in_its_band(shift, leaves
     np.testing.assert_allclose(pooled[:, 1], expected - pooled[:, 0], atol=1e-12)
     band = ecdf.collections[0].get_paths()[0]
     assert band.contains_points(pooled).all() != leaves_band
+    assert ("beyond chance" in [text.get_text() for text in figure.legends[0].texts]) == leaves_band
     plt.close(figure)
 
 

@@ -51,6 +51,20 @@ def test_curves_are_the_densities_scaled_to_their_peaks(lottery):
         assert truth.cdf(x[-1]) - truth.cdf(x[0]) > 0.99
 
 
+def test_a_lone_posterior_and_some_of_its_elements():
+    shapes = np.arange(2, 14).reshape(3, 4)
+    posterior = prior_of(pm.Gamma, shapes, 1)
+    coords = {"x_dim_0": [2, 0], "x_dim_1": [3, 1]}
+    plot = tb.plot_narrowing(posterior, coords=coords)
+    entropies = tb.plot_entropy(posterior, coords=coords)
+
+    for row, column in [(2, 3), (2, 1), (0, 3), (0, 1)]:
+        place, truth = {"x_dim_0": row, "x_dim_1": column}, stats.gamma(shapes[row, column])
+        x, y = plot.get_target("x", place).lines[0].get_data()
+        assert_allclose(y, truth.pdf(x) / truth.pdf(x).max(), atol=1e-3)
+        assert_allclose(entropies.get_target("x", place).lines[0].get_ydata(), truth.entropy())
+
+
 def test_a_ridge_reads_downwards(lottery):
     axes = tb.plot_narrowing(lottery, kind="ridge").get_target("p", {})
 
@@ -176,6 +190,8 @@ def test_names_stay_text_and_settings_stay_put(kind, between):
         ({"var_names": "q"}, KeyError, r"no variable 'q'. It has \['x'\]"),
         ({"var_names": []}, ValueError, "no variable to plot"),
         ({"steps": {"a": draws_of(x=[[0]])}, "coords": {"x_dim_0": []}}, ValueError, "no element"),
+        ({"coords": {"arm": 0}}, ValueError, "coords has 'arm'"),
+        ({"steps": draws_of(x=[[0, 1]]), "coords": {"x_dim_0": 5}}, ValueError, r"has \[0, 1\]"),
         ({"kind": "violin"}, ValueError, "'overlay' or 'ridge'"),
         ({"between": (1, 0)}, ValueError, "in order"),
         ({"draws": {"b": draws_of(x=[0])}}, ValueError, "labels that steps lacks"),

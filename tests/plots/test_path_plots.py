@@ -217,14 +217,14 @@ def test_bad_input_is_named(paths, tosses, patient):
     for plot, given, arguments, error, message in [
         (tb.plot_narrowing, paths, {}, ValueError, r"whole path.*sel\(power="),
         (tb.plot_narrowing, tosses, {"between": (0, 1)}, ValueError, "no exact probability"),
-        (tb.plot_narrowing, post.sample(1), {}, TypeError, "DataTree is neither"),
+        (tb.plot_narrowing, patient, {}, TypeError, "not a Model"),
+        (tb.plot_narrowing, path, {"coords": {"power": [7]}}, ValueError, r"\[7\], but power has"),
         (tb.plot_narrowing, path, {"coords": {"power": []}}, ValueError, "empty"),
         (tb.plot_entropy, path, {"kind": "bits"}, ValueError, "'entropy' or 'kl_divergence'"),
         (tb.plot_entropy, {"a": post}, {"kind": "kl_divergence"}, ValueError, "needs a path"),
         (tb.plot_entropy, {"a": path, "b": tosses}, {}, KeyError, "no variable 'disease'"),
         (tb.plot_entropy, {}, {}, ValueError, "empty"),
         (tb.plot_simplex, {}, {}, ValueError, "empty"),
-        (tb.plot_simplex, post, {}, TypeError, "Posterior is neither"),
         (tb.plot_simplex, tosses, {}, ValueError, "three states"),
         (tb.plot_simplex, {"a": tb.solve(search_grid.model())}, {}, ValueError, "three states"),
     ]:
