@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 
-from tableball.cli.status import INSTALL_SEARCH, BadInput, Status
+from tableball.cli.status import INSTALL_SEARCH, BadInput, Status, interruptible
 
 DEFAULT_SEED = 1763
 
@@ -18,31 +18,36 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name, or ≤, may be beyond its encoding
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        files = _model_files(options.paths) if options.command == "check" else [options.file]
-        _require_files(files)
-        if options.command == "search":
-            from tableball.cli.search import search_plan
-
-            return search_plan(options.file, options.out)
-
-        if options.command == "solve":
-            from tableball.cli.commands import solve_file
-
-            return solve_file(options.file)
-
-        if options.draws:
-            _require_files([options.draws])
-            if len(files) > 1:
-                raise BadInput(f"--draws goes with one model file, not {len(files)}.")
-        from tableball.cli.commands import check_files
-
-        return check_files(files, options.seed, options.out, options.draws)
+        with interruptible():
+            return _run(options)
     except BadInput as error:
         print(f"tableball: {error}", file=sys.stderr)
         return Status.BAD_INPUT
     except KeyboardInterrupt:
         print("tableball: interrupted.", file=sys.stderr)
         return Status.INTERRUPTED
+
+
+def _run(options: argparse.Namespace) -> Status:
+    files = _model_files(options.paths) if options.command == "check" else [options.file]
+    _require_files(files)
+    if options.command == "search":
+        from tableball.cli.search import search_plan
+
+        return search_plan(options.file, options.out)
+
+    if options.command == "solve":
+        from tableball.cli.commands import solve_file
+
+        return solve_file(options.file)
+
+    if options.draws:
+        _require_files([options.draws])
+        if len(files) > 1:
+            raise BadInput(f"--draws goes with one model file, not {len(files)}.")
+    from tableball.cli.commands import check_files
+
+    return check_files(files, options.seed, options.out, options.draws)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -106,7 +111,7 @@ def _model_files(paths: list[Path]) -> list[Path]:
     for path in paths:
         found = sorted(path.glob("[!_.]*.py")) if path.is_dir() else [path]
         if not found:
-            raise BadInput(f"{path} holds no model files.")
+            raise BadInput(f"{path} holds no model files: none ends in .py, or all start with _.")
         files += found
     return list(dict.fromkeys(files))
 
@@ -114,4 +119,8 @@ def _model_files(paths: list[Path]) -> list[Path]:
 def _require_files(paths: list[Path]) -> None:
     for path in paths:
         if not path.is_file():
-            raise BadInput(f"{path} is a folder." if path.is_dir() else f"{path}: no such file.")
+            raise BadInput(
+                f"{path} is a folder; name a file in it."
+                if path.is_dir()
+                else f"{path}: no such file."
+            )

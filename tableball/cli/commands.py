@@ -1,13 +1,13 @@
 """``tableball solve`` and ``tableball check``."""
 
-import signal
 import sys
 import warnings
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NoReturn
+from tempfile import TemporaryDirectory
+from typing import Any
 
 import pymc as pm
 import xarray as xr
@@ -16,7 +16,7 @@ from rich.console import Console
 from tableball.checking import Report, check
 from tableball.checking.closed_form import compare_exact
 from tableball.cli.model_file import load
-from tableball.cli.status import BadInput, Status, worst
+from tableball.cli.status import BadInput, Status, interruptible, worst
 from tableball.errors import NoExactSolution, NoPosterior
 from tableball.inference import solve
 
@@ -51,8 +51,11 @@ def check_files(paths: list[Path], seed: int, out: Path | None, draws: Path | No
     if out:
         stem, count = Counter(path.stem for path in paths).most_common(1)[0]
         if count > 1:
-            raise BadInput(f"{count} files are named {stem}, so their results would collide.")
-        with _blaming_input("--out"):
+            raise BadInput(
+                f"{count} files are named {stem}, so their results would collide; "
+                "rename one, or check them with different --out folders."
+            )
+        with _blaming_input(f"cannot make the folder {out} for --out"):
             out.mkdir(parents=True, exist_ok=True)
 
     statuses = []
@@ -101,33 +104,13 @@ def _check_file(path: Path, seed: int, out: Path | None, draws: Path | None) -> 
 
 
 def _run_mcmc(model: pm.Model, seed: int) -> xr.DataTree:
-    with progress.status("Running MCMC"), _interruptible(), warnings.catch_warnings():
+    with progress.status("Running MCMC"), interruptible(), warnings.catch_warnings():
         # PyMC's own diagnostics divide by zero on a frozen chain, which the report explains.
         warnings.simplefilter("ignore", RuntimeWarning)
         try:
             return pm.sample(DRAWS, chains=CHAINS, random_seed=seed, quiet=True, model=model)
         except Exception as error:
             raise BadInput(f"pm.sample raised {type(error).__name__}: {error}") from error
-
-
-@contextmanager
-def _interruptible() -> Iterator[None]:
-    """Carry Ctrl-C past pm.sample, which would swallow it and return part of a run."""
-    pressed = []
-
-    def leave(*_: object) -> NoReturn:
-        pressed.append(True)  # the exception is lost if it lands in a destructor
-        raise SystemExit
-
-    previous = signal.signal(signal.SIGINT, leave)
-    try:
-        yield
-    except SystemExit:
-        raise KeyboardInterrupt from None
-    finally:
-        signal.signal(signal.SIGINT, previous)
-    if pressed:
-        raise KeyboardInterrupt
 
 
 def _write(
@@ -143,8 +126,12 @@ def _write(
     for name, write in writers.items():
         if protected and (out / name).resolve() == protected.resolve():
             continue
-        with _blaming_input(f"cannot write {out / name}"):
-            write(out / name)
+        with (
+            _blaming_input(f"cannot write {out / name}"),
+            TemporaryDirectory(dir=out, prefix=".tableball-") as scratch,
+        ):
+            write(Path(scratch, name))  # aside, so that Ctrl-C leaves no half of a file
+            Path(scratch, name).replace(out / name)
         print(f"Wrote {out / name}")
     plt.close(figure)
 
@@ -155,7 +142,8 @@ def _blaming_input(source: str) -> Iterator[None]:
     try:
         yield
     except (OSError, TypeError, ValueError) as error:
-        raise BadInput(f"{source}: {error}") from error
+        cause = getattr(error, "strerror", None) or str(error)
+        raise BadInput(cause if cause.startswith(source) else f"{source}: {cause}") from error
 
 
 def _complain(path: Path, error: Exception) -> Status:

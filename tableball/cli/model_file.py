@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import pymc as pm
 
-from tableball.cli.status import BadInput
+from tableball.cli.status import BadInput, interruptible
 
 
 class ModelFile(NamedTuple):
@@ -24,7 +24,13 @@ def load(path: Path) -> ModelFile:
     """Run the file, though not as ``__main__``, and build its model and closed form."""
     if path.suffix == ".nc":
         raise BadInput("it holds draws, not a model: give it as `check MODEL.py --draws RUN.nc`.")
-    with _as_script(path):
+    if path.suffix == ".toml":
+        raise BadInput(
+            "it is not a Python file: run a search plan as `search PLAN.toml --out DIR`."
+        )
+    if path.suffix == ".ipynb":
+        raise BadInput("it is a notebook: copy the model into a .py file.")
+    with interruptible(), _as_script(path):
         names = runpy.run_path(str(path))
         model, closed_form = (_built(names.get(name)) for name in ("model", "closed_form"))
     if "model" not in names:
@@ -32,7 +38,7 @@ def load(path: Path) -> ModelFile:
     if not isinstance(model, pm.Model):
         raise BadInput(f"`model` must give a pm.Model, not {type(model).__name__}.")
     if not model.free_RVs:
-        raise BadInput("its model has no free variable.")
+        raise BadInput("its model has no free variable, so there is nothing to infer.")
     if "closed_form" in names and not isinstance(closed_form, Mapping):
         raise BadInput(
             "`closed_form` must give a mapping from names to SciPy distributions, "

@@ -2,10 +2,13 @@ import io
 import signal
 import subprocess
 import sys
+from importlib.metadata import version
+from pathlib import Path
 
 import arviz as az
 import numpy as np
 import pytest
+import xarray as xr
 
 from tableball.cli import main
 
@@ -37,7 +40,6 @@ import pymc as pm
 with pm.Model() as model:
     pm.Bernoulli("y", 0.0 * pm.Bernoulli("x", 0.5), observed=1)
 """
-COMMAND = [sys.executable, "-c", "import sys, tableball.cli; sys.exit(tableball.cli.main())"]
 
 
 @pytest.fixture(autouse=True)
@@ -62,10 +64,13 @@ def save_draws(name="p", a=8, b=4, draws=500):
     az.from_dict({"posterior": {name: values}}).to_netcdf("run.nc")
 
 
-def test_help_does_not_import_pymc():
-    arguments = [sys.executable, "-X", "importtime", *COMMAND[1:], "--help"]
+@pytest.mark.parametrize(
+    ("option", "words"), [("--help", "solve"), ("--version", f"tableball {version('tableball')}")]
+)
+def test_the_module_runs_and_answers_without_importing_pymc(option, words):
+    arguments = [sys.executable, "-X", "importtime", "-m", "tableball", option]
     result = subprocess.run(arguments, capture_output=True, text=True, check=True)
-    assert "solve" in result.stdout
+    assert words in result.stdout
     assert "tableball.cli" in result.stderr
     assert "pymc" not in result.stderr
 
@@ -156,6 +161,12 @@ def test_bad_paths_are_bad_input(run, folder, line, words):
     assert words in text
 
 
+def test_a_file_of_draws_that_cannot_be_read_is_named_once(run, folder):
+    (folder / "x.pkl").write_text("not netCDF")
+    status, text = run("check coin.py --draws x.pkl")
+    assert (status, text.count("x.pkl")) == (2, 1)
+
+
 def test_check_goes_on_past_a_bad_file(run, folder):
     (folder / "bad.py").write_text("x = 1")
     (folder / "coin.py").write_text(UNSOLVABLE)
@@ -186,6 +197,26 @@ def test_ctrl_c_is_not_swallowed_by_the_sampler(run, folder, monkeypatch):
     assert (status, text.splitlines()[-1]) == (130, "tableball: interrupted.")
     assert not list((folder / "results").iterdir())
     assert signal.getsignal(signal.SIGINT) is handler
+
+
+def test_ctrl_c_is_not_mistaken_for_the_error_that_it_causes(run, folder):
+    (folder / "bad.py").write_text(
+        "import signal\ntry: signal.raise_signal(signal.SIGINT)\nfinally: raise ImportError"
+    )
+    status, text = run("check .")
+    assert (status, text.splitlines()[-1]) == (130, "tableball: interrupted.")
+    assert "coin.py" not in text
+
+
+def test_ctrl_c_leaves_no_half_of_a_file(run, folder, monkeypatch):
+    def interrupt(_, path):
+        Path(path).write_text("half")
+        signal.raise_signal(signal.SIGINT)
+
+    save_draws()
+    monkeypatch.setattr(xr.DataTree, "to_netcdf", interrupt)
+    assert run("check coin.py --draws run.nc --out results")[0] == 130
+    assert [path.name for path in (folder / "results").iterdir()] == ["coin_check.png"]
 
 
 def test_a_report_survives_an_output_that_is_not_unicode(monkeypatch):
