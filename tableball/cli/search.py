@@ -7,11 +7,10 @@ from typing import TYPE_CHECKING
 from rich.console import Console
 
 from tableball.cli.status import INSTALL_SEARCH, BadInput, Status
+from tableball.text import percent
 
 if TYPE_CHECKING:
     from tableball.search import Result
-
-SHOWN = 5  # rows of the ranking
 
 
 def search_plan(path: Path, out: Path) -> Status:
@@ -38,10 +37,10 @@ def search_plan(path: Path, out: Path) -> Status:
 
 def _report(result: "Result") -> list[str]:
     """Return the lines to print. Names are quoted, so that no control code reaches the terminal."""
-    from tableball.search.picture import percent
+    from tableball.search.words import headline, outlook
 
     lines = [
-        f"Chance that the search so far would have succeeded: {percent(result.cumulative_pos)}",
+        headline(result),
         f"Chance that the target is off the map: {percent(result.off_map)}",
         "",
     ]
@@ -64,15 +63,12 @@ def _report(result: "Result") -> list[str]:
             lines[-1] += f"; dropped: {', '.join(dropped)}"
 
     effort = result.plan.next
-    lines += [
+    where = "ranking.csv" if result.segments else "hours.tif"
+    return [
+        *lines,
         "",
-        f"Next, {effort.hours:g} hours at {effort.speed_kmh:g} km/h with a sweep of "
-        f"{effort.searchers} x {effort.sweep_width_m:g} m.",
-        f"Chance of success: {percent(result.next_pos)}. Start with:",
+        *outlook(result, name_width=80),
+        f"That is at {effort.speed_kmh:g} km/h with a sweep of {effort.searchers} x "
+        f"{effort.sweep_width_m:g} m.",
+        f"map.png outlines where to search, and {where} has the hours.",
     ]
-    for row in result.ranking.query("hours > 0")[:SHOWN].itertuples():
-        lines.append(
-            f"{row.Index:3}. {row.name!r} ({row.lat:.5f}, {row.lon:.5f}): "
-            f"{percent(row.poa)} likely" + (f", {row.hours:.1f} hours" if result.segments else "")
-        )
-    return lines

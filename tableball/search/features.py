@@ -50,7 +50,9 @@ def read_features(path: Path) -> list[Feature]:
                 return list(_kml(_xml(_unzipped(path), "kml")))
             case ".geojson" | ".json":
                 return _geojson_document(path.read_bytes())
-        raise ValueError("the name should end in .gpx, .kml, .kmz, .geojson or .json")
+        raise ValueError(
+            "the name should end in .gpx, .kml, .kmz, .geojson or .json; export it as one of those"
+        )
 
 
 def select(
@@ -106,7 +108,9 @@ def _xml(content: bytes, tag: str) -> Element:
     try:
         root = defusedxml.ElementTree.fromstring(content)
     except DefusedXmlException:
-        raise ValueError("it declares XML entities, which are not read") from None
+        raise ValueError(
+            "it declares XML entities, which are not read; remove its <!DOCTYPE>"
+        ) from None
     except (ParseError, LookupError) as error:
         raise ValueError(f"this is not valid XML: {error}") from None
     for element in root.iter():
@@ -122,7 +126,9 @@ def _unzipped(path: Path) -> bytes:
         if not members:
             raise ValueError("the archive holds no .kml file")
         if members[0].file_size > MAX_UNZIPPED_BYTES:
-            raise ValueError(f"its KML is larger than {MAX_UNZIPPED_BYTES / 1e6:.0f} MB")
+            raise ValueError(
+                f"its KML is larger than {MAX_UNZIPPED_BYTES / 1e6:.0f} MB; export less of it"
+            )
         return archive.read(members[0])
 
 

@@ -27,17 +27,6 @@ def distances(start: Array, end: Array) -> Array:
     return np.asarray(EARTH.inv(start[..., 0], start[..., 1], end[..., 0], end[..., 1])[2])
 
 
-def require_unswapped(place: Array, reference: Array, what: str) -> None:
-    """Refuse a place that is far from `reference`, but would be near with its numbers swapped."""
-    lon, lat = place[:2]
-    far = distances(place, reference)
-    if abs(lon) <= 90 and far > 100_000 and distances(np.array([lat, lon]), reference) < far / 10:
-        raise ValueError(
-            f"latitude and longitude look swapped, here or in {what}: lat {lat:g}, lon {lon:g} is "
-            f"{far / 1000:,.0f} km from lat {reference[1]:g}, lon {reference[0]:g}"
-        )
-
-
 class Projection:
     """Lambert's azimuthal equal-area projection about a place, in metres east and north."""
 
@@ -64,7 +53,9 @@ class Projection:
             shapely.make_valid(drawn, method="structure", keep_collapsed=False)
         )
         if area.area < 1:
-            raise ValueError(f"the polygon {polygons[0].name!r} encloses no area")
+            raise ValueError(
+                f"the polygon {polygons[0].name!r} encloses no area; redraw or remove it"
+            )
         return area
 
 
@@ -126,21 +117,23 @@ class Grid:
         west, south, east, north = self.bounds
         return bounds[0] < east and bounds[2] > west and bounds[1] < north and bounds[3] > south
 
-    def require_tractable(self) -> None:
-        """Refuse a map that is too large."""
+    @property
+    def excess(self) -> str | None:
+        """Why the map is too large, if it is."""
         width, height = self.columns * self.step, self.rows * self.step
         size = f"the map would be {width / 1000:,.1f} by {height / 1000:,.1f} km"
         if max(width, height) > MAX_SIDE_M:
-            raise ValueError(
+            return (
                 f"{size}, and the limit is {MAX_SIDE_M // 1000:,} km a side; "
                 "check the scenarios' places and units, or set [map]"
             )
         if self.rows * self.columns > MAX_CELLS:
-            raise ValueError(
+            return (
                 f"{size}, or {self.columns:,} by {self.rows:,} cells, and the limit is "
                 f"{MAX_CELLS:,} cells; raise cell_m to "
                 f"{np.ceil(1.01 * np.sqrt(width * height / MAX_CELLS)):g}, or set a smaller [map]"
             )
+        return None
 
     def tiles(self) -> Iterator["Grid"]:
         """Cut the grid into tiles."""

@@ -69,7 +69,10 @@ class Blur(Layer):
         lengths = np.hypot(*(end - start).T)
         counts = np.ceil(lengths / sigma).astype(int)
         if counts.sum() > MAX_POINTS:
-            raise ValueError(f"{lengths.sum() / 1000:,.0f} km is too long for so narrow a width")
+            raise ValueError(
+                f"{lengths.sum() / 1000:,.0f} km is too long for so narrow a width; "
+                "check that sweep_width_m or sigma_m is in metres, or split the line"
+            )
         leg = np.repeat(np.arange(len(counts)), counts)
         position = (np.arange(len(leg)) - (counts.cumsum() - counts)[leg] + 0.5) / counts[leg]
         points = start[leg] + position[:, None] * (end - start)[leg]

@@ -14,7 +14,7 @@ import rasterio
 import shapely
 
 from tableball.expr.kernels import Array
-from tableball.search.highlights import Contour, Place, contours, likeliest_places
+from tableball.search.highlights import Contour, contours
 from tableball.search.picture import draw
 from tableball.search.plan import blaming
 from tableball.search.planner import Result
@@ -61,7 +61,7 @@ def write(result: Result, folder: str | os.PathLike[str]) -> list[Path]:
             for path in written:
                 if path.is_dir() or path.resolve() in inputs:
                     what = "a folder" if path.is_dir() else "one of the plan's own files"
-                    raise ValueError(f"{path.name} is {what}")
+                    raise ValueError(f"{path.name} is {what}; choose another folder")
             # These two come and go with the plan, and must not outlive the run that wrote them.
             optional = [*folder.glob("sensor-[0-9].nc"), *folder.glob("sensor-[0-9][0-9].nc")]
             optional += folder.glob("hours.tif")
@@ -86,11 +86,10 @@ def _move_all(moves: list[tuple[Path, Path]]) -> None:
 
 def _write_all(result: Result, folder: Path) -> None:
     outlines = contours(result.grid, result.posterior)
-    places = likeliest_places(result.grid, result.posterior)
     sensor_files = {name: f"sensor-{n}.nc" for n, name in enumerate(result.sensors, start=1)}
     for name, belief in result.sensors.items():
         belief.idata.to_netcdf(folder / sensor_files[name])
-    _write_json(folder / "summary.json", _summary(result, places, sensor_files), indent=2)
+    _write_json(folder / "summary.json", _summary(result, sensor_files), indent=2)
     _write_json(folder / "contours.geojson", _geojson(result, outlines))
     _write_raster(folder / "posterior.tif", result, result.posterior, OFF_MAP=result.off_map)
     if not result.segments:
@@ -99,7 +98,7 @@ def _write_all(result: Result, folder: Path) -> None:
     ranking = result.ranking.round({"lat": 6, "lon": 6})
     ranking["name"] = ["'" + n if NOT_TEXT.match(n) else n for n in ranking["name"]]
     ranking.to_csv(folder / "ranking.csv", encoding="utf-8-sig", float_format="%.9g")
-    draw(result, outlines, places).savefig(folder / "map.png", dpi=130)
+    draw(result, outlines).savefig(folder / "map.png", dpi=130)
 
 
 def _write_json(path: Path, content: Any, indent: int | None = None) -> None:
@@ -127,9 +126,7 @@ def _write_raster(path: Path, result: Result, cells: Array, **tags: float) -> No
 
 def _geojson(result: Result, outlines: list[Contour]) -> dict[str, Any]:
     features = []
-    for level, probability, shape in reversed(
-        outlines
-    ):  # the largest first, so the least is on top
+    for level, probability, shape in reversed(outlines):  # so that the smallest is on top
         # An edge that is straight on the map is curved in degrees.
         outline = shapely.orient_polygons(shape).segmentize(1000)
         degrees = shapely.transform(outline, result.projection.to_degrees)
@@ -152,7 +149,7 @@ def _geojson(result: Result, outlines: list[Contour]) -> dict[str, Any]:
     return {"type": "FeatureCollection", "features": features}
 
 
-def _summary(result: Result, places: list[Place], sensor_files: dict[str, str]) -> dict[str, Any]:
+def _summary(result: Result, sensor_files: dict[str, str]) -> dict[str, Any]:
     def located(point: Array) -> dict[str, float]:
         lon, lat = np.round(result.projection.to_degrees(point), 6).tolist()
         return {"lat": lat, "lon": lon}
@@ -180,7 +177,7 @@ def _summary(result: Result, places: list[Place], sensor_files: dict[str, str]) 
         "next": plan.next.model_dump() | {"pos": result.next_pos},
         "likeliest_places": [
             located(place.centre) | {"side_m": place.side_m, "probability": place.probability}
-            for place in places
+            for place in result.places
         ],
         "grid": {
             "cell_m": grid.step,

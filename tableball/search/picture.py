@@ -15,9 +15,11 @@ from matplotlib.ticker import MaxNLocator
 from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
 
 from tableball.expr.kernels import Array
-from tableball.search.highlights import Contour, Place
+from tableball.search.highlights import Contour
 from tableball.search.planner import Result
 from tableball.search.tracks import Track
+from tableball.search.words import headline, outlook, short
+from tableball.text import percent
 
 ASPECT = 1.3  # the close-up's width over its height
 SHADES = ListedColormap(colormaps["YlOrBr"](np.linspace(0, 0.72, 256))).with_extremes(
@@ -34,12 +36,7 @@ STYLES: dict[str, dict[str, Any]] = {
 }
 
 
-def percent(probability: float) -> str:
-    """Format a probability to three figures, without rounding it up to certainty."""
-    return ">99.9%" if 0.999 < probability < 1 else f"{100 * round(probability, 6):.3g}%"
-
-
-def draw(result: Result, outlines: list[Contour], places: list[Place]) -> Figure:
+def draw(result: Result, outlines: list[Contour]) -> Figure:
     """Return the figure. It does not go through pyplot, so it needs no display."""
     figure = Figure(figsize=(11.5, 7), layout="constrained")
     axes = figure.subplot_mosaic(
@@ -55,7 +52,7 @@ def draw(result: Result, outlines: list[Contour], places: list[Place]) -> Figure
     lines = _lines(result, outlines)
     for panel, view in (
         (whole, np.array(result.grid.bounds)),
-        (close, _view(result, lines, places)),
+        (close, _view(result, lines)),
     ):
         panel.set_facecolor(OFF_MAP)
         image = panel.imshow(
@@ -81,17 +78,14 @@ def draw(result: Result, outlines: list[Contour], places: list[Place]) -> Figure
         image, ax=close, location="bottom", shrink=0.6, aspect=35, pad=0.015, format="%g"
     ).set_label("Probability of the target, % per km²", fontsize=9)
 
-    _label(close, result, places)
+    _label(close, result)
     handles: list[Any] = [Line2D([], [], label=label, **STYLES[label]) for label in lines]
     handles.append(Patch(color=OFF_MAP, label="off the map"))
     figure.legend(handles=handles, loc="outside lower center", ncols=6, frameon=False, fontsize=9)
     axes["words"].set_axis_off()
-    _text(axes["words"], 0, 0.97, _words(result, places), va="top", linespacing=1.45)
-    heading = (
-        f"Chance that the search so far would have succeeded: {percent(result.cumulative_pos)}"
-    )
-    title = [_short(result.plan.title, 100)] if result.plan.title else []
-    figure.suptitle("\n".join([*title, heading]), fontsize=13, parse_math=False)
+    _text(axes["words"], 0, 0.97, "\n".join(outlook(result, 28)), va="top", linespacing=1.45)
+    title = [short(result.plan.title, 100)] if result.plan.title else []
+    figure.suptitle("\n".join([*title, headline(result)]), fontsize=13, parse_math=False)
     return figure
 
 
@@ -121,10 +115,10 @@ def _lines(result: Result, outlines: list[Contour]) -> dict[str, Array]:
     return {label: np.concatenate(own) for label, own in runs.items() if own}
 
 
-def _view(result: Result, lines: dict[str, Array], places: list[Place]) -> Array:
+def _view(result: Result, lines: dict[str, Array]) -> Array:
     """Return a rectangle about what is likely, widened somewhat for the lines beyond."""
     sheet = np.reshape(result.grid.bounds, (2, 2))
-    likely = [place.centre + sign * place.side_m for place in places for sign in (-1, 1)]
+    likely = [place.centre + sign * place.side_m for place in result.places for sign in (-1, 1)]
     likely += [lines[label] for label in ("half the probability", "search next") if label in lines]
     core = np.vstack(likely or [sheet])
     low, high = np.nanmin(core, axis=0), np.nanmax(core, axis=0)
@@ -146,7 +140,7 @@ def _scale_bar(panel: Axes, width: float) -> None:
     panel.add_artist(bar)
 
 
-def _label(panel: Axes, result: Result, places: list[Place]) -> None:
+def _label(panel: Axes, result: Result) -> None:
     panel.annotate(
         "N",
         (0.96, 0.98),
@@ -158,33 +152,11 @@ def _label(panel: Axes, result: Result, places: list[Place]) -> None:
     )
     for name, shape in result.segments.items():
         x, y = shape.point_on_surface().coords[0]
-        _text(panel, x, y, _short(name, 20), 8, ha="center", clip_on=True, path_effects=HALO)
+        _text(panel, x, y, short(name, 20), 8, ha="center", clip_on=True, path_effects=HALO)
     badge = {"boxstyle": "circle,pad=0.2", "facecolor": "white", "linewidth": 0.8}
-    for number, place in enumerate(places, start=1):
+    for number, place in enumerate(result.places, start=1):
         x, y = place.centre
         _text(panel, x, y, str(number), ha="center", va="center", weight="bold", bbox=badge)
-
-
-def _words(result: Result, places: list[Place]) -> str:
-    lines = [f"Likeliest places, each {places[0].side_m:,g} m square"] if places else []
-    for number, place in enumerate(places, start=1):
-        lon, lat = result.projection.to_degrees(place.centre)
-        where = f"{abs(lat):.5f}° {'NS'[int(lat < 0)]}, {abs(lon):.5f}° {'EW'[int(lon < 0)]}"
-        lines.append(f"  {number}   {where}   {percent(place.probability)}")
-    lines += [
-        "",
-        f"Chance in the next {result.plan.next.hours:g} hours: {percent(result.next_pos)}",
-    ]
-    if result.segments:
-        chosen = result.ranking[result.ranking.hours > 0]
-        lines += [f"  {_short(row.name, 28)}: {row.hours:.1f} h" for row in chosen[:5].itertuples()]
-        lines += [f"  and {len(chosen) - 5} more"] if len(chosen) > 5 else []
-    return "\n".join(lines)
-
-
-def _short(name: str, width: int) -> str:
-    name = "".join(letter if letter.isprintable() else " " for letter in name)
-    return name if len(name) <= width else name[: width - 1] + "…"
 
 
 def _text(panel: Axes, x: float, y: float, text: str, fontsize: int = 9, **style: Any) -> None:

@@ -1,6 +1,7 @@
 """The plan file: its keys, and the checks that need no other file."""
 
 import difflib
+import re
 import tomllib
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -18,6 +19,9 @@ from pydantic import (
     ValidationInfo,
     model_validator,
 )
+
+BACKSLASHES = 'write paths with forward slashes, as in "tracks/team1.gpx", even on Windows'
+SYNTAX = 'write each key once, on its own line, as in lat = -33.86 or name = "team 1"'
 
 
 class PlanError(ValueError):
@@ -53,8 +57,11 @@ def repeated(names: Iterable[str]) -> list[str]:
 
 def _beside_plan(path: Path, info: ValidationInfo) -> Path:
     assert info.context is not None
-    path = info.context["plan"].parent / path
+    name, path = str(path), info.context["plan"].parent / path
     if not path.is_file():
+        # Between double quotes, TOML reads the \t of "tracks\team1.gpx" as a tab.
+        if not name.isprintable() or "\\" in path.as_posix():
+            raise ValueError(f"{name!r}: no such file; {BACKSLASHES}")
         raise ValueError(f"{path} is a folder" if path.is_dir() else f"{path}: no such file")
     info.context["inputs"].append(path)
     return path
@@ -108,7 +115,9 @@ class _Table(BaseModel):
         for needed, optional in kinds:
             if given >= set(needed):
                 if extra := given.difference(needed, optional):
-                    raise ValueError(f"{min(extra)} does not go with {' + '.join(needed)}")
+                    raise ValueError(
+                        f"{min(extra)} does not go with {' + '.join(needed)}; remove it"
+                    )
                 return self
         raise ValueError("give " + ", or ".join(" + ".join(needed) for needed, _ in kinds))
 
@@ -209,9 +218,9 @@ class Plan(_Table):
     def _hangs_together(self) -> Self:
         for kind in ("scenario", "sensor", "sortie"):
             if twice := repeated(table.name for table in getattr(self, kind)):
-                raise ValueError(f"two [[{kind}]] tables are named {twice[0]!r}")
+                raise ValueError(f"two [[{kind}]] tables are named {twice[0]!r}; rename one")
         if not any(scenario.weight for scenario in self.scenario):
-            raise ValueError("every scenario has weight 0")
+            raise ValueError("every scenario has weight 0; raise one")
         if self.segments is None and (self.next.pace or any(s.table for s in self.scenario)):
             raise ValueError('`table` and `pace` need segments = "FILE" at the top of the plan')
 
@@ -234,13 +243,23 @@ class Plan(_Table):
 def read_plan(path: Path) -> tuple[Plan, list[Path]]:
     """Read and check a plan. Return it, and every file that it is made from."""
     with blaming(path):
-        tables = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        tables = _tables(path.read_text(encoding="utf-8-sig"))
     inputs = [path]
     try:
         return Plan.model_validate(tables, context={"plan": path, "inputs": inputs}), inputs
     except ValidationError as error:
         lines = [f"{path}: {_in_words(problem, tables)}" for problem in error.errors()]
         raise PlanError("\n".join(lines)) from None
+
+
+def _tables(text: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        number = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(number[1]) - 1 if number else -1].strip()
+        advice = BACKSLASHES if "\\" in line else SYNTAX
+        raise ValueError(f"this is not valid TOML: {error}; {advice}") from None
 
 
 def _in_words(problem: Any, tables: Any) -> str:

@@ -1,9 +1,7 @@
 """Run a plan: from its files to the posterior map and where to search next."""
 
 import os
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -12,24 +10,17 @@ import shapely
 
 from tableball.expr.kernels import Array
 from tableball.search.allocation import Prospects
-from tableball.search.detection import area_exposure, sight, track_exposure
-from tableball.search.features import Feature, read_features, select
-from tableball.search.grid import Grid, Projection, require_unswapped
-from tableball.search.layers import Layer, Region
-from tableball.search.plan import Plan, Sortie, blaming, read_plan
+from tableball.search.grid import Grid, Projection
+from tableball.search.highlights import Place, likeliest_places
+from tableball.search.plan import Plan, blaming, read_plan
 from tableball.search.prior import Prior, build_prior
 from tableball.search.sensors import Belief, Doubt
-from tableball.search.tracks import Segment, Track, clean, measure
+from tableball.search.sorties import read_sorties
+from tableball.search.tracks import Track
 from tableball.search.update import Update, update
 
 RANKED_CELLS = 1000
 SEED = 1763
-ADVICE = {
-    "gaps": "if the logger is just slow, raise max_gap_s or max_gap_m",
-    "driving": "for a vehicle, boat or aircraft that was searching, raise max_speed_kmh",
-    "duplicates": "the same sensor has the same legs earlier in the plan",
-    "off_map": "check the place, or set a larger [map]",
-}
 
 
 @dataclass(frozen=True)
@@ -49,6 +40,8 @@ class Result:
         A `Belief` for each sensor, with its exact marginal posterior and InferenceData.
     tracks, areas : dict
         Each sortie's cleaned track and dropped metres, or its polygons in the map's metres.
+    places : list of Place
+        The likeliest squares, which the map numbers.
     ranking : DataFrame
         The segments, or else the best cells, by success per hour.
     hours : array
@@ -73,6 +66,7 @@ class Result:
     sensors: dict[str, Belief]
     tracks: dict[str, Track]
     areas: dict[str, shapely.Geometry]
+    places: list[Place]
     ranking: pd.DataFrame
     hours: Array
     next_pos: float
@@ -99,7 +93,7 @@ def run(path: str | os.PathLike[str]) -> Result:
     path, notes = Path(path), list[str]()
     plan, inputs = read_plan(path)
     prior = build_prior(plan, path, notes)
-    tracks, areas, layers = _sorties(plan, prior, notes)
+    tracks, areas, layers = read_sorties(plan.sortie, prior, notes)
     doubts = {sensor.name: Doubt(sensor) for sensor in plan.sensor}
     for name in doubts:
         if all(sortie.sensor != name for sortie in plan.sortie):
@@ -109,7 +103,7 @@ def run(path: str | os.PathLike[str]) -> Result:
     total, left = (cells.sum() + state.off_map for cells in (state.prior, state.missed))
     with blaming(path):
         if not state.prior.any():
-            raise ValueError("no scenario puts any probability on the map; check [map]")
+            raise ValueError("no scenario puts any probability on the map; move or enlarge [map]")
         if left < 1e-200:
             raise ValueError(
                 "these sorties could not have missed the target; lower a pod, or add a scenario"
@@ -126,6 +120,7 @@ def run(path: str | os.PathLike[str]) -> Result:
     if not hours.any():
         notes.append("The next sortie can find nothing: check its sensor and the segments.")
 
+    posterior = state.missed / left
     rng = np.random.default_rng(SEED)  # one stream, or the sensors' draws would move in step
     return Result(
         plan=plan,
@@ -135,7 +130,7 @@ def run(path: str | os.PathLike[str]) -> Result:
         segments=prior.segments,
         cumulative_pos=float(np.clip(state.found / total, 0, 1)),
         prior=state.prior / total,
-        posterior=state.missed / left,
+        posterior=posterior,
         prior_off_map=float(state.off_map / total),
         off_map=float(state.off_map / left),
         scenario_weights={
@@ -145,68 +140,12 @@ def run(path: str | os.PathLike[str]) -> Result:
         sensors={name: doubt.belief(state.off_map, rng) for name, doubt in doubts.items()},
         tracks=tracks,
         areas=areas,
+        places=likeliest_places(prior.grid, posterior),
         ranking=_ranking(prior, state, left, prospects.success_per_hour, hours, success),
         hours=hours if prior.segments else hours.reshape(prior.grid.shape),
         next_pos=float(success.sum()),
         notes=notes,
     )
-
-
-def _sorties(
-    plan: Plan, prior: Prior, notes: list[str]
-) -> tuple[dict[str, Track], dict[str, shapely.Geometry], list[tuple[str | None, Layer]]]:
-    """Return the cleaned tracks, the areas, and each sortie's sensor and exposure."""
-    projection, grid = prior.projection, prior.grid
-    read = cache(read_features)  # one export often holds every team's track
-    features = {sortie.name: _features(sortie, prior, read) for sortie in plan.sortie}
-    segments: dict[str, list[Segment]] = {}
-    for sensor in dict.fromkeys(sortie.sensor for sortie in plan.sortie if sortie.track):
-        names = [s.name for s in plan.sortie if s.track and s.sensor == sensor]
-        measured = iter(measure([f.parts[0] for name in names for f in features[name]]))
-        segments |= {name: [next(measured) for _ in features[name]] for name in names}
-
-    tracks, areas, layers = {}, {}, list[tuple[str | None, Layer]]()
-    for sortie in plan.sortie:
-        name = sortie.name
-        with blaming(sortie.track or sortie.area):
-            if sortie.sweep_width_m is None:
-                areas[name] = area = projection.area(features[name])
-                layers.append((sortie.sensor, Region(area, area_exposure(sortie))))
-                if not area.intersects(shapely.box(*grid.bounds)):
-                    notes.append(f"Sortie {name!r} is off the map: {ADVICE['off_map']}.")
-                continue
-            width = sortie.sweep_width_m * sortie.searchers  # they walk abreast
-            tracks[name] = track = clean(
-                segments[name], sortie, projection, grid.bounds, sight(width)
-            )
-            layers.append((sortie.sensor, track_exposure(track.start, track.end, width)))
-        notes += _remarks(name, track)
-    return tracks, areas, layers
-
-
-def _features(sortie: Sortie, prior: Prior, read: Callable[[Path], list[Feature]]) -> list[Feature]:
-    path = sortie.track or sortie.area
-    assert path is not None
-    features = select(path, ("track",) if sortie.track else ("polygon",), sortie.features, read)
-    with blaming(path):
-        for feature in features:
-            points = feature.parts[0]
-            require_unswapped(points[len(points) // 2], prior.projection.centre, "the plan")
-    return features
-
-
-def _remarks(name: str, track: Track) -> list[str]:
-    remarks = [
-        f"Sortie {name!r} lost {share:.0%} of its track to {reason.replace('_', ' ')}: {advice}."
-        for reason, advice in ADVICE.items()
-        if (share := track.dropped_m[reason] / max(track.recorded_m, 1)) > 0.5
-    ]
-    if track.untimed_m:
-        remarks.append(
-            f"Sortie {name!r} has {track.untimed_m:,.0f} m with no usable times. That is taken as "
-            "searching, so make sure that it was not driven, or drawn on the map."
-        )
-    return remarks
 
 
 def _ranking(
@@ -216,10 +155,8 @@ def _ranking(
         best = np.argsort(-promise, kind="stable")
         shapes = np.array(list(prior.segments.values()))[best]
         names = [list(prior.segments)[index] for index in best]
-        points, area = (
-            shapely.get_coordinates(shapely.point_on_surface(shapes)),
-            shapely.area(shapes),
-        )
+        points = shapely.get_coordinates(shapely.point_on_surface(shapes))
+        area = shapely.area(shapes)
         before, after = state.segment_priors[best], state.segment_missed[best]
     else:
         count = min(RANKED_CELLS, len(promise))

@@ -28,13 +28,15 @@ def read_poa(path: Path, segments: Collection[str]) -> dict[str, float]:
                 if name not in segments:
                     raise ValueError(f"no segment is named {name!r}{suggestion(name, segments)}")
                 if name in poa:
-                    raise ValueError(f"{name!r} is listed twice")
+                    raise ValueError(f"{name!r} is listed twice; keep one row")
                 poa[name] = _probability(text, in_percent)
         if not poa:
-            raise ValueError("it lists no segment")
+            raise ValueError("it lists no segment below its header")
         total = sum(poa.values())
         if not 0 < total <= 1 + ROUNDING:
-            raise ValueError(f"the poa column adds up to {total:.0%}")
+            raise ValueError(
+                f"the poa column adds up to {total:.0%}; it must be over 0 and at most 100%"
+            )
     return {name: share / max(total, 1) for name, share in poa.items()}
 
 
@@ -55,7 +57,7 @@ def _probability(text: str, in_percent: bool) -> float:
         # No probability has thousands, so a comma can only be a decimal one.
         number = float(text.removesuffix("%").replace(",", "."))
     except ValueError:
-        raise ValueError(f"the poa {text!r} is not a number") from None
+        raise ValueError(f"the poa {text!r} is not a number; write 0.4 or 40%") from None
     share = number / 100 if in_percent or text.endswith("%") else number
     if not 0 <= share <= 1:
         raise ValueError(f"the poa {text} is not a probability; write 0.4 or 40%")

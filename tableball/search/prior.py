@@ -2,17 +2,19 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import shapely
 
 from tableball.expr.kernels import Array
 from tableball.search.features import Feature, select
-from tableball.search.grid import Bounds, Grid, Projection, require_unswapped
+from tableball.search.grid import Bounds, Grid, Projection
 from tableball.search.layers import Layer, Normal, Region, Rings
-from tableball.search.plan import Plan, Scenario, blaming, suggestion
+from tableball.search.plan import Plan, PlanError, Scenario, blaming, suggestion
 from tableball.search.poa_table import read_poa
 from tableball.search.raster import Raster, read_raster
+from tableball.search.slips import lost_sign, require_near, require_same_signs, require_unswapped
 
 
 @dataclass(frozen=True)
@@ -26,54 +28,75 @@ class Prior:
     scenarios: list[list[Layer]]
 
 
+class Source(NamedTuple):
+    """A scenario with what its file holds, its middle, and what to blame for a fault in it."""
+
+    scenario: Scenario
+    content: Raster | list[Feature]
+    middle: Array
+    blame: object
+
+
 def build_prior(plan: Plan, path: Path, notes: list[str]) -> Prior:
     """Read the scenarios' files, and choose a map that holds them."""
     outlines = select(plan.segments, ("polygon",)) if plan.segments else []
-    sources = [_read(scenario, outlines) for scenario in plan.scenario]
-    blamed = [
-        s.line
-        or s.polygons
-        or s.raster
-        or (s.table and plan.segments)
-        or f"{path}: scenario {s.name!r}"
-        for s in plan.scenario
-    ]
-
-    centre, centre_name = None, "[map]"
-    if plan.map:
-        centre = np.array([plan.map.lon, plan.map.lat])
-    for scenario, source, blame in zip(plan.scenario, sources, blamed, strict=True):
-        with blaming(blame):
-            if centre is None:
-                centre, centre_name = _middle(source), f"scenario {scenario.name!r}"
-            require_unswapped(_middle(source), centre, centre_name)
-    assert centre is not None
+    sources = [_source(scenario, outlines, plan, path) for scenario in plan.scenario]
+    centre = np.array([plan.map.lon, plan.map.lat]) if plan.map else sources[0].middle
+    centre_name = "[map]" if plan.map else f"scenario {plan.scenario[0].name!r}"
+    for source in sources:
+        with blaming(source.blame):
+            require_unswapped(source.middle, centre, centre_name)
     projection = Projection(centre)
 
     with blaming(plan.segments):
         if outlines:
             require_unswapped(_middle(outlines), centre, centre_name)
         segments = _segments(outlines, projection, notes)
+    with blaming(path):
         for name in plan.next.pace:
             if name not in segments:
-                raise ValueError(f"pace names no segment {name!r}{suggestion(name, segments)}")
+                raise ValueError(f"pace: no segment is named {name!r}{suggestion(name, segments)}")
 
     parts = []
-    for scenario, source, blame in zip(plan.scenario, sources, blamed, strict=True):
-        with blaming(blame):
-            parts.append(_parts(scenario, source, projection, segments))
-    with blaming(path):
-        grid = Grid.covering(_extent(plan, parts, projection), plan.cell_m)
-        grid.require_tractable()
+    for source in sources:
+        with blaming(source.blame):
+            parts.append(_parts(source.scenario, source.content, projection, segments))
+    grid = Grid.covering(_extent(plan, parts, projection), plan.cell_m)
+
+    for source, own in zip(sources, parts, strict=True):
+        with blaming(source.blame):
+            if not grid.meets(_bounds(own, projection)):
+                require_near(source.middle, centre, centre_name)
+                notes.append(
+                    f"Scenario {source.scenario.name!r} is off the map, so no sortie counts "
+                    "against it: check its place, or set a larger [map]."
+                )
+            elif not plan.map and grid.excess:
+                require_near(source.middle, centre, centre_name)
+            elif doubt := lost_sign(source.middle, centre, centre_name):
+                notes.append(f"In scenario {source.scenario.name!r}, {doubt}.")
+    if segments and not any(grid.meets(shape.bounds) for shape in segments.values()):
+        with blaming(plan.segments):
+            require_same_signs(_middle(outlines), centre, centre_name)
+    if grid.excess:
+        raise PlanError(f"{path}: {grid.excess}")
 
     scenarios = []
-    for own, blame in zip(parts, blamed, strict=True):
-        with blaming(blame):
+    for source, own in zip(sources, parts, strict=True):
+        with blaming(source.blame):
             scenarios.append(
                 [p.onto(grid, projection) if isinstance(p, Raster) else p for p in own]
             )
     weights = np.array([scenario.weight for scenario in plan.scenario], dtype=float)
     return Prior(projection, grid, segments, weights / weights.sum(), scenarios)
+
+
+def _source(scenario: Scenario, segments: list[Feature], plan: Plan, path: Path) -> Source:
+    file = scenario.line or scenario.polygons or scenario.raster
+    blame = plan.segments if scenario.table else file or f"{path}: scenario {scenario.name!r}"
+    with blaming(blame):
+        content = _read(scenario, segments)
+        return Source(scenario, content, _middle(content), blame)
 
 
 def _read(scenario: Scenario, segments: list[Feature]) -> Raster | list[Feature]:
@@ -111,7 +134,10 @@ def _segments(
         segments[name] = shape.difference(shapely.union_all(earlier))
         shared = 1 - segments[name].area / shape.area
         if shared > 0.999:
-            raise ValueError(f"the segment {name!r} lies wholly within those listed before it")
+            raise ValueError(
+                f"the segment {name!r} lies wholly within those listed before it; "
+                "list it first, or remove it"
+            )
         if shared > 0.01:
             notes.append(
                 f"{shared:.0%} of segment {name!r} lies in earlier ones, and counts there."
@@ -145,7 +171,7 @@ def _parts(
     start, end = (np.concatenate([line[cut] for line in lines]) for cut in (np.s_[:-1], np.s_[1:]))
     line = Normal.along(start, end, scenario.sigma_m / 4)
     if not line.weights.size:
-        raise ValueError("the line has no length")
+        raise ValueError("the line has no length; for one place, give lat, lon and sigma_m")
     return [Normal(line.points, line.weights / line.weights.sum(), scenario.sigma_m)]
 
 
@@ -153,8 +179,10 @@ def _extent(plan: Plan, parts: list[list[Layer | Raster]], projection: Projectio
     if plan.map:
         east, north = plan.map.width_m / 2, plan.map.height_m / 2
         return -east, -north, east, north
-    bounds = np.array(
-        [p.bounds(projection) if isinstance(p, Raster) else p.bounds for own in parts for p in own]
-    )
+    return _bounds([part for own in parts for part in own], projection)
+
+
+def _bounds(parts: list[Layer | Raster], projection: Projection) -> Bounds:
+    bounds = np.array([p.bounds(projection) if isinstance(p, Raster) else p.bounds for p in parts])
     (west, south), (east, north) = bounds[:, :2].min(axis=0), bounds[:, 2:].max(axis=0)
     return west, south, east, north

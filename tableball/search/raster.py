@@ -102,9 +102,11 @@ def read_raster(path: Path, values: str, nodata: str | None) -> Raster:
         # Some of GDAL's other formats can point to further files, or to the network.
         with rasterio.open(path.resolve(), driver="GTiff") as file:
             if not file.crs or not (file.crs.is_geographic or file.crs.is_projected):
-                raise ValueError("it has no coordinate system, so it cannot be placed on the map")
+                raise ValueError("it has no coordinate system; export it from a GIS with one")
             if file.count != 1:
-                raise ValueError(f"it has {file.count} bands, and a prior has one")
+                raise ValueError(
+                    f"it has {file.count} bands, and a prior has one; export just that one"
+                )
             if file.width * file.height > MAX_CELLS:
                 raise ValueError(
                     f"it has {file.width:,} by {file.height:,} pixels, "
@@ -121,7 +123,7 @@ def read_raster(path: Path, values: str, nodata: str | None) -> Raster:
                 f"it holds {bad[0]:g}; if that means no data, the file must declare it"
             )
         if not known.any():
-            raise ValueError("it holds no value above zero")
+            raise ValueError("it holds no value above zero, so it puts the target nowhere")
         if unknown.any() and nodata is None:
             raise ValueError(
                 f'{unknown.sum():,} pixels have no data; give the scenario nodata = "zero" if '

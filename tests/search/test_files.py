@@ -187,6 +187,50 @@ def test_a_plan_that_is_not_toml(incident):
         run(incident.folder / incident.file("plan.toml", "cell_m: 25"))
 
 
+@pytest.mark.parametrize(
+    "written", [r'"C:\Users\a.gpx"', r'"gps\day1.gpx"', r'"gps\team.gpx"', r"'gps\team.gpx'"]
+)
+def test_a_path_with_backslashes(incident, written):
+    path = incident.write(sortie=[walk("X")])
+    path.write_text(path.read_text().replace('"X"', written))
+    with pytest.raises(PlanError, match="forward slashes"):
+        run(path)
+
+
+@pytest.mark.parametrize("origin", [(-72.5, 44.3), (151.2, -33.9), (-70.6, -33.4), (-1.5, 54)])
+def test_a_dropped_minus_sign(tmp_path, origin):
+    incident = Incident(tmp_path, origin)
+    slip = {"name": "slip", "lon": abs(origin[0]), "lat": abs(origin[1]), "sigma_m": 400}
+    both = [incident.normal(), slip]
+    extent = {**incident.place, "width_m": 5000, "height_m": 5000}
+    with pytest.raises(PlanError, match=r"scenario 'slip': a minus sign .* in \[map\]"):
+        incident.run(scenario=both, map=extent)
+    with pytest.raises(PlanError, match=r"scenario 'slip': a minus sign .* in scenario 'fix'"):
+        incident.run(scenario=both, cell_m=5)
+    with pytest.raises(PlanError, match=r"track.gpx: a minus sign .* in the plan"):
+        incident.run(scenario=[slip], sortie=[walk(incident.gpx(line((0, 0), (100, 0))))])
+    with pytest.raises(PlanError, match=r"areas.geojson: a minus sign .* in scenario 'slip'"):
+        incident.run(scenario=[slip], segments=incident.polygons({"A": box(0, 0, 99, 99)}))
+
+
+def test_a_search_may_straddle_the_equator_with_a_note(tmp_path):
+    incident = Incident(tmp_path, (-30, -1))
+    north = incident.normal() | {"name": "north", "lat": 1}
+    track = incident.gpx(line((0, 0), (100, 0)))
+    result = incident.run(scenario=[north, incident.normal()], sortie=[walk(track)])
+    assert result.cumulative_pos > 0
+    assert "a minus sign looks lost" in result.notes[0]
+
+
+def test_a_scenario_off_the_map_is_noted_if_near_and_refused_if_far(incident):
+    extent = {**incident.place, "width_m": 5000, "height_m": 5000}
+    result = incident.run(scenario=[FIX, FIX | {"name": "town", "lat": 46}], map=extent)
+    assert result.off_map == pytest.approx(0.5)
+    assert "'town' is off the map" in result.notes[0]
+    with pytest.raises(PlanError, match="scenario 'town': no map can hold both"):
+        incident.run(scenario=[FIX, FIX | {"name": "town", "lat": 4.6}], map=extent)
+
+
 def test_a_swapped_plan_is_caught_by_its_track(incident):
     track = incident.gpx(line((0, 0), (100, 0)))
     with pytest.raises(PlanError, match=r"track.gpx: .*look swapped, here or in the plan"):

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import runpy
 import subprocess
 import sys
@@ -17,10 +18,11 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 from tableball.cli import main
-from tableball.search import PlanError, write
+from tableball.search import PlanError, run, write
 from tableball.search.grid import Grid
 from tableball.search.highlights import MAX_EDGES, contours
-from tests.search.incidents import EARTH, Incident, box, line, walk
+from tableball.search.picture import draw
+from tests.search.incidents import EARTH, Incident, box, degrees, line, walk
 
 
 def contents(folder):
@@ -79,6 +81,22 @@ def test_the_summary_and_the_printout(incident, capsys):
     printed = capsys.readouterr()
     assert "dropped: duplicates 4,000 m" in printed.out
     assert "'copy' lost 100% of its track to duplicates" in printed.err
+
+
+@pytest.mark.parametrize("with_segments", [False, True])
+def test_the_terminal_numbers_the_places_that_the_map_marks(incident, capsys, with_segments):
+    plan = {"segments": incident.polygons({"A": box(0, 0, 900, 900)})} if with_segments else {}
+    path = incident.write(**plan)
+    assert main(["search", str(path), "--out", str(incident.folder)]) == 0
+    listed = re.findall(r"^ +(\d)\W+([\d.]+)° N, ([\d.]+)° E", capsys.readouterr().out, re.M)
+
+    result = run(path)
+    marks = [text for text in draw(result, []).axes[0].texts if text.get_text().isdigit()]
+    assert len(marks) == 5
+    for (number, lat, lon), mark in zip(listed, marks, strict=True):
+        assert number == mark.get_text()
+        marked = degrees([mark.get_position()])[0]
+        assert marked == pytest.approx([float(lon), float(lat)], abs=1e-5)
 
 
 def test_names_stay_text(incident, capsys):
@@ -173,6 +191,8 @@ def test_without_the_extra(incident):
         "sys.exit(main(sys.argv[1:]))"
     )
     arguments = ["search", incident.write(), "--out", incident.folder]
-    run = subprocess.run([sys.executable, "-c", script, *arguments], capture_output=True, text=True)
-    assert run.returncode == 2
-    assert "pip install '.[search]'" in run.stderr
+    ended = subprocess.run(
+        [sys.executable, "-c", script, *arguments], capture_output=True, text=True
+    )
+    assert ended.returncode == 2
+    assert "pip install '.[search]'" in ended.stderr
