@@ -1,6 +1,5 @@
 """The axes of a table: states, or cells that cut up a continuous variable."""
 
-import operator
 from collections.abc import Callable, Iterable, Mapping
 from math import log10, prod
 from typing import Any
@@ -55,7 +54,7 @@ def cell_count(request: Any) -> int:
 
 def _checked(name: str, edges: Any) -> Any:
     if not np.ndim(edges):
-        return at_least(1, edges=operator.index(edges))
+        return at_least(1, edges=edges)
     array = np.asarray(edges, dtype=float)
     if array.ndim > 1 or len(array) < 2 or not (np.diff(array) > 0).all():
         raise ValueError(f"the edges of {name} must be two or more rising numbers, not {edges}")

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from itertools import product
+from math import isqrt, prod
 from typing import Any, cast
 
 import numpy as np
@@ -211,8 +212,8 @@ class Draws(Form):
                 codes, axes[name] = pd.factorize(pd.Index(x), sort=True)
                 places.append(codes)
         require_room(shape := tuple(map(len, axes.values())))
-        counts = np.zeros(shape)
-        np.add.at(counts, tuple(places), 1)
+        cells = np.ravel_multi_index(tuple(places), shape)
+        counts = np.bincount(cells, minlength=prod(shape)).reshape(shape)
         tally = Tally(len(self), self.calls, self._worth() / len(self))
         with np.errstate(divide="ignore"):
             return from_cells(np.log(counts), axes, Accuracy(), tally)
@@ -268,4 +269,8 @@ def _columns(name: str, x: Array, coords: Sequence[Any]) -> dict[str, Array]:
 
 def _is_continuous(x: Array) -> bool:
     """Guess from draws: floats are continuous unless they are whole, or just a few that recur."""
-    return x.dtype.kind == "f" and bool((x != x.round()).any()) and len(np.unique(x)) ** 2 > len(x)
+    few = isqrt(len(x))
+    return x.dtype.kind == "f" and any(
+        (some != some.round()).any() and len(np.unique(some)) > few
+        for some in (x[: 4 * few], x)  # the first draws usually settle it
+    )

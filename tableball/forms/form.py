@@ -1,8 +1,8 @@
 """The four operations that every form shares."""
 
-import operator
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -118,6 +118,8 @@ def continuous(name: str) -> CannotAnswer:
 def at_least(least: int, **named: int) -> int:
     """Return a count, after checking it."""
     [(name, value)] = named.items()
-    if operator.index(value) < least:
+    if not isinstance(value, Integral):
+        raise TypeError(f"{name} must be an int, not the {type(value).__name__} {value!r}")
+    if value < least:
         raise ValueError(f"{name} must be at least {least}, not {value}")
     return value

@@ -228,3 +228,8 @@ def test_a_payoff_that_was_never_drawn_leaves_the_error_unknown(usual):
     assert mean.value == pytest.approx(usual)
     assert np.isnan([mean.error, *mean.interval()]).all()
     assert draws.expect(lambda d: d["x"] > 2).interval()[1] == pytest.approx(1 - 0.05**0.001)
+
+
+def test_a_count_given_as_a_float_is_named():
+    with pytest.raises(TypeError, match="draws must be an int, not the float"):
+        Sampler(lambda size, rng: rng.random(size)).run(1e4)
