@@ -114,7 +114,7 @@ def _check_arguments(
 ) -> None:
     if kind not in ("overlay", "ridge"):
         raise ValueError(f"kind must be 'overlay' or 'ridge', not {kind!r}.")
-    if between is not None and not (len(between) == 2 and between[0] <= between[1]):
+    if between is not None and not (np.shape(between) == (2,) and between[0] <= between[1]):
         raise ValueError(f"between must be a pair (lower, upper), in order, not {between!r}.")
     if unknown := [label for label in draws if label not in steps]:
         raise ValueError(f"draws has labels that steps lacks: {unknown}. Steps: {list(steps)}.")

@@ -68,6 +68,8 @@ def step_dim(source: object) -> str | None:
 
 def as_mapping(source: object) -> Mapping:
     """Give a lone posterior a label. A DataTree would pass for a mapping, of its groups."""
+    if isinstance(source, xr.DataTree) and (dim := source.attrs.get("step_dim")):
+        return {f"{dim} {source.dataset[dim].item():g}": source}
     if isinstance(source, Posterior | xr.DataTree):
         return {"posterior": source}
     if not isinstance(source, Mapping):
@@ -81,11 +83,14 @@ def as_mapping(source: object) -> Mapping:
 def check_step(label: Any, step: object) -> None:
     """Refuse what is not a posterior, draws, or one step of a path."""
     if not isinstance(step, Posterior | xr.DataTree):
-        raise TypeError(f"{label!r} is a {type(step).__name__}, not a Posterior or DataTree.")
+        raise TypeError(
+            f"{label!r} is a {type(step).__name__}. Give a Posterior, from tableball.solve, "
+            "or a DataTree of draws."
+        )
     if dim := step_dim(step):
         raise ValueError(f"{label!r} is a whole path. Pick one step, with path.sel({dim}=...).")
     if isinstance(step, xr.DataTree) and "posterior" not in step and "density" not in step:
-        raise ValueError(f"{label!r} has no posterior group.")
+        raise ValueError(f"{label!r} has no posterior group, only {list(step.children)}.")
 
 
 def coords_of(name: str, label: Any, step: Step) -> dict[str, np.ndarray]:
@@ -107,7 +112,7 @@ def find(name: str, step: Step, places: np.ndarray) -> Distribution:
     draws = step["posterior"].dataset[name].transpose(*SAMPLE_DIMS, ...).values
     draws = draws.reshape(draws.shape[0] * draws.shape[1], -1)[:, places]
     if not np.isfinite(draws).all():
-        raise ValueError(f"The draws of {name!r} are not all finite.")
+        raise ValueError(f"The draws of {name!r} are not all finite: leave it out of var_names.")
     return Empirical(draws)
 
 

@@ -193,6 +193,7 @@ def test_names_stay_text_and_settings_stay_put(kind, between):
         ({"coords": {"arm": 0}}, ValueError, "coords has 'arm'"),
         ({"steps": draws_of(x=[[0, 1]]), "coords": {"x_dim_0": 5}}, ValueError, r"has \[0, 1\]"),
         ({"kind": "violin"}, ValueError, "'overlay' or 'ridge'"),
+        ({"between": 0.5}, ValueError, "a pair"),
         ({"between": (1, 0)}, ValueError, "in order"),
         ({"draws": {"b": draws_of(x=[0])}}, ValueError, "labels that steps lacks"),
         ({"draws": {"a": draws_of(x=[[0, 1]])}}, ValueError, "different elements"),

@@ -231,3 +231,8 @@ def test_bad_input_is_named(paths, tosses, patient):
         with pytest.raises(error, match=message):
             plot(given, **arguments)
         assert not plt.get_fignums()
+
+
+def test_one_step_of_a_path_is_labelled_by_its_value(tosses):
+    axes = tb.plot_narrowing(tosses.sel(rows=10), kind="ridge").get_viz("figure").axes[0]
+    assert [label.get_text() for label in axes.get_yticklabels()] == ["rows 10"]
