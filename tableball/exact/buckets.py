@@ -1,7 +1,7 @@
 """Variable elimination on tables of logs, each with two trailing axes: a plate and a batch."""
 
 from collections.abc import Sequence
-from functools import reduce
+from functools import partial, reduce
 from math import prod
 from typing import NamedTuple
 
@@ -121,7 +121,7 @@ class Buckets:
 
 def _levelled(tables: list[Array]) -> tuple[Array, Array]:
     """Add up tables of logs. Return the sum less its top along the first axis, and that top."""
-    logs = reduce(np.add, sorted(tables, key=lambda table: table.size))
+    logs = reduce(partial(np.add, order="C"), sorted(tables, key=lambda table: table.size))
     top = np.maximum.reduce(logs, initial=-1e300)
     return np.subtract(logs, top, out=logs if len(tables) > 1 else None), top
 

@@ -4,12 +4,12 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from tableball.exact.triangular import Factorisation, Plan
+from tableball.exact.triangular import DENSE, Factorisation, Plan
 from tableball.expr import algebra as a
 from tableball.expr import layout
 from tableball.expr.affine import AffineSpace
 from tableball.expr.kernels import Array, linear, selection
-from tableball.expr.nodes import Expr, Point, Variable, constant, evaluate, footprint
+from tableball.expr.nodes import Expr, Point, Variable, ancestry, constant, evaluate, footprint
 from tableball.expr.rows import Rows, stacked
 from tableball.expr.terms import Term
 
@@ -29,7 +29,8 @@ class Gaussian:
     """
 
     def __init__(self, variables: Sequence[Variable], squares: Sequence[Term]) -> None:
-        self.variables, self.space = list(variables), AffineSpace(variables)
+        self.variables = list(variables)
+        self.space = AffineSpace(variables, _walks(variables, squares))
         nothing = Rows(np.empty((0, 1)), np.array([self.space.size]))
         self._rows = {term: _compressed(self._whitened(term)) for term in squares}
         form = stacked([self._rows[term] for term in squares] or [nothing])
@@ -73,8 +74,7 @@ class Gaussian:
     def draw(self, point: Point, count: int, rng: np.random.Generator) -> Point:
         """Return one draw for each point."""
         x = self._factorise(point)[0].solve(rng.standard_normal((self.space.size, count)))
-        starts = self.space.starts.items()
-        return {v: x[start : start + v.size].reshape(*v.shape, count) for v, start in starts}
+        return self.space.point(x)
 
     def conditional(self, expr: Expr) -> Callable[[Point], Array]:
         """Return a function for the means and variances of an affine expression's elements."""
@@ -89,6 +89,18 @@ class Gaussian:
             return np.stack([means, factor.variances(rows, unknowns, values, expr.size)])
 
         return moments
+
+
+def _walks(variables: Sequence[Variable], squares: Sequence[Term]) -> dict[Variable, int]:
+    """Find the variables that are the steps of a long walk, and the axis that it runs along."""
+    sums = [step for step in ancestry(square.base for square in squares) if step.op == "cumsum"]
+    return {
+        variable: step.data
+        for step in sums
+        for variable in step.variables.intersection(variables)
+        if len(variable.shape) == len(step.shape)
+        and DENSE < variable.shape[step.data] >= step.shape[step.data] - 2
+    }
 
 
 def _compressed(form: Rows) -> Rows:

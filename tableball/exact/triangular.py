@@ -12,16 +12,18 @@ import numpy as np
 from scipy import sparse
 
 from tableball.errors import NoExactSolution
-from tableball.expr.kernels import Array, batch_first, linear, matrix_function, selection
+from tableball.expr.kernels import Array, linear, matrix_function, selection, solve_lower
 
-DENSE = 32  # so few unknowns are quickest as one dense matrix
+DENSE = 16  # so few unknowns are quickest as one dense matrix
+SMALL = 400  # cells in a front, up to which many are quicker together than one by one
 MAX_CELLS = 200_000_000
 
 
 class Fronts(NamedTuple):
     """Small dense matrices of one shape, each holding all the rows that touch its pivots."""
 
-    cells: Array  # for each front, row and column: where its value is in the store
+    cells: Array  # for each row, column and front: where its value is in the store
+    depths: list[int]  # for each column: the rows below these hold only zeros that far
     columns: Array  # for each front and column: the unknown, pivots first
     pivots: int
     leftover: tuple[Array, ...]  # the cells of the factor that go back in the store, as new rows
@@ -97,8 +99,17 @@ class Plan:
             self._rows_used += len(members) * len(i)
             self.stored += len(new_rows)
             self.cost += table.size * (4 + len(i) / 4)
-            made.append(Fronts(table, unknowns, each, leftover))
+            made.append(Fronts(*_staircase(table), unknowns, each, leftover))
         return made, np.hstack(left)
+
+
+def _staircase(table: Array) -> tuple[Array, list[int]]:
+    """Sort each front's rows by their first entries, so that the zeros below can be skipped."""
+    width = table.shape[2]
+    firsts = np.where(table.any(axis=2), (table != 0).argmax(axis=2), width)
+    table = np.take_along_axis(table, np.argsort(firsts, kind="stable")[..., None], axis=1)
+    depths = np.searchsorted(np.sort(firsts).min(axis=0), np.arange(width), side="right")
+    return np.ascontiguousarray(np.moveaxis(table, 0, -1)), depths.tolist()
 
 
 def _independent(rows: Array, columns: Array, remaining: Array, shuffle: Array) -> Array | None:
@@ -134,19 +145,23 @@ def _padded(lengths: Array) -> Array:
     ).astype(np.int64)
 
 
-def _triangularise(matrices: Array) -> Array:
-    count, height, width, batch = matrices.shape
-    if height * width > 40 or count * batch < 500:
-        return batch_first(lambda stack: np.linalg.qr(stack, mode="r"), 1, matrices)
-    # LAPACK takes a microsecond for each matrix, however small, so rotate them all at once.
-    for j in range(min(height - 1, width)):
-        for i in range(j + 1, height):
-            top, low = matrices[:, j, j:], matrices[:, i, j:]
-            length = np.sqrt(top[:, :1] ** 2 + low[:, :1] ** 2)
-            empty = length == 0
-            cos, sin = (top[:, :1] + empty) / (length + empty), low[:, :1] / (length + empty)
-            top[:], low[:] = cos * top + sin * low, cos * low - sin * top
-    return matrices[:, : min(height, width)]
+def _triangularise(matrices: Array, depths: list[int]) -> Array:
+    """Return the R factors of matrices that have axes for the row, column, front and batch."""
+    height, width, count, batch = matrices.shape
+    if height * width > SMALL or count * batch < 10 * min(height, width) + 100:
+        return np.linalg.qr(matrices.transpose(2, 3, 0, 1), mode="r").transpose(2, 3, 0, 1)
+    # LAPACK takes a microsecond for each matrix, however small, so reflect them all at once.
+    for j, depth in enumerate(depths[: height - 1]):
+        if depth > j + 1:
+            column, rest = matrices[j:depth, j], matrices[j:depth, j + 1 :]
+            length = np.copysign(np.sqrt(np.einsum("i...,i...->...", column, column)), column[0])
+            column[0] += length
+            loads = np.einsum("i...,ij...->j...", column, rest)
+            loads /= length * column[0] + (length == 0)
+            for row, share in zip(rest, column, strict=True):
+                row -= share * loads
+            column[0], column[1:] = -length, 0.0
+    return matrices[: min(height, width)]
 
 
 class Factorisation:
@@ -161,8 +176,8 @@ class Factorisation:
         self.rounds: list[list[tuple[Array, Array]]] = []
         for round_ in plan.rounds:
             self.rounds.append([])
-            for cells, columns, pivots, leftover in round_:
-                factor = _triangularise(store[cells])
+            for cells, depths, columns, pivots, leftover in round_:
+                factor = _triangularise(store.take(cells, axis=0), depths).transpose(2, 0, 1, 3)
                 store[filled : filled + len(leftover[0])] = factor[leftover]
                 filled += len(leftover[0])
                 self.pivots[columns[:, :pivots]] = factor[:, range(pivots), range(pivots)]
@@ -190,7 +205,8 @@ class Factorisation:
             if pivots == 1:
                 x[columns[:, 0]] = right[:, 0] / factor[:, 0, 0]
             else:
-                x[columns[0, :pivots]] = _solve(factor[0, :, :pivots], right[0, :, None])[:, 0]
+                lower = factor[0, ::-1, pivots - 1 :: -1]  # read backwards, it is lower triangular
+                x[columns[0, pivots - 1 :: -1]] = _solve(lower, right[0, ::-1, None])[:, 0]
         return x
 
     def variances(self, rows: Array, columns: Array, values: Array, count: int) -> Array:
@@ -229,7 +245,6 @@ class Factorisation:
         return variances
 
 
-def _solve(matrix: Array, right: Array) -> Array:
-    if matrix.shape[-1] == 1:  # one matrix serves the whole batch
-        return np.linalg.solve(matrix[..., 0], right.reshape(len(right), -1)).reshape(right.shape)
-    return matrix_function(np.linalg.solve, 1, matrix, right)
+def _solve(lower: Array, right: Array) -> Array:
+    columns = right.reshape(len(right), -1, lower.shape[-1])  # one matrix may serve the whole batch
+    return matrix_function(solve_lower, 1, lower, columns).reshape(right.shape)

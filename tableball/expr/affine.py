@@ -4,7 +4,7 @@ The coefficients may depend on other variables. They are kept as constants times
 that X·β/σ is one constant matrix and one symbol, whatever the number of rows.
 """
 
-from collections.abc import Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 
 import numpy as np
 from scipy import sparse
@@ -13,7 +13,7 @@ from tableball.expr import algebra as a
 from tableball.expr import layout
 from tableball.expr.incidence import element_map, starts_of
 from tableball.expr.kernels import Array, selection
-from tableball.expr.nodes import Expr, Shape, Variable, ancestry, constant, fold
+from tableball.expr.nodes import Expr, Point, Shape, Variable, ancestry, constant, fold, node
 from tableball.expr.rows import Rows, stacked
 
 _LINEAR = ("add", "sub", "complement", "gather", "concat", "sum", "linear", "cumsum")
@@ -37,10 +37,14 @@ class AffineSpace:
     """Affine forms over one set of unknowns, of which an extra, last one always equals 1.
 
     A form has a row for each element, and each of its keys names a symbol and an unknown.
+    The unknowns are the variables' elements or, for those in `walks`, their running totals along
+    an axis. In these a cumulative sum is sparse, and the Jacobian is 1.
     """
 
-    def __init__(self, variables: Sequence[Variable]) -> None:
-        self.targets = frozenset(variables)
+    def __init__(
+        self, variables: Sequence[Variable], walks: Mapping[Variable, int] | None = None
+    ) -> None:
+        self.targets, self._walks = frozenset(variables), walks or {}
         self.starts, self.size = starts_of(variables)
         self._chunks = [constant([1.0])]  # symbol 0 is the number 1
         self._ends = [1]
@@ -71,8 +75,21 @@ class AffineSpace:
     def expression(self, form: Rows, shape: Shape) -> Expr:
         """Return the expression that a form stands for."""
         symbols, unknowns = self.split(form.keys)
-        columns = layout.gather(layout.concat([*self.starts, constant([1.0])]), unknowns)
+        totals = [
+            node("cumsum", [v], v.shape, self._walks[v]) if v in self._walks else v
+            for v in self.starts
+        ]
+        columns = layout.gather(layout.concat([*totals, constant([1.0])]), unknowns)
         return layout.linear(form.matrix, a.mul(self.values(symbols), columns), shape)
+
+    def point(self, unknowns: Array) -> Point:
+        """Return the variables' values, given a row for each unknown."""
+        point: Point = {}
+        for variable, start in self.starts.items():
+            point[variable] = unknowns[start : start + variable.size].reshape(*variable.shape, -1)
+            if variable in self._walks:
+                point[variable] = np.diff(point[variable], axis=self._walks[variable], prepend=0)
+        return point
 
     def entries(self, form: Rows) -> tuple[Array, Array, Expr]:
         """Return the row, the unknown and the value of each coefficient, sorted by row."""
@@ -160,7 +177,7 @@ class AffineSpace:
 
     def _rule(self, step: Expr, args: list[Rows | None]) -> Rows | None:
         if isinstance(step, Variable) and step in self.targets:
-            return Rows.identity(self.starts[step] + np.arange(step.size))
+            return self._of_variable(step)
         if all(arg is None for arg in args):
             return None
         form = self._combine(step, args)
@@ -172,6 +189,13 @@ class AffineSpace:
             keys = self._keys(self._symbols_of(values), unknowns)
             return Rows.of(rows, np.arange(len(rows)), np.ones(len(rows)), step.size, keys)
         return form
+
+    def _of_variable(self, variable: Variable) -> Rows:
+        form = Rows.identity(self.starts[variable] + np.arange(variable.size))
+        if variable not in self._walks:
+            return form
+        before = np.roll(layout.positions(variable.shape), 1, self._walks[variable]).ravel()
+        return form.plus(form.gathered(before).times(before < np.arange(variable.size)), -1.0)
 
     def _combine(self, step: Expr, forms: list[Rows | None]) -> Rows:
         def whole(position: int) -> Rows:

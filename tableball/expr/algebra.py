@@ -162,13 +162,14 @@ def matmul(a: Expr, b: Expr) -> Expr:
     return node("matmul", [a, b], shape)
 
 
-def solve(a: Expr, b: Expr) -> Expr:
-    """Solve stacks of linear systems."""
+def solve(a: Expr, b: Expr, lower: bool = False) -> Expr:
+    """Solve stacks of linear systems, which is quicker if `a` is known to be lower triangular."""
     if b.variables and not a.variables:
         return matmul(inverse(a), b)
     stacks = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-    a = layout.reshape(a, (1,) * (len(stacks) + 2 - len(a.shape)) + a.shape)
-    return node("solve", [a, layout.broadcast(b, stacks + b.shape[-2:])], stacks + b.shape[-2:])
+    shape = stacks + b.shape[-2:]
+    a = layout.reshape(a, (1,) * (len(shape) - len(a.shape)) + a.shape)
+    return node("solve", [a, layout.broadcast(b, shape)], shape, lower)
 
 
 def inverse(a: Expr) -> Expr:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse, special
+from scipy import linalg, sparse, special
 
 type Array = NDArray[Any]
 
@@ -131,6 +131,12 @@ def bisect(is_past: Callable[[Array], Array], low: Array, high: Array) -> Array:
     return (low + high) / 2
 
 
+def distinct(values: Array) -> Array:
+    """Return sorted unique values. NumPy's way, by hashing, is far slower on many integers."""
+    values = np.sort(values, axis=None)
+    return values[np.r_[True, values[1:] != values[:-1]][: len(values)]]
+
+
 def compact(array: Array) -> Array:
     """Undo broadcasting: shrink to length 1 each axis that only repeats itself in memory."""
     if 0 not in array.strides:
@@ -218,6 +224,18 @@ def matrix_function(function: Callable[..., Array], batch: int, *arrays: Array) 
     return batch_first(each, batch, *arrays)
 
 
+def solve_lower(lower: Array, right: Array) -> Array:
+    """Solve stacks of lower triangular systems, with the stacks' axes in front."""
+    stacks, size = np.broadcast_shapes(lower.shape[:-2], right.shape[:-2]), lower.shape[-1]
+    if prod(stacks) < size:
+        return linalg.solve_triangular(lower, right, lower=True, check_finite=False)
+    x = np.empty(stacks + right.shape[-2:])  # SciPy would loop over the matrices, not their rows
+    for row in range(size):
+        known = (lower[..., row : row + 1, :row] @ x[..., :row, :])[..., 0, :]
+        x[..., row, :] = (right[..., row, :] - known) / lower[..., row, row, None]
+    return x
+
+
 def kron(matrix: Array, columns: int) -> Any:
     """Return the matrix that does to a flat array what `matrix` does to each of its columns."""
     return matrix if columns == 1 else sparse.kron(matrix, sparse.eye_array(columns), format="csr")
@@ -239,7 +257,9 @@ KERNELS: dict[str, Callable[..., Array]] = {
     "power": lambda batch, exponent, x: x**exponent,
     "cumsum": lambda batch, axis, x: np.cumsum(x, axis),
     "matmul": lambda batch, _, a, b: batch_first(np.matmul, batch, a, b),
-    "solve": lambda batch, _, a, b: matrix_function(np.linalg.solve, batch, a, b),
+    "solve": lambda batch, lower, *system: matrix_function(
+        solve_lower if lower else np.linalg.solve, batch, *system
+    ),
     "cholesky": lambda batch, _, a: matrix_function(np.linalg.cholesky, batch, a),
     "map": lambda batch, function, *args: function(*args),
     "call": lambda batch, function, *args: function(batch, *args),

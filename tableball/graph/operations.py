@@ -291,15 +291,16 @@ def _(op: Any, owner: Any, args: list[Expr]) -> Result:
         lower = np.tri(matrix.shape[-1])
         if not (core.lower and matrix.op == "cholesky"):
             matrix = a.weigh(lower if core.lower else lower.T, matrix)
-        return _solve_vectors(matrix, right) if core.b_ndim == 1 else a.solve(matrix, right)
+        return (_solve_vectors if core.b_ndim == 1 else a.solve)(matrix, right, core.lower)
     return None
 
 
-def _solve_vectors(matrix: Expr, vectors: Expr) -> Expr:
+def _solve_vectors(matrix: Expr, vectors: Expr, lower: bool) -> Expr:
     length = matrix.shape[-1]
     if matrix.size > length**2:
-        return layout.take(a.solve(matrix, layout.take(vectors, np.s_[..., None])), np.s_[..., 0])
+        columns = layout.take(vectors, np.s_[..., None])
+        return layout.take(a.solve(matrix, columns, lower), np.s_[..., 0])
     # One matrix serves them all, so factorise it once.
     columns = a.transpose(layout.reshape(vectors, (-1, length)))
-    solved = a.solve(layout.reshape(matrix, (length, length)), columns)
+    solved = a.solve(layout.reshape(matrix, (length, length)), columns, lower)
     return layout.reshape(a.transpose(solved), vectors.shape)

@@ -97,9 +97,12 @@ class Mixture(Law):
 
     def tail(self, elements: Array, x: Array, upper: bool) -> Array:
         """Return the probability on one side."""
-        return np.minimum(
-            self._average(self.family.sf if upper else self.family.cdf, elements, x), 1
-        )
+        result = np.minimum(self._average(self.family.cdf, elements, x), 1)
+        if upper:  # SciPy's sf can be ten times slower, so it serves only the far tail
+            result = 1 - result
+            if (far := result < 1e-3).any():
+                result[far] = self._average(self.family.sf, elements[far], x[far])
+        return result
 
     def density(self, elements: Array, x: Array) -> Array:
         """Return the density."""

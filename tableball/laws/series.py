@@ -20,7 +20,7 @@ _WINDOW = 6  # a coefficient may be small by chance, so their size is judged ove
 class _Piece:
     """The series for the sorted values round one mode, on a scale with no finite end."""
 
-    def __init__(self, values: Array, weights: Array, low: float, high: float) -> None:
+    def __init__(self, values: Array, weights: Array, plain: bool, low: float, high: float) -> None:
         self.mass, self.span = weights.sum(), values[[0, -1]]
         self._ends = [(sign, end) for sign, end in ((1, low), (-1, high)) if np.isfinite(end)]
         opened, shares = self._opened(values), weights / self.mass
@@ -39,6 +39,8 @@ class _Piece:
             terms.append(waves.sum())
             if (size := np.abs(terms[-_WINDOW:]).max()) < self.roughness:
                 self.roughness, kept = size, max(1, len(terms) - _WINDOW // 2)
+            elif plain and size > 10 * self.roughness:
+                break
         self._terms, self._orders = np.real(terms[:kept]), np.arange(1, kept + 1)
 
     def _gaps(self, x: Array) -> list[tuple[int, Array]]:
@@ -64,24 +66,28 @@ class _Piece:
         return np.where(inside, self.mass * np.maximum(waves, 0) * slope / self._length, 0.0)
 
 
-def _best_piece(values: Array, weights: Array, low: float, high: float) -> _Piece:
+def _best_piece(values: Array, weights: Array, plain: bool, low: float, high: float) -> _Piece:
     order = np.argsort(values)
     values, weights = values[order], weights[order]
     cumulative = np.cumsum(weights) / weights.sum()
     kept = slice(
         np.searchsorted(cumulative, NEGLIGIBLE), np.searchsorted(cumulative, 1 - NEGLIGIBLE) + 1
     )
-    best = _Piece(values[kept], weights[kept], low, high)
+    best = _Piece(values[kept], weights[kept], plain, low, high)
     # A bound that the caller does not know of shows as values that crowd up to it.
     margin = 1e-12 * np.ptp(values[np.searchsorted(cumulative, [0.25, 0.75])])
     for ends in ((values[0] - margin, high), (low, values[-1] + margin)):
         if best.roughness > 1e-6:
-            best = min(best, _Piece(values[kept], weights[kept], *ends), key=lambda p: p.roughness)
+            other = _Piece(values[kept], weights[kept], plain, *ends)
+            best = min(best, other, key=lambda piece: piece.roughness)
     return best
 
 
 class Series:
     """A curve fitted to values between `low` and `high`, with their weights, for each mode.
+
+    The values are `plain` if they are those of an integrated variable itself. Round one mode its
+    density has no ripples, so coefficients that fall and then rise again are the lattice's.
 
     Attributes
     ----------
@@ -91,10 +97,12 @@ class Series:
         Sorted points that span the mass.
     """
 
-    def __init__(self, modes: Sequence[tuple[Array, Array]], low: float, high: float) -> None:
+    def __init__(
+        self, modes: Sequence[tuple[Array, Array]], plain: bool, low: float, high: float
+    ) -> None:
         modes = [(values, weights) for values, weights in modes if weights.sum() > NEGLIGIBLE]
         with np.errstate(all="ignore"):
-            self._pieces = [_best_piece(*mode, low, high) for mode in modes]
+            self._pieces = [_best_piece(*mode, plain, low, high) for mode in modes]
         self._mass = sum(piece.mass for piece in self._pieces)
         self.roughness = sum(piece.mass * piece.roughness for piece in self._pieces)
         shares = special.ndtr(np.linspace(-7, 7, 29))

@@ -97,7 +97,7 @@ def curve_of(
     integral = measure.integral
     if isinstance(integral, LatticeIntegral):
         try:
-            return _series(measure, function, bounds)
+            return _series(measure, function, bounds, plain=axis is not None)
         except Unresolved:
             if len(measure.axes) > 2:
                 raise
@@ -108,14 +108,16 @@ def curve_of(
     return Sliced(measure, function), measure.problem.tolerance
 
 
-def _series(measure: Measure, function: Function, bounds: Range) -> tuple[Series, float]:
+def _series(
+    measure: Measure, function: Function, bounds: Range, plain: bool
+) -> tuple[Series, float]:
     def at(nodes: Nodes) -> Series:
         values = measure.map(function, nodes.u, nodes.state)[0]
         known = np.isfinite(values)
         if nodes.weights[~known].sum() > 1e-12:
             raise NoExactSolution("it is NaN or infinite for some values that have mass")
         modes = (known & (nodes.mode == mode) for mode in np.unique(nodes.mode))
-        return Series([(values[own], nodes.weights[own]) for own in modes], *bounds[:2])
+        return Series([(values[own], nodes.weights[own]) for own in modes], plain, *bounds[:2])
 
     def gap(first: Series, second: Series) -> float:
         points = np.r_[second.grid, np.convolve(second.grid, [0.5, 0.5], "valid")]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import cached_property
 from html import escape
 from math import prod
 
@@ -92,14 +93,18 @@ class Marginal:
                 result[known] = query(elements[known], points[known])
         return result[()]
 
+    @cached_property
+    def _moments(self) -> Array:
+        return self._each(self._law.moments)
+
     def mean(self) -> Array:
         """Return the mean, which is inf or NaN if it does not exist."""
-        mean, var, _ = self._each(self._law.moments)
+        mean, var, _ = self._moments
         return signed_mean(mean, var, self._bounds)[()]
 
     def var(self) -> Array:
         """Return the variance, which is inf or NaN if it does not exist."""
-        return np.where(np.isnan(self.mean()), np.nan, self._each(self._law.moments)[1])[()]
+        return np.where(np.isnan(self.mean()), np.nan, self._moments[1])[()]
 
     def std(self) -> Array:
         """Return the standard deviation."""

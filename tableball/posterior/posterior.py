@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
-from arviz_base import rcParams
 from numpy.typing import ArrayLike
 
 from tableball.errors import NoExactSolution
@@ -142,7 +141,7 @@ class Posterior(Convertible):
     ) -> pd.DataFrame:
         """Return the mean, the sd and an equal-tailed interval of each element, like `az.summary`.
 
-        A Categorical with labels has a row for each state, whose mean is that state's probability.
+        A Categorical with labels has a row for each state, with that state's probability.
         A figure that cannot be had exactly is NaN.
 
         Parameters
@@ -160,9 +159,7 @@ class Posterior(Convertible):
         for name in self if var_names is None else ():
             with suppress(NoExactSolution):
                 marginals.append(self[name])
-        return describe.summary_of(
-            marginals, rcParams["stats.ci_prob"] if ci_prob is None else ci_prob
-        )
+        return describe.summary_of(marginals, ci_prob)
 
     def sample(self, draws: int = 1000, chains: int = 4, random_seed: Seed = None) -> xr.DataTree:
         """Return independent draws from the joint posterior, laid out as `pm.sample` lays them out.

@@ -4,14 +4,16 @@ Round each mode a lattice is laid in whitened coordinates, stretched so that tai
 It spreads from node to node wherever the density matters, so it follows ridges and funnels.
 """
 
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
-from tableball.expr.kernels import Array, logsumexp
+from tableball.expr.kernels import Array, distinct, logsumexp
 from tableball.quadrature.modes import find_peaks
 from tableball.quadrature.problem import IMPOSSIBLE, Diverges, Problem, Rule, Unresolved
+from tableball.quadrature.rejection import Cells, cells_of, draw_by_rejection
 
 STRETCH = 4.0  # steps are even out to this many standard deviations, and then grow
 RIDGE = 8.0  # a mode this many times longer than it is wide
@@ -73,6 +75,7 @@ class LatticeIntegral:
         self.problem, self._dimensions = problem, len(problem.axes)
         self._depth = 26.0 if self._dimensions == 2 else 19.0
         self._strides = 1 << (_BITS * np.arange(self._dimensions))
+        self._moves = np.stack([self._strides, -self._strides])
         peaks = find_peaks(problem)
         framed = peaks.settled | (np.arange(len(peaks.height)) == 0)
         self.frames = [Frame.at(*peak[:3]) for peak in zip(*peaks.only(framed), strict=True)]
@@ -113,13 +116,14 @@ class LatticeIntegral:
         return np.where(logs < IMPOSSIBLE, -np.inf, logs)
 
     def _indices(self, names: Array) -> Array:
-        return ((names // self._strides[:, None]) % (1 << _BITS)) - (1 << _BITS - 1)
+        shifts = _BITS * np.arange(self._dimensions)[:, None]
+        return (names >> shifts & (1 << _BITS) - 1) - (1 << _BITS - 1)
 
     def _names(self, indices: Array) -> Array:
         return self._strides @ (indices + (1 << _BITS - 1))
 
     def _spread(self, index: int, step: float) -> Patch:
-        frame, moves = self.frames[index], np.r_[self._strides, -self._strides][:, None]
+        frame, moves = self.frames[index], self._moves.reshape(-1, 1)
         best = max(f.height + f.log_volume for f in self.frames)
         fresh = self._names(_ball(self._dimensions, min(4.5 / step, 20)))
         if self._levels:  # what mattered on the last lattice will matter on this one
@@ -127,7 +131,7 @@ class LatticeIntegral:
             z = self._indices(last.names[last.logs > best - self._depth]) * last.step
             corners = [np.floor(z / step), np.ceil(z / step), np.rint(z / step)]
             fresh = np.r_[fresh, self._names(np.hstack(corners).astype(np.int64))]
-        names, logs, fresh = np.empty(0, np.int64), np.empty(0), np.unique(fresh)
+        names, logs, fresh = np.empty(0, np.int64), np.empty(0), distinct(fresh)
         while fresh.size:
             if len(names) + len(fresh) > _MAX_NODES[self._dimensions]:
                 raise Unresolved(f"it needs over {len(names) + len(fresh):,} nodes in one lattice")
@@ -138,7 +142,7 @@ class LatticeIntegral:
             best = max(best, np.fmax.reduce(values, initial=-np.inf))
             places = np.searchsorted(names, fresh)
             names, logs = np.insert(names, places, fresh), np.insert(logs, places, values)
-            around = np.unique(fresh[values > best - self._depth] + moves)
+            around = distinct(fresh[values > best - self._depth] + moves)
             fresh = around[~_found(names, around)[1]]
         places, found = _found(names, names[np.isnan(logs)] + moves)
         cliffs = places[found & (logs[places] > best - self._depth + 8)]
@@ -199,43 +203,25 @@ class LatticeIntegral:
         return Rule(nodes, logs - logsumexp(logs), logs < logs.max() - self._depth, modes)
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
-        """Return independent draws, by rejection from an envelope that is level in each cell."""
+        """Return independent draws."""
         patches = self._patches(self._first + 1)
-        owners = _owners(patches)
-        names = np.concatenate([patch.names for patch in patches])
-        envelope = np.concatenate([self._envelope(patch) for patch in patches])
-        chances = np.exp(envelope - logsumexp(envelope))
-        rate = np.exp(logsumexp(np.concatenate([p.logs for p in patches])) - logsumexp(envelope))
-        points, ratios, luck = np.empty((self._dimensions, 0)), np.empty(0), np.empty(0)
-        accepted = np.empty(0, dtype=bool)
-        while accepted.sum() < count:
-            self.problem.used = 0
-            size = min(int(1.05 * (count - accepted.sum()) / rate) + 50, 1_000_000)
-            cells = rng.choice(len(names), size, p=chances)
-            z = self._indices(names[cells]) + rng.random((self._dimensions, size)) - 0.5
-            z *= patches[0].step
-            u, logs = np.empty_like(z), np.empty(size)
-            for index in np.unique(owners[cells]):
-                mine = owners[cells] == index
-                u[:, mine] = self.frames[index].outward(z[:, mine])[0]
-                logs[mine] = self._share(index, z[:, mine])
-            points, luck = np.hstack([points, u]), np.r_[luck, -rng.exponential(size=size)]
-            ratios = np.r_[ratios, logs - envelope[cells]]
-            # Should the density ever top the envelope, raise it and judge every proposal again.
-            accepted = luck + np.fmax.reduce(ratios, initial=0.0) < ratios
-            rate = np.maximum(accepted.mean(), 1e-3)
-        return points[:, accepted][:, :count]
+        owners, names = _owners(patches), np.concatenate([patch.names for patch in patches])
 
-    def _envelope(self, patch: Patch) -> Array:
-        """Bound the log density over each node's cell, by extending its slopes half a step."""
+        def by_frame(function: Callable[[int, Array], Array], cell: Array, offset: Array) -> Array:
+            self.problem.used = 0
+            z = (self._indices(names[cell]) + offset) * patches[0].step
+            order = np.argsort(owners[cell], kind="stable")
+            pieces = [function(i, z[:, owners[cell] == i]) for i in np.unique(owners[cell])]
+            return np.concatenate(pieces, axis=-1)[..., np.argsort(order)]
+
+        cells = Cells(*map(np.hstack, zip(*map(self._cells, patches), strict=True)))
+        drawn = draw_by_rejection(cells, partial(by_frame, self._share), count, rng)
+        return by_frame(lambda index, z: self.frames[index].outward(z)[0], *drawn)
+
+    def _cells(self, patch: Patch) -> Cells:
+        places, found = _found(patch.names, patch.names + self._moves[..., None])
         floor = patch.logs.max() - self._depth - 5
-        logs = np.maximum(patch.logs, floor)
-        bound = logs + 0.05
-        for stride in self._strides:
-            places, found = _found(patch.names, patch.names + np.array([[stride], [-stride]]))
-            rises = np.where(found, logs[places] - logs, 0.0)
-            bound += np.maximum(rises.max(axis=0), np.minimum(np.abs(rises).max(axis=0), 2)) / 2
-        return bound
+        return cells_of(patch.logs, np.where(found, places, -1), floor)
 
 
 def _owners(patches: list[Patch]) -> Array:

@@ -222,8 +222,58 @@ def test_labels():
         )
     posterior = tb.solve(model)
     assert posterior["z"].pmf("blue") == pytest.approx(0.75)
-    assert posterior.summary()["mean"].to_dict() == pytest.approx(
+    assert posterior.summary()["probability"].to_dict() == pytest.approx(
         {"z = red": 0.25, "z = blue": 0.75}
     )
     with pytest.raises(KeyError, match="green"):
         posterior["z"].pmf("green")
+
+
+@pytest.mark.parametrize("strength", [1, 2000])
+def test_a_bucket_too_large_to_build_whole(strength):
+    """Two tables meet in one node. At the greater strength, their product would underflow."""
+    rng, size = np.random.default_rng(0), 12
+    left, right, across = strength * rng.normal(size=(3, size, size, size))
+    left[rng.random(left.shape) < 0.2] = -np.inf
+    with pm.Model() as model:
+        v, w, x, y, z = (pm.DiscreteUniform(name, 0, size - 1) for name in "vwxyz")
+        pm.Potential("left", pt.constant(left)[v, w, x])
+        pm.Potential("right", pt.constant(right)[y, v, z])
+        pm.Potential("one", pt.constant(across)[w, y, z])
+        pm.Potential("other", pt.constant(across)[x, z, y])
+        pm.Deterministic("gap", w - x)
+    logs = (
+        left[..., None, None]
+        + right.transpose(1, 0, 2)[:, None, None]
+        + across[:, None]
+        + across.transpose(0, 2, 1)
+    )
+    posterior, joint = tb.solve(model), special.softmax(logs)
+    assert posterior.log_evidence == pytest.approx(special.logsumexp(logs) - 5 * np.log(size))
+    draws = draws_of(posterior, 4000)
+    for axis, name in enumerate("vwxyz"):
+        chances = np.moveaxis(joint, axis, 0).reshape(size, -1).sum(axis=1)
+        np.testing.assert_allclose(
+            posterior[name].pmf(range(size)), chances, rtol=1e-9, atol=1e-300
+        )
+        np.testing.assert_allclose(
+            np.bincount(draws[name], minlength=size) / 4000, chances, atol=0.03
+        )
+    assert posterior["gap"].pmf(0) == pytest.approx(np.einsum("vwwyz->", joint), rel=1e-9)
+
+
+def test_tables_indexed_twice_from_the_end_or_in_part():
+    table = np.random.default_rng(0).dirichlet(np.ones(3), (3, 4))
+    with pm.Model() as model:
+        a, b = pm.Categorical("a", [0.2, 0.3, 0.5]), pm.DiscreteUniform("b", -2, 1)
+        pm.Categorical("twice", pt.constant(table)[a, a], observed=2)
+        pm.Categorical("wrapped", pt.constant(table)[a, b], observed=0)
+        pm.Categorical("fixed", pt.constant(table)[a, -1], observed=1)
+    rows = np.arange(3)
+    joint = (
+        table[:, [2, 3, 0, 1], 0]
+        * ([0.2, 0.3, 0.5] * table[rows, rows, 2] * table[:, 3, 1])[:, None]
+    )
+    posterior = tb.solve(model)
+    np.testing.assert_allclose(posterior["a"].pmf(rows), joint.sum(axis=1) / joint.sum())
+    np.testing.assert_allclose(posterior["b"].pmf(range(-2, 2)), joint.sum(axis=0) / joint.sum())

@@ -43,6 +43,11 @@ MEANS = {
     "crossed": lambda: pm.Normal("r", shape=4)[ROW] + 0.5 * pm.Normal("c", shape=3)[COLUMN],
     "nested": nested,
     "cumsum": lambda: pm.Normal("steps", shape=12).cumsum(),
+    "long cumsum": lambda: (pm.Normal("drift") + 0.3 * pm.Normal("steps", shape=24)).cumsum()[::2],
+    "cumsum from a start": lambda: pt.concatenate(
+        [pm.Normal("start", 0, 3, shape=1), pm.Normal("steps", shape=23) * np.linspace(1, 2, 23)]
+    ).cumsum()[1::2],
+    "cumsum in columns": lambda: pm.Normal("steps", 0.1, shape=(18, 2)).cumsum(0)[::3].ravel(),
     "random walk": lambda: pm.GaussianRandomWalk(
         "x", 0.1, 0.5, init_dist=pm.Normal.dist(0, 3), steps=11
     ),
@@ -258,3 +263,34 @@ def test_a_slope_tied_tightly_to_an_integrated_intercept_is_not_a_comb():
     assert_law(
         tb.solve(model)["b"], stats.norm((covariance @ design.T @ Y)[1], np.sqrt(covariance[1, 1]))
     )
+
+
+def test_a_long_walk_by_cumsum_equals_the_random_walk():
+    y = np.random.default_rng(1).normal(size=(2, 400))
+    y = y[0].cumsum() / 3 + y[1]
+    with pm.Model() as by_cumsum:
+        step = pm.HalfNormal("step")
+        level = pm.Deterministic("level", (step * pm.Normal("z", shape=400)).cumsum())
+        pm.Normal("y", level, 1, observed=y)
+    with pm.Model() as built_in:
+        step = pm.HalfNormal("step")
+        start = pm.Normal.dist(0, step)
+        level = pm.GaussianRandomWalk("level", sigma=step, init_dist=start, shape=400)
+        pm.Normal("y", level, 1, observed=y)
+    posterior, twin = tb.solve(by_cumsum), tb.solve(built_in)
+    assert posterior.log_evidence == pytest.approx(twin.log_evidence, abs=1e-6)
+    assert_moments(posterior["level"], twin["level"].mean(), twin["level"].std())
+    [block] = posterior._solution.parts[0].blocks
+    assert block.width < 50 * 400  # a dense block would hold 400 × 400
+
+
+def test_a_walk_by_cumsum_takes_updates():
+    def solved(finals):
+        with pm.Model():
+            level = pm.Normal("z", shape=30).cumsum()
+            pm.Normal("path", level, 1, observed=np.sin(np.arange(30)))
+            pm.Normal("final", level[-1], 1, observed=finals)
+            return tb.solve()
+
+    updated, at_once = solved(Y[:5]).update({"final": Y[5:]}), solved(Y)
+    assert_moments(updated["z"], at_once["z"].mean(), at_once["z"].std(), 1e-9)
