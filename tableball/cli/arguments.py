@@ -2,6 +2,7 @@
 
 import argparse
 import io
+import os
 import sys
 from collections.abc import Sequence
 from importlib.metadata import version
@@ -26,6 +27,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("tableball: interrupted.", file=sys.stderr)
         return Status.INTERRUPTED
+    except BrokenPipeError:  # as after `| head`; Python would fail again as it flushes on exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return Status.PIPE_CLOSED
 
 
 def _run(options: argparse.Namespace) -> Status:

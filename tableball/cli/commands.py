@@ -42,7 +42,7 @@ def solve_file(path: Path) -> Status:
             summary = posterior.summary()
     except (BadInput, NoPosterior, NoExactSolution) as error:
         return _complain(path, error)
-    print(summary.to_string(), posterior.explain(), sep="\n\n")
+    print(summary.to_string(), posterior.explain(), sep="\n\n", flush=True)
     return Status.AGREE
 
 

@@ -17,6 +17,7 @@ class Status(IntEnum):
     BAD_INPUT = 2
     CANNOT_JUDGE = 3
     INTERRUPTED = 130  # what a shell reports for Ctrl-C
+    PIPE_CLOSED = 141  # and for SIGPIPE
 
 
 class BadInput(Exception):

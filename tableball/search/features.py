@@ -17,7 +17,7 @@ import pandas as pd
 from defusedxml import DefusedXmlException
 
 from tableball.expr.kernels import Array
-from tableball.search.plan import blaming, suggestion
+from tableball.search.plan import blaming, suggestion, tidy
 
 MAX_UNZIPPED_BYTES = 200_000_000
 EPOCH = pd.Timestamp(0, tz="UTC")
@@ -41,6 +41,8 @@ class Feature:
 def read_features(path: Path) -> list[Feature]:
     """Return the lines and polygons in a file, uncleaned."""
     with blaming(path, zipfile.BadZipFile, zlib.error, RuntimeError, OverflowError):
+        if not path.stat().st_size:
+            raise ValueError("it is empty; export or copy it again")
         match path.suffix.lower():
             case ".gpx":
                 return list(_gpx(_xml(path.read_bytes(), "gpx")))
@@ -80,7 +82,7 @@ def select(
 
 
 def _feature(kind: Kind, name: object, *parts: list[Any] | Array) -> Feature:
-    label = "" if name is None else str(name).strip()
+    label = "" if name is None else tidy(str(name))
     arrays = [np.array(part, dtype=float).reshape(len(part), 3) for part in parts]
     for points in arrays:
         # Some writers go past 180° to keep a line whole, or count longitude from 0° to 360°.
@@ -89,7 +91,7 @@ def _feature(kind: Kind, name: object, *parts: list[Any] | Array) -> Feature:
             lon, lat, _ = points[~valid][0]
             raise ValueError(
                 f"longitude {lon:g}, latitude {lat:g} is not a place on Earth; "
-                "are they swapped, or not in degrees?"
+                "are they missing, swapped, or not in degrees?"
             )
         if kind == "polygon" and len(points) < 3:
             raise ValueError(f"the polygon {label!r} has fewer than three corners")
@@ -187,7 +189,7 @@ def _geojson_document(content: bytes) -> list[Feature]:
 def _geojson(node: Any, properties: dict[str, Any]) -> Iterator[Feature]:
     def rows(points: list[Any]) -> list[Any]:
         # CalTopo's fourth number is the time in milliseconds, or 0 for a point that was drawn.
-        return [(p[0], p[1], p[3] / 1000 if len(p) > 3 and p[3] else np.nan) for p in points]
+        return [(p[0], p[1], float(p[3]) / 1000 if len(p) > 3 and p[3] else np.nan) for p in points]
 
     name = properties.get("title") or properties.get("name")
     shape = node["type"]
@@ -197,15 +199,12 @@ def _geojson(node: Any, properties: dict[str, Any]) -> Iterator[Feature]:
     elif shape == "Feature":
         if node.get("geometry"):  # CalTopo's folders have none
             yield from _geojson(node["geometry"], node.get("properties") or {})
+    elif shape.removeprefix("Multi") not in ("Point", "LineString", "Polygon"):
+        raise ValueError(f"this is not valid GeoJSON: {shape!r} is not one of its types")
     else:
         for part in node["coordinates"] if shape.startswith("Multi") else [node["coordinates"]]:
-            match shape.removeprefix("Multi"):
-                case "Point":
-                    pass  # a marker is neither a prior nor effort
-                case "LineString":
-                    planned = properties.get("class") == "Assignment"
-                    yield _feature("route" if planned else "track", name, rows(part))
-                case "Polygon":
-                    yield _feature("polygon", name, *map(rows, part or [[]]))
-                case _:
-                    raise ValueError(f"{shape!r} is not a GeoJSON type")
+            if shape.endswith("LineString"):
+                planned = properties.get("class") == "Assignment"
+                yield _feature("route" if planned else "track", name, rows(part))
+            elif shape.endswith("Polygon"):
+                yield _feature("polygon", name, *map(rows, part or [[]]))

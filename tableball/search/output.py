@@ -50,6 +50,8 @@ def write(result: Result, folder: str | os.PathLike[str]) -> list[Path]:
     """
     folder = Path(folder)
     with blaming(f"cannot write to {folder}"):
+        if folder.is_file():
+            raise ValueError("it is a file; name a folder")
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder, prefix=".tableball-") as scratch:
             new, old = Path(scratch, "new"), Path(scratch, "old")

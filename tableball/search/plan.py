@@ -3,6 +3,7 @@
 import difflib
 import re
 import tomllib
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -50,6 +51,11 @@ def suggestion(name: str, choices: Iterable[str]) -> str:
     return f"; the choices are {', '.join(map(repr, choices[:20]))}" if choices else ""
 
 
+def tidy(name: str) -> str:
+    """Spell a name in one way, so that two that look the same are equal."""
+    return unicodedata.normalize("NFC", name).replace("\N{NO-BREAK SPACE}", " ").strip()
+
+
 def repeated(names: Iterable[str]) -> list[str]:
     """Return the names that occur more than once."""
     return [name for name, count in Counter(names).items() if count > 1]
@@ -83,7 +89,8 @@ def _rings(radii: list[float]) -> list[float]:
 
 File = Annotated[Path, Field(strict=False), AfterValidator(_beside_plan)]
 Name = Annotated[str, Field(min_length=1)]
-Names = Annotated[list[str], Field(min_length=1)]
+Label = Annotated[str, AfterValidator(tidy)]  # the name of something in another file
+Names = Annotated[list[Label], Field(min_length=1)]
 Latitude = Annotated[float, AfterValidator(_latitude)]
 Longitude = Annotated[float, Field(ge=-180, le=180)]
 Metres = Annotated[float, Field(ge=0.1, le=1e7)]
@@ -190,7 +197,7 @@ class Effort(_Table):
     searchers: Headcount = 1
     speed_kmh: Positive = 2
     sensor: str | None = None
-    pace: dict[str, Positive] = {}
+    pace: dict[Label, Positive] = {}
 
 
 class Extent(_Table):
@@ -259,7 +266,7 @@ def _tables(text: str) -> dict[str, Any]:
         number = re.search(r"at line (\d+)", str(error))
         line = text.split("\n")[int(number[1]) - 1 if number else -1].strip()
         advice = BACKSLASHES if "\\" in line else SYNTAX
-        raise ValueError(f"this is not valid TOML: {error}; {advice}") from None
+        raise ValueError(f"this is not valid TOML: {error} in {line[:80]!r}; {advice}") from None
 
 
 def _in_words(problem: Any, tables: Any) -> str:
@@ -279,6 +286,8 @@ def _in_words(problem: Any, tables: Any) -> str:
         cause = f"write [[{place[-1]}]], with double brackets"
     elif problem["type"] == "model_type":
         cause = f"this should be a table, headed [{place[-1]}]"
+    elif problem["type"] in ("float_type", "int_type") and isinstance(tables, str):
+        cause = f"this should be a number, with no quotes or units, not {tables!r}"
     elif problem["type"] == "path_type":
         cause = "this should be a file name, in quotes"
     else:

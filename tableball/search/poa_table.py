@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
-from tableball.search.plan import blaming, suggestion
+from tableball.search.plan import blaming, suggestion, tidy
 
 ROUNDING = 0.02  # how far past 100% rounded figures may add up
 
@@ -19,7 +19,7 @@ def read_poa(path: Path, segments: Collection[str]) -> dict[str, float]:
         reader = csv.reader(lines[top + 1 :], delimiter=delimiter, skipinitialspace=True)
         poa: dict[str, float] = {}
         for row in reader:
-            name, text = (row[i].strip() if i < len(row) else "" for i in (name_at, poa_at))
+            name, text = (tidy(row[i]) if i < len(row) else "" for i in (name_at, poa_at))
             if not (name or text) or (name.lower() == "total" and name not in segments):
                 continue
             with blaming(f"{path}, line {top + 1 + reader.line_num}"):

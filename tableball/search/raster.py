@@ -97,24 +97,14 @@ class Raster:
 
 def read_raster(path: Path, values: str, nodata: str | None) -> Raster:
     """Read and check a GeoTIFF of one band."""
-    with blaming(path, RasterioError), warnings.catch_warnings():
+    with blaming(path), warnings.catch_warnings():
         warnings.simplefilter("ignore", NotGeoreferencedWarning)
-        # Some of GDAL's other formats can point to further files, or to the network.
-        with rasterio.open(path.resolve(), driver="GTiff") as file:
-            if not file.crs or not (file.crs.is_geographic or file.crs.is_projected):
-                raise ValueError("it has no coordinate system; export it from a GIS with one")
-            if file.count != 1:
-                raise ValueError(
-                    f"it has {file.count} bands, and a prior has one; export just that one"
-                )
-            if file.width * file.height > MAX_CELLS:
-                raise ValueError(
-                    f"it has {file.width:,} by {file.height:,} pixels, "
-                    f"and the limit is {MAX_CELLS:,}; crop it or coarsen it"
-                )
-            stored = file.read(1, masked=True, out_dtype=float).filled(np.nan)
-            pixels = stored * file.scales[0] + file.offsets[0]
-            crs, transform = file.crs, file.transform
+        try:
+            pixels, crs, transform = _band(path)
+        except RasterioError as error:
+            raise ValueError(
+                "this is not a GeoTIFF, or it is cut short; export it again"
+            ) from error
 
         unknown = np.isnan(pixels)
         known = pixels[~unknown]
@@ -131,3 +121,21 @@ def read_raster(path: Path, values: str, nodata: str | None) -> Raster:
             )
         pixels[unknown] = known.mean() if nodata == "mean" else 0
     return Raster(pixels, values == "density", crs, transform)
+
+
+def _band(path: Path) -> tuple[Array, rasterio.CRS, Affine]:
+    # Some of GDAL's other formats can point to further files, or to the network.
+    with rasterio.open(path.resolve(), driver="GTiff") as file:
+        if not file.crs or not (file.crs.is_geographic or file.crs.is_projected):
+            raise ValueError("it has no coordinate system; export it from a GIS with one")
+        if file.count != 1:
+            raise ValueError(
+                f"it has {file.count} bands, and a prior has one; export just that one"
+            )
+        if file.width * file.height > MAX_CELLS:
+            raise ValueError(
+                f"it has {file.width:,} by {file.height:,} pixels, "
+                f"and the limit is {MAX_CELLS:,}; crop it or coarsen it"
+            )
+        stored = file.read(1, masked=True, out_dtype=float).filled(np.nan)
+        return stored * file.scales[0] + file.offsets[0], file.crs, file.transform

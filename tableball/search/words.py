@@ -14,11 +14,10 @@ def headline(result: Result) -> str:
 def outlook(result: Result, name_width: int) -> list[str]:
     """List the places that the map numbers, and the segments to search next."""
     places = result.places
-    lines = [f"Likeliest places, each {places[0].side_m:,g} m square"] if places else []
+    lines = [f"Likeliest {places[0].side_m:,g} m squares (lat, lon)"] if places else []
     for number, place in enumerate(places, start=1):
         lon, lat = result.projection.to_degrees(place.centre)
-        where = f"{abs(lat):.5f}° {'NS'[int(lat < 0)]}, {abs(lon):.5f}° {'EW'[int(lon < 0)]}"
-        lines.append(f"  {number}   {where}   {percent(place.probability)}")
+        lines.append(f"  {number}   {lat:.5f}, {lon:.5f}   {percent(place.probability)}")
     hours = result.plan.next.hours
     lines += ["", f"Chance in the next {hours:g} hours: {percent(result.next_pos)}"]
     if result.segments:

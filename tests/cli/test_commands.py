@@ -75,6 +75,14 @@ def test_the_module_runs_and_answers_without_importing_pymc(option, words):
     assert "pymc" not in result.stderr
 
 
+def test_a_closed_pipe_ends_the_command_quietly():
+    arguments = [sys.executable, "-m", "tableball", "solve", "coin.py"]
+    with subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.close()
+        assert b"Error" not in process.stderr.read()
+    assert process.returncode == 141
+
+
 def test_solve_prints_the_summary_and_the_route(run):
     status, text = run("solve coin.py")
     assert status == 0

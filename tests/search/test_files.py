@@ -91,7 +91,7 @@ def test_a_kmz_polygon_with_a_hole(incident):
         ("a.json", caltopo("Assignment"), "route but no track"),
         ("a.gpx", '<gpx><wpt lat="1" lon="2"/></gpx>', "no track"),
         ("a.gpx", GPX[:-20], "not valid XML"),
-        ("a.gpx", "", "not valid XML"),
+        ("a.gpx", "", "is empty"),
         ("a.gpx", KML, "not GPX"),
         ("a.gpx", GPX.replace("45.77", "north"), "north"),
         ("a.gpx", GPX.replace('lat="45.77"', ""), "lacks its lat"),
@@ -106,7 +106,8 @@ def test_a_kmz_polygon_with_a_hole(incident):
         ("a.kmz", "text", "not a zip"),
         ("a.json", "[1, 2]", "not valid GeoJSON"),
         ("a.json", '{"type": "LineString", "coordinates": [[1], [2]]}', "not valid GeoJSON"),
-        ("a.fit", "", "should end in .gpx"),
+        ("a.json", '{"type": "feature"}', "'feature' is not one of its types"),
+        ("a.fit", "x", "should end in .gpx"),
     ],
 )
 def test_bad_tracks(incident, name, text, cause):
@@ -150,6 +151,18 @@ def test_bad_tables(incident, text, cause):
         read_poa(incident.folder / incident.file("a.csv", text), ["A", "B"])
 
 
+def test_names_that_look_the_same_match_across_files(incident):
+    drawn, typed = "S\N{COMBINING CARON}marna gora", "Šmarna\N{NO-BREAK SPACE}gora"
+    areas = incident.polygons({drawn: box(0, 0, 500, 500)})
+    result = incident.run(
+        segments=areas,
+        scenario=[{"name": "table", "table": incident.table({typed: 0.5})}],
+        sortie=[{"name": "dog", "area": areas, "features": [typed], "pod": 0.4}],
+        next={"pace": {typed: 0.5}},
+    )
+    assert result.cumulative_pos == pytest.approx(0.2)
+
+
 FIX = {"name": "fix", "lat": HOME[1], "lon": HOME[0], "sigma_m": 400}
 
 
@@ -170,7 +183,7 @@ FIX = {"name": "fix", "lat": HOME[1], "lon": HOME[0], "sigma_m": 400}
         ({"scenario": [{"name": "a", "lat": 1}]}, "give lat + lon + rings_m, or"),
         ({"scenario": [FIX | {"sigma_m": 1e6}]}, "the limit is 1,000 km"),
         ({"cell_m": 0.5}, "the limit is 16,000,000 cells; raise cell_m to 2"),
-        ({"cell_m": "25"}, "cell_m: should be a valid number, not '25'"),
+        ({"cell_m": "25"}, "cell_m: this should be a number, with no quotes or units, not '25'"),
         ({"sortie": [walk("lost.gpx")]}, "lost.gpx: no such file"),
         ({"sortie": [{"track": "plan.toml"}]}, "sortie 1: name: this key is required"),
         ({"next": {"sensor": "dog"}}, "no [[sensor]] is named 'dog'"),
@@ -183,7 +196,7 @@ def test_bad_plans(incident, plan, cause):
 
 
 def test_a_plan_that_is_not_toml(incident):
-    with pytest.raises(PlanError, match=r"plan.toml: .*line 1"):
+    with pytest.raises(PlanError, match=r"plan.toml: .*line 1.* in 'cell_m: 25'"):
         run(incident.folder / incident.file("plan.toml", "cell_m: 25"))
 
 

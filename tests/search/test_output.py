@@ -88,7 +88,7 @@ def test_the_terminal_numbers_the_places_that_the_map_marks(incident, capsys, wi
     plan = {"segments": incident.polygons({"A": box(0, 0, 900, 900)})} if with_segments else {}
     path = incident.write(**plan)
     assert main(["search", str(path), "--out", str(incident.folder)]) == 0
-    listed = re.findall(r"^ +(\d)\W+([\d.]+)° N, ([\d.]+)° E", capsys.readouterr().out, re.M)
+    listed = re.findall(r"^ +(\d)\W+([\d.]+), ([\d.]+)", capsys.readouterr().out, re.M)
 
     result = run(path)
     marks = [text for text in draw(result, []).axes[0].texts if text.get_text().isdigit()]

@@ -180,3 +180,11 @@ def test_nodata_needs_a_decision(incident, hole, declared):
 def test_bad_rasters(incident, values, crs, cause):
     with pytest.raises(PlanError, match=f"p.tif: .*{cause}"):
         incident.run(scenario=[geotiff(incident, values, crs)])
+
+
+@pytest.mark.parametrize("size", [0, 5000])
+def test_a_raster_that_is_cut_short(incident, size):
+    scenario, path = geotiff(incident, np.ones((99, 99))), incident.folder / "p.tif"
+    path.write_bytes(path.read_bytes()[:size])
+    with pytest.raises(PlanError, match=r"p.tif: this is not a GeoTIFF, or it is cut short"):
+        incident.run(scenario=[scenario])
