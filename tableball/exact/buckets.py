@@ -101,21 +101,18 @@ class Buckets:
         self, conditionals: dict[int, Conditional], plate: int, count: int, rng: np.random.Generator
     ) -> Array:
         """Return states with axes for the node, the plate and the draw."""
-        states = np.empty((len(self.sizes), plate, count), dtype=np.intp)
+        states = np.zeros((len(self.sizes), plate, count), dtype=np.int32)
         for node in reversed(self.order):
             cumulative = np.cumsum(reduce(np.multiply, conditionals[node].weights), axis=0)
-            given = (
-                *states[list(self.cliques[node][1:])],
-                *np.indices(cumulative.shape[-2:], sparse=True),
-            )
-            target = rng.random((plate, count)) * cumulative[(-1, *given)]
-            low = np.zeros((plate, count), np.intp)
-            high = np.full((plate, count), len(cumulative) - 1)
-            for _ in range((len(cumulative) - 1).bit_length()):  # a binary search in every column
-                middle = (low + high) // 2
-                beyond = cumulative[(middle, *given)] <= target
-                low, high = np.where(beyond, middle + 1, low), np.where(beyond, high, middle)
-            states[node] = high
+            later = states[list(self.cliques[node][1:])]
+            given = (*later, *np.indices(cumulative.shape[-2:], sparse=True))
+            target, last = rng.random((plate, count)), len(cumulative) - 1
+            target *= cumulative[(last, *given)]
+            state = np.zeros((), np.int32)
+            for bit in reversed(range(last.bit_length())):  # a binary search in every column
+                trial = np.minimum(state + 2**bit, last)
+                state = np.where(cumulative[(trial - 1, *given)] <= target, trial, state)
+            states[node] = state
         return states
 
 

@@ -75,12 +75,22 @@ def _gamma_family(name: str, fits: Callable[[float], bool], marginal: Callable[.
     return Family(name, accepts, parameters, log_normaliser, marginal)
 
 
+class _Beta(type(stats.beta)):  # type: ignore[misc]
+    # SciPy's own quantiles go astray far out in a tail, as for Beta(0.5, 3) below 1e-8.
+    def _ppf(self, q: Array, a: Array, b: Array) -> Array:
+        return special.betaincinv(a, b, q)
+
+    def _isf(self, q: Array, a: Array, b: Array) -> Array:
+        return special.betainccinv(a, b, q)
+
+
 class _InversePowerGamma(type(stats.gengamma)):  # type: ignore[misc]
     def _munp(self, n: int, a: Array, c: Array) -> Array:
         # SciPy's formula gives a finite number for a moment that does not exist.
         return np.where(a + n / c > 0, special.poch(a, n / c), np.inf)
 
 
+_beta = _Beta(a=0.0, b=1.0, name="beta")
 _inverse_power_gamma = _InversePowerGamma(a=0.0, name="gengamma")
 
 
@@ -108,14 +118,14 @@ FAMILIES = (
         accepts=lambda x, used: _lives_on(x, 0, 1) and used <= {"log", "log_complement"},
         parameters=lambda totals: (totals["log"] + 1, totals["log_complement"] + 1),
         log_normaliser=log_beta,
-        marginal=lambda a, b: (stats.beta, a, b),
+        marginal=lambda a, b: (_beta, a, b),
     ),
     Family(
         "Dirichlet",
         accepts=lambda x, used: x.simplex and used <= {"log"},
         parameters=lambda totals: (totals["log"] + 1,),
         log_normaliser=_log_dirichlet_normaliser,
-        marginal=lambda alpha: (stats.beta, alpha, _others(alpha)),
+        marginal=lambda alpha: (_beta, alpha, _others(alpha)),
         draw=_draw_dirichlet,
     ),
     Family(

@@ -86,6 +86,10 @@ class Law(ABC):
             weighted = np.where(np.isfinite(values), values, 0.0) * np.exp(-(z**2) / 2)
             return weighted.reshape(len(scores), -1) / np.sqrt(2 * np.pi)
 
+        # The trapezoid rule needs one call, and settles unless the quantiles all but jump.
+        evenly = at(np.linspace(-6.5, 6.5, 53)[:, None]) / 4
+        if np.abs(evenly[::2].sum(axis=0) - evenly[1::2].sum(axis=0)).max() < 1e-7:
+            return evenly.sum(axis=0)
         found = integrate.cubature(at, [-6.5], [6.5], atol=1e-6, max_subdivisions=100)
         if found.status != "converged":
             raise NoExactSolution("the integral of its log density does not converge")

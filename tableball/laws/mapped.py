@@ -83,12 +83,13 @@ class Mapped(Curve):
         cuts = moving[turns] + 1
         if turns.size:
             bracket = grid[cuts - 1], grid[cuts], grid[moving[turns + 1] + 1]
-            tops = elementwise.find_minimum(
-                lambda u, sign: -sign * self.function(u),
-                bracket,
-                args=(signs[turns],),
-                tolerances={"xrtol": 1e-13},
-            )
+            with np.errstate(invalid="ignore"):  # SciPy divides 0 by 0 on a level top
+                tops = elementwise.find_minimum(
+                    lambda u, sign: -sign * self.function(u),
+                    bracket,
+                    args=(signs[turns],),
+                    tolerances={"xrtol": 1e-13},
+                )
             grid[cuts] = np.where(np.isfinite(tops.x), tops.x, grid[cuts])
             values[cuts] = self.function(grid[cuts])
         directions = signs[np.r_[0, turns + 1]].astype(int)

@@ -11,6 +11,7 @@ from tableball.expr.kernels import Array
 from tableball.laws.law import Law
 
 CELLS_AT_ONCE = 1_000_000
+FEW = 24  # components, which are enough for a first guess at a quantile
 
 
 class Normal:
@@ -114,11 +115,13 @@ class Mixture(Law):
             return super().log_density(elements, x)
         return self.family.logpdf(x, *self._of(elements, 0))
 
+    def _typical(self, count: int) -> Array:
+        return np.searchsorted(np.cumsum(self.weights), (np.arange(count) + 0.5) / count)
+
     def landmarks(self, elements: Array, count: int) -> Array:
         """Return, in rows, a quantile from each of several typical components."""
-        shares = (np.arange(count) + 0.5) / count
-        components = np.searchsorted(np.cumsum(self.weights), shares)
-        return self.family.ppf(np.roll(shares, count // 3), *self._of(elements, components)).T
+        shares = np.roll((np.arange(count) + 0.5) / count, count // 3)
+        return self.family.ppf(shares, *self._of(elements, self._typical(count))).T
 
     def middle(self, elements: Array) -> Array:
         """Return points on each side of the bulk."""
@@ -129,6 +132,28 @@ class Mixture(Law):
         if len(self.weights) > 1:
             return super().ppf(elements, q)
         return self.family.ppf(q, *self._of(elements, 0))
+
+    def _invert(self, elements: Array, share: Array, upper: bool) -> Array:
+        """Start from a few typical components, and take Newton's steps where they converge."""
+        if len(self.weights) < 10 * FEW:
+            return super()._invert(elements, share, upper)
+        typical = self._typical(FEW)
+        few = Mixture(self.family, [x[:, typical] for x in self.arguments], np.ones(FEW))
+        x, active = few._invert(elements, share, upper), np.arange(len(share))
+        last = np.zeros(len(share))
+        for _ in range(6):
+            at = elements[active], x[active]
+            with np.errstate(all="ignore"):
+                miss = self.tail(*at, upper) / share[active] - 1
+                step = np.where(np.abs(miss) < 1e-12, 0, miss * share[active] / self.density(*at))
+                x[active] += step if upper else -step
+            # Where the steps shrink so fast, the one just taken leaves a miss below 1e-11.
+            settled = (np.abs(miss) < 1e-7) & (np.abs(step) <= last / 100)
+            active, last = active[~settled], np.abs(step[~settled])
+            if not active.size:
+                return x
+        x[active] = super()._invert(elements[active], share[active], upper)
+        return x
 
     def entropy(self, elements: Array) -> Array:
         """Return the entropies."""

@@ -66,9 +66,12 @@ class _Piece:
         return np.where(inside, self.mass * np.maximum(waves, 0) * slope / self._length, 0.0)
 
 
-def _best_piece(values: Array, weights: Array, plain: bool, low: float, high: float) -> _Piece:
+def _sorted(values: Array, weights: Array) -> tuple[Array, Array]:
     order = np.argsort(values)
-    values, weights = values[order], weights[order]
+    return values[order], weights[order]
+
+
+def _best_piece(values: Array, weights: Array, plain: bool, low: float, high: float) -> _Piece:
     cumulative = np.cumsum(weights) / weights.sum()
     kept = slice(
         np.searchsorted(cumulative, NEGLIGIBLE), np.searchsorted(cumulative, 1 - NEGLIGIBLE) + 1
@@ -100,14 +103,17 @@ class Series:
     def __init__(
         self, modes: Sequence[tuple[Array, Array]], plain: bool, low: float, high: float
     ) -> None:
-        modes = [(values, weights) for values, weights in modes if weights.sum() > NEGLIGIBLE]
+        modes = [_sorted(*mode) for mode in modes if mode[1].sum() > NEGLIGIBLE]
         with np.errstate(all="ignore"):
             self._pieces = [_best_piece(*mode, plain, low, high) for mode in modes]
         self._mass = sum(piece.mass for piece in self._pieces)
         self.roughness = sum(piece.mass * piece.roughness for piece in self._pieces)
         shares = special.ndtr(np.linspace(-7, 7, 29))
         self.grid = np.unique(
-            [np.quantile(x, shares, weights=w, method="inverted_cdf") for x, w in modes]
+            [
+                x[np.searchsorted(np.cumsum(w), shares * w.sum()).clip(max=len(x) - 1)]
+                for x, w in modes
+            ]
         )
 
     def tails(self, u: Array) -> tuple[Array, Array]:

@@ -116,7 +116,7 @@ def _series(
         known = np.isfinite(values)
         if nodes.weights[~known].sum() > 1e-12:
             raise NoExactSolution("it is NaN or infinite for some values that have mass")
-        modes = (known & (nodes.mode == mode) for mode in np.unique(nodes.mode))
+        modes = (known & (nodes.mode == mode) for mode in range(nodes.mode.max() + 1))
         return Series([(values[own], nodes.weights[own]) for own in modes], plain, *bounds[:2])
 
     def gap(first: Series, second: Series) -> float:

@@ -41,18 +41,16 @@ class Mixed(Law):
     def _at(self, nodes: Nodes) -> Mixture:
         if self._part.measure.axes:  # the lightest nodes cannot move a probability
             order = np.argsort(nodes.log_weights)
-            kept = np.sort(order[np.cumsum(nodes.weights[order]) > 1e-14])
+            slight = 1e-14 if len(self._part.measure.axes) <= 2 else 1e-7
+            kept = np.sort(order[np.cumsum(nodes.weights[order]) > slight])
             nodes = Nodes(*(field[..., kept] for field in nodes))
-        self._check_size(len(nodes.state))
-        arguments = self._part.at(self._arguments, nodes, self._size)
-        return Mixture(self._family, list(arguments), nodes.weights)
-
-    def _check_size(self, nodes: int) -> None:
-        if self._size * nodes > MAX_CELLS:
+        if self._size * len(nodes.state) > MAX_CELLS:
             raise NoExactSolution(
-                f"it has {self._size:,} elements at each of {nodes:,} nodes, "
+                f"it has {self._size:,} elements at each of {len(nodes.state):,} nodes, "
                 f"and the budget is {MAX_CELLS:,} in all"
             )
+        arguments = self._part.at(self._arguments, nodes, self._size)
+        return Mixture(self._family, list(arguments), nodes.weights)
 
     @cached_property
     def mixture(self) -> Mixture:
@@ -76,7 +74,6 @@ class Mixed(Law):
             arguments = self._arguments(self._part.point(u, state))
             return np.stack(self._family.stats(*arguments))
 
-        self._check_size(len(self._part.measure.nodes(1).state))
         return np.stack(moments(self._part.measure, conditional, self._size))
 
     def moments(self, elements: Array) -> Array:

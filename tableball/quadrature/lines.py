@@ -9,7 +9,15 @@ import numpy as np
 
 from tableball.expr.kernels import Array, logsumexp
 from tableball.quadrature.landmarks import landmarks
-from tableball.quadrature.panels import COARSE_WEIGHTS, DEPTH, WEIGHTS, Curves, Panels, resolve
+from tableball.quadrature.panels import (
+    COARSE_WEIGHTS,
+    DEPTH,
+    WEIGHTS,
+    Curves,
+    LineDensity,
+    Panels,
+    resolve,
+)
 from tableball.quadrature.problem import BREACH, NoMass, Problem, Rule, Unresolved
 
 MAX_LEVEL = 8
@@ -75,6 +83,29 @@ class LineIntegral:
     def draw(self, count: int, rng: np.random.Generator) -> Array:
         """Return independent draws."""
         return self.curves[0].ppf(rng.random(count))[None]
+
+    def draw_from_sum(
+        self, density: LineDensity, lines: int, count: int, rng: np.random.Generator
+    ) -> tuple[Array, Array] | None:
+        """Return draws, and the line of each, if this density is a sum over lines.
+
+        That takes few evaluations, but only if the panels for the sum resolve every line too.
+        """
+        heavy = self._levels[1].only(~self._light(self._levels[1]))
+        if heavy.logs.size > count:
+            return None
+        line, place = np.indices((lines, len(heavy.line))).reshape(2, -1)
+        panels = Panels.evaluated(density, line, heavy.centre[place], heavy.half[place])
+        shares, errors = panels.shares(np.full(len(line), self.log_mass))
+        if not errors.sum() <= self.problem.tolerance:
+            return None
+        drawn, each = (
+            panels.only(rng.choice(len(line), count, p=shares / shares.sum())),
+            np.arange(count),
+        )
+        return Curves(drawn._replace(line=each), count).ppf(rng.random(count), each)[
+            None
+        ], drawn.line
 
 
 class PlaneIntegral:

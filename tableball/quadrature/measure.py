@@ -170,6 +170,13 @@ class Measure:
             nodes = self.nodes(0)
             chances = nodes.weights / nodes.weights.sum()
             return np.empty((0, size)), rng.choice(nodes.state, size, p=chances)
+        if self.states > 1 and isinstance(self.integral, LineIntegral):
+
+            def density(state: Array, u: Array) -> Array:
+                return self.map(self.log_density, u[None], state)
+
+            if drawn := self.integral.draw_from_sum(density, self.states, size, rng):
+                return drawn
         u = self.integral.draw(size, rng)
         if self.states == 1:
             return u, np.zeros(size, np.intp)

@@ -7,7 +7,7 @@ import numpy as np
 
 from tableball.expr.kernels import Array, logsumexp
 from tableball.quadrature.measure import Function, Measure, Nodes
-from tableball.quadrature.problem import Diverges, Unresolved
+from tableball.quadrature.problem import MAX_WORK, Diverges, Unresolved
 
 MAX_SEPARATE = 64  # elements whose tails are followed one by one
 
@@ -33,11 +33,13 @@ def moments(measure: Measure, conditional: Function, size: int, abrupt: bool = F
     A mean that does not exist is NaN, and a variance that does not is inf. If the elements are
     `abrupt`, they may do something between the nodes, and get an integration of their own.
     """
+    if (cells := size * len(measure.nodes(1).state)) > MAX_WORK / 20:
+        raise Unresolved(
+            f"its {size:,} elements have {cells:,} values at the nodes, too many to add"
+        )
 
     def at(nodes: Nodes) -> _Sums:
-        return _sums(
-            nodes, measure.map(conditional, nodes.u, nodes.state, size), measure.problem.tolerance
-        )
+        return _sums(measure, nodes, conditional, size)
 
     def gap(first: _Sums, second: _Sums) -> float:
         return _gap(first, second, ~second.heavy)
@@ -55,28 +57,51 @@ def moments(measure: Measure, conditional: Function, size: int, abrupt: bool = F
     return found
 
 
-def _sums(nodes: Nodes, parts: Array, tolerance: float) -> _Sums:
-    weights, fringe = nodes.weights, nodes.fringe
+def _sums(measure: Measure, nodes: Nodes, conditional: Function, size: int) -> _Sums:
+    """Add up over the nodes, a few at a time, so that memory does not grow with their number."""
+    weights, step = nodes.weights, measure.batch_size(size)
+    means = _typical(measure, nodes, conditional, size)[0]
+    # Distances from a typical value keep their digits, and a constant comes out exactly.
+    origin = np.nan_to_num(np.sort(means)[:, [means.shape[1] // 2]], posinf=0, neginf=0)
+
+    def add_up(fringe: Array, forgiven: Array | None) -> tuple[Array, float]:
+        totals, heaviest_lost = np.zeros((5, size)), -np.inf
+        for start in range(0, len(weights), step):
+            some = slice(start, start + step)
+            means, variances = measure.map(conditional, nodes.u[:, some], nodes.state[some], size)
+            gaps, own = means - origin, weights[some]
+            distances = np.sqrt(gaps * gaps + variances)
+            if not np.isfinite(distances).all():
+                distances = np.hypot(gaps, np.sqrt(variances))  # slower, but does not overflow
+                lost = ~np.isfinite(distances)
+                totals[4] += lost @ (own + 1e-300)
+                slight = (lost & (own < 1e-11)).any(axis=0)
+                heaviest_lost = nodes.log_weights[some][slight].max(initial=heaviest_lost)
+                if forgiven is not None:
+                    gaps[lost & forgiven] = distances[lost & forgiven] = 0.0
+            squares = (distances * np.sqrt(own)) ** 2
+            outer = squares[:, fringe[some]].sum(axis=1)
+            totals[:4] += gaps @ own, distances @ own, squares.sum(axis=1), outer
+        return totals, heaviest_lost
+
     with np.errstate(all="ignore"):
-        # Far out, a value may overflow or round onto a pole. It is left out, and what lies just
-        # inside it shows whether that mattered.
-        lost = ~np.isfinite(parts).all(axis=0)
-        if lost.any() and nodes.u.size:
-            lost &= (lost @ weights < 1e-11)[:, None]
-            parts = np.where(lost, 0.0, parts)
-            fringe = fringe | (
-                nodes.log_weights < nodes.log_weights[lost.any(axis=0)].max(initial=-np.inf) + 3
-            )
-        means, variances = parts
-        origin = np.nan_to_num(means[:, [weights.argmax()]], posinf=0, neginf=0)
-        mean = origin[:, 0] + (means - origin) @ weights  # so that a constant comes out exactly
-        distances = np.hypot(means - mean[:, None], np.sqrt(variances))
-        squares = (distances * np.sqrt(weights)) ** 2
-        var = squares.sum(axis=1)
-        heavy = np.isfinite(distances).all(axis=1) & ~(
-            squares[:, fringe].sum(axis=1) < 0.1 * tolerance * var + 1e-300
+        (shift, spread, squares, outer, lost), heaviest_lost = add_up(nodes.fringe, None)
+        forgiven = (lost > 0) & (lost < 1e-11) & bool(measure.axes)
+        if forgiven.any():
+            # Far out, a value may overflow or round onto a pole. It is left out, and what lies
+            # just inside it shows whether that mattered.
+            fringe = nodes.fringe | (nodes.log_weights < heaviest_lost + 3)
+            shift, spread, squares, outer, _ = add_up(fringe, forgiven[:, None])[0]
+        var = np.where(
+            np.isinf(shift) | np.isinf(squares), np.inf, np.maximum(squares - shift**2, 0)
         )
-    return _Sums(mean, np.where(np.isinf(mean), np.inf, var), distances @ weights, heavy)
+        heavy = ((lost == 0) | forgiven) & ~(outer < 0.1 * measure.problem.tolerance * var + 1e-300)
+    return _Sums(origin[:, 0] + shift, var, spread, heavy)
+
+
+def _typical(measure: Measure, nodes: Nodes, conditional: Function, size: int) -> Array:
+    typical = np.searchsorted(np.cumsum(nodes.weights), np.linspace(0.05, 0.95, 19))
+    return measure.map(conditional, nodes.u[:, typical], nodes.state[typical], size)
 
 
 def _gap(first: _Sums, second: _Sums, which: Array, order: int = 2) -> float:
@@ -116,9 +141,7 @@ def _tilted(
     def parts(u: Array, state: Array) -> Array:
         return measure.map(conditional, u, state, len(found.mean))[:, elements]
 
-    nodes = measure.nodes(1)
-    typical = np.searchsorted(np.cumsum(nodes.weights), np.linspace(0.05, 0.95, 19))
-    means, variances = parts(nodes.u[:, typical], nodes.state[typical])
+    means, variances = _typical(measure, measure.nodes(1), parts, len(elements))
     scale = np.sqrt(means.var(axis=1) + np.median(variances, axis=1))[:, None]
     scale = np.where(scale > 0, scale, 1.0)
     origin = np.median(means, axis=1)[:, None] - scale  # off centre, so the tilt sees odd moments
@@ -135,10 +158,15 @@ def _tilted(
     def at(nodes: Nodes) -> _Sums:
         log_weights = nodes.log_weights - measure.map(log_tilt, nodes.u, nodes.state)
         plain = nodes._replace(log_weights=log_weights - logsumexp(log_weights))
-        return _sums(plain, parts(nodes.u, nodes.state), measure.problem.tolerance)
+        return _sums(measure, plain, parts, len(elements))
 
     everything = np.ones(len(elements), dtype=bool)
-    tilted = replace(measure, log_density=log_density, cost=3 * measure.cost + len(found.mean))
+    tilted = replace(
+        measure,
+        log_density=log_density,
+        cost=3 * measure.cost + len(found.mean),
+        width=max(measure.width, len(found.mean)),
+    )
     sums, error = tilted.settle(at, lambda first, second: _gap(first, second, everything, order))
     found.mean[elements], found.var[elements] = sums.mean, sums.var
     found.error[elements] = error * sums.spread

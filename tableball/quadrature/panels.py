@@ -98,6 +98,11 @@ class Panels(NamedTuple):
         """The log density, taken as -inf where it is unknown or stands for a breach."""
         return np.where(self.logs > IMPOSSIBLE, self.logs, -np.inf)
 
+    def shares(self, log_mass: Array) -> tuple[Array, Array]:
+        """Return each panel's mass, and the error of its interpolant, as shares of these masses."""
+        values = np.exp(self.known - log_mass[:, None]) * self.half[:, None]
+        return values @ WEIGHTS, np.abs(values @ _TO_SERIES[:, -2:]).sum(axis=1)
+
     def log_masses(self, lines: int) -> Array:
         """Return the log of each line's integral."""
         each = logsumexp(self.known + np.log(WEIGHTS), axis=1) + np.log(self.half)
@@ -180,10 +185,9 @@ def _left_out(panels: Panels, masses: Array) -> Array:
 
 def _verdict(panels: Panels, mass: Array, deficit: Array, tolerance: float) -> tuple[Array, Array]:
     """Return which panels to halve, and each one's error as a share of its line's mass."""
-    values = np.exp(panels.known - mass[:, None]) * panels.half[:, None]
-    error = np.abs(values @ _TO_SERIES[:, -2:]).sum(axis=1)
+    share, error = panels.shares(mass)
     # The root holds light panels to a tighter share, which keeps the tails' probabilities accurate.
-    allowed = tolerance * np.sqrt(values @ WEIGHTS + 1e-8) * np.exp(deficit) + 1e-15 * np.abs(mass)
+    allowed = tolerance * np.sqrt(share + 1e-8) * np.exp(deficit) + 1e-15 * np.abs(mass)
     top = np.fmax.reduce(panels.logs, axis=1)
     peak = _peak_bounds(panels)
     slack = np.where(mass > IMPOSSIBLE, 1 + 0.1 * deficit + 1e-13 * np.abs(mass), 0)

@@ -196,3 +196,10 @@ def test_moments_that_do_not_exist():
     sigma = tb.solve(model)["sigma"]
     assert sigma.mean() == pytest.approx(np.sqrt(5.25 / 2 * np.pi))
     assert sigma.std() == np.inf
+
+
+def test_far_quantiles_of_a_beta_with_a_pole():
+    with pm.Model() as model:
+        pm.Binomial("y", 2, pm.Beta("p", 0.5, 1), observed=0)
+    q = np.array([1e-14, 1e-11, 1e-9])  # near 0, the cdf of Beta(1/2, 3) is 15/8 √p
+    np.testing.assert_allclose(tb.solve(model)["p"].ppf(q), (8 / 15 * q) ** 2, rtol=1e-9)

@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
@@ -238,3 +240,21 @@ def test_entropy_of_an_integrated_variable():
     truth = BruteForce(model, x=(x, log_weights))
     entropy = special.entr(truth.weights).sum() + truth.expect(log_weights)
     assert tb.solve(model)["x"].entropy() == pytest.approx(entropy, abs=1e-6)
+
+
+def test_moments_of_a_long_deterministic_need_little_memory():
+    x = np.linspace(-2, 2, 2000)
+    with pm.Model() as model:
+        b = pm.Logistic("b", shape=3)
+        pm.Potential("tilt", -pt.cosh(b).sum())
+        pm.Deterministic("curve", pt.exp(b[0] + b[1] * x / 4))
+    posterior = tb.solve(model)
+    tracemalloc.start()
+    mean = posterior["curve"].mean()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    grid = np.linspace(-6, 6, 601)
+    weights = stats.logistic.pdf(grid) * np.exp(-np.cosh(grid))
+    generating = np.exp(np.outer(np.r_[1, x / 4], grid)) @ weights / weights.sum()
+    np.testing.assert_allclose(mean, generating[0] * generating[1:], rtol=1e-4)
+    assert peak < 100e6 < 16 * x.size * len(posterior._solution.parts[0].measure.nodes(1).state)

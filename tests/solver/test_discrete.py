@@ -277,3 +277,19 @@ def test_tables_indexed_twice_from_the_end_or_in_part():
     posterior = tb.solve(model)
     np.testing.assert_allclose(posterior["a"].pmf(rows), joint.sum(axis=1) / joint.sum())
     np.testing.assert_allclose(posterior["b"].pmf(range(-2, 2)), joint.sum(axis=0) / joint.sum())
+
+
+@pytest.mark.parametrize("slope", [1, 60])
+def test_an_enumerated_state_is_drawn_jointly_with_an_integrated_variable(slope):
+    """At the greater slope, each state's density is far rougher than their sum."""
+    with pm.Model() as model:
+        state = pm.Bernoulli("state", logit_p=slope * (pm.Logistic("x") - 0.3))
+        pm.Normal("y", pm.Normal("level", 0, 1 + state), pt.sqrt(4 - 3 * state), observed=1.0)
+    draws = draws_of(tb.solve(model), 200_000)  # y has variance 5 in both states, and says nothing
+    middles = special.logit((np.arange(40_000) + 0.5) / 40_000).reshape(40, -1)
+    chances = special.expit(slope * (middles - 0.3)).mean(axis=1)
+    expected = 5000 * np.r_[1 - chances, chances]
+    cell = 40 * draws["state"] + (40 * special.expit(draws["x"])).astype(int)
+    counts, likely = np.bincount(cell, minlength=80), expected > 5
+    assert counts[~likely].sum() <= stats.poisson.isf(1e-4, expected[~likely].sum() + 1e-9)
+    assert stats.chisquare(counts[likely], expected[likely], sum_check=False).pvalue > 1e-4

@@ -21,6 +21,7 @@ SHARES = {
 }
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")  # the search for modes visits extreme points
 @pytest.mark.parametrize("density", SHARES)
 def test_a_million_draws_match_on_a_grid_finer_than_the_lattice(density):
     integral = LatticeIntegral(Problem(density, [Axis("x"), Axis("y")]))
