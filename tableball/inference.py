@@ -8,6 +8,7 @@ from typing import Any
 
 import pymc as pm
 import xarray as xr
+from pymc.step_methods import STEP_METHODS
 
 from tableball.errors import NoExactSolution
 from tableball.expr.kernels import Array
@@ -137,7 +138,7 @@ def sample(
 
 def _apply_options(idata: xr.DataTree, model: pm.Model, options: dict[str, Any]) -> None:
     known = {*signature(pm.sample).parameters, *_STEP_OPTIONS}
-    if unknown := sorted(options.keys() - known - {step.name for step in pm.STEP_METHODS}):
+    if unknown := sorted(options.keys() - known - {step.name for step in STEP_METHODS}):
         warnings.warn(f"{unknown} are not options of pm.sample, and were ignored", stacklevel=3)
     extras = options.get("idata_kwargs") or {}
     for group, compute in (

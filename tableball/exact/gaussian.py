@@ -32,7 +32,7 @@ class Gaussian:
         self.variables = list(variables)
         self.space = AffineSpace(variables, _walks(variables, squares))
         nothing = Rows(np.empty((0, 1)), np.array([self.space.size]))
-        self._rows = {term: _compressed(self._whitened(term)) for term in squares}
+        self._rows = {term: self._whitened(term) for term in squares}
         form = stacked([self._rows[term] for term in squares] or [nothing])
         rows, unknowns, self._values = self.space.entries(form)
         self._plan = Plan(rows, unknowns, self.space.size)
@@ -46,8 +46,11 @@ class Gaussian:
         numbers, symbols = self.space.separate(square.weight)
         distinct, back = np.unique(symbols, return_inverse=True)
         roots = a.power(a.apply("abs", self.space.values(distinct)), 0.5)
-        form = self.space.form(square.base).times(np.sqrt(2 * np.abs(numbers)))
-        return self.space.scaled(form, layout.gather(roots, back))
+        pieces = []
+        for some, form in self.space.pieces(square.base):
+            form = form.times(np.sqrt(2 * np.abs(numbers[some])))
+            pieces.append(_compressed(self.space.scaled(form, layout.gather(roots, back[some]))))
+        return pieces[0] if len(pieces) == 1 else _compressed(stacked(pieces))
 
     def pooled(self, squares: Sequence[Term]) -> Expr:
         """Return the sum of some of the squares, in about as many rows as there are unknowns."""

@@ -17,6 +17,8 @@ from tableball.expr.incidence import starts_of
 from tableball.expr.kernels import Array, add_logs, linear, selection
 from tableball.expr.nodes import Expr, Point
 
+MEMBERS_AT_ONCE = 2_000  # of a plate, so that their tables stay near the processor
+
 type Pass = tuple[Array, list[dict[int, Conditional]]]
 """The log mass and, if they were kept, the conditionals of each plate."""
 
@@ -67,9 +69,14 @@ class Tables:
                 tables.append(table.transpose(*range(1, table.ndim - 1), 0, -1))
             bare = plate.buckets.scopes[len(tables) :]
             tables += [np.zeros((plate.buckets.sizes[node], count, 1)) for (node,) in bare]
-            mass, kept = plate.buckets.forward(tables, keep)
-            masses.append(mass)
-            conditionals.append(kept)
+            if keep or count <= MEMBERS_AT_ONCE:
+                mass, kept = plate.buckets.forward(tables, keep)
+                masses.append(mass)
+                conditionals.append(kept)
+                continue
+            for start in range(0, count, MEMBERS_AT_ONCE):
+                some = [table[..., start : start + MEMBERS_AT_ONCE, :] for table in tables]
+                masses.append(plate.buckets.forward(some, keep)[0])
         return add_logs(*masses), conditionals
 
     def _eliminate(self, point: Point, keep: bool) -> Pass:

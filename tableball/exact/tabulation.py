@@ -9,8 +9,8 @@ from scipy import sparse
 from tableball.errors import NoExactSolution
 from tableball.exact.running_sums import States
 from tableball.expr.incidence import colour, incidence
-from tableball.expr.kernels import Array, flatten
-from tableball.expr.nodes import Expr, Point, Variable, evaluate, footprint
+from tableball.expr.kernels import POINTWISE, Array, compact, flatten
+from tableball.expr.nodes import Expr, Point, Variable, ancestry, evaluate, footprint
 
 MAX_CELLS = 200_000_000  # in all the tables together, at 8 bytes each
 
@@ -63,6 +63,10 @@ class Tabulation:
         self.width, self.cost = width * prod(self.shape), cost * prod(self.shape)
         check_size(self.width, variables)
         self._point = _every_state(axes, given)
+        steps = (step for step in ancestry([expr]) if not given.keys().isdisjoint(step.variables))
+        if all(step.op in POINTWISE or not step.args for step in steps):
+            # Nothing moves the elements, so one can stand for all that are alike.
+            self._point = {variable: compact(values) for variable, values in self._point.items()}
 
     def __call__(self, point: Point) -> Array:
         """Return the values, with axes for the element, each column of `nodes`, and the batch."""
@@ -70,8 +74,9 @@ class Tabulation:
             return self._cached
         padding, batch = (..., *[None] * len(self.shape), slice(None)), len(self.shape) + 1
         given = {} if self.fixed else {key: value[padding] for key, value in point.items()}
-        values = flatten(evaluate([self.expr], given | self._point, batch)[0], batch)
-        values = np.broadcast_to(values, (self.expr.size, *self.shape, values.shape[-1]))
+        [values] = evaluate([self.expr], given | self._point, batch)
+        values = np.broadcast_to(values, (*self.expr.shape, *self.shape, values.shape[-1]))
+        values = flatten(values, batch)
         self._cached = values if self.fixed else None
         return values
 

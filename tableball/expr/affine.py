@@ -4,7 +4,7 @@ The coefficients may depend on other variables. They are kept as constants times
 that X·β/σ is one constant matrix and one symbol, whatever the number of rows.
 """
 
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
 
 import numpy as np
 from scipy import sparse
@@ -14,7 +14,9 @@ from tableball.expr import layout
 from tableball.expr.incidence import element_map, starts_of
 from tableball.expr.kernels import Array, selection
 from tableball.expr.nodes import Expr, Point, Shape, Variable, ancestry, constant, fold, node
-from tableball.expr.rows import Rows, stacked
+from tableball.expr.rows import Rows, assembled, stacked
+
+TALL = 20_000
 
 _LINEAR = ("add", "sub", "complement", "gather", "concat", "sum", "linear", "cumsum")
 # Which argument must be free of the variables, for the result to be affine in the others.
@@ -71,6 +73,23 @@ class AffineSpace:
         """Return the form of an expression that has no `obstacle`."""
         [found] = fold([expr], self._rule, {})
         return self._fixed(expr) if found is None else found
+
+    def pieces(self, expr: Expr) -> Iterator[tuple[slice, Rows]]:
+        """Yield the form some rows at a time, so that a tall design matrix is not copied whole."""
+        if expr.size <= TALL:
+            yield slice(None), self.form(expr)
+            return
+        terms, parts = [(expr, 1.0)], []
+        for term, sign in terms:
+            if term.op in ("add", "sub") and len(terms) < 8:
+                terms += zip(term.args, (sign, sign if term.op == "add" else -sign), strict=True)
+            else:
+                parts.append((self.form(layout.broadcast(term, expr.shape)), sign))
+        step = TALL if all(form.dense for form, _ in parts) else expr.size
+        for start in range(0, expr.size, step):
+            some = slice(start, min(start + step, expr.size))
+            cut = [(Rows(form.matrix[some], form.keys), 0, sign) for form, sign in parts]
+            yield some, assembled(cut, some.stop - start)
 
     def expression(self, form: Rows, shape: Shape) -> Expr:
         """Return the expression that a form stands for."""

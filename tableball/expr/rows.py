@@ -110,7 +110,7 @@ class Rows(NamedTuple):
 
     def plus(self, other: "Rows", sign: float = 1.0) -> "Rows":
         """Add or subtract as many other rows."""
-        return _assembled([(self, 0, 1.0), (other, 0, sign)], self.matrix.shape[0])
+        return assembled([(self, 0, 1.0), (other, 0, sign)], self.matrix.shape[0])
 
 
 def stacked(parts: Sequence[Rows]) -> Rows:
@@ -119,11 +119,11 @@ def stacked(parts: Sequence[Rows]) -> Rows:
     return (
         parts[0]
         if len(parts) == 1
-        else _assembled([(p, start, 1.0) for p, start in zip(parts, ends, strict=False)], ends[-1])
+        else assembled([(p, start, 1.0) for p, start in zip(parts, ends, strict=False)], ends[-1])
     )
 
 
-def _assembled(parts: Sequence[tuple[Rows, int, float]], height: int) -> Rows:
+def assembled(parts: Sequence[tuple[Rows, int, float]], height: int) -> Rows:
     """Add up matrices, each with its first row and its sign, matching columns by key."""
     keys = np.unique(np.concatenate([part.keys for part, _, _ in parts]))
     plain = all(

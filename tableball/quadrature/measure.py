@@ -13,7 +13,8 @@ from tableball.quadrature.lattice import LatticeIntegral
 from tableball.quadrature.lines import LineIntegral, PlaneIntegral
 from tableball.quadrature.problem import Axis, Integral, Problem, Rule, Unresolved
 
-CELLS_AT_ONCE = 1_000_000  # of one intermediate array: small enough to stay near the processor
+POINTS_AT_ONCE = 10_000
+CELLS_AT_ONCE = 16_000_000  # of one intermediate array
 
 type Function = Callable[[Array, Array], Array]
 """Takes coordinates in columns and a state for each. The last axis of its result runs over them."""
@@ -50,8 +51,8 @@ class Measure:
     def batch_size(self, width: int = 1) -> int:
         """Return how many points to take at once, if each also needs this many cells."""
         width = max(self.width, width)
-        # NumPy is slow on a short last axis, so a wide model may take more memory to lengthen it.
-        return max(CELLS_AT_ONCE // width, min(24, 16 * CELLS_AT_ONCE // width), 1)
+        # Small arrays stay near the processor, but short batches spend their time in Python.
+        return max(min(int(POINTS_AT_ONCE / width**0.5), CELLS_AT_ONCE // width), 1)
 
     def map(self, function: Function, u: Array, state: Array, width: int = 1) -> Array:
         """Call a function on many points, a few at a time."""

@@ -294,3 +294,18 @@ def test_a_walk_by_cumsum_takes_updates():
 
     updated, at_once = solved(Y[:5]).update({"final": Y[5:]}), solved(Y)
     assert_moments(updated["z"], at_once["z"].mean(), at_once["z"].std(), 1e-9)
+
+
+def test_a_design_too_tall_to_take_at_once():
+    rng = np.random.default_rng(3)
+    design, sd = rng.normal(size=(45_001, 3)), rng.uniform(0.5, 2, 45_001)
+    y = 1 - design @ [1, 2, 3] + design[:, 0] ** 2 + sd * rng.normal(size=45_001)
+    with pm.Model() as model:
+        mean = pm.Flat("a") - (design @ pm.Flat("b", shape=3) - design[:, 0] ** 2)
+        pm.Normal("y", mean, sd, observed=y)
+    weighted = np.c_[np.ones(len(y)), -design] / sd[:, None]
+    best = linalg.lstsq(weighted, (y - design[:, 0] ** 2) / sd)[0]
+    spread = np.sqrt(np.diag(linalg.inv(weighted.T @ weighted)))
+    posterior = tb.solve(model)
+    assert_moments(posterior["a"], best[0], spread[0], 1e-9)
+    assert_moments(posterior["b"], best[1:], spread[1:], 1e-9)
