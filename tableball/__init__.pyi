@@ -17,3 +17,5 @@ from .plots import plot_simplex as plot_simplex
 from .posterior import Estimate as Estimate
 from .posterior import Marginal as Marginal
 from .posterior import Posterior as Posterior
+
+__version__: str

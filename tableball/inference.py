@@ -124,13 +124,7 @@ def sample(
         _apply_options(idata, model, kwargs)
     if route == "mcmc":  # outside the handler, so that PyMC's own errors come without our refusal
         options = {"chains": chains, "random_seed": random_seed, "progressbar": progressbar}
-        idata = sample_by_mcmc(
-            model,
-            powers,
-            draws=draws,
-            **options,
-            **kwargs,
-        )
+        idata = sample_by_mcmc(model, powers, draws=draws, **options, **kwargs)
     for attrs in (idata.attrs, idata["posterior"].attrs):
         attrs.update(route=route, route_details=details)
     return idata

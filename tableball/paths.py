@@ -15,7 +15,7 @@ from tableball.graph.batches import rows_of
 from tableball.graph.reading import Reading, read
 from tableball.graph.snapshot import Snapshot
 from tableball.posterior import Marginal, Posterior, information
-from tableball.posterior.datatree import library_attrs
+from tableball.posterior.datatree import LIBRARY
 from tableball.posterior.information import LogDensity, Step
 from tableball.posterior.tempering import powers_by_name
 
@@ -201,9 +201,7 @@ def _tree(
         for field, column in columns._asdict().items():
             coords = {dim: steps} | marginal.coords | (last if field in ("grid", "density") else {})
             groups[field][name] = xr.DataArray(column, coords, tuple(coords))
-    root = xr.Dataset(
-        {"log_normaliser": (dim, logs)}, {dim: steps}, {"step_dim": dim, **library_attrs()}
-    )
+    root = xr.Dataset({"log_normaliser": (dim, logs)}, {dim: steps}, {"step_dim": dim, **LIBRARY})
     return xr.DataTree.from_dict(
         {"/": root} | {field: xr.Dataset(arrays) for field, arrays in groups.items()}
     )

@@ -35,7 +35,7 @@ def test_a_layer_imports_only_from_those_before_it(layer):
     names = [name for path in paths for name in imported(path)]
     used = {name[1] for name in names if name[0] == "tableball" and len(name) > 1}
     assert paths
-    assert used <= set(LAYERS[: LAYERS.index(layer) + 1])
+    assert used <= {"__version__", *LAYERS[: LAYERS.index(layer) + 1]}
     internals = [name for name in names if name[0] == "pytensor" and name != ["pytensor", "tensor"]]
     assert layer == "graph" or not internals
 

@@ -5,9 +5,9 @@ import io
 import os
 import sys
 from collections.abc import Sequence
-from importlib.metadata import version
 from pathlib import Path
 
+from tableball import __version__
 from tableball.cli.status import INSTALL_SEARCH, BadInput, Status, interruptible
 
 DEFAULT_SEED = 1763
@@ -62,7 +62,7 @@ def _parser() -> argparse.ArgumentParser:
         "that returns one. It may also define `closed_form`, a function that returns a mapping "
         "from names to SciPy distributions.",
     )
-    parser.add_argument("--version", action="version", version=f"%(prog)s {version('tableball')}")
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
 
     about = "print a model's exact posterior and how it was found"

@@ -170,30 +170,28 @@ class Coordinates:
             point[variable] = np.stack([e.value for e in own]).reshape(shape)
             log, log_complement, complement = self._precise[variable]
             # Near a bound the value rounds to it, and a pole there would lose its mass.
-            if len(known := [e.log for e in own if e.log is not None]) == len(own):
-                point[log] = np.stack(known).reshape(shape)
-            if len(known := [e.log_complement for e in own if e.log_complement is not None]) == len(
-                own
-            ):
-                logs = np.stack(known).reshape(shape)
-                point[log_complement], point[complement] = (
-                    logs,
-                    np.exp(logs),
-                )
+            logs = [e.log for e in own if e.log is not None]
+            if len(logs) == len(own):
+                point[log] = np.stack(logs).reshape(shape)
+            logs = [e.log_complement for e in own if e.log_complement is not None]
+            if len(logs) == len(own):
+                point[log_complement] = np.stack(logs).reshape(shape)
+                point[complement] = np.exp(point[log_complement])
         start, log_jacobian = self.space.size, sum((e.log_slope for e in elements), np.zeros(1))
         for variable in self.simplexes:
-            breaks = u[start : start + variable.dimension].reshape(
-                *variable.shape[:-1], -1, u.shape[1]
-            )
-            padding = np.zeros((*variable.shape[:-1], 1, u.shape[1]))
-            left = np.concatenate(
-                [padding, np.cumsum(special.log_expit(-breaks), axis=-2)], axis=-2
-            )
-            logs = left + np.concatenate([special.log_expit(breaks), padding], axis=-2)
-            point[variable], point[self._precise[variable][0]] = np.exp(logs), logs
-            log_jacobian = log_jacobian + logs.reshape(variable.size, -1).sum(axis=0)
+            breaks = u[start : start + variable.dimension]
+            shares = _log_shares(breaks.reshape(*variable.shape[:-1], -1, u.shape[1]))
+            point[variable], point[self._precise[variable][0]] = np.exp(shares), shares
+            log_jacobian = log_jacobian + shares.reshape(variable.size, -1).sum(axis=0)
             start += variable.dimension
         return point, log_jacobian
+
+
+def _log_shares(breaks: Array) -> Array:
+    """Break a stick, at each step taking a share of what is left that has these log odds."""
+    none = np.zeros_like(breaks[..., :1, :])
+    left = np.concatenate([none, np.cumsum(special.log_expit(-breaks), axis=-2)], axis=-2)
+    return left + np.concatenate([special.log_expit(breaks), none], axis=-2)
 
 
 def _is(bound: Array | None, number: float) -> bool:

@@ -119,9 +119,7 @@ class Part:
             return reduce(np.add, starmap(weigh, self.batches(nodes)))
 
         with np.errstate(all="ignore"):
-            return self.measure.settle(
-                at, lambda first, second: float(np.abs(first - second).max())
-            )[0]
+            return self.measure.settle(at, lambda old, new: float(np.abs(old - new).max()))[0]
 
     @property
     def tables(self) -> Tables:

@@ -125,14 +125,8 @@ def _sort_condition(factor: Factor, term: Term, involved: Set[Variable], found: 
     weight, _, condition = term
     if condition.op in a.INEQUALITIES and not any(map(is_gaussian, involved)):
         greater, lesser = condition.args
-        signed = (
-            greater
-            if a.equals(lesser, 0)
-            else a.complement(lesser)
-            if a.equals(greater, 1)
-            else None
-        )
-        if signed is not None and _has_one_sign(signed, involved):
+        at_an_end = a.equals(lesser, 0) or a.equals(greater, 1)
+        if at_an_end and _has_one_sign(a.sub(greater, lesser), involved):
             # It holds for all values of the variables or for none, so any one value can stand in.
             inside: dict[Expr, Expr] = {
                 v: constant(np.full(v.shape, 0.5 + v.range.low)) for v in involved

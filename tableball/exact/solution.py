@@ -172,7 +172,6 @@ def _connected(factors: Sequence[Factor]) -> list[list[Factor]]:
             sets.merge(variable, next(iter(factor.variables)))
     groups: dict[Variable | None, list[Factor]] = {}
     for factor in factors:
-        groups.setdefault(
-            sets[next(iter(factor.variables))] if factor.variables else None, []
-        ).append(factor)
+        root = sets[next(iter(factor.variables))] if factor.variables else None
+        groups.setdefault(root, []).append(factor)
     return list(groups.values())

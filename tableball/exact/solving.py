@@ -55,12 +55,8 @@ def _solve(factors: Sequence[Factor], earlier: Part | None = None) -> Part:
     hints = earlier.measure.next_hints() if earlier else ()
     while True:
         try:
-            part = _first_to_work(
-                Part(factors, roles, states, recogniser, hints)
-                for roles in _ways(
-                    factors, planner.plan(states, earlier.roles if earlier else None)
-                )
-            )
+            ways = _ways(factors, planner.plan(states, earlier.roles if earlier else None))
+            part = _first_to_work(Part(factors, roles, states, recogniser, hints) for roles in ways)
         except Impossible:
             fixed = (
                 c.data[binds]
@@ -171,9 +167,8 @@ def _trial_points(part: Part) -> tuple[np.ndarray, np.ndarray]:
     if not measure.axes:
         return np.empty((0, 1)), np.argmax(measure.by_state(np.empty((0, 1))) == inf, axis=0)
     rng = np.random.default_rng(0)
-    return rng.normal(size=(len(measure.axes), 8)) * np.arange(8), rng.integers(
-        measure.states, size=8
-    )
+    u = rng.normal(size=(len(measure.axes), 8)) * np.arange(8)
+    return u, rng.integers(measure.states, size=8)
 
 
 def _check_missing(part: Part) -> None:
@@ -193,9 +188,8 @@ def _check_blocks(part: Part) -> None:
     improper = [f.variable for f in part.factors if f.kind == "improper"]
     u, state = _trial_points(part)
     for block in part.blocks:
-        if (
-            part.measure.map(lambda *at, b=block: b.log_mass(part.point(*at)), u, state) == inf
-        ).all():
+        masses = part.measure.map(lambda *at, b=block: b.log_mass(part.point(*at)), u, state)
+        if (masses == inf).all():
             names = _names(block.variables)
             loose = [v for v in block.variables if v in improper]
             tilted = not isinstance(block, Gaussian) and any(

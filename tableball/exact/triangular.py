@@ -68,11 +68,8 @@ class Plan:
         labels = np.where(front_of_column[labels] >= 0, labels, labels + self.size)
         column, widths, names = _ranks(np.r_[front, always], labels, count)
         names = np.where(names < self.size, names, names - self.size)
-        column, starts, each = (
-            column[: len(front)],
-            np.cumsum(widths) - widths,
-            len(pivots) // count,
-        )
+        column, starts = column[: len(front)], np.cumsum(widths) - widths
+        each = len(pivots) // count  # pivots in a front
         shapes = _padded(np.maximum(heights, each)) << 32 | _padded(widths)
         if dense:
             shapes = np.maximum(heights, each) << 32 | widths

@@ -117,9 +117,8 @@ class AffineSpace:
         distinct, entry = np.unique(self._keys(rows, unknowns[columns]), return_inverse=True)
         if len(distinct) == len(rows):
             order = np.argsort(entry)
-            return *self.split(distinct), a.mul(
-                numbers[order], self.values(symbols[columns[order]])
-            )
+            values = self.values(symbols[columns[order]])
+            return *self.split(distinct), a.mul(numbers[order], values)
         weights = sparse.csr_array((numbers, (entry, columns)), shape=(len(distinct), len(symbols)))
         return *self.split(distinct), layout.linear(weights, self.values(symbols), distinct.shape)
 
@@ -201,9 +200,8 @@ class AffineSpace:
             return None
         form = self._combine(step, args)
         # In a recurrence the symbols pile up, though each coefficient needs only one.
-        if len(form.keys) > 4 * step.size and len(form.keys) > step.size * len(
-            np.unique(self.split(form.keys)[1])
-        ):
+        per_row = len(form.keys) / step.size
+        if per_row > 4 and per_row > len(np.unique(self.split(form.keys)[1])):
             rows, unknowns, values = self.entries(form)
             keys = self._keys(self._symbols_of(values), unknowns)
             return Rows.of(rows, np.arange(len(rows)), np.ones(len(rows)), step.size, keys)

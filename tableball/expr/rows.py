@@ -88,17 +88,12 @@ class Rows(NamedTuple):
     def mapped(self, matrix: Any) -> "Rows":
         """Multiply on the left by another matrix."""
         if isinstance(matrix, np.ndarray):
-            if (
-                self.dense
-                and np.array_equal(self.matrix, np.eye(*self.matrix.shape))
-                and len(self.matrix) == len(self.keys)
-            ):
+            square = self.dense and len(self.matrix) == len(self.keys)
+            if square and np.array_equal(self.matrix, np.eye(len(self.keys))):
                 return Rows(matrix, self.keys)  # spares a copy of a design matrix
             return Rows(matrix @ self.matrix, self.keys)._trimmed()
         product = matrix @ self._for_height(matrix.shape[0])
-        return Rows(
-            product if isinstance(product, np.ndarray) else product.tocsr(), self.keys
-        )._trimmed()
+        return Rows(product.tocsr() if sparse.issparse(product) else product, self.keys)._trimmed()
 
     def _trimmed(self) -> "Rows":
         used = (
@@ -115,12 +110,10 @@ class Rows(NamedTuple):
 
 def stacked(parts: Sequence[Rows]) -> Rows:
     """Put the rows of several matrices one under another."""
-    ends = np.cumsum([0] + [part.matrix.shape[0] for part in parts]).tolist()
-    return (
-        parts[0]
-        if len(parts) == 1
-        else assembled([(p, start, 1.0) for p, start in zip(parts, ends, strict=False)], ends[-1])
-    )
+    if len(parts) == 1:
+        return parts[0]
+    *starts, height = np.cumsum([0] + [part.matrix.shape[0] for part in parts]).tolist()
+    return assembled([(p, start, 1.0) for p, start in zip(parts, starts, strict=True)], height)
 
 
 def assembled(parts: Sequence[tuple[Rows, int, float]], height: int) -> Rows:

@@ -1,6 +1,6 @@
 """Draw a variable given its parents, with PyMC's own generator for it."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pymc as pm
@@ -18,94 +18,71 @@ from tableball.graph.translate import Translator, is_numeric
 _BATCHED = (pm.Categorical, pm.Dirichlet, pm.Multinomial, pm.MvNormal)
 
 
-def draw_forward(snapshot: Snapshot, translate: Translator, rv: Any, *request: Any) -> Array:
-    """Return one draw of `rv` for each point, with the batch axis last.
+class Forward(NamedTuple):
+    """A random variable of this shape, in a model that has been read."""
 
-    The request is the variable's shape, the points, how many there are, and a generator.
-    """
-    try:
-        return _draw(snapshot, translate, rv, *request)
-    except ValueError as failure:
-        raise NoExactSolution(f"{rv} cannot be drawn given its parents: {failure}") from None
+    snapshot: Snapshot
+    translate: Translator
+    rv: Any
+    shape: Shape
 
-
-def draw_widely(
-    snapshot: Snapshot,
-    translate: Translator,
-    rv: Any,
-    shape: Shape,
-    point: Point,
-    count: int,
-    rng: np.random.Generator,
-) -> Array:
-    """Draw as `draw_forward` does, but from a mixture's components with equal weights."""
-    if not isinstance(rv.owner.op, pm.Mixture):
-        return draw_forward(snapshot, translate, rv, shape, point, count, rng)
-    core, pool = shape[len(shape) - rv.owner.op.ndim_supp :], []
-    for component in rv.owner.op.dist_params(rv.owner)[1:]:
-        values = draw_widely(
-            snapshot, translate, component, translate.shape_of(component), point, count, rng
+    def draw(self, point: Point, count: int, rng: np.random.Generator) -> Array:
+        """Return one draw for each of `count` points, with the batch axis last."""
+        op = self.rv.owner.op
+        batched = isinstance(op, RandomVariable) and (
+            not any(op.ndims_params) or isinstance(op, _BATCHED)
         )
-        pool.append(np.moveaxis(values.reshape(-1, *core, count), -1, 1))
-    picks = rng.integers(sum(map(len, pool)), size=(*shape[: len(shape) - len(core)], count))
-    return np.moveaxis(np.concatenate(pool)[picks, np.arange(count)], picks.ndim - 1, -1)
+        try:
+            return (self._all_at_once if batched else self._one_by_one)(point, count, rng)
+        except ValueError as failure:
+            cause = f"{self.rv} cannot be drawn given its parents: {failure}"
+            raise NoExactSolution(cause) from None
 
+    def roam(self, point: Point, count: int, rng: np.random.Generator) -> Array:
+        """Draw as `draw` does, but from a mixture's components with equal weights."""
+        owner = self.rv.owner
+        if not isinstance(owner.op, pm.Mixture):
+            return self.draw(point, count, rng)
+        split, pool = len(self.shape) - owner.op.ndim_supp, []
+        for rv in owner.op.dist_params(owner)[1:]:
+            values = self._replace(rv=rv, shape=self.translate.shape_of(rv)).roam(point, count, rng)
+            pool.append(np.moveaxis(values.reshape(-1, *self.shape[split:], count), -1, 1))
+        picks = rng.integers(sum(map(len, pool)), size=(*self.shape[:split], count))
+        return np.moveaxis(np.concatenate(pool)[picks, np.arange(count)], picks.ndim - 1, -1)
 
-def _draw(
-    snapshot: Snapshot,
-    translate: Translator,
-    rv: Any,
-    shape: Shape,
-    point: Point,
-    count: int,
-    rng: np.random.Generator,
-) -> Array:
-    op = rv.owner.op
-    if not (
-        isinstance(op, RandomVariable) and (not any(op.ndims_params) or isinstance(op, _BATCHED))
-    ):
-        return _draw_one_by_one(snapshot, translate, rv, point, count, rng)
-    size = (count, *shape[: len(shape) - op.ndim_supp])
-    symbolic = op.dist_params(rv.owner)
-    parameters: list[Array] = []
-    for graph, value, core in zip(
-        symbolic, evaluate([translate(p) for p in symbolic], point), op.ndims_params, strict=True
-    ):
-        value = np.moveaxis(value, -1, 0)
-        value = np.expand_dims(value, tuple(range(1, 1 + len(size) + core - value.ndim)))
-        trials = isinstance(op, pm.Binomial | pm.Multinomial) and not parameters
-        parameters.append(
-            value if "float" in graph.dtype and not trials else value.astype(np.int64)
+    def _all_at_once(self, point: Point, count: int, rng: np.random.Generator) -> Array:
+        op = self.rv.owner.op
+        size = (count, *self.shape[: len(self.shape) - op.ndim_supp])
+        graphs = op.dist_params(self.rv.owner)
+        values = evaluate([*map(self.translate, graphs)], point)
+        parameters: list[Array] = []
+        for graph, value, core in zip(graphs, values, op.ndims_params, strict=True):
+            value = np.moveaxis(value, -1, 0)
+            value = np.expand_dims(value, tuple(range(1, 1 + len(size) + core - value.ndim)))
+            trials = isinstance(op, pm.Binomial | pm.Multinomial) and not parameters
+            whole = trials or "float" not in graph.dtype
+            parameters.append(value.astype(np.int64) if whole else value)
+        return np.moveaxis(np.asarray(op.rng_fn(rng, *parameters, size), dtype=float), 0, -1)
+
+    def _one_by_one(self, point: Point, count: int, rng: np.random.Generator) -> Array:
+        snapshot = self.snapshot
+        behind = snapshot.behind(*self.rv.owner.inputs)
+        shared = [v for v in behind if isinstance(v, SharedVariable)]
+        given = [v for v in behind if v in snapshot.transforms or v in snapshot.observations]
+        given += filter(is_numeric, shared)
+        inputs = {v: v.type() for v in given}
+        # The model's own generators must not advance, nor be reseeded.
+        fresh = {v: pytensor.shared(np.random.default_rng()) for v in shared if not is_numeric(v)}
+        function = pm.compile(
+            list(inputs.values()),
+            clone_replace(self.rv, inputs | fresh),
+            random_seed=int(rng.integers(2**63)),
+            mode="FAST_COMPILE",
+            on_unused_input="ignore",
         )
-    return np.moveaxis(np.asarray(op.rng_fn(rng, *parameters, size), dtype=float), 0, -1)
-
-
-def _draw_one_by_one(
-    snapshot: Snapshot,
-    translate: Translator,
-    rv: Any,
-    point: Point,
-    count: int,
-    rng: np.random.Generator,
-) -> Array:
-    behind = snapshot.behind(*rv.owner.inputs)
-    shared = [v for v in behind if isinstance(v, SharedVariable)]
-    given = [v for v in behind if v in snapshot.transforms or v in snapshot.observations]
-    given += [v for v in shared if is_numeric(v)]
-    inputs = [v.type() for v in given]
-    # The model's own generators must not advance, nor be reseeded.
-    generators = {v: pytensor.shared(np.random.default_rng()) for v in shared if not is_numeric(v)}
-    graph = clone_replace(rv, dict(zip(given, inputs, strict=True)) | generators)
-    function = pm.compile(
-        inputs,
-        graph,
-        random_seed=int(rng.integers(2**63)),
-        mode="FAST_COMPILE",
-        on_unused_input="ignore",
-    )
-    values = [
-        np.broadcast_to(value, (*value.shape[:-1], count)).astype(v.dtype)
-        for v, value in zip(given, evaluate([translate(v) for v in given], point), strict=True)
-    ]
-    draws = [function(*(value[..., i] for value in values)) for i in range(count)]
-    return np.stack(draws, axis=-1).astype(float)
+        values = [
+            np.broadcast_to(value, (*value.shape[:-1], count)).astype(v.dtype)
+            for v, value in zip(given, evaluate([*map(self.translate, given)], point), strict=True)
+        ]
+        draws = [function(*(value[..., i] for value in values)) for i in range(count)]
+        return np.stack(draws, axis=-1).astype(float)

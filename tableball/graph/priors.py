@@ -1,6 +1,5 @@
 """Read a free variable: its support, its prior, and whether that can be drawn from."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,7 +19,7 @@ from tableball.expr.ranges import Range
 from tableball.factors import Factor
 from tableball.graph import supports
 from tableball.graph.densities import FAMILIES
-from tableball.graph.forward import draw_forward, draw_widely
+from tableball.graph.forward import Forward
 from tableball.graph.log_densities import (
     derived_log_density,
     without_strays,
@@ -77,6 +76,7 @@ def read_prior(snapshot: Snapshot, translate: Translator, name: str) -> tuple[Ex
     ops = [type(op)] if density else _inner_ops(snapshot, rv)
     improper = any(issubclass(each, pm.Flat | pm.HalfFlat | pm.ICAR) for each in ops)
     drawable = not improper and _is_normalised(snapshot, translate, rv, ops)
+    forward = Forward(snapshot, translate, rv, shape)
     return variable, Factor(
         name,
         log_density,
@@ -85,10 +85,8 @@ def read_prior(snapshot: Snapshot, translate: Translator, name: str) -> tuple[Ex
         tuple(valid),
         location_scale=_location_scale(translate, rv),
         atoms=not integer and any(issubclass(each, _LUMPY) for each in ops),
-        draw=partial(draw_forward, snapshot, translate, rv, shape)
-        if drawable and default
-        else None,
-        roam=partial(draw_widely, snapshot, translate, rv, shape) if drawable else None,
+        draw=forward.draw if drawable and default else None,
+        roam=forward.roam if drawable else None,
     )
 
 

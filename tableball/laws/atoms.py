@@ -52,13 +52,11 @@ class Atoms(Law):
 
     @cached_property
     def _below(self) -> Array:
-        return np.minimum(np.cumsum(np.insert(self.chances, 0, 0.0, axis=1), axis=1), 1.0)
+        return _running(self.chances)
 
     @cached_property
     def _above(self) -> Array:
-        return np.minimum(np.cumsum(np.insert(self.chances[:, ::-1], 0, 0.0, axis=1), axis=1), 1.0)[
-            :, ::-1
-        ]
+        return _running(self.chances[:, ::-1])[:, ::-1]
 
     def moments(self, elements: Array) -> Array:
         """Return the means, variances and errors."""
@@ -68,20 +66,12 @@ class Atoms(Law):
             mean = origin + np.vecdot(values - origin[:, None], chances)
             squares = (values - mean[:, None]) ** 2 * chances
         var = squares.sum(axis=1)
-        if (
-            self.faint
-            and not (
-                np.where(chances <= self.faint, squares, 0).sum(axis=1) <= 1e-9 * var + 1e-20
-            ).all()
-        ):
-            raise NoExactSolution("its moments depend on the far tail of an unbounded count")
-        return np.stack(
-            [
-                mean,
-                var,
-                self.error * np.maximum(np.sqrt(var), np.minimum(np.ptp(values, axis=1), 1)),
-            ]
-        )
+        if self.faint:
+            far = squares.sum(axis=1, where=chances <= self.faint)
+            if not (far <= 1e-9 * var + 1e-20).all():
+                raise NoExactSolution("its moments depend on the far tail of an unbounded count")
+        scale = np.maximum(np.sqrt(var), np.minimum(np.ptp(values, axis=1), 1))
+        return np.stack([mean, var, self.error * scale])
 
     def accuracy(self, elements: Array) -> Array:
         """Return the errors of the probabilities."""
@@ -112,6 +102,10 @@ class Atoms(Law):
     def entropy(self, elements: Array) -> Array:
         """Return the entropies."""
         return special.entr(self.chances[elements]).sum(axis=1)
+
+
+def _running(chances: Array) -> Array:
+    return np.minimum(np.cumulative_sum(chances, axis=1, include_initial=True), 1.0)
 
 
 def _count_below(table: Array, rows: Array, x: Array) -> Array:

@@ -129,9 +129,8 @@ class Mapped(Curve):
             )
             with np.errstate(all="ignore"):
                 each = self.curve.density(crossing) / np.abs((8 * near - far) / (12 * step))
-            jumped = np.abs(self.function(crossing) - u[inside]) > 1e-6 * np.abs(
-                near
-            ) + 1e-14 * np.abs(u[inside])
+            miss = np.abs(self.function(crossing) - u[inside])
+            jumped = miss > 1e-6 * np.abs(near) + 1e-14 * np.abs(u[inside])
             total[inside] += np.where(jumped, 0.0, each)
         return total
 

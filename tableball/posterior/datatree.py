@@ -2,21 +2,16 @@
 
 from collections.abc import Mapping
 from datetime import UTC, datetime
-from functools import cache
-from importlib.metadata import version
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from tableball import __version__
 from tableball.expr.kernels import Array
 from tableball.graph.snapshot import Snapshot
 
-
-@cache
-def library_attrs() -> dict[str, str]:
-    """Return the attributes that say what made a group."""
-    return {"inference_library": "tableball", "inference_library_version": version("tableball")}
+LIBRARY = {"inference_library": "tableball", "inference_library_version": __version__}
 
 
 def dataset(
@@ -34,7 +29,7 @@ def dataset(
         coords |= own
     attrs = {
         "created_at": datetime.now(UTC).isoformat(),
-        **library_attrs(),
+        **LIBRARY,
         "sample_dims": list(sample_dims),
     }
     return xr.Dataset(

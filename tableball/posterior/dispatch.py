@@ -127,13 +127,9 @@ class Laws:
                 if not others and source is not scalar and not source.shape:
                     law = self(source)
                     error = float(law.accuracy(np.zeros(1, np.intp))[0])
-                    return Mapped(
-                        ElementCurve(law),
-                        *(
-                            _as_function(x, source)
-                            for x in [scalar, *residuals_in(ancestry([scalar], [source]))]
-                        ),
-                    ), error
+                    exprs = [scalar, *residuals_in(ancestry([scalar], [source]))]
+                    functions = (partial(_value_at, x, source) for x in exprs)
+                    return Mapped(ElementCurve(law), *functions), error
                 return curve_of(*lift(), scalar.range, _axis_of(part, scalar))
 
             if len(sources := sources_of(part, scalar)) > 1 or sources[0].shape:
@@ -187,11 +183,8 @@ def _is_deep(part: Part, x: Expr) -> bool:
     return x.variables <= part.outer and len(ancestry([x])) > 200
 
 
-def _as_function(scalar: Expr, source: Expr) -> partial[Array]:
-    return partial(
-        lambda x, expr: np.broadcast_to(evaluate([expr], {source: x})[0], x.shape).copy(),
-        expr=scalar,
-    )
+def _value_at(scalar: Expr, source: Expr, x: Array) -> Array:
+    return np.broadcast_to(evaluate([scalar], {source: x})[0], x.shape).copy()
 
 
 def _axis_of(part: Part, scalar: Expr) -> int | None:

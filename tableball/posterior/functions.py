@@ -90,9 +90,8 @@ def curve_of(
     """Return the distribution of a scalar function, perhaps of one axis alone, and its error."""
 
     def along_axis(u: Array) -> Array:
-        return measure.map(function, np.tile(u, (len(measure.axes), 1)), np.zeros(len(u), np.intp))[
-            0
-        ]
+        everywhere = np.tile(u, (len(measure.axes), 1))
+        return measure.map(function, everywhere, np.zeros(len(u), np.intp))[0]
 
     integral = measure.integral
     if isinstance(integral, LatticeIntegral):

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
-from html import escape
 from math import prod
 
 import numpy as np
@@ -13,6 +12,7 @@ from tableball.errors import NoExactSolution
 from tableball.expr.kernels import Array
 from tableball.expr.ranges import Range
 from tableball.laws.law import Law
+from tableball.posterior.summary import as_html
 
 
 @contextmanager
@@ -68,15 +68,8 @@ class Marginal:
         return f"<Marginal {self.name}: {kind}, shape {self.shape}>"
 
     def _repr_html_(self) -> str:
-        from tableball.posterior.describe import (
-            PLAIN_TEXT,
-            table_html,
-        )  # which itself builds on this class
-
-        heading = f"<b>Exact marginal of {escape(self.name)}</b>" + f", shape {self.shape}" * bool(
-            self.shape
-        )
-        return f"<div {PLAIN_TEXT}>{heading}{table_html([self])}</div>"
+        details = f", shape {self.shape}" if self.shape else ""
+        return as_html(f"Exact marginal of {self.name}", details, [self])
 
     def _each(self, query: Callable[[Array], Array]) -> Array:
         with refusing(self.name):

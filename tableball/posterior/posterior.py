@@ -14,18 +14,19 @@ from tableball.exact.absorbing import absorbed
 from tableball.exact.solution import Solution
 from tableball.expr import algebra as a
 from tableball.expr.kernels import Array, flatten
-from tableball.expr.nodes import Expr, evaluate
+from tableball.expr.nodes import Expr, Point, evaluate, footprint
 from tableball.factors import Factor
 from tableball.forms.estimate import Estimate
 from tableball.forms.form import Seed, at_least
 from tableball.graph.batches import read_batch
 from tableball.graph.reading import Reading
-from tableball.posterior import describe
 from tableball.posterior.conversions import Convertible
 from tableball.posterior.datatree import dataset
 from tableball.posterior.dispatch import Laws
 from tableball.posterior.estimate import expectation
 from tableball.posterior.marginal import Marginal, refusing
+from tableball.posterior.routes import routes
+from tableball.posterior.summary import as_html, summary_of
 from tableball.posterior.tempering import tempered
 
 
@@ -44,27 +45,18 @@ class Posterior(Convertible):
         before: float | None = None,
         like: "Posterior | None" = None,
     ) -> None:
-        self._reading, self._evidence, self._powers, self._before = (
-            reading,
-            evidence,
-            powers,
-            before,
-        )
-        self._solution: Solution = Solution(
-            [*reading.priors, *evidence], None if like is None else like._solution
-        )
+        self._reading, self._evidence, self._powers = reading, evidence, powers
+        self._before = before  # the log mass before the last update
+        earlier = None if like is None else like._solution
+        self._solution: Solution = Solution([*reading.priors, *evidence], earlier)
         self._laws = Laws(self._solution)
 
     @classmethod
     def _of(
         cls, reading: Reading, powers: Mapping[str, Array], like: "Posterior | None" = None
     ) -> "Posterior":
-        return cls(
-            reading,
-            [tempered(f, powers.get(f.name)) for f in reading.likelihoods],
-            powers,
-            like=like,
-        )
+        evidence = [tempered(factor, powers.get(factor.name)) for factor in reading.likelihoods]
+        return cls(reading, evidence, powers, like=like)
 
     def _prior(self) -> "Posterior":
         """Return the model with no evidence, though still with its constraints."""
@@ -80,9 +72,11 @@ class Posterior(Convertible):
         return f"<Posterior>\n{self.explain()}"
 
     def _repr_html_(self) -> str:
-        return describe.posterior_html(
-            self._solution, map(self.__getitem__, self.var_names), self.log_evidence
-        )
+        known = self.log_evidence is not None
+        evidence = f"{self.log_evidence:.6g}" if known else "undefined (improper prior)"
+        details = f": log evidence {evidence}; numerical error {self.numerical_error:.1g} sd"
+        marginals = map(self.__getitem__, self.var_names)
+        return as_html("Exact posterior", details, marginals, [*routes(self._solution)])
 
     @property
     def var_names(self) -> list[str]:
@@ -134,7 +128,7 @@ class Posterior(Convertible):
 
     def explain(self) -> str:
         """Return a line for each free variable that says how it was solved."""
-        return "\n".join(describe.routes(self._solution))
+        return "\n".join(routes(self._solution))
 
     def summary(
         self, var_names: str | Sequence[str] | None = None, ci_prob: float | None = None
@@ -151,15 +145,13 @@ class Posterior(Convertible):
         ci_prob : float, optional
             By default, ArviZ's ``rcParams["stats.ci_prob"]``.
         """
-        marginals = (
-            [self[name] for name in np.atleast_1d(var_names).tolist()]
-            if var_names is not None
-            else []
-        )
-        for name in self if var_names is None else ():
+        if var_names is not None:
+            return summary_of([self[name] for name in np.atleast_1d(var_names).tolist()], ci_prob)
+        marginals = []
+        for name in self:
             with suppress(NoExactSolution):
                 marginals.append(self[name])
-        return describe.summary_of(marginals, ci_prob)
+        return summary_of(marginals, ci_prob)
 
     def sample(self, draws: int = 1000, chains: int = 4, random_seed: Seed = None) -> xr.DataTree:
         """Return independent draws from the joint posterior, laid out as `pm.sample` lays them out.
@@ -179,14 +171,11 @@ class Posterior(Convertible):
         count = at_least(1, draws=draws) * at_least(1, chains=chains)
         snapshot, names = self._reading.snapshot, list(self)
         point = self._solution.draw(count, np.random.default_rng(random_seed))
-        values = {}
-        for name, value in zip(
-            names, evaluate([self._expr(name) for name in names], point), strict=True
-        ):
+        values = dict(zip(names, evaluate([*map(self._expr, names)], point), strict=True))
+        for name, value in values.items():
             value = np.moveaxis(np.broadcast_to(value, (*value.shape[:-1], count)), -1, 0)
-            values[name] = value.astype(snapshot.dtype_of(name), order="C").reshape(
-                chains, draws, *value.shape[1:]
-            )
+            value = value.astype(snapshot.dtype_of(name), order="C")
+            values[name] = value.reshape(chains, draws, *value.shape[1:])
         groups = {"posterior": dataset(snapshot, values, ("chain", "draw"))}
         groups["posterior"].attrs |= {"route": "exact", "numerical_error": self.numerical_error}
         groups |= {
@@ -245,21 +234,14 @@ class Posterior(Convertible):
         allowed = np.ones(len(np.asarray(values[self.var_names[0]])), dtype=bool)
         for variable, value in point.items():
             low, high, integer, _ = variable.range
-            fits = (
-                (value >= low)
-                & (value <= high)
-                & (value == np.floor(value) if integer else np.isfinite(value))
-            )
-            allowed &= flatten(fits, 1).all(axis=0)
+            of_its_kind = value == np.floor(value) if integer else np.isfinite(value)
+            allowed &= flatten((value >= low) & (value <= high) & of_its_kind, 1).all(axis=0)
         totals = [a.total(factor.log_density) for factor in self._solution.factors]
-        step = max(
-            1, 10_000_000 // max((f.log_density.size for f in self._solution.factors), default=1)
-        )
+        step = max(1, 4_000_000 // footprint(totals)[0])
         for start in range(0, len(allowed), step):
             some = slice(start, start + step)
-            for logs in evaluate(
-                totals, {variable: value[..., some] for variable, value in point.items()}
-            ):
+            batch: Point = {variable: value[..., some] for variable, value in point.items()}
+            for logs in evaluate(totals, batch):
                 allowed[some] &= logs != -np.inf
         return allowed
 

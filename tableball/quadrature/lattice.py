@@ -187,10 +187,8 @@ class LatticeIntegral:
     def _covers(self, u: Array) -> Array:
         covered = np.zeros(u.shape[1], dtype=bool)
         for frame, patch in zip(self.frames, self._levels[-1], strict=True):
-            indices = np.clip(np.rint(frame.inward(u) / patch.step), -16_000, 16_000).astype(
-                np.int64
-            )
-            covered |= _found(patch.names, self._names(indices))[1]
+            indices = np.clip(np.rint(frame.inward(u) / patch.step), -16_000, 16_000)
+            covered |= _found(patch.names, self._names(indices.astype(np.int64)))[1]
         return covered
 
     def rule(self, level: int) -> Rule:

@@ -129,9 +129,8 @@ def _climb(problem: Problem, starts: Array, known: Peaks | None = None) -> Peaks
             gain = moved.height - peaks.height[moving]
             # Give up on a climb that, at its present pace, would never come to matter.
             hopeless = (iteration > 5) & (moved.height + 100 * gain < peaks.height.max() - 100)
-            stalls[moving] = np.where(gain > 1e-3, 0, stalls[moving] + 1) + 4 * hopeless * (
-                iteration - 5
-            )
+            stalls[moving] = np.where(gain > 1e-3, 0, stalls[moving] + 1)
+            stalls[moving] += 4 * hopeless * (iteration - 5)
             for field, update in zip(peaks, moved, strict=True):
                 field[moving] = update
             order = _merge(peaks)

@@ -73,10 +73,8 @@ class Panels(NamedTuple):
             edge = bisect(is_past, t[edged, gap], t[edged, gap + 1])
             margin = 4 * np.spacing(np.abs(self.centre[edged]) + self.half[edged])
             inside = np.abs(edge - self.centre[edged]) < self.half[edged] - 2 * margin
-            before[edged[inside]], after[edged[inside]] = (
-                (edge - margin)[inside],
-                (edge + margin)[inside],
-            )
+            before[edged[inside]] = (edge - margin)[inside]
+            after[edged[inside]] = (edge + margin)[inside]
         left = np.column_stack([self.centre - self.half, after]).ravel()
         right = np.column_stack([before, self.centre + self.half]).ravel()
         return Panels.evaluated(
@@ -155,9 +153,8 @@ def resolve(
             split, error = _verdict(active, masses[active.line], deficits[active.line], tolerance)
             splits, error = (np.bincount(active.line, x, lines) for x in (split, error))
             # Noise from rounding does not go away, however many panels it is spread over.
-            busy = ((splits > 0) & (splits < np.where(error > 30 * tolerance, 5000, 200)))[
-                active.line
-            ]
+            most = np.where(error > 30 * tolerance, 5000, 200)
+            busy = ((splits > 0) & (splits < most))[active.line]
             errors[active.line] = error[active.line]
             finished.append(active.only(~busy))
             if not busy.any():

@@ -1,7 +1,7 @@
 """What is to be integrated, and what an integral offers."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -94,9 +94,7 @@ class Problem:
 
     def afresh(self) -> "Problem":
         """Return the same problem with its whole budget."""
-        return Problem(
-            self.log_density, self.axes, self.cost, self.residuals, self.hints, self.seeds
-        )
+        return replace(self, used=0)
 
 
 class Rule(NamedTuple):
