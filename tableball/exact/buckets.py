@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tableball.exact.ordering import Scope, eliminations
+from tableball.exact.ordering import WIDEST, Scope, eliminations
 from tableball.expr.kernels import Array
 
 LARGE = 30_000  # cells, from which a bucket may be quicker as a product of two matrices
@@ -45,6 +45,9 @@ class Buckets:
         # Axes are kept in the order of elimination, so the one to sum out is always the first.
         self.cliques = {v: (v, *sorted(neighbours[v], key=self._rank)) for v in self.order}
         self.cells = [prod(map(sizes.__getitem__, clique)) for clique in self.cliques.values()]
+        if (widest := max(map(len, neighbours.values()))) > WIDEST:
+            # The order stops there, so it must be over budget even if its nodes have one state.
+            self.cells.append(2**widest)
 
     def _spread(self, table: Array, scope: Sequence[int]) -> Array:
         """Give a table whose axes are in order a further axis for the rest of its bucket."""
@@ -61,7 +64,8 @@ class Buckets:
         log_mass, conditionals = np.zeros(1), {}
         for (node, clique), cells in zip(self.cliques.items(), self.cells, strict=True):
             held = contents.pop(node)
-            message, conditional = (cells >= LARGE and _as_product(held)) or _as_whole(held)
+            product = _as_product(held) if cells >= LARGE else None
+            message, conditional = product or _as_whole(held)
             if keep:
                 conditionals[node] = conditional
             if later := clique[1:]:

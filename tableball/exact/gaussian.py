@@ -26,11 +26,16 @@ class Gaussian:
     variables : sequence of Variable
     squares : sequence of Term
         Negative weights on the squares of expressions that are affine in the variables.
+    dense_walks : bool
+        Whether to keep the steps of a walk as the unknowns. That is slow, but bears tiny steps.
     """
 
-    def __init__(self, variables: Sequence[Variable], squares: Sequence[Term]) -> None:
+    def __init__(
+        self, variables: Sequence[Variable], squares: Sequence[Term], dense_walks: bool
+    ) -> None:
         self.variables = list(variables)
-        self.space = AffineSpace(variables, _walks(variables, squares))
+        self.walks = {} if dense_walks else _walks(variables, squares)
+        self.space = AffineSpace(variables, self.walks)
         nothing = Rows(np.empty((0, 1)), np.array([self.space.size]))
         self._rows = {term: self._whitened(term) for term in squares}
         form = stacked([self._rows[term] for term in squares] or [nothing])
@@ -102,7 +107,7 @@ def _walks(variables: Sequence[Variable], squares: Sequence[Term]) -> dict[Varia
         for step in sums
         for variable in step.variables.intersection(variables)
         if len(variable.shape) == len(step.shape)
-        and DENSE < variable.shape[step.data] >= step.shape[step.data] - 2
+        and variable.shape[step.data] > max(DENSE, step.shape[step.data] / 2)
     }
 
 

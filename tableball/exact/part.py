@@ -198,7 +198,7 @@ def _blocks(
     closed = in_order(roles.closed)
     blocks: list[Block] = [_conjugate(v, weights[v]) for v in closed if not is_gaussian(v)]
     if gaussians := [v for v in closed if is_gaussian(v)]:
-        blocks.append(Gaussian(gaussians, squares))
+        blocks.append(Gaussian(gaussians, squares, roles.dense_walks))
     if tabled:
         blocks.append(Tables({v: states[v] for v in roles.tabled}, table_terms))
     return blocks, rest

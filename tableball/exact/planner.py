@@ -27,6 +27,7 @@ class Roles(NamedTuple):
     log_states: float  # of the enumerated variables together, in base 10
     table_states: int  # of the largest tabled variable, which each point must sum over
     standardised: tuple[Factor, ...] = ()  # the priors of integrated variables to take non-centred
+    dense_walks: bool = False  # whether a Gaussian walk is solved in its steps, and not its totals
 
     @property
     def dimensions(self) -> int:

@@ -11,7 +11,7 @@ from tableball.exact.conjugate import family_for
 from tableball.expr import algebra as a
 from tableball.expr import layout
 from tableball.expr.affine import obstacle
-from tableball.expr.nodes import Expr, Variable, constant, replace
+from tableball.expr.nodes import Expr, Variable, constant, in_order, replace
 from tableball.expr.terms import Statistic, Term, expand
 from tableball.factors import Factor
 
@@ -94,6 +94,9 @@ def _sort(factor: Factor, targets: frozenset[Variable]) -> Sorted:
                     f"it enters {factor.name} through {_operation(step)}, which is not linear"
                 )
             found.squares.append(term)
+        elif len(involved) > 1 and not gaussian:
+            names = ", ".join(variable.name for variable in in_order(involved)[:6])
+            raise Blocked(f"{names} have no closed form together in {factor.name}")
         else:
             own = factor.variable in involved and len(involved) == 1
             raise Blocked(

@@ -1,8 +1,9 @@
 """Solve one part: plan it, integrate it, and say what is wrong if that fails."""
 
 from bisect import bisect_left
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from math import inf, isfinite, isnan
 
 import numpy as np
@@ -54,9 +55,10 @@ def _solve(factors: Sequence[Factor], earlier: Part | None = None) -> Part:
     unbounded = [v for v in states if not isfinite(v.range.high - v.range.low)]
     hints = earlier.measure.next_hints() if earlier else ()
     while True:
+        build = partial(Part, factors, states=states, recogniser=recogniser, hints=hints)
         try:
             ways = _ways(factors, planner.plan(states, earlier.roles if earlier else None))
-            part = _first_to_work(Part(factors, roles, states, recogniser, hints) for roles in ways)
+            part = _first_to_work(build, ways)
         except Impossible:
             fixed = (
                 c.data[binds]
@@ -93,16 +95,21 @@ def _ways(factors: Sequence[Factor], roles: Roles) -> list[Roles]:
     )
 
 
-def _first_to_work(parts: Iterable[Part]) -> Part:
-    refusals = []
-    for part in parts:
-        _check_constants(part)
-        try:
-            _integrate(part)
-            return part
-        except NoExactSolution as refusal:
-            refusals.append(refusal)
-    raise refusals[0]
+def _first_to_work(build: Callable[[Roles], Part], ways: list[Roles]) -> Part:
+    """Return the first way that can be integrated, or raise the first refusal."""
+    roles, *others = ways
+    part = build(roles)
+    _check_constants(part)
+    try:
+        _integrate(part)
+        return part
+    except (NoExactSolution, NoPosterior) as failure:
+        if any(isinstance(block, Gaussian) and block.walks for block in part.blocks):
+            return _first_to_work(build, [way._replace(dense_walks=True) for way in ways])
+        if others and isinstance(failure, NoExactSolution):
+            with suppress(NoExactSolution):
+                return _first_to_work(build, others)
+        raise
 
 
 def _names(variables: Sequence[Variable]) -> str:

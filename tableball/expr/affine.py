@@ -79,12 +79,7 @@ class AffineSpace:
         if expr.size <= TALL:
             yield slice(None), self.form(expr)
             return
-        terms, parts = [(expr, 1.0)], []
-        for term, sign in terms:
-            if term.op in ("add", "sub") and len(terms) < 8:
-                terms += zip(term.args, (sign, sign if term.op == "add" else -sign), strict=True)
-            else:
-                parts.append((self.form(layout.broadcast(term, expr.shape)), sign))
+        parts = [(self.form(layout.broadcast(x, expr.shape)), sign) for x, sign in _summands(expr)]
         step = TALL if all(form.dense for form, _ in parts) else expr.size
         for start in range(0, expr.size, step):
             some = slice(start, min(start + step, expr.size))
@@ -269,6 +264,15 @@ class AffineSpace:
             form.gathered(np.broadcast_to(mine, shape)), layout.broadcast(factor, shape)
         )
         return products.mapped(selection(np.repeat(np.arange(step.size), shape[-1]), step.size).T)
+
+
+def _summands(x: Expr, sign: float = 1.0, depth: int = 3) -> list[tuple[Expr, float]]:
+    """Return the terms of a sum with their signs, looking only a few additions deep."""
+    if x.op not in ("add", "sub") or not depth:
+        return [(x, sign)]
+    left, right = x.args
+    other = sign if x.op == "add" else -sign
+    return _summands(left, sign, depth - 1) + _summands(right, other, depth - 1)
 
 
 def _is_open(x: Expr) -> bool:

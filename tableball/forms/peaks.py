@@ -25,8 +25,8 @@ def mode(form: Parametric) -> Point:
     """Climb from the middle of each component, and return the highest point reached."""
     groups = defaultdict(list)  # components with different labels never overlap
     for component in form._components:
-        labels = [b.label for b in component.blocks if isinstance(b, Label) and any(b.names)]
-        groups[tuple(labels)].append(component)
+        labels = (b for b in component.blocks if isinstance(b, Label) and any(b.names))
+        groups[frozenset((b.names, b.label) for b in labels)].append(component)
     parts = [form._of(group, form._accuracy) for group in groups.values()]
     peaks = [(_height(part, point), point) for part in parts for point in _peaks(part)]
     height, point = max(peaks, key=lambda peak: float(peak[0]))
@@ -64,32 +64,39 @@ def _climb(form: Parametric, component: int) -> Place:
         if form._kinds[name] == "continuous":
             bulk[name] = np.ptp(quantiles(law, limit, 0.1)) or 1.0
             supports.append((quantiles(law, limit, 0.0) - point[name]) / bulk[name])
+    lows, highs = np.reshape(supports, (-1, 2)).T
     start, scale = np.array([point[name] for name in bulk]), np.array(list(bulk.values()))
 
     def moved(steps: Array) -> Place:
         return point | dict(zip(bulk, start + scale * steps, strict=True))
 
+    def depth(steps: Array) -> Array:
+        # A simplex that is clipped to the bounds goes flat on them, so crossing them costs instead.
+        inside = np.clip(steps, lows, highs)
+        return np.abs(steps - inside).sum() - _height(form, moved(inside))
+
     discrete = [name for name, kind in form._kinds.items() if kind == "discrete"]
-    for _ in range(2 if discrete else 1):
+    steps = np.zeros(len(bulk))
+    for _ in range(2):  # a second start also frees a simplex that has gone thin
         for name in discrete:
             states = states_of(form, name).to_numpy()
             point[name] = states[_height(form, point | {name: states}).argmax()]
         if bulk and np.isfinite(_height(form, point)):
             with np.errstate(all="ignore"):
                 found = scipy.optimize.minimize(
-                    lambda steps: -_height(form, moved(steps)),
-                    np.zeros(len(bulk)),
+                    depth,
+                    steps,
                     method="Nelder-Mead",
-                    bounds=supports,
                     options={
                         "adaptive": len(bulk) > 2,
                         "maxfev": 2000 * len(bulk),
                         "xatol": 1e-8,
                         "fatol": 1e-10,
-                        "initial_simplex": np.eye(len(bulk) + 1, len(bulk), -1) / 10,
+                        "initial_simplex": steps + np.eye(len(bulk) + 1, len(bulk), -1) / 10,
                     },
                 )
             if not found.success and np.isfinite(found.fun):
                 raise CannotAnswer("the search for the mode did not settle. A Sampler has medians")
-            point = moved(found.x)
+            steps = np.clip(found.x, lows, highs)
+            point = moved(steps)
     return point

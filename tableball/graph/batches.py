@@ -69,12 +69,12 @@ def read_batch(
     batch = _with_data(first, given, observed)
     for each in observed:
         each.check_rows(batch)
+    factors = [each.factor(batch) for each in observed]
     if not sound:
         point = probe()
         settled = [each.check_separate(point) for each in observed]
         if all(settled):
             first.checked.add(frozenset(given))
-    factors = [each.factor(batch) for each in observed]
     for each, factor in zip(observed, factors, strict=True):
         each.check_possible(factor, batch)
     lengths = {each.dim: batch(each.rv).shape[0] for each in observed if each.dim}

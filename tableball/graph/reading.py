@@ -76,9 +76,14 @@ class Reading:
         named = self.snapshot.free | self.snapshot.observed | self.snapshot.containers
         known = self.translate.known
         if graph not in known:
-            namesakes = [
-                v for v in ancestors([graph]) if v not in known and _is_alike(v, named.get(v.name))
-            ]
+            used = [v for v in ancestors([graph]) if _is_alike(v, named.get(v.name))]
+            namesakes = [v for v in used if v not in known]
+            free = [v for v in used if v.name in self.snapshot.free]
+            if len({v.name for v in free}) < len(free) or len({v in known for v in free}) > 1:
+                raise ValueError(
+                    "the expression mixes variables of different models. To compare them, put "
+                    "both in one model, or compare draws from each posterior"
+                )
             known = known | {v: self.translate(named[v.name]) for v in namesakes}
         return without_strays(Translator(dict(self.translate.data), known)(graph))
 
@@ -159,6 +164,11 @@ def _reading(name: str) -> Iterator[None]:
         yield
     except NoExactSolution as refusal:
         raise NoExactSolution(f"{name} cannot be read: {refusal}") from None
+    except (ValueError, IndexError) as failure:
+        failure.add_note(
+            f"This arose in the model's variable {name}: do its data and shapes agree?"
+        )
+        raise
 
 
 def _observations(name: str, value: Expr) -> Expr:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from arviz_base import xarray_sel_iter
+from arviz_base import rcParams, xarray_sel_iter
 from arviz_base.labels import BaseLabeller
 from arviz_plots import PlotCollection
 from matplotlib.axes import Axes
@@ -24,6 +24,11 @@ def lay_out(
 ) -> PlotCollection:
     """Return an empty panel for each of the elements."""
     panels = sum(variable.size for variable in elements.values())
+    if panels > (most := rcParams["plot.max_subplots"] or panels):
+        raise ValueError(
+            f"That is {panels:,} panels, and ArviZ's rcParams['plot.max_subplots'] is {most}. "
+            "Choose fewer with var_names or coords."
+        )
     columns = min(panels, max(col_wrap, 1))
     width, height = panel_inches
     inches = (MARGIN_INCHES + width * columns, height * math.ceil(panels / columns))

@@ -13,7 +13,7 @@ from tableball.expr.kernels import Array
 from tableball.expr.ranges import Range
 from tableball.laws.law import Law
 from tableball.laws.mapped import Curve, Mapped, invert
-from tableball.laws.series import Series
+from tableball.laws.series import MAX_TERMS, Search, Series
 from tableball.quadrature.lattice import LatticeIntegral
 from tableball.quadrature.lines import LineIntegral, PlaneIntegral
 from tableball.quadrature.measure import Function, Measure, Nodes
@@ -96,7 +96,7 @@ def curve_of(
     integral = measure.integral
     if isinstance(integral, LatticeIntegral):
         try:
-            return _series(measure, function, bounds, plain=axis is not None)
+            return _series(measure, function, Search(*bounds[:2], hasty=axis is not None))
         except Unresolved:
             if len(measure.axes) > 2:
                 raise
@@ -107,24 +107,37 @@ def curve_of(
     return Sliced(measure, function), measure.problem.tolerance
 
 
-def _series(
-    measure: Measure, function: Function, bounds: Range, plain: bool
-) -> tuple[Series, float]:
+def _series(measure: Measure, function: Function, search: Search) -> tuple[Series, float]:
+    fits: list[Series] = []
+
     def at(nodes: Nodes) -> Series:
         values = measure.map(function, nodes.u, nodes.state)[0]
         known = np.isfinite(values)
         if nodes.weights[~known].sum() > 1e-12:
             raise NoExactSolution("it is NaN or infinite for some values that have mass")
-        modes = (known & (nodes.mode == mode) for mode in range(nodes.mode.max() + 1))
-        return Series([(values[own], nodes.weights[own]) for own in modes], plain, *bounds[:2])
+        members = {mode: known & (nodes.mode == mode) for mode in range(nodes.mode.max() + 1)}
+        modes = {mode: (values[own], nodes.weights[own]) for mode, own in members.items()}
+        fits.append(Series(modes, search))
+        return fits[-1]
 
     def gap(first: Series, second: Series) -> float:
         points = np.r_[second.grid, np.convolve(second.grid, [0.5, 0.5], "valid")]
         change = float(np.abs(first.tails(points)[0] - second.tails(points)[0]).max())
+        if len(measure.axes) == 2:  # where a finer lattice costs little
+            return change
         # The change is the coarser series' error. The finer may show by itself that it is better.
         return min(change, max(second.roughness, change / 30))
 
-    return measure.settle(at, gap)
+    series, error = measure.settle(at, gap)
+    tolerance = measure.problem.tolerance
+    # The coarser lattice blurs a ripple, so it can only raise a suspicion, for a finer to settle.
+    needed = series.terms_needed(fits[-2], tolerance)
+    needed = needed and series.terms_needed(at(measure.nodes(len(fits))), tolerance)
+    if not needed:
+        return series, error
+    if not search.after < needed < MAX_TERMS:
+        raise Unresolved("its density has ripples that are too fine")
+    return _series(measure, function, search._replace(after=needed))
 
 
 class Sliced:

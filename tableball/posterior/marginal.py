@@ -142,7 +142,9 @@ class Marginal:
         confidence = np.asarray(confidence, dtype=float)
         if ((confidence < 0) | (confidence > 1)).any():
             raise ValueError(f"an interval's probability lies between 0 and 1, not at {confidence}")
-        return self.ppf((1 - confidence) / 2), self.ppf((1 + confidence) / 2)
+        ends = np.broadcast_to(confidence, np.broadcast_shapes(confidence.shape, self.shape))
+        low, high = self.ppf([(1 - ends) / 2, (1 + ends) / 2])
+        return low, high
 
     def pdf(self, x: ArrayLike) -> Array:
         """Return the density of a continuous variable."""

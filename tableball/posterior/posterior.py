@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, Never
 
 import numpy as np
 import pandas as pd
@@ -110,12 +110,21 @@ class Posterior(Convertible):
     def __iter__(self) -> Iterator[str]:
         return iter(self.var_names + self.deterministic_names)
 
-    def _expr(self, name: str) -> Expr:
+    def _known(self, name: str) -> str:
         if name not in self:
+            hint = ". For one element, index the result, as in .mean()[0]" * ("[" in str(name))
             raise KeyError(
-                f"{name!r} is not a free variable or a Deterministic; those are {list(self)}"
+                f"{name!r} is not a free variable or a Deterministic; those are {list(self)}{hint}"
             )
-        return self._reading.value_of(name)
+        return name
+
+    def _expr(self, name: str) -> Expr:
+        return self._reading.value_of(self._known(name))
+
+    @property
+    def posterior(self) -> Never:
+        """Not there: this says what to call instead, since ArviZ and its users look for it."""
+        raise AttributeError("a Posterior holds no draws: its sample() returns them as a DataTree")
 
     def __getitem__(self, name: str) -> Marginal:
         snapshot, name = self._reading.snapshot, getattr(name, "name", name)
@@ -141,16 +150,18 @@ class Posterior(Convertible):
         Parameters
         ----------
         var_names : str or sequence of str, optional
-            By default, every free variable and Deterministic that has an exact marginal.
+            By default, every free variable and Deterministic that has an exact marginal. As in
+            ArviZ, names that start with ``~`` are the ones to leave out.
         ci_prob : float, optional
             By default, ArviZ's ``rcParams["stats.ci_prob"]``.
         """
-        if var_names is not None:
-            return summary_of([self[name] for name in np.atleast_1d(var_names).tolist()], ci_prob)
-        marginals = []
+        names = [] if var_names is None else np.atleast_1d(var_names).tolist()
+        if names and not all(str(name).startswith("~") and name not in self for name in names):
+            return summary_of([self[name] for name in names], ci_prob)
+        marginals, left_out = [], [self._known(name[1:]) for name in names]
         for name in self:
             with suppress(NoExactSolution):
-                marginals.append(self[name])
+                marginals += [] if name in left_out else [self[name]]
         return summary_of(marginals, ci_prob)
 
     def sample(self, draws: int = 1000, chains: int = 4, random_seed: Seed = None) -> xr.DataTree:

@@ -99,13 +99,10 @@ class LineIntegral:
         shares, errors = panels.shares(np.full(len(line), self.log_mass))
         if not errors.sum() <= self.problem.tolerance:
             return None
-        drawn, each = (
-            panels.only(rng.choice(len(line), count, p=shares / shares.sum())),
-            np.arange(count),
-        )
-        return Curves(drawn._replace(line=each), count).ppf(rng.random(count), each)[
-            None
-        ], drawn.line
+        drawn = panels.only(rng.choice(len(line), count, p=shares / shares.sum()))
+        each = np.arange(count)
+        u = Curves(drawn._replace(line=each), count).ppf(rng.random(count), each)
+        return u[None], drawn.line
 
 
 class PlaneIntegral:

@@ -64,8 +64,8 @@ def _sums(measure: Measure, nodes: Nodes, conditional: Function, size: int) -> _
     # Distances from a typical value keep their digits, and a constant comes out exactly.
     origin = np.nan_to_num(np.sort(means)[:, [means.shape[1] // 2]], posinf=0, neginf=0)
 
-    def add_up(fringe: Array, forgiven: Array | None) -> tuple[Array, float]:
-        totals, heaviest_lost = np.zeros((5, size)), -np.inf
+    def add_up(fringe: Array, forgiven: Array | None) -> tuple[Array, Array, float]:
+        totals, lost_weight, heaviest_lost = np.zeros((4, size)), np.zeros(size), -np.inf
         for start in range(0, len(weights), step):
             some = slice(start, start + step)
             means, variances = measure.map(conditional, nodes.u[:, some], nodes.state[some], size)
@@ -74,28 +74,30 @@ def _sums(measure: Measure, nodes: Nodes, conditional: Function, size: int) -> _
             if not np.isfinite(distances).all():
                 distances = np.hypot(gaps, np.sqrt(variances))  # slower, but does not overflow
                 lost = ~np.isfinite(distances)
-                totals[4] += lost @ (own + 1e-300)
+                lost_weight += lost @ (own + 1e-300)
                 slight = (lost & (own < 1e-11)).any(axis=0)
                 heaviest_lost = nodes.log_weights[some][slight].max(initial=heaviest_lost)
                 if forgiven is not None:
                     gaps[lost & forgiven] = distances[lost & forgiven] = 0.0
             squares = (distances * np.sqrt(own)) ** 2
             outer = squares[:, fringe[some]].sum(axis=1)
-            totals[:4] += gaps @ own, distances @ own, squares.sum(axis=1), outer
-        return totals, heaviest_lost
+            totals += gaps @ own, distances @ own, squares.sum(axis=1), outer
+        return totals, lost_weight, heaviest_lost
 
     with np.errstate(all="ignore"):
-        (shift, spread, squares, outer, lost), heaviest_lost = add_up(nodes.fringe, None)
-        forgiven = (lost > 0) & (lost < 1e-11) & bool(measure.axes)
+        totals, lost_weight, heaviest_lost = add_up(nodes.fringe, None)
+        forgiven = (lost_weight > 0) & (lost_weight < 1e-11) & bool(measure.axes)
         if forgiven.any():
             # Far out, a value may overflow or round onto a pole. It is left out, and what lies
             # just inside it shows whether that mattered.
             fringe = nodes.fringe | (nodes.log_weights < heaviest_lost + 3)
-            shift, spread, squares, outer, _ = add_up(fringe, forgiven[:, None])[0]
+            totals = add_up(fringe, forgiven[:, None])[0]
+        shift, spread, squares, outer = totals
         var = np.where(
             np.isinf(shift) | np.isinf(squares), np.inf, np.maximum(squares - shift**2, 0)
         )
-        heavy = ((lost == 0) | forgiven) & ~(outer < 0.1 * measure.problem.tolerance * var + 1e-300)
+        died_out = outer < 0.1 * measure.problem.tolerance * var + 1e-300
+        heavy = ((lost_weight == 0) | forgiven) & ~died_out
     return _Sums(origin[:, 0] + shift, var, spread, heavy)
 
 

@@ -65,6 +65,5 @@ def likeliest_places(grid: Grid, posterior: Array) -> list[Place]:
             break
         places.append(Place(grid.centres(best), side * grid.step, float(sums.flat[best])))
         row, column = divmod(best, grid.columns)
-        apart = 2 * side  # farther than overlap demands, or they would all flank the first
-        sums[max(row - apart, 0) : row + apart, max(column - apart, 0) : column + apart] = 0
+        sums[max(row - side + 1, 0) : row + side, max(column - side + 1, 0) : column + side] = 0
     return places

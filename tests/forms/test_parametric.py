@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import integrate, stats
+from scipy import integrate, optimize, stats
 
 from tableball import NoPosterior
 from tableball.forms import CannotAnswer, Parametric, Table
@@ -136,3 +136,28 @@ def test_the_mode_of_many_independent_variables():
     point = Parametric(gammas | normal, k=stats.poisson(4.5)).to_point()
     assert [point[name] for name in gammas] == pytest.approx(range(1, 41), rel=1e-6)
     assert (point["a"], point["b"], point["k"]) == (3, -1, 4)
+
+
+def test_the_mode_of_components_whose_labels_were_nested_in_different_orders():
+    def labelled(centre, **labels):
+        form = Parametric(x=stats.norm(centre))
+        for name, label in labels.items():
+            form = Parametric.mixture(Table(**{name: {label: 1}}), {label: form})
+        return form
+
+    parts = {0: labelled(-0.8, a="u", b="v"), 1: labelled(0.8, b="v", a="u")}
+    both = Parametric.mixture(Table(side={0: 0.5, 1: 0.5}), parts).sum_out("side")
+    assert both.to_point()["x"] == pytest.approx(0, abs=1e-6)
+
+
+@pytest.mark.parametrize("seed", [19, 46, 58])
+def test_the_mode_of_a_truncated_normal(seed):
+    rng, names = np.random.default_rng(seed), tuple("abcde"[: 2 + seed % 4])
+    root, mean = rng.normal(size=(len(names), len(names))), rng.normal(size=len(names))
+    covariance = root @ root.T + 0.05 * np.eye(len(names))
+    whole = Parametric({names: stats.multivariate_normal(mean, covariance)})
+    point = whole.condition(a=slice(0, None), b=slice(0, None)).to_point()
+    whiten = np.linalg.inv(np.linalg.cholesky(covariance))
+    lows = [0, 0] + [-np.inf] * (len(names) - 2)
+    best = optimize.lsq_linear(whiten, whiten @ mean, (lows, np.inf), method="bvls").x
+    assert_allclose([point[name] for name in names], best, atol=1e-3)

@@ -196,3 +196,17 @@ def test_without_the_extra(incident):
     )
     assert ended.returncode == 2
     assert "pip install '.[search]'" in ended.stderr
+
+
+def test_the_likeliest_squares_are_the_best_that_do_not_overlap(tmp_path):
+    incident, out = Incident(tmp_path), tmp_path / "out"
+    assert main(["search", str(incident.write(cell_m=20)), "--out", str(out)]) == 0
+    with rasterio.open(out / "posterior.tif") as file:
+        cells = file.read(1)
+    places = read_json(out / "summary.json")["likeliest_places"]
+    side = round(places[0]["side_m"] / 20)
+    for place in places:
+        sums = np.lib.stride_tricks.sliding_window_view(cells, (side, side)).sum(axis=(2, 3))
+        row, column = np.unravel_index(sums.argmax(), sums.shape)
+        assert place["probability"] == pytest.approx(sums.max(), rel=1e-3)
+        cells[row : row + side, column : column + side] = -1

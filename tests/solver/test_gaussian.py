@@ -309,3 +309,17 @@ def test_a_design_too_tall_to_take_at_once():
     posterior = tb.solve(model)
     assert_moments(posterior["a"], best[0], spread[0], 1e-9)
     assert_moments(posterior["b"], best[1:], spread[1:], 1e-9)
+
+
+def test_a_walk_by_cumsum_whose_steps_may_vanish():
+    y = 5 + np.random.default_rng(1).normal(size=20)
+    with pm.Model() as model:
+        scales = pt.concatenate([[10.0], pm.Gamma("step", 0.5, 1) * np.ones(19)])
+        pm.Normal("y", pm.Normal("z", 0, scales).cumsum(), 1, observed=y)
+    steps, log_weights = positive(-50, 5)
+    shared = np.minimum.outer(range(20), range(20))
+    logs = [
+        stats.multivariate_normal(cov=100 + s**2 * shared + np.eye(20)).logpdf(y) for s in steps
+    ]
+    expected = special.logsumexp(logs + log_weights + stats.gamma(0.5).logpdf(steps))
+    assert tb.solve(model).log_evidence == pytest.approx(expected, abs=1e-6)

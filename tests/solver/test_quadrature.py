@@ -3,7 +3,7 @@ import pymc as pm
 import pytensor.tensor as pt
 import pytest
 from pymc.distributions import transforms
-from scipy import special, stats
+from scipy import integrate, special, stats
 
 import tableball as tb
 from tests.solver.oracles import BruteForce, assert_law, assert_moments, draws_of, positive, rule
@@ -230,3 +230,18 @@ def test_the_reported_error_is_honest(dimensions):
     actual = np.abs(posterior["x"].mean() - shapes) / np.sqrt(shapes)
     assert 0 < posterior.numerical_error <= (1e-6 if dimensions < 3 else 1e-4)
     assert max(actual.max(), abs(posterior.log_evidence)) <= posterior.numerical_error
+
+
+@pytest.mark.parametrize(("height", "frequency"), [(0.02, 9), (0.002, 20), (0.1, 11), (0.01, 45)])
+@pytest.mark.parametrize("dimensions", [2, 3])
+def test_a_faint_ripple_on_a_single_mode(dimensions, height, frequency):
+    with pm.Model() as model:
+        x = pm.Normal("x")
+        pm.Potential("others", -pt.cosh(pm.Flat("rest", shape=dimensions - 1) - x / 4).sum())
+        pm.Potential("ripple", pt.log1p(height * pt.sin(frequency * x) / frequency))
+    grid = np.linspace(-9, 9, 36_001)
+    density = stats.norm.pdf(grid) * (1 + height * np.sin(frequency * grid) / frequency)
+    below = integrate.cumulative_simpson(density, x=grid, initial=0)
+    found = tb.solve(model)["x"].cdf(grid[12_000:24_000:300])
+    tolerance = 1e-6 if dimensions == 2 else 1e-4
+    np.testing.assert_allclose(found, below[12_000:24_000:300], rtol=0, atol=tolerance)

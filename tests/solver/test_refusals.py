@@ -144,3 +144,47 @@ def test_no_exact_solution_and_no_memory_taken(build, cause):
 def test_something_that_is_not_a_model():
     with pytest.raises(TypeError, match=r"pm\.Model"):
         tb.solve("model.py")
+
+
+def test_too_many_neighbours_are_refused_even_if_they_have_one_state():
+    with pm.Model() as model:
+        nodes = [pm.Categorical(f"n{i}", [0.5, 0.5] if i < 2 else [1.0]) for i in range(33)]
+        for i, j in zip(*np.triu_indices(33, 1), strict=True):
+            pm.Potential(f"link {i} {j}", nodes[i] * nodes[j] / 2)
+    with pytest.raises(tb.NoExactSolution, match="tables for n0"):
+        tb.solve(model)
+
+
+def coin(heads):
+    with pm.Model() as model:
+        pm.Binomial("heads", 10, pm.Beta("p", 1, 1), observed=heads)
+        pm.Normal("other")
+    return model
+
+
+def test_an_expression_may_come_from_a_rebuilt_model_but_not_from_two():
+    first, second, third = coin(1), coin(9), coin(5)
+    posterior = tb.solve(first)
+    assert posterior.expect(2 * second["p"]).value == pytest.approx(1 / 3)
+    for mixed in (second["p"] - first["p"], second["p"] - third["p"], second["p"] + first["other"]):
+        with pytest.raises(ValueError, match="different models"):
+            posterior.expect(mixed)
+
+
+def test_slips_are_met_with_what_to_do():
+    posterior = tb.solve(coin(1))
+    assert list(posterior.summary("~other").index) == ["p"]
+    with pytest.raises(KeyError, match="'typo' is not"):
+        posterior.summary("~typo")
+    with pytest.raises(KeyError, match="index the result"):
+        posterior["p[0]"]
+    with pytest.raises(AttributeError, match=r"sample\(\)"):
+        _ = posterior.posterior
+    with pm.Model() as model:
+        group = pm.Data("group", [0, 1, 2, 0])
+        pm.Normal("y", pm.Normal("a", shape=3)[group], 1, observed=[1.0, 2, 3, 1])
+    with pytest.raises(ValueError, match="index 3 is out of bounds"):
+        tb.solve(model).update({"group": [3], "y": [1.0]})
+    pm.set_data({"group": [0, 1]}, model=model)
+    with pytest.raises(ValueError, match="the model's variable y"):
+        tb.solve(model)
