@@ -19,7 +19,7 @@ from tableball.exact.tables import Tables
 from tableball.expr import algebra as a
 from tableball.expr import layout
 from tableball.expr.kernels import Array, add_logs
-from tableball.expr.nodes import Expr, Point, Variable, evaluate, footprint, in_order
+from tableball.expr.nodes import Expr, Point, Variable, ancestry, evaluate, footprint, in_order
 from tableball.expr.terms import Statistic, Term, expand
 from tableball.factors import Factor
 from tableball.quadrature.measure import Measure, Nodes
@@ -78,6 +78,7 @@ class Part:
             residuals_of(factors, roles, states, self.coordinates),
             hints,
             seeds_of(factors, roles, states, self.coordinates),
+            len(ancestry(factor.log_density for factor in factors)) if self.outer else 1,
         )
 
     def point(self, u: Array, state: Array) -> Point:

@@ -27,7 +27,8 @@ class Atoms(Law):
 
     def __init__(self, values: Array, chances: Array, error: float = 0.0) -> None:
         self.chances = chances / chances.sum(axis=1, keepdims=True)
-        self.values, self.error = np.broadcast_to(values, chances.shape), error
+        whole = values.shape == chances.shape
+        self.values, self.error = values if whole else np.broadcast_to(values, chances.shape), error
 
     @classmethod
     def certain(cls, values: Array) -> "Atoms":

@@ -1,6 +1,7 @@
 """The distribution of an expression of discrete variables."""
 
 from collections.abc import Callable
+from math import isinf
 
 import numpy as np
 
@@ -18,7 +19,7 @@ def counted(part: Part, expr: Expr) -> Atoms:
     """Return the law of an expression whose variables are all discrete, and in this part."""
     law = _counted(part, expr)
     for variable in expr.variables:
-        if (open_ends := np.isinf(variable.range[:2])).any():
+        if any(open_ends := [*map(isinf, variable.range[:2])]):
             law.open_ends = tuple(np.isinf(expr.range[:2]))
             if variable is not expr:
                 chances, eighth = part.probabilities(variable), len(part.states[variable]) // 8
@@ -32,7 +33,7 @@ def _counted(part: Part, expr: Expr) -> Atoms:
     if isinstance(expr, Variable):
         states = part.states[expr]
         return Atoms(
-            np.arange(states.start, states.stop, dtype=float), part.probabilities(expr), error
+            np.arange(states.start, states.stop, dtype=float)[None], part.probabilities(expr), error
         )
     if expr.variables <= part.outer:
         return _over_nodes(

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from tableball.errors import NoExactSolution
 from tableball.expr.kernels import Array
+from tableball.expr.layout import positions
 from tableball.expr.ranges import Range
 from tableball.laws.law import Law
 from tableball.posterior.summary import as_html
@@ -77,10 +78,12 @@ class Marginal:
         return result.reshape(result.shape[:-1] + self.shape)
 
     def _at(self, query: Callable[[Array, Array], Array], x: ArrayLike) -> Array:
-        elements, points = np.broadcast_arrays(
-            np.arange(prod(self.shape)).reshape(self.shape), np.asarray(x, dtype=float)
-        )
-        result, known = np.full(points.shape, np.nan), ~np.isnan(points)
+        points = np.asarray(x, dtype=float)
+        if self.shape:
+            elements, points = np.broadcast_arrays(positions(self.shape), points)
+        else:
+            elements = np.zeros(points.shape, np.intp)
+        result, known = points.copy(), ~np.isnan(points)  # NaN stays NaN
         if known.any():
             with refusing(self.name):
                 result[known] = query(elements[known], points[known])

@@ -47,12 +47,15 @@ class Measure:
     residuals: Callable[[Array], Array] | None = None
     hints: Sequence[float] = ()
     seeds: Array | None = None
+    steps: int = 1  # operations, for each batch
 
     def batch_size(self, width: int = 1) -> int:
         """Return how many points to take at once, if each also needs this many cells."""
         width = max(self.width, width)
-        # Small arrays stay near the processor, but short batches spend their time in Python.
-        return max(min(int(POINTS_AT_ONCE / width**0.5), CELLS_AT_ONCE // width), 1)
+        # Small arrays stay near the processor, but short batches spend their time in Python,
+        # and the more so where the work comes in many small steps.
+        best = POINTS_AT_ONCE * (max(1, self.steps / 30) / width) ** 0.5
+        return max(int(min(best, CELLS_AT_ONCE / width)), 1)
 
     def map(self, function: Function, u: Array, state: Array, width: int = 1) -> Array:
         """Call a function on many points, a few at a time."""
