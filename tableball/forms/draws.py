@@ -21,6 +21,7 @@ from tableball.forms.levels import independent_families
 from tableball.forms.parametric import Parametric
 from tableball.forms.point import Point
 from tableball.forms.table import Table, Tally, from_cells
+from tableball.forms.tails import has_heavy_tail
 
 
 class Draws(Form):
@@ -132,7 +133,10 @@ class Draws(Form):
         return self._prob(event)
 
     def expect(self, quantity: str | Callable[[Values], ArrayLike]) -> Estimate:
-        """Return the mean of a variable, or of a function that gives a number for each draw."""
+        """Return the mean of a variable, or of a function that gives a number for each draw.
+
+        Its error is infinite if the draws' tails are too heavy for a standard error.
+        """
         self._require_some(2)
         x = np.asarray(quantity(dict(self._values)) if callable(quantity) else self[quantity])
         if x.shape != (len(self),) or not is_numeric(x):
@@ -142,7 +146,8 @@ class Draws(Form):
         # Zeros alone may come from a rare payoff of any size.
         if x.dtype == bool or np.array_equal(np.unique(x), [0, 1]):
             return self.prob(lambda _: x == 1)
-        return Estimate.of_mean(x.mean(), x.std(ddof=1), self._worth(x), len(self), self.calls)
+        sd = np.inf if has_heavy_tail(x) else x.std(ddof=1)
+        return Estimate.of_mean(x.mean(), sd, self._worth(x), len(self), self.calls)
 
     def multiply(self, other: Any, random_seed: Seed = None) -> "Draws":
         """Return each draw with more variables beside it. `Sampler.multiply` describes `other`."""

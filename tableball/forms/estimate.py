@@ -26,6 +26,7 @@ class Estimate:
     error : float or ndarray
         In the unit of `value`: the standard error of an estimate from draws, and otherwise the
         numerical error. It is NaN if not known: for an approximation, or a mean of equal draws.
+        It is infinite for a mean of draws whose tails are too heavy for a standard error.
     method : {"exact", "quadrature", "cells", "approximation", "draws", "guided"}
     kept : int or None
         How many draws met the conditions, and so were counted.
