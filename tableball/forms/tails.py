@@ -65,8 +65,10 @@ def _pareto_k(draws: Array) -> float:
     """Return the shape of the right tail, or NaN if most of that tail is one value."""
     from arviz_stats.base import array_stats  # ArviZ is slow to load, and is seldom needed here
 
-    # The fit needs distinct values, so ties are spread evenly down to the next value below.
+    # The fit needs distinct values, so ties are spread down to the next value below. Doing that
+    # evenly in the log of the share beyond adds no tail of its own: geometric becomes exponential.
     levels, counts = np.unique(draws, return_counts=True)
-    spread = np.interp(np.arange(1, len(draws) + 1), np.cumsum(counts), levels)
+    depths = -np.log1p(-np.arange(len(draws)) / len(draws))
+    spread = np.interp(depths, depths[np.cumsum(counts) - 1], levels)
     with np.errstate(all="ignore"):
         return float(array_stats.pareto_khat(spread[None], r_eff=1.0, tail="right"))
