@@ -1,23 +1,33 @@
 """Compare models by their exact evidence."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from typing import Literal, get_args
 
 import numpy as np
 import pandas as pd
 import pymc as pm
 from scipy import special
 
+from tableball.errors import NoExactSolution, NoPosterior
+from tableball.exact.solution import Solution
+from tableball.expr import algebra as a
+from tableball.factors import Factor
 from tableball.inference import solve
 from tableball.posterior import Posterior
 
+Role = Literal["prior", "likelihood"]
+
 
 def compare(
-    models: Mapping[str, pm.Model | Posterior], prior: Mapping[str, float] | None = None
+    models: Mapping[str, pm.Model | Posterior],
+    prior: Mapping[str, float] | None = None,
+    *,
+    potentials: Role | Mapping[str, Role] | None = None,
 ) -> pd.DataFrame:
     """Return exact Bayes factors and posterior probabilities for models of the same data.
 
-    A prior that a transform or a Potential's -inf restricts is renormalised first, so that a model
-    does not pay for its own constraint.
+    Each model's prior is renormalised first, so that it does not pay for its own constraints.
 
     Parameters
     ----------
@@ -25,6 +35,10 @@ def compare(
         Models, or their posteriors, by name.
     prior : mapping, optional
         Each model's prior probability or odds. By default they are equal.
+    potentials : {"prior", "likelihood"} or mapping, optional
+        What the Potentials are: all of them, or each by its name. One that is part of the prior is
+        renormalised with it, and one that is a likelihood counts as it is written. Nothing in a
+        model tells which is meant, so this is required if any model has a Potential.
 
     Returns
     -------
@@ -36,7 +50,8 @@ def compare(
     Raises
     ------
     ValueError
-        If a model has an improper prior, or the models observe different data.
+        If a model has an improper prior, the models observe different data, or `potentials` leaves
+        a Potential out.
     NoExactSolution, NoPosterior
         As for `solve`.
     """
@@ -51,9 +66,10 @@ def compare(
                 f"{name} is a {type(model).__name__}. Evidence needs the pm.Model or its "
                 "Posterior; to compare draws, use az.compare"
             )
+    roles = _roles(models, potentials)
     posteriors = {name: m if isinstance(m, Posterior) else solve(m) for name, m in models.items()}
-    _check_comparable(posteriors)
-    logs = pd.Series({name: _log_evidence(posterior) for name, posterior in posteriors.items()})
+    _check_same_data(posteriors, roles)
+    logs = pd.Series({name: _log_evidence(name, p, roles) for name, p in posteriors.items()})
     odds = odds[logs.index] / odds.sum()
     with np.errstate(divide="ignore"):
         chances = special.softmax(logs + np.log(odds))
@@ -66,31 +82,84 @@ def compare(
     return pd.DataFrame(table).sort_values(["posterior", "log_evidence"], ascending=False)
 
 
-def _check_comparable(posteriors: Mapping[str, Posterior]) -> None:
-    first, standard = next(iter(posteriors.items()))
-    for name, posterior in posteriors.items():
-        if flat := [f.name for f in posterior._reading.priors if f.kind == "improper"]:
+def _potentials_of(model: pm.Model | Posterior) -> list[str]:
+    if isinstance(model, Posterior):
+        return list(model._reading.snapshot.potentials)
+    return [potential.name for potential in model.root.potentials]
+
+
+def _roles(
+    models: Mapping[str, pm.Model | Posterior], given: Role | Mapping[str, Role] | None
+) -> Mapping[str, Role]:
+    """Return the role of every Potential, by its name.
+
+    None is guessed. Even a bare constraint may be data, as in "it lasted beyond ten years".
+    """
+    names = list(dict.fromkeys(name for m in models.values() for name in _potentials_of(m)))
+    if given is None:
+        given = {}
+    stated = given.values() if isinstance(given, Mapping) else [given]
+    if wrong := [role for role in stated if role not in get_args(Role)]:
+        raise ValueError(f'a Potential is a "prior" or a "likelihood", not {wrong[0]!r}')
+    roles = given if isinstance(given, Mapping) else dict.fromkeys(names, given)
+    if unknown := [name for name in roles if name not in names]:
+        raise ValueError(f"potentials names {unknown[0]!r}, but the Potentials are {names}")
+    if unsaid := [name for name in names if name not in roles]:
+        raise ValueError(
+            f"the Potentials {unsaid} could be part of the prior, which is renormalised, or of the "
+            "likelihood, which is not, and the Bayes factor depends on which. Say so with "
+            f'potentials={{"{unsaid[0]}": "prior"}} or "likelihood"; one word alone covers them all'
+        )
+    return roles
+
+
+def _check_same_data(posteriors: Mapping[str, Posterior], roles: Mapping[str, Role]) -> None:
+    # Data that enter through a Potential cannot be seen.
+    digests = [
+        (name, posterior._reading.digest)
+        for name, posterior in posteriors.items()
+        if all(roles[potential] == "prior" for potential in _potentials_of(posterior))
+    ]
+    for (one, digest), (other, next_digest) in pairwise(digests):
+        if not np.allclose(digest, next_digest, rtol=1e-7, atol=0):
             raise ValueError(
-                f"{name} has an improper prior on {', '.join(flat)}, so its evidence is arbitrary "
-                "and it has no Bayes factor. Give it a proper prior"
-            )
-        if posterior._powers:
-            raise ValueError(
-                f"{name} is tempered, so its evidence is not the probability of the data. "
-                "Solve it with no power"
-            )
-        digests = posterior._reading.digest, standard._reading.digest
-        # Data that enter through a Potential cannot be seen.
-        if all(map(np.ndim, digests)) and not np.allclose(*digests, rtol=1e-7, atol=0):
-            raise ValueError(
-                f"{first} and {name} observe different data, so their evidence cannot be compared"
+                f"{one} and {other} observe different data, so their evidence cannot be compared"
             )
 
 
-def _log_evidence(posterior: Posterior) -> float:
-    reading = posterior._reading
-    whole = (
-        all(f.draw or f.basis is not None for f in reading.priors)
-        and not reading.snapshot.potentials
-    )
-    return posterior._solution.log_mass - (0.0 if whole else posterior._prior()._solution.log_mass)
+def _log_evidence(name: str, posterior: Posterior, roles: Mapping[str, Role]) -> float:
+    """Return the log of the mass of prior × likelihood, over the mass of the prior."""
+    if posterior._powers:
+        raise ValueError(
+            f"{name} is tempered, so its evidence is not the probability of the data. "
+            "Solve it with no power"
+        )
+    reading = posterior._reading.first or posterior._reading
+    shaping = [f for f in reading.likelihoods if f.kind == "potential" and roles[f.name] == "prior"]
+    return posterior._solution.log_mass - _log_prior_mass(name, reading.priors, shaping)
+
+
+def _log_prior_mass(name: str, priors: Sequence[Factor], potentials: Sequence[Factor]) -> float:
+    def improper(cause: str) -> ValueError:
+        return ValueError(
+            f"{name} has an improper prior{cause}, so its evidence is arbitrary and it has no "
+            "Bayes factor. Give it a proper prior"
+        )
+
+    shaped = {variable for potential in potentials for variable in potential.variables}
+    if flat := [f.name for f in priors if f.kind == "improper" and f.variable not in shaped]:
+        raise improper(f" on {', '.join(flat)}")
+    if not potentials and all(map(_integrates_to_one, priors)):
+        return 0.0
+    try:
+        return Solution([*priors, *potentials]).log_mass
+    except NoPosterior as failure:
+        raise improper(f" ({failure})") from None
+    except NoExactSolution as refusal:
+        raise NoExactSolution(f"the prior of {name} cannot be renormalised: {refusal}") from None
+
+
+def _integrates_to_one(prior: Factor) -> bool:
+    """Say whether it does so at every value of its parents."""
+    normalised = prior.draw is not None or prior.basis is not None
+    return normalised and all(a.equals(condition, 1) for condition in prior.valid)
