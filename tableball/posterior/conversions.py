@@ -1,6 +1,7 @@
 """Convert a posterior to each of the four forms."""
 
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -15,8 +16,8 @@ from tableball.exact.conjugate import Conjugate
 from tableball.exact.solution import Solution
 from tableball.expr import algebra as a
 from tableball.expr import layout
-from tableball.expr.kernels import Array, flatten
-from tableball.expr.nodes import Expr, Variable, constant, evaluate
+from tableball.expr.kernels import Array
+from tableball.expr.nodes import Expr, Variable, constant
 from tableball.forms import CannotAnswer, Parametric, Point, Sampler, Table
 from tableball.forms.cells import (
     CELLS,
@@ -36,6 +37,7 @@ from tableball.forms.table import from_cells
 from tableball.graph.reading import Reading
 from tableball.laws.law import selected
 from tableball.posterior.dispatch import Laws, is_discrete
+from tableball.posterior.drawing import draws_of
 from tableball.posterior.lifting import gaussian_block
 from tableball.posterior.marginal import Marginal
 
@@ -149,14 +151,18 @@ class Convertible(ABC):
 
 
 def _sampler(solution: Solution, elements: Elements) -> Sampler:
-    sources = list(dict.fromkeys(element.source for element in elements.values()))
+    # Only the elements that were asked for are kept, each in a column of its variable's draws.
+    places: dict[Expr, dict[int, int]] = defaultdict(dict)
+    for source, place, _ in elements.values():
+        places[source].setdefault(place, len(places[source]))
+    picked = [layout.gather(source, np.array([*kept])) for source, kept in places.items()]
+    dtypes = ["int64" if source.range.integer else "float64" for source in places]
 
     def draw(size: int, rng: np.random.Generator) -> dict[str, Array]:
-        values = dict(zip(sources, evaluate(sources, solution.draw(size, rng)), strict=True))
+        values = dict(zip(places, draws_of(solution, picked, dtypes, size, rng), strict=True))
         columns = {}
         for name, (source, place, labels) in elements.items():
-            x = np.broadcast_to(flatten(values[source], 1)[place], size)
-            x = x.astype(int) if source.range.integer else x
+            x = values[source][:, places[source][place]]
             columns[name] = x if labels is None else np.array(labels)[x]
         return columns
 

@@ -1,6 +1,6 @@
 """Package values as ArviZ's InferenceData."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -21,8 +21,6 @@ def dataset(
     variables: dict[str, Any] = {}
     coords: dict[str, Array] = {}
     for name, value in values.items():
-        if value.ndim == 0 and name in snapshot.observed:  # as PyMC stores a single observation
-            value = value[None]
         own = {dim: np.arange(n) for dim, n in zip(sample_dims, value.shape, strict=False)}
         own |= snapshot.coords_of(name, value.shape[len(sample_dims) :])
         variables[name] = (tuple(own), value)
@@ -34,4 +32,31 @@ def dataset(
     }
     return xr.Dataset(
         {name: v for name, v in variables.items() if name not in coords}, coords, attrs
+    )
+
+
+def relabel(
+    idata: xr.DataTree,
+    snapshot: Snapshot,
+    dims: Mapping[str, Sequence[str]],
+    coords: Mapping[str, Any],
+) -> None:
+    """Put these dims and coords in place of the model's, in every group."""
+    if not (dims or coords):
+        return
+    labels = snapshot.coords | dict(coords)
+    for group, node in list(idata.children.items()):
+        old = node.to_dataset()
+        renamed = {name: _with_dims(x, dims.get(str(name), ())) for name, x in old.items()}
+        new = xr.Dataset(renamed, attrs=old.attrs)
+        changed = [
+            dim for dim in labels if dim in new.dims and (dim in coords or dim not in old.dims)
+        ]
+        idata[group] = new.assign_coords({dim: np.asarray(labels[dim]) for dim in changed})
+
+
+def _with_dims(array: xr.DataArray, dims: Sequence[str]) -> xr.DataArray:
+    own = [dim for dim in array.dims if dim not in ("chain", "draw")]
+    return array.rename(
+        {old: new for old, new in zip(own, dims, strict=False) if new and new != old}
     )

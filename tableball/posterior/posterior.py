@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Never
 
+import cloudpickle
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -23,6 +24,7 @@ from tableball.graph.reading import Reading
 from tableball.posterior.conversions import Convertible
 from tableball.posterior.datatree import dataset
 from tableball.posterior.dispatch import Laws
+from tableball.posterior.drawing import draws_of
 from tableball.posterior.estimate import expectation
 from tableball.posterior.marginal import Marginal, refusing
 from tableball.posterior.routes import routes
@@ -64,9 +66,13 @@ class Posterior(Convertible):
         return self._of(reading, {factor.name: np.zeros(()) for factor in reading.likelihoods})
 
     def __reduce__(self) -> tuple[Any, ...]:
+        # PyMC's graphs hold lambdas and classes made at run time, which only cloudpickle can store.
         # Pickled leaves first, long graphs need no deep recursion. Loading solves again.
-        nodes = self._reading.leaves_first(factor.log_density for factor in self._solution.factors)
-        return _restored, (nodes, self._reading, self._evidence, self._powers, self._before)
+        densities = [f.log_density for f in [*self._reading.priors, *self._evidence]]
+        readings = filter(None, [self._reading.first, self._reading])
+        nodes = [reading.leaves_first(densities) for reading in readings]
+        arguments = self._reading, self._evidence, self._powers, self._before
+        return _restored, (cloudpickle.dumps((nodes, arguments)),)
 
     def __repr__(self) -> str:
         return f"<Posterior>\n{self.explain()}"
@@ -164,7 +170,14 @@ class Posterior(Convertible):
                 marginals += [] if name in left_out else [self[name]]
         return summary_of(marginals, ci_prob)
 
-    def sample(self, draws: int = 1000, chains: int = 4, random_seed: Seed = None) -> xr.DataTree:
+    def sample(
+        self,
+        draws: int = 1000,
+        chains: int = 4,
+        random_seed: Seed = None,
+        *,
+        var_names: str | Sequence[str] | None = None,
+    ) -> xr.DataTree:
         """Return independent draws from the joint posterior, laid out as `pm.sample` lays them out.
 
         Parameters
@@ -173,21 +186,30 @@ class Posterior(Convertible):
             The number in each chain.
         chains : int
         random_seed : int or numpy.random.Generator, optional
+        var_names : str or sequence of str, optional
+            The free variables and Deterministics to keep. By default, all. The choice does not
+            change the draws that a seed gives.
 
         Returns
         -------
         DataTree
-            With the free variables and Deterministics in ``posterior``, and the model's data.
+            With the draws in ``posterior``, the model's data, and ``sample_stats`` in which no draw
+            is ``diverging``.
         """
         count = at_least(1, draws=draws) * at_least(1, chains=chains)
-        snapshot, names = self._reading.snapshot, list(self)
-        point = self._solution.draw(count, np.random.default_rng(random_seed))
-        values = dict(zip(names, evaluate([*map(self._expr, names)], point), strict=True))
-        for name, value in values.items():
-            value = np.moveaxis(np.broadcast_to(value, (*value.shape[:-1], count)), -1, 0)
-            value = value.astype(snapshot.dtype_of(name), order="C")
-            values[name] = value.reshape(chains, draws, *value.shape[1:])
-        groups = {"posterior": dataset(snapshot, values, ("chain", "draw"))}
+        snapshot, rng = self._reading.snapshot, np.random.default_rng(random_seed)
+        names = list(self) if var_names is None else np.atleast_1d(var_names).tolist()
+        exprs = [self._expr(name) for name in names]
+        rows = draws_of(self._solution, exprs, [*map(snapshot.dtype_of, names)], count, rng)
+        values = {
+            name: x.reshape(chains, draws, *x.shape[1:])
+            for name, x in zip(names, rows, strict=True)
+        }
+        diverging = np.zeros((chains, draws), dtype=bool)
+        groups = {
+            "posterior": dataset(snapshot, values, ("chain", "draw")),
+            "sample_stats": dataset(snapshot, {"diverging": diverging}, ("chain", "draw")),
+        }
         groups["posterior"].attrs |= {"route": "exact", "numerical_error": self.numerical_error}
         groups |= {
             name: dataset(snapshot, data)
@@ -295,5 +317,6 @@ class Posterior(Convertible):
         return Posterior(reading, [*earlier, *fresh], self._powers, self._solution.log_mass, self)
 
 
-def _restored(_: object, *arguments: Any) -> Posterior:
+def _restored(pickled: bytes) -> Posterior:
+    _, arguments = cloudpickle.loads(pickled)
     return Posterior(*arguments)
