@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from tableball.errors import NoPosterior
 from tableball.expr.kernels import Array
 from tableball.forms.cells import CELLS, Edges, cells_of, requested, require_room
-from tableball.forms.estimate import ENOUGH_HITS, Accuracy, Estimate
+from tableball.forms.estimate import ENOUGH_HITS, UNKNOWN, Accuracy, Estimate
 from tableball.forms.events import Event, Values, is_numeric
 from tableball.forms.form import CannotAnswer, Form, Seed, continuous, require_apart
 from tableball.forms.levels import independent_families
@@ -44,6 +44,7 @@ class Draws(Form):
     def __init__(self, source: Any, var_names: str | list[str] | None = None) -> None:
         self._chains: tuple[int, int] | None = None
         self._families: Array | None = None
+        self._approximate = False  # whether what was drawn from only stands in for the truth
         if isinstance(source, xr.DataTree | xr.Dataset):
             from arviz_base import extract  # ArviZ is slow to load, and only chains need it
 
@@ -85,6 +86,15 @@ class Draws(Form):
         kept._places = self._places[rows]
         return kept
 
+    def _marked(self, approximate: bool) -> "Draws":
+        marked = copy(self)
+        marked._approximate |= approximate
+        return marked
+
+    def _reported(self, estimate: Estimate) -> Estimate:
+        """Withhold the error of counting, if that is not all of the error."""
+        return UNKNOWN.estimate(estimate.value) if self._approximate else estimate
+
     def _worth(self, series: Array | None = None) -> float:
         """Return how many independent draws would do as well: for this mean, or for any."""
         if self._families is not None:
@@ -119,10 +129,10 @@ class Draws(Form):
     def _prob(self, event: Event) -> Estimate:
         hit = self._holds(event)
         count, worth = (int(hit.sum()), len(self), self.calls), self._worth(hit)
-        if (estimate := Estimate.counted(*count, worth)).reliable:
-            return estimate
-        # A few hits cannot show how sticky the chains are, so assume the worst of any variable.
-        return Estimate.counted(*count, min(worth, self._worth()))
+        if not Estimate.counted(*count, worth).reliable:
+            # A few hits cannot show how sticky the chains are, so assume the worst of any variable.
+            worth = min(worth, self._worth())
+        return self._reported(Estimate.counted(*count, worth))
 
     def _density(self, event: Event) -> Estimate:
         if any(_is_continuous(self._values[name]) for name in event.where):
@@ -147,23 +157,22 @@ class Draws(Form):
         if x.dtype == bool or np.array_equal(np.unique(x), [0, 1]):
             return self.prob(lambda _: x == 1)
         sd = np.inf if has_heavy_tail(x) else x.std(ddof=1)
-        return Estimate.of_mean(x.mean(), sd, self._worth(x), len(self), self.calls)
+        return self._reported(Estimate.of_mean(x.mean(), sd, self._worth(x), len(self), self.calls))
 
     def multiply(self, other: Any, random_seed: Seed = None) -> "Draws":
         """Return each draw with more variables beside it. `Sampler.multiply` describes `other`."""
         rng = np.random.default_rng(random_seed)
         if hasattr(other, "run"):
             more = other.run(max(1, len(self)), rng)._only(slice(len(self)))
-            rows, values = more._places, more._values
+            kept, values = self._only(more._places)._marked(more._approximate), more._values
         elif callable(other):
-            rows, values = slice(None), checked(other(dict(self._values), rng), len(self))
+            kept, values = self, checked(other(dict(self._values), rng), len(self))
         else:
             raise TypeError(
                 f"draws need a Sampler or a function to multiply by, not a {type(other).__name__}; "
                 "a Table or a Parametric has to_sampler()"
             )
         require_apart(self.names, values)
-        kept = self._only(rows)
         return kept._with(kept._values | values)
 
     def _sum_out(self, names: Sequence[str]) -> "Draws":
@@ -221,7 +230,10 @@ class Draws(Form):
         counts = np.bincount(cells, minlength=prod(shape)).reshape(shape)
         tally = Tally(len(self), self.calls, self._worth() / len(self))
         with np.errstate(divide="ignore"):
-            return from_cells(np.log(counts), axes, Accuracy(), tally)
+            logs = np.log(counts)
+        if self._approximate:
+            return from_cells(logs, axes, UNKNOWN)
+        return from_cells(logs, axes, Accuracy(), tally)
 
     def to_parametric(self) -> Parametric:
         """Return the normal with the same means and covariances. Variables with labels are lost."""
@@ -257,7 +269,7 @@ def joined(batches: Sequence[Draws]) -> Draws:
         {name: np.concatenate([b._values[name] for b in batches]) for name in batches[0].names}
     )
     whole.calls = sum(batch.calls for batch in batches)
-    return whole
+    return whole._marked(batches[0]._approximate)
 
 
 def element_names(name: str, coords: Sequence[Any]) -> list[str]:

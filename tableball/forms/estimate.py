@@ -14,6 +14,8 @@ type Method = Literal["exact", "quadrature", "cells", "approximation", "draws", 
 ENOUGH_HITS = 10
 # An sd that is no more than this part of the mean is only rounding error.
 ROUNDING = 1e-14
+# A probability counted from ten million draws has at least this standard error.
+BELOW_COUNTING = 1e-7
 
 
 @dataclass(frozen=True, repr=False)
@@ -158,6 +160,11 @@ class Accuracy:
     def __add__(self, other: "Accuracy") -> "Accuracy":
         worse = self if np.isnan(self.error) or self.error > other.error else other
         return Accuracy(worse.method, self.error + other.error)
+
+    @property
+    def shows_in_draws(self) -> bool:
+        """Whether the error is unknown, or too large to hide within that of counting."""
+        return not self.error < BELOW_COUNTING
 
     def given(self, chance: float) -> "Accuracy":
         """Return the accuracy after conditioning on an event with this probability."""

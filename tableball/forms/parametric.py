@@ -286,7 +286,8 @@ class Parametric(Form):
 
     def to_sampler(self) -> "forms.Sampler":
         """Return a sampler. It meets any condition on a range by discarding."""
-        return forms.Sampler(self._draw).condition({_WITHIN: True})
+        sampler = forms.Sampler(self._draw)._marked(self._accuracy.shows_in_draws)
+        return sampler.condition({_WITHIN: True})
 
     def _draw(self, size: int, rng: np.random.Generator) -> Values:
         shares = special.softmax([component.log_weight for component in self._components])

@@ -90,6 +90,9 @@ class Sampler(Form):
         longer._steps = (*self._steps, step)
         return longer
 
+    def _marked(self, approximate: bool) -> "Sampler":
+        return self._then(lambda draws, _: draws._marked(approximate))
+
     def _finished(self, output: Any, size: int, rng: np.random.Generator) -> Draws:
         draws = Draws(checked(output if hasattr(output, "keys") else {"x": output}, size))
         for step in self._steps:
@@ -192,7 +195,9 @@ class Sampler(Form):
     ) -> Steered:
         """Condition on the rare event ``score > above``, by subset simulation.
 
-        The score must lead the way. A part of the event that no near miss points to is not found.
+        The draws and the probability are those of the part of the event that the score leads to.
+        That is all of it if the noise that beats any given score is one convex region. Otherwise
+        only the lower end of the interval is guaranteed.
 
         Parameters
         ----------
@@ -244,7 +249,7 @@ class Sampler(Form):
         )
         found = Draws(dict(zip(first.names, hits[2:], strict=True)))
         found._families, found.calls = families, probability.calls or draws
-        return Steered(found, probability)
+        return Steered(found._marked(first._approximate), first._reported(probability))
 
     def to_point(self, draws: int = DRAWS, random_seed: Seed = None) -> Point:
         """Make this many draws, and return `Draws.to_point`."""

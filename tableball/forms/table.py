@@ -268,7 +268,8 @@ class Table(Form):
     def to_sampler(self) -> "forms.Sampler":
         """Return a sampler that picks a cell, and then a uniform position in it."""
         self._require_closed()
-        return forms.Sampler(self._draw)
+        guessed = self._tally is not None or any(map(is_cells, self._axes.values()))
+        return forms.Sampler(self._draw)._marked(guessed or self._accuracy.shows_in_draws)
 
     def _require_closed(self) -> None:
         """Raise if much lies in open-ended cells, whose mass can only be put on their one edge."""

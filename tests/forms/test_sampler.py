@@ -9,7 +9,16 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import signal, stats
 
 from tableball import NoPosterior
-from tableball.forms import CannotAnswer, Draws, Estimate, OverBudget, Point, Sampler, discarding
+from tableball.forms import (
+    CannotAnswer,
+    Draws,
+    Estimate,
+    OverBudget,
+    Parametric,
+    Point,
+    Sampler,
+    discarding,
+)
 
 NOISE = Sampler.from_noise(lambda z: {"x": z[:, 0], "y": z[:, 1], "size": (z**2).sum(axis=1)}, 10)
 
@@ -233,3 +242,16 @@ def test_a_payoff_that_was_never_drawn_leaves_the_error_unknown(usual):
 def test_a_count_given_as_a_float_is_named():
     with pytest.raises(TypeError, match="draws must be an int, not the float"):
         Sampler(lambda size, rng: rng.random(size)).run(1e4)
+
+
+def test_draws_from_an_approximation_are_an_approximation():
+    skewed = Parametric(x=stats.expon())
+    counted = skewed.to_sampler().to_table([0, 1, 2, 9], draws=200, random_seed=0)
+    for form in (skewed.to_normal(), skewed.to_table([0, 4, 9]), counted):
+        sampler = form.to_sampler()
+        after_another = Sampler(lambda size, rng: {"u": rng.random(size)}) * sampler
+        for source in (sampler, after_another, sampler.sample(200), sampler.to_table([0, 1])):
+            chance = source.prob(x=slice(0, 1))
+            assert (chance.method, np.isnan(chance.error)) == ("approximation", True)
+        assert sampler.run().expect("x").method == "approximation"
+    assert skewed.to_sampler().prob(x=slice(0, 1)).method == "draws"
