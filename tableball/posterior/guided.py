@@ -1,5 +1,8 @@
 """The probability of a rare event under a posterior, by subset simulation.
 
+Subset simulation follows near misses, and cannot tell that a part of the event lay elsewhere. So it
+is run only where the structure proves that there is no such part: see `_has_one_part`.
+
 The chains move on unconstrained coordinates, and every move is accepted or rejected by the joint
 density. So they are valid however each variable was solved. If they mix badly, few families reach
 the event, and the estimate says that it had too few hits.
@@ -15,10 +18,12 @@ from tableball.exact.solution import Solution
 from tableball.expr import algebra as a
 from tableball.expr.algebra import INEQUALITIES
 from tableball.expr.kernels import Array, flatten
-from tableball.expr.nodes import Expr, Point, Variable, ancestry, evaluate, footprint, in_order
+from tableball.expr.nodes import Expr, Point, Variable, evaluate, footprint, in_order
 from tableball.factors import Factor
 from tableball.forms.estimate import Estimate
 from tableball.forms.levels import Chains, Population, ascend
+from tableball.posterior.curvature import curvature, degree, is_log_concave
+from tableball.posterior.restriction import chance_by_restriction
 from tableball.quadrature.measure import CELLS_AT_ONCE
 
 LEVELS = 36  # enough for about 1e-30
@@ -29,16 +34,33 @@ FEWEST = 250  # draws at each level
 
 
 def guided(solution: Solution, event: Expr, size: int, rng: np.random.Generator) -> Estimate | None:
-    """Return the estimate from `size` draws at each level, or None if the chains cannot be run."""
+    """Return the probability of a rare event, or None if no method can be trusted with it.
+
+    It comes by quadrature over the event alone if that can be done, and otherwise from `size`
+    guided draws at each level.
+    """
     solution = Solution(solution.factors_around(set(event.variables)), solution)
     priors = [factor for factor in solution.factors if not factor.is_evidence]
     evidence = [factor for part in solution.parts for factor in absorbed(part)]
     log_density = a.plus(*(a.total(factor.log_density) for factor in priors + evidence))
+    margins = list(_margins(event))
+    one_part = _has_one_part(log_density, margins)
+    # A bound on a sum of long-tailed variables makes a far mode for each. A bound on one does not.
+    on_one = sum(variable.size for variable in event.variables if not variable.discrete) <= 1
+    linear = all(curvature(margin).affine for margin in margins)
+    if linear and (one_part or on_one) and (solved := chance_by_restriction(solution, event)):
+        return solved
+    return _simulated(solution, log_density, event, size, rng) if one_part else None
+
+
+def _simulated(
+    solution: Solution, log_density: Expr, event: Expr, size: int, rng: np.random.Generator
+) -> Estimate | None:
     size = min(size, int(MAX_WORK // footprint([event, log_density])[1]))
-    if size < FEWEST or any(map(_tests_equality, priors)):
+    if size < FEWEST:
         return None
     point = solution.draw(size, rng)
-    if any(_has_ties(x) for variable, x in point.items() if not variable.range.integer):
+    if not _counts_move_freely(solution.factors, [*_margins(event)], point):
         return None
     walk = _Walk(solution, log_density, event, point, rng)
     start = walk.population(walk.first)
@@ -49,17 +71,38 @@ def guided(solution: Solution, event: Expr, size: int, rng: np.random.Generator)
     return ascend(start, chains, 0.0, size, LEVELS * THINNING * size).probability
 
 
-# A continuous variable with an atom, such as a censored one, has no density to move by. Its formula
-# shows that by testing for the atom's value, or its draws do by repeating it.
-def _tests_equality(factor: Factor) -> bool:
-    if factor.variable is None or factor.variable.discrete:
-        return False
-    tested = (x for step in ancestry([factor.log_density]) if step.op == "eq" for x in step.args)
-    return any(factor.variable in (x, *x.args[: x.op == "gather"]) for x in tested)
+def _has_one_part(log_density: Expr, margins: Sequence[Expr]) -> bool:
+    """Say whether the mass is sure to move towards the event in one piece, level by level.
+
+    It does if the posterior, tilted towards the event, is still log-concave. That holds for a
+    log-concave posterior with a convex event, and for a normal with one quadratic condition.
+    """
+    if degree(log_density) <= 2 and _is_single(margins) and degree(margins[0]) <= 2:
+        variables = log_density.variables | margins[0].variables
+        if all(np.isinf(v.range[:2]).all() and not v.discrete for v in variables):
+            return True
+    return all(curvature(margin).concave for margin in margins) and is_log_concave(log_density)
 
 
-def _has_ties(values: Array) -> bool:
-    return bool(((np.diff(np.sort(values, axis=-1)) == 0).sum(axis=-1) > 2).any())
+def _counts_move_freely(factors: Sequence[Factor], margins: Sequence[Expr], point: Point) -> bool:
+    """Say whether no state of a discrete variable can lie beyond a step that chains never take.
+
+    Each must be independent of all else, vary among plain draws, and add to one linear condition.
+    """
+    counts = {variable for factor in factors for variable in factor.variables if variable.discrete}
+    if not counts:
+        return True
+    involving = [factor for factor in factors if factor.variables & counts]
+    return (
+        all(factor.draw and factor.variables == {factor.variable} for factor in involving)
+        and all((stats.iqr(point[count], axis=-1) > 0).all() for count in counts)
+        and _is_single(margins)
+        and curvature(margins[0]).affine
+    )
+
+
+def _is_single(margins: Sequence[Expr]) -> bool:
+    return sum(margin.size for margin in margins) == 1
 
 
 class _Walk:
@@ -172,7 +215,7 @@ def _margins(event: Expr) -> Iterator[Expr]:
         yield a.sub(*event.args)
     elif event.op == "eq":
         yield a.neg(a.apply("abs", a.sub(*event.args)))
-    else:  # such as one of several conditions, where the nearest now need not be the likeliest
+    else:  # such as one of several conditions: it gives no lead, and passes no test of curvature
         yield a.sub(event, 1.0)
 
 

@@ -240,7 +240,8 @@ class Posterior(Convertible):
         """Return the posterior probability of an event, such as ``rate_b > rate_a``.
 
         The other parameters are those of `expect`. If the event is too rare for `draws` to see, or
-        for the quadrature to resolve, guided draws find it, `draws` / 20 at each level.
+        for the quadrature to resolve, it is integrated alone or found by guided draws, `draws` / 20
+        at each level. Where neither is sure to find all of it, the answer is only a bound.
         """
         if isinstance(event, bool):
             raise TypeError(

@@ -172,19 +172,15 @@ def two_conditions_in_different_units():
     return model, (x < -3.5e-3) & (y > 8e3), stats.norm.cdf(-3.5) * np.exp(-8)
 
 
+def normal_plus_a_square():
+    with pm.Model() as model:
+        total = pm.Normal("x", 0, 0.5, shape=4).sum() + 0.2 * pm.Normal("w") ** 2
+    w = np.linspace(-12, 12, 4001)
+    return model, total > 8, np.trapezoid(stats.norm.pdf(w) * stats.norm.sf(8 - 0.2 * w**2), w)
+
+
 @pytest.mark.parametrize(
-    "case",
-    [
-        conjugate,
-        gaussian_on_many_rows,
-        bounded,
-        simplex,
-        discrete_leaves,
-        integrated_with_leaves,
-        beyond_the_quadrature,
-        long_tailed,
-        two_conditions_in_different_units,
-    ],
+    "case", [conjugate, gaussian_on_many_rows, simplex, discrete_leaves, normal_plus_a_square]
 )
 def test_rare_events_are_guided(case):
     model, event, truth = case()
@@ -192,6 +188,67 @@ def test_rare_events_are_guided(case):
     assert truth < 1e-6
     assert (chance.method, chance.reliable) == ("guided", True)
     assert abs(chance.value - truth) < 4 * chance.error < truth
+
+
+def through_a_rare_state():
+    with pm.Model() as model:
+        total = pm.Normal("x") + 50 * pm.Bernoulli("z", 1e-13)
+    return model, total > 8, 1e-13 + stats.norm.sf(8)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [beyond_the_quadrature, long_tailed, two_conditions_in_different_units, through_a_rare_state],
+)
+def test_rare_events_in_few_dimensions_are_integrated(case):
+    model, event, truth = case()
+    chance = tb.solve(model).prob(event, random_seed=0)
+    assert chance.value == pytest.approx(truth, rel=1e-5, abs=0)
+    assert chance.error < truth / 10
+
+
+def hiding(build, truth):
+    """Most of the event lies where no near miss points."""
+
+    def case():
+        with pm.Model() as model:
+            return model, build(pm.Normal("x", 0, 0.5, shape=4)), truth
+
+    return case
+
+
+def near_certain_zeros():
+    return pm.Bernoulli("z", 1e-10, shape=30) @ np.linspace(20, 30, 30)
+
+
+HIDING = {
+    "state": hiding(lambda x: x.sum() + pm.Gamma("g", 2, 99) + near_certain_zeros() > 7.5, 3e-9),
+    "component": hiding(
+        lambda x: (x**2).sum() + pm.NormalMixture("m", [1 - 1e-9, 1e-9], [0, 99], 0.1) > 17, 1e-9
+    ),
+    "other side": hiding(
+        lambda x: abs(x.sum() + 1 - pm.LogNormal("e", -9, 2, shape=5).sum()) > 8.5,
+        5 * stats.norm.sf((np.log(9.5) + 9) / 2),
+    ),
+    "largest": hiding(
+        lambda x: (x * [2, 2, 2, 36] - [0, 0, 0, 100]).max() > 7, stats.norm.sf(107 / 18)
+    ),
+    "any of three": hiding(
+        lambda x: pm.LogNormal("a", shape=3).sum() > 2e4, 3 * stats.norm.sf(np.log(2e4))
+    ),
+}
+
+
+@pytest.mark.parametrize(
+    "case",
+    [bounded, integrated_with_leaves, *(pytest.param(x, id=name) for name, x in HIDING.items())],
+)
+def test_an_event_that_may_have_a_hidden_part_keeps_a_bound_that_covers_it(case):
+    model, event, truth = case()
+    chance = tb.solve(model).prob(event, draws=20_000, random_seed=0)
+    low, high = chance.interval(0.9999)
+    assert chance.method != "guided"
+    assert low <= truth <= high
 
 
 def test_common_events_are_counted():

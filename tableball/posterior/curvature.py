@@ -1,0 +1,129 @@
+"""Prove that an expression is concave, or a polynomial of low degree.
+
+The rules are those of disciplined convex programming: each operation's curvature follows from its
+arguments'. What they do not cover is neither convex nor concave, so a proof is never wrong.
+"""
+
+from math import inf
+from typing import NamedTuple
+
+from tableball.expr import algebra as a
+from tableball.expr.nodes import Expr, fold
+from tableball.expr.terms import expand
+
+_SUMS = ("add", "joint", "sum", "gather", "concat")
+_RISING_CONVEX = ("exp", "softplus", "maximum", "max", "logaddexp", "logsumexp")
+_RISING_CONCAVE = ("log", "log1p", "log_ndtr", "minimum", "min")
+
+
+class Curvature(NamedTuple):
+    """What is proved of every element, as a function of all the variables."""
+
+    convex: bool = False
+    concave: bool = False
+
+    @property
+    def affine(self) -> bool:
+        """Whether it is both."""
+        return self.convex and self.concave
+
+    def negated(self) -> "Curvature":
+        """Return the curvature of minus the expression."""
+        return Curvature(self.concave, self.convex)
+
+
+_AFFINE = Curvature(True, True)
+
+
+def curvature(expr: Expr) -> Curvature:
+    """Return what can be proved of an expression's curvature."""
+    return fold([expr], _curvature, {})[0]
+
+
+def is_log_concave(log_density: Expr) -> bool:
+    """Say whether a log density is sure to be concave, and its support convex."""
+    # Like terms are gathered first, since data can make up for a prior that is not log-concave.
+    for term in expand(log_density, log_density.variables):
+        base = term.base
+        if not base.variables:
+            continue
+        if term.statistic != "condition":
+            if not curvature(term.value()).concave:
+                return False
+        elif base.op not in a.INEQUALITIES or not curvature(a.sub(*base.args)).concave:
+            return False
+    return True
+
+
+def degree(expr: Expr) -> float:
+    """Return a bound on an expression's degree as a polynomial, which is inf if it is not one."""
+    return fold([expr], _degree, {})[0]
+
+
+def _curvature(step: Expr, args: list[Curvature]) -> Curvature:
+    if step.op == "variable" or not step.variables:
+        return _AFFINE
+    match step.op, step.args:
+        case op, _ if op in _SUMS:
+            return _of_sum(args)
+        case "sub", _:
+            return _of_sum([args[0], args[1].negated()])
+        case "complement", _:
+            return args[0].negated()
+        case "switch", (condition, _, _) if not condition.variables:
+            return _of_sum(args[1:])
+        case "mul" | "weigh", (factor, _) if not factor.variables:
+            return _scaled(args[1], factor.range.low, factor.range.high)
+        case "mul" | "weigh" | "div", (_, factor) if not factor.variables:
+            return _scaled(args[0], factor.range.low, factor.range.high)
+        case "linear", _:
+            return _scaled(args[0], step.data.min(), step.data.max())
+        case op, _ if op in _RISING_CONVEX:
+            return Curvature(convex=_of_sum(args).convex)
+        case op, _ if op in _RISING_CONCAVE:
+            return Curvature(concave=_of_sum(args).concave)
+        case "log_complement", _:
+            return Curvature(concave=args[0].convex)
+        case "abs", _:
+            return Curvature(convex=args[0].affine)
+        case "gammaln", (x,) if x.range.low >= 0:
+            return Curvature(convex=args[0].affine)
+        case "power", (x,):
+            return _of_power(args[0], step.data, x.range.low >= 0)
+    return Curvature()
+
+
+def _of_sum(terms: list[Curvature]) -> Curvature:
+    return Curvature(all(term.convex for term in terms), all(term.concave for term in terms))
+
+
+def _scaled(x: Curvature, low: float, high: float) -> Curvature:
+    """Return the curvature after multiplying by constants that lie between these two."""
+    if x.affine or low >= 0:
+        return x
+    return x.negated() if high <= 0 else Curvature()
+
+
+def _of_power(base: Curvature, exponent: float, never_negative: bool) -> Curvature:
+    if not never_negative:
+        return Curvature(convex=base.affine and exponent > 0 and exponent % 2 == 0)
+    if 0 < exponent < 1:
+        return Curvature(concave=base.concave)
+    return Curvature(convex=base.convex if exponent > 0 else base.concave)
+
+
+def _degree(step: Expr, args: list[float]) -> float:
+    if not step.variables:
+        return 0
+    match step.op:
+        case "variable":
+            return 1
+        case op if op in (*_SUMS, "sub", "complement", "linear"):
+            return max(args)
+        case "mul" | "weigh":
+            return sum(args)
+        case "div" if args[1] == 0:
+            return args[0]
+        case "power" if step.data > 0 and step.data % 1 == 0:
+            return args[0] * step.data
+    return inf
