@@ -4,7 +4,7 @@ The simplifications keep log densities finite in the tails, and drop conditions 
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from math import inf, prod
+from math import frexp, inf, prod
 from typing import Any
 
 import numpy as np
@@ -194,24 +194,58 @@ def _log(x: Expr) -> Expr | None:
             return add(np.log(2), apply("log_ndtr", mul(-np.sqrt(2), inner)))
         case "power", (base,) if base.range.low >= 0:
             return weigh(x.data, log(base))
-        case "mul", (a, b) if a.range.positive and b.range.positive:
-            return add(log(a), log(b))
-        case "div", (a, b) if a.range.positive and b.range.positive:
-            return sub(log(a), log(b))
+        case "pow", (base, exponent) if base.range.low >= 0:
+            return weigh(exponent, log(base))
+        case "mul" | "div", (a, b) if _splits(a, b):
+            return (add if x.op == "mul" else sub)(log(a), log(b))
+        case "mul", (a, b) if a.range.high < 0 and _is_expm1(b):
+            return add(log(neg(a)), apply("log1mexp", b.args[0]))
+        case "map", (inner,) if _is_expm1(x):
+            return add(inner, apply("log1mexp", neg(inner)))
         case "add", (a, b) if equals(a, 1) or equals(b, 1):
             return log1p(b if equals(a, 1) else a)
-        case "add", (a, b) if _is_exponential(a) and _is_exponential(b):  # a mixture, by hand
+        case "add", (a, b) if is_exponential(a) and is_exponential(b):  # a mixture, by hand
             return apply("logaddexp", log(a), log(b))
-        case "sum", (inner,) if inner.op == "exp":
-            return layout.reduce("logsumexp", inner.args[0], x.data)
+        case "sub", (a, b) if is_exponential(a) and is_exponential(b):
+            return _log_difference(log(a), log(b))
+        case "sum", (inner,) if is_exponential(inner):
+            return layout.reduce("logsumexp", log(inner), x.data)
+        case "prod", (inner,) if not inner.range.integer:
+            size = total(log(apply("abs", inner)), x.data)
+            signs = layout.reduce("prod", apply("sign", inner), x.data)
+            return size if inner.range.low >= 0 else add(size, log(signs))
+        case "switch", (condition, yes, no) if x.may_saturate:
+            return switch(condition, log(yes), log(no))
     return None
 
 
-def _is_exponential(x: Expr) -> bool:
-    scaled = x.op in ("mul", "div", "add") and all(arg.range.positive for arg in x.args)
-    return x.op == "exp" or (
-        scaled and any(arg.op == "exp" or any(a.op == "exp" for a in arg.args) for arg in x.args)
+def _splits(a: Expr, b: Expr) -> bool:
+    """Say whether to take the log of each factor. If one is positive, the other holds the sign."""
+    either = a.range.positive or b.range.positive
+    return (a.range.positive and b.range.positive) or (
+        either and (a.may_saturate or b.may_saturate)
     )
+
+
+def _log_difference(larger: Expr, smaller: Expr) -> Expr:
+    difference = add(larger, apply("log1mexp", sub(smaller, larger)))
+    return switch(apply("eq", smaller, -inf), larger, difference)
+
+
+def _is_expm1(x: Expr) -> bool:
+    return x.op == "map" and x.data is np.expm1
+
+
+def is_exponential(x: Expr, depth: int = 4) -> bool:
+    """Say whether `x` is positive, and has a log that stays finite where `x` underflows."""
+    if x.op in ("exp", "sigmoid", "erfc") or (x.op == "pow" and x.args[0].range.positive):
+        return True
+    if not (depth and x.may_saturate and all(arg.range.positive for arg in x.args)):
+        return False
+    inside = (is_exponential(arg, depth - 1) for arg in x.args)
+    if x.op == "add":
+        return all(inside)
+    return x.op in ("mul", "div", "power", "gather", "sum") and any(inside)
 
 
 def _complement(x: Expr) -> Expr | None:
@@ -222,12 +256,16 @@ def _complement(x: Expr) -> Expr | None:
             return apply("sigmoid", neg(inner))
         case "mul", (half, tail) if equals(half, 0.5) and tail.op == "erfc":  # the probit link
             return mul(0.5, apply("erfc", neg(tail.args[0])))
+        case "mul", (sign, rest) if equals(sign, -1) and _is_expm1(rest):
+            return exp(rest.args[0])
     return None
 
 
 def _log_complement(x: Expr) -> Expr | None:
     if x.op == "exp":
         return apply("log1mexp", x.args[0])
+    if x.op == "switch" and x.may_saturate:
+        return switch(x.args[0], *map(log_complement, x.args[1:]))
     simpler = _complement(x)
     return None if simpler is None else log(simpler)
 
@@ -235,6 +273,10 @@ def _log_complement(x: Expr) -> Expr | None:
 def _log1p(x: Expr) -> Expr | None:
     if x.op == "exp":
         return apply("softplus", x.args[0])
+    if _is_expm1(x):
+        return x.args[0]
+    if is_exponential(x) and x.range.high == inf:
+        return apply("softplus", log(x))
     return log_complement(x.args[1]) if x.op == "mul" and equals(x.args[0], -1) else None
 
 
@@ -243,14 +285,20 @@ def _mul(a: Expr, b: Expr) -> Expr | None:
         return power(a, 2)
     if a.variables and not b.variables:  # constants go first, so that rules need look one way only
         return mul(b, a)
+    if b.op == "mul" and _is_power_of_two(a) and _is_power_of_two(b.args[0]):  # so it is exact
+        return mul(mul(a, b.args[0]), b.args[1])
     return b if equals(a, 1) else a if equals(b, 1) else None
 
 
+def _is_power_of_two(x: Expr) -> bool:
+    return equals(x, x.range.low) and abs(frexp(x.range.low)[0]) == 0.5
+
+
 def _div(a: Expr, b: Expr) -> Expr | None:
-    if equals(a, 1):  # the logistic function, as people spell it out
-        if b.op == "add" and equals(b.args[0], 1) and b.args[1].op == "exp":
-            return apply("sigmoid", neg(b.args[1].args[0]))
+    if equals(a, 1):
         return power(b, -1)
+    if a.may_saturate and _is_power_of_two(b):  # one spelling of a half, for the rules on links
+        return mul(1 / b.range.low, a)
     return a if equals(b, 1) else None
 
 
@@ -279,6 +327,18 @@ def _greater_equal(a: Expr, b: Expr) -> Expr | None:
         return constant(1.0)
     never = a.range.high < b.range.low or (b.range.positive and a.range.high <= 0)
     return constant(0.0) if never else None
+
+
+def _unless_nan(rule: Callable[[Expr, Expr], Expr | None], at_nan: int) -> Callable[..., Any]:
+    """Restrict a rule for a comparison, which is `at_nan` for a NaN whatever the ranges say."""
+
+    def careful(a: Expr, b: Expr) -> Expr | None:
+        known = rule(a, b)
+        if known is None or equals(known, at_nan):
+            return known
+        return None if a.may_be_nan or b.may_be_nan else known
+
+    return careful
 
 
 def _equal(a: Expr, b: Expr) -> Expr | None:
@@ -321,7 +381,7 @@ _RULES: dict[str, Callable[..., Expr | None]] = {
     "div": _div,
     "pow": lambda a, b: power(a, b.range.low) if equals(b, b.range.low) else None,
     "abs": lambda x: x if x.range.low >= 0 else None,
-    "sign": lambda x: constant(1.0) if x.range.positive else None,
+    "sign": lambda x: constant(1.0) if x.range.positive and not x.may_be_nan else None,
     "trunc": lambda x: x if x.range.integer else None,
     "floor": lambda x: x if x.range.integer else None,
     "log": _log,
@@ -331,10 +391,10 @@ _RULES: dict[str, Callable[..., Expr | None]] = {
     "weigh": _weigh,
     "switch": _switch,
     "require": lambda condition, x: x if equals(condition, 1) else None,
-    "gt": _greater,
-    "above": _greater,
-    "ge": _greater_equal,
-    "at_least": _greater_equal,
+    "gt": _unless_nan(_greater, 0),
+    "above": _unless_nan(_greater, 1),
+    "ge": _unless_nan(_greater_equal, 0),
+    "at_least": _unless_nan(_greater_equal, 1),
     "eq": _equal,
     "not": _not,
     "and": _connective(0),

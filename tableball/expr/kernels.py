@@ -9,6 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg, sparse, special
 
+from tableball.errors import NoExactSolution
+
 type Array = NDArray[Any]
 
 
@@ -66,6 +68,28 @@ def _ravel(batch: int, lengths: tuple[int, ...], *indices: Array) -> Array:
     return place
 
 
+def _narrow(batch: int, target: tuple[str, bool], x: Array) -> Array:
+    """Return integers that a type can hold. Any other is NaN or, if `strict`, is refused."""
+    dtype, strict = target
+    fits = (x >= np.iinfo(dtype).min) & (x <= np.iinfo(dtype).max) & (x == np.floor(x))
+    if strict and not fits.all():
+        raise NoExactSolution(
+            f"its integer arithmetic gives {x[~fits][0]:g}, which PyMC's {dtype} cannot hold. "
+            "Make one of the operands a float"
+        )
+    return np.where(fits, x, np.nan)
+
+
+def _foreign(function: Callable[..., Array], *args: Any) -> Array:
+    """Call code that is not ours, whose failure must not stop a fallback to MCMC."""
+    try:
+        return function(*args)
+    except NoExactSolution:
+        raise
+    except Exception as failure:
+        raise NoExactSolution(f"an operation of the model failed with {failure!r}") from failure
+
+
 ELEMENTWISE: dict[str, Callable[..., Array]] = {
     "add": np.add,
     "sub": np.subtract,
@@ -107,7 +131,7 @@ ELEMENTWISE: dict[str, Callable[..., Array]] = {
     "not": np.logical_not,
 }
 
-POINTWISE = {*ELEMENTWISE, "power", "map", "ravel"}  # with those that take a parameter
+POINTWISE = {*ELEMENTWISE, "power", "map", "ravel", "narrow"}  # with those that take a parameter
 
 REDUCTIONS: dict[str, Callable[..., Array]] = {
     "sum": np.sum,
@@ -254,6 +278,7 @@ KERNELS: dict[str, Callable[..., Array]] = {
     "lookup": lookup,
     "scatter": scatter,
     "ravel": _ravel,
+    "narrow": _narrow,
     "power": lambda batch, exponent, x: x**exponent,
     "cumsum": lambda batch, axis, x: np.cumsum(x, axis),
     "matmul": lambda batch, _, a, b: batch_first(np.matmul, batch, a, b),
@@ -261,8 +286,8 @@ KERNELS: dict[str, Callable[..., Array]] = {
         solve_lower if lower else np.linalg.solve, batch, *system
     ),
     "cholesky": lambda batch, _, a: matrix_function(np.linalg.cholesky, batch, a),
-    "map": lambda batch, function, *args: function(*args),
-    "call": lambda batch, function, *args: function(batch, *args),
+    "map": lambda batch, function, *args: _foreign(function, *args),
+    "call": lambda batch, function, *args: _foreign(function, batch, *args),
 }
 
 

@@ -13,14 +13,16 @@ from weakref import WeakValueDictionary
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tableball.expr import hazards
 from tableball.expr.kernels import Array, compact, run
-from tableball.expr.ranges import Range, range_of, range_of_values
+from tableball.expr.ranges import ANYTHING, Range, range_of, range_of_values
 
 type Shape = tuple[int, ...]
 type Point = dict[Expr, Array]
 """Values for nodes, each with the node's shape followed by the batch axes."""
 
 VARIABLES = attrgetter("variables")
+GUARDED = "guarded"  # the data of a log that is NaN where only rounding makes it infinite
 
 _NO_VARIABLES: frozenset[Variable] = frozenset()
 _serials = count()
@@ -35,6 +37,8 @@ class Expr:
         "__weakref__",
         "args",
         "data",
+        "may_be_nan",
+        "may_saturate",
         "op",
         "range",
         "serial",
@@ -52,6 +56,10 @@ class Expr:
         self.variables = _NO_VARIABLES
         if sets := [arg.variables for arg in args if arg.variables]:
             self.variables = sets[0].union(*sets[1:]) if len(sets) > 1 else sets[0]
+            self.may_be_nan: bool = hazards.may_be_nan(op, data, args)
+            self.may_saturate: bool = not bounds.integer and hazards.may_saturate(op, data, args)
+        else:  # a constant's range is unknown only if it holds a NaN
+            self.may_be_nan, self.may_saturate = bounds is ANYTHING, False
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self.op == "constant":
@@ -125,7 +133,7 @@ def node(op: str, args: Sequence[Expr], shape: Shape, data: Any = None) -> Expr:
 def _key(data: Any) -> Hashable:
     if isinstance(data, np.ndarray) and (short := compact(data)).size <= 1024:
         return data.shape, short.shape, short.tobytes()
-    return (data,) if data is None or isinstance(data, (int, float, tuple)) else id(data)
+    return (data,) if data is None or isinstance(data, (int, float, str, tuple)) else id(data)
 
 
 def in_order[E: Expr](nodes: Iterable[E]) -> list[E]:
@@ -166,13 +174,33 @@ def fold[T](
 
 def evaluate(outputs: Sequence[Expr], point: Point, batch: int = 1) -> list[Array]:
     """Evaluate at a batch of points. A batch axis that a result does not vary on has length 1."""
-    padding = (..., *[None] * batch)
 
     def rule(step: Expr, args: list[Array]) -> Array:
-        return step.data[padding] if step.op == "constant" else run(step.op, step.data, args, batch)
+        value = _value(step, args, batch)
+        if step.op in hazards.LOGS and step.data and (infinite := np.isinf(value)).any():
+            return np.where(infinite & _inexact(step.args[0], point, batch), np.nan, value)
+        return value
 
     with np.errstate(all="ignore"):
         return fold(outputs, rule, point)
+
+
+def _value(step: Expr, args: list[Array], batch: int) -> Array:
+    if step.op == "constant":
+        return step.data[(..., *[None] * batch)]
+    return run(step.op, step.data, args, batch)
+
+
+def _inexact(x: Expr, point: Point, batch: int) -> Array:
+    """Evaluate again, and this time follow which values saturation may have touched."""
+
+    def rule(step: Expr, pairs: list[tuple[Array, Array]]) -> tuple[Array, Array]:
+        args, doubts = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
+        value = _value(step, args, batch)
+        return value, hazards.inexact(step, value, args, doubts, batch)
+
+    given = {step: (value, np.broadcast_to(False, value.shape)) for step, value in point.items()}
+    return fold([x], rule, given)[0][1]
 
 
 def rebuilt(step: Expr, args: list[Expr]) -> Expr:

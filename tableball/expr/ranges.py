@@ -8,6 +8,7 @@ from math import inf, isnan, prod
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import special
 
 from tableball.expr.kernels import ELEMENTWISE, Array, compact
 
@@ -33,6 +34,17 @@ class Range(NamedTuple):
 
 ANYTHING = Range()
 TRUTH = Range(0.0, 1.0, integer=True)
+TESTS = frozenset(["gt", "ge", "eq", "above", "at_least", "and", "or", "not", "all", "any"])
+# The range of each mapped function that has a value at every real number.
+EVERYWHERE_DEFINED: dict[Any, Range] = {
+    **dict.fromkeys([np.sin, np.cos, np.tanh, special.erf], Range(-1.0, 1.0)),
+    **dict.fromkeys([np.tan, np.sinh, np.arcsinh, np.arctan2], ANYTHING),
+    **dict.fromkeys([np.around, np.floor_divide, np.mod, np.isnan, np.isinf], ANYTHING),
+    **dict.fromkeys([np.exp2, special.erfcx, special.i0e], Range(0.0, nonzero=True)),
+    np.arctan: Range(-np.pi / 2, np.pi / 2),
+    np.cosh: Range(1.0),
+    np.expm1: Range(-1.0),
+}
 
 
 def range_of_values(values: Array) -> Range:
@@ -94,6 +106,11 @@ def _monotone(op: str, positive: bool = False) -> Callable[[Range], Range]:
     return rule
 
 
+def _expm1(x: Range) -> Range:
+    with np.errstate(over="ignore"):
+        return _span(np.expm1(x[:2]).tolist())
+
+
 def _extreme(pick: Callable[[float, float], float]) -> Callable[[Range, Range], Range]:
     return lambda a, b: Range(pick(a.low, b.low), pick(a.high, b.high), a.integer and b.integer)
 
@@ -114,11 +131,9 @@ _RULES: dict[str, Callable[..., Range]] = {
     "lookup": lambda table, _: table,
     "position": lambda _, length: Range(0.0, length.high - 1, integer=True),
     **dict.fromkeys(["gather", "max", "min"], lambda x: x),
-    **{op: _monotone(op, positive=True) for op in ("exp", "sigmoid", "softplus")},
-    **{op: _monotone(op) for op in ("log", "log1p", "trunc", "floor", "sign", "erfc")},
-    **dict.fromkeys(
-        ["gt", "ge", "eq", "above", "at_least", "and", "or", "not", "all", "any"], lambda *_: TRUTH
-    ),
+    **{op: _monotone(op, positive=True) for op in ("exp", "sigmoid", "softplus", "erfc")},
+    **{op: _monotone(op) for op in ("log", "log1p", "trunc", "floor", "sign")},
+    **dict.fromkeys(TESTS, lambda *_: TRUTH),
 }
 
 
@@ -126,6 +141,12 @@ def range_of(op: str, data: Any, args: list[Range], count: int) -> Range:
     """Return the range of an operation, where `count` elements of its input go into each result."""
     if op == "power":
         return _power(args[0], data)
+    if op == "map":
+        return _expm1(args[0]) if data is np.expm1 else EVERYWHERE_DEFINED.get(data, ANYTHING)
+    if op == "narrow":
+        return args[0]._replace(integer=True)
+    if op == "prod" and args[0].low >= 0:
+        return _power(args[0], count)
     if op == "ravel":
         return Range(0.0, prod(data) - 1.0, integer=True)
     if op == "sum":

@@ -13,6 +13,7 @@ import numpy as np
 
 from tableball.expr import algebra as a
 from tableball.expr import layout
+from tableball.expr.guarding import guarded
 from tableball.expr.nodes import Expr, Variable, constant, node
 
 type Statistic = str | float
@@ -34,7 +35,7 @@ class Term(NamedTuple):
 def _statistic(statistic: Statistic, x: Expr) -> Expr:
     if statistic == "condition":
         return a.require(constant(0.0), x)
-    return a.apply(statistic, x) if isinstance(statistic, str) else a.power(x, statistic)
+    return guarded(a.apply(statistic, x)) if isinstance(statistic, str) else a.power(x, statistic)
 
 
 def expand(log_density: Expr, targets: Set[Variable], nonlinear: bool = True) -> list[Term]:

@@ -14,10 +14,8 @@ import pymc as pm
 from tableball.expr import layout
 from tableball.expr.algebra import (
     Operand,
-    above,
     add,
     apply,
-    at_least,
     div,
     gammaln,
     log,
@@ -49,8 +47,8 @@ class Density(NamedTuple):
     def log_density(self, x: Expr) -> Expr:
         """Return the log density, which is -inf outside the support or for invalid parameters."""
         low, high = constant(self.low), constant(self.high)
-        inside = [] if x.range.low >= low.range.high else [at_least(x, low)]
-        inside += [] if x.range.high <= high.range.low else [at_least(high, x)]
+        inside = [] if x.range.low >= low.range.high else [_at_least(x, low)]
+        inside += [] if x.range.high <= high.range.low else [_at_least(high, x)]
         result = self.formula(x)
         if len(result.shape) < len(x.shape):
             inside = [
@@ -59,23 +57,36 @@ class Density(NamedTuple):
         return require(result, *inside, *self.valid)
 
 
+def _above(x: Operand, y: Operand) -> Expr:
+    return apply("gt" if _may_be_undefined(x, y) else "above", x, y)
+
+
+def _at_least(x: Operand, y: Operand) -> Expr:
+    return apply("ge" if _may_be_undefined(x, y) else "at_least", x, y)
+
+
+def _may_be_undefined(*operands: Operand) -> bool:
+    """Say whether a NaN must fail a check, as in PyMC. One from overflow leaves it unknown."""
+    return any(isinstance(x, Expr) and x.may_be_nan and bool(x.variables) for x in operands)
+
+
 def _positive(*parameters: Expr) -> list[Expr]:
-    return [above(parameter, 0) for parameter in parameters]
+    return [_above(parameter, 0) for parameter in parameters]
 
 
 def _probability(p: Expr) -> list[Expr]:
-    return [at_least(p, 0), at_least(1, p)]
+    return [_at_least(p, 0), _at_least(1, p)]
 
 
 def _probabilities(p: Expr) -> list[Expr]:
-    signs = [] if p.range.low >= 0 else [layout.reduce("all", at_least(p, 0), [-1])]
+    signs = [] if p.range.low >= 0 else [layout.reduce("all", _at_least(p, 0), [-1])]
     return [*signs, _sums_to_one(p)]
 
 
 def _sums_to_one(p: Expr) -> Expr:
-    if _is_simplex(p):
+    if _is_simplex(p) and not p.may_be_nan:
         return constant(1.0)
-    return at_least(1e-5 + 1e-8, apply("abs", sub(total(p, [-1]), 1)))  # as in PyMC's isclose
+    return _at_least(1e-5 + 1e-8, apply("abs", sub(total(p, [-1]), 1)))  # as in PyMC's isclose
 
 
 def _is_simplex(p: Expr) -> bool:
@@ -120,7 +131,7 @@ def _half_normal(loc: Expr, sigma: Expr) -> Density:
 
 def _log_normal(mu: Expr, sigma: Expr) -> Density:
     def formula(x: Expr) -> Expr:
-        return require(sub(_normal(mu, sigma).formula(log(x)), log(x)), above(x, 0))
+        return require(sub(_normal(mu, sigma).formula(log(x)), log(x)), _above(x, 0))
 
     return Density(formula, _positive(sigma), 0)
 
@@ -134,11 +145,11 @@ def _even(width: Expr) -> Callable[[Expr], Expr]:
 
 
 def _uniform(lower: Expr, upper: Expr) -> Density:
-    return Density(_even(sub(upper, lower)), [at_least(upper, lower)], lower, upper)
+    return Density(_even(sub(upper, lower)), [_at_least(upper, lower)], lower, upper)
 
 
 def _discrete_uniform(lower: Expr, upper: Expr) -> Density:
-    return Density(_even(add(sub(upper, lower), 1)), [at_least(upper, lower)], lower, upper)
+    return Density(_even(add(sub(upper, lower), 1)), [_at_least(upper, lower)], lower, upper)
 
 
 def _beta(alpha: Expr, beta: Expr) -> Density:
@@ -159,7 +170,9 @@ def _gamma(alpha: Expr, scale: Expr) -> Density:
 def _inverse_gamma(alpha: Expr, beta: Expr) -> Density:
     def formula(x: Expr) -> Expr:
         normaliser = sub(gammaln(alpha), mul(alpha, log(beta)))
-        return require(neg(plus(mul(add(alpha, 1), log(x)), div(beta, x), normaliser)), above(x, 0))
+        return require(
+            neg(plus(mul(add(alpha, 1), log(x)), div(beta, x), normaliser)), _above(x, 0)
+        )
 
     return Density(formula, _positive(alpha, beta), 0)
 
@@ -194,14 +207,14 @@ def _binomial(n: Expr, p: Expr) -> Density:
     def formula(x: Expr) -> Expr:
         return add(_log_choose(x, sub(n, x)), _trials(p, x, sub(n, x)))
 
-    return Density(formula, [at_least(n, 0), *_probability(p)], 0, n)
+    return Density(formula, [_at_least(n, 0), *_probability(p)], 0, n)
 
 
 def _negative_binomial(n: Expr, p: Expr) -> Density:
     def formula(x: Expr) -> Expr:
         return sub(_trials(p, n, x), add(apply("log_beta", n, add(x, 1)), log(add(n, x))))
 
-    return Density(formula, [above(n, 0), *_probability(p)], 0)
+    return Density(formula, [_above(n, 0), *_probability(p)], 0)
 
 
 def _geometric(p: Expr) -> Density:
@@ -212,7 +225,7 @@ def _poisson(mu: Expr) -> Density:
     def formula(x: Expr) -> Expr:
         return sub(sub(weigh(x, log(mu)), mu), gammaln(add(x, 1)))
 
-    return Density(formula, [at_least(mu, 0)], 0)
+    return Density(formula, [_at_least(mu, 0)], 0)
 
 
 def _categorical(p: Expr) -> Density:
@@ -238,7 +251,7 @@ def _multinomial(n: Expr, p: Expr) -> Density:
         ways = _log_choose(x, total(mul(np.tri(states, k=-1), earlier), [-1]))
         return require(total(add(ways, weigh(x, log(p))), [-1]), apply("eq", total(x, [-1]), n))
 
-    return Density(formula, [at_least(n, 0), *_probabilities(p)], 0)
+    return Density(formula, [_at_least(n, 0), *_probabilities(p)], 0)
 
 
 def _dirichlet(alpha: Expr) -> Density:
@@ -246,7 +259,7 @@ def _dirichlet(alpha: Expr) -> Density:
         normaliser = sub(total(gammaln(alpha), [-1]), gammaln(total(alpha, [-1])))
         return sub(total(weigh(sub(alpha, 1), log(x)), [-1]), normaliser)
 
-    return Density(formula, [layout.reduce("all", above(alpha, 0), [-1])], 0, 1, simplex=True)
+    return Density(formula, [layout.reduce("all", _above(alpha, 0), [-1])], 0, 1, simplex=True)
 
 
 def _dirac_delta(c: Expr) -> Density:

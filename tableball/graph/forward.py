@@ -34,7 +34,7 @@ class Forward(NamedTuple):
         )
         try:
             return (self._all_at_once if batched else self._one_by_one)(point, count, rng)
-        except ValueError as failure:
+        except Exception as failure:
             cause = f"{self.rv} cannot be drawn given its parents: {failure}"
             raise NoExactSolution(cause) from None
 

@@ -1,6 +1,7 @@
 """The log density of one random variable: written out by us, or else derived by PyMC."""
 
-from typing import Any
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 import numpy as np
 import pymc as pm
@@ -10,13 +11,24 @@ from pymc.logprob.basic import conditional_logp
 from pymc.logprob.utils import CheckParameterValue
 from pytensor.graph.replace import clone_replace
 from pytensor.graph.traversal import ancestors
+from pytensor.tensor.special import LogSumExp
 
 from tableball.errors import NoExactSolution
 from tableball.expr import layout
+from tableball.expr.algebra import equals
+from tableball.expr.guarding import guarded
 from tableball.expr.nodes import Expr, constant, replace
 from tableball.graph.densities import Density, family_of
 from tableball.graph.snapshot import Snapshot
 from tableball.graph.translate import Stray, Translator
+
+
+class LogDensity(NamedTuple):
+    """A log density, and what its checks say of the parameters."""
+
+    expr: Expr
+    valid: list[Expr]  # where one of these fails, the density is zero for every value
+    leaks: bool = False  # whether a check can take away just a part of the mass
 
 
 def written_density(rv: Any, translate: Translator) -> Density | None:
@@ -27,7 +39,7 @@ def written_density(rv: Any, translate: Translator) -> Density | None:
 
 def written_log_density(density: Density, value: Expr, size: Expr | None = None) -> Expr:
     """Return the log density of a value."""
-    result = without_strays(density.log_density(value))
+    result = guarded(without_strays(density.log_density(value)))
     if size is None:
         return result
     # Data broadcast against an explicit shape count once for each element of that shape.
@@ -36,7 +48,7 @@ def written_log_density(density: Density, value: Expr, size: Expr | None = None)
 
 def derived_log_density(
     snapshot: Snapshot, translate: Translator, rv: Any, value: Expr, resized: bool = False
-) -> tuple[Expr, list[Expr]]:
+) -> LogDensity:
     """Return PyMC's own log density, and the conditions that it sets on the parameters."""
     # PyMC may clone the graph, and would take the clones of the parents for new random variables.
     parents = {
@@ -64,10 +76,7 @@ def derived_log_density(
         if resized:
             rows = value.shape[: len(value.shape) - rv.owner.op.ndim_supp]
             clones[rv] = change_dist_size(clones[rv], rows)
-        if len(outputs) == 1:
-            graph = pm.logp(clones[rv], stand_ins[rv], warn_rvs=False)
-        else:
-            graph = conditional_logp({clones[v]: stand_ins[v] for v in outputs})[stand_ins[rv]]
+        graph = _logp({clones[v]: stand_ins[v] for v in outputs}, clones[rv])
     except (NotImplementedError, RuntimeError) as failure:
         raise NoExactSolution(f"PyMC finds no log density for it ({failure})") from None
     inner = Translator(translate.data, known)
@@ -75,13 +84,47 @@ def derived_log_density(
     if len(outputs) > 1 and rv.owner.op.ndim_supp == 0:  # neither part depends on the other
         others = {x: constant(np.zeros(x.shape)) for v, x in values.items() if v is not rv}
         [log_density] = replace([log_density], others)
-    checks = [
-        inner(condition)
-        for v in ancestors([graph])
-        if v.owner and isinstance(v.owner.op, CheckParameterValue)
-        for condition in v.owner.inputs[1:]
-    ]
-    return without_strays(log_density), [c for c in checks if value not in c.variables]
+    valid, leaks = _checks(rv, graph, inner, value)
+    return LogDensity(guarded(without_strays(log_density)), valid, leaks)
+
+
+def _checks(rv: Any, graph: Any, translate: Translator, value: Expr) -> tuple[list[Expr], bool]:
+    """Return the checks that bind every value, and whether any other depends on the parameters."""
+    steps = [v for v in ancestors([graph]) if v.owner]
+    # A mixture outlives an invalid component, so only its own, outermost check always binds.
+    mixed = any(isinstance(v.owner.op, LogSumExp) for v in steps) or _has_point_mass(rv)
+    valid, leaks = [], False
+    for check in (v for v in steps if isinstance(v.owner.op, CheckParameterValue)):
+        for condition in map(translate, check.owner.inputs[1:]):
+            for part in _parts(condition, value):
+                if value in part.variables:  # by itself, it only states the support
+                    leaks = leaks or len(part.variables) > 1
+                elif mixed and check is not graph:
+                    leaks = leaks or not equals(part, 1)
+                else:
+                    valid.append(part)
+    return valid, leaks
+
+
+def _parts(condition: Expr, value: Expr) -> list[Expr]:
+    """Split a conjunction until what involves the value stands apart."""
+    if value in condition.variables and condition.op in ("all", "and", "concat"):
+        return [part for arg in condition.args for part in _parts(arg, value)]
+    return [condition]
+
+
+def _logp(values: dict[Any, Any], rv: Any) -> Any:
+    """Return the graph of one variable's log density, given values for it and its siblings."""
+    if len(values) == 1:
+        # This is quicker, but does not fold constants, as a few families such as Interpolated need.
+        with suppress(AttributeError):
+            return pm.logp(rv, values[rv], warn_rvs=False)
+    return conditional_logp(values)[values[rv]]
+
+
+def _has_point_mass(rv: Any) -> bool:
+    """Say whether one component of a distribution is a single value, as in a hurdle model."""
+    return any(v.owner and isinstance(v.owner.op, pm.DiracDelta) for v in rv.owner.inputs)
 
 
 def without_strays(expr: Expr) -> Expr:

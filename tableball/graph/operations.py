@@ -1,14 +1,16 @@
 """The PyTensor operations that have a counterpart among our expressions."""
 
 from collections.abc import Callable
-from functools import reduce, singledispatch
+from functools import partial, reduce, singledispatch
 from importlib import import_module
 from typing import Any
 
 import numpy as np
+from pymc.distributions.dist_math import SplineWrapper
 from pymc.logprob.utils import CheckParameterValue
 from pytensor import scalar
 from pytensor.compile.ops import DeepCopyOp, TypeCastingOp
+from pytensor.conditional.op import IfElse
 from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor import basic, extra_ops, linalg, special, subtensor
 from pytensor.tensor.blockwise import Blockwise
@@ -19,7 +21,9 @@ from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
 from tableball.errors import NoExactSolution
 from tableball.expr import algebra as a
 from tableball.expr import layout
+from tableball.expr.kernels import Array
 from tableball.expr.nodes import Expr, constant, node
+from tableball.graph.stabilising import stabilised
 
 type Result = Expr | list[Expr] | None
 
@@ -50,6 +54,13 @@ def _folded(op: str) -> Callable[..., Expr]:
     return lambda *args: reduce(lambda x, y: a.apply(op, x, y), args)
 
 
+def _clip(x: Expr, low: Expr, high: Expr) -> Expr:
+    if low.range.high <= high.range.low:
+        return a.apply("minimum", a.apply("maximum", x, low), high)
+    # Where the bounds cross, PyTensor tries the lower one first.
+    return a.switch(a.apply("gt", low, x), low, a.switch(a.apply("gt", x, high), high, x))
+
+
 _SAME_NAME = ["sub", "pow", "abs", "sign", "exp", "log", "log1p", "sigmoid", "softplus", "erfc"]
 _SCALAR: dict[str, Callable[..., Expr]] = {
     **{name: lambda *args, op=name: a.apply(op, *args) for name in _SAME_NAME},
@@ -68,7 +79,7 @@ _SCALAR: dict[str, Callable[..., Expr]] = {
     "lt": lambda x, y: a.apply("gt", y, x),
     "le": lambda x, y: a.apply("ge", y, x),
     "neq": lambda x, y: a.apply("not", a.apply("eq", x, y)),
-    "clip": lambda x, low, high: a.apply("minimum", a.apply("maximum", x, low), high),
+    "clip": _clip,
     "second": lambda x, y: layout.broadcast(y, np.broadcast_shapes(x.shape, y.shape)),
     "log1mexp": lambda x: a.log_complement(a.exp(x)),
 }
@@ -93,9 +104,7 @@ def _(op: Any, owner: Any, args: list[Expr]) -> Result:
         result = a.apply("map", *args, data=_numpy_function(op, owner))
         if result.variables and (dtype.kind != "f" or name.startswith("round")):
             return _as_integer(result, dtype)
-    if dtype.kind == "b" and not result.range.binary:  # True + True is True
-        return a.apply("not", a.apply("eq", result, 0.0))
-    return result
+    return stabilised(result)
 
 
 def _binary(args: list[Expr]) -> bool:
@@ -111,10 +120,31 @@ def _numpy_function(op: Any, owner: Any) -> Callable[..., Any]:
         module, _, name = spec[0].rpartition(".")
         function = getattr(import_module(module or "numpy"), name)
     else:
-        function = np.vectorize(op.impl, otypes=[float])
+        function = partial(_one_by_one, op)
     if isinstance(op, scalar.UnaryBitOp | scalar.BinaryBitOp):
-        return lambda *args: function(*(arg.astype(owner.outputs[0].dtype) for arg in args))
+        return partial(_on_integers, function, owner.outputs[0].dtype)
     return function
+
+
+def _one_by_one(op: Any, *args: Array) -> Array:
+    return np.vectorize(op.impl, otypes=[float])(*args)
+
+
+def _on_integers(function: Callable[..., Array], dtype: str, *args: Array) -> Array:
+    return function(*(arg.astype(dtype) for arg in args))
+
+
+@_rule(SplineWrapper)
+def _(op: Any, owner: Any, args: list[Expr]) -> Result:
+    return a.apply("map", *args, data=op.spline)
+
+
+@_rule(IfElse)
+def _(op: Any, owner: Any, args: list[Expr]) -> Result:
+    pairs = list(zip(args[1 : 1 + op.n_outs], args[1 + op.n_outs :], strict=True))
+    if any(yes.shape != no.shape for yes, no in pairs):
+        raise NoExactSolution("the shape of an ifelse depends on a random variable")
+    return [a.switch(args[0], yes, no) for yes, no in pairs]
 
 
 @_rule(TypeCastingOp, DeepCopyOp, basic.ScalarFromTensor, basic.TensorFromScalar, SpecifyShape)
@@ -270,6 +300,10 @@ def _(op: Any, owner: Any, args: list[Expr]) -> Result:
         or getattr(op, "ignore_duplicates", False)
     ):
         return None
+    if "int" in owner.outputs[0].dtype and "float" in owner.inputs[1].dtype:
+        if not op.set_instead_of_inc:
+            return None
+        y = a.apply("trunc", y)
     places = layout.positions(x.shape)
     if op.set_instead_of_inc:
         places[key] = x.size + layout.positions(y.shape)

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 import pymc as pm
 from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
-from pymc.distributions.mixture import _HurdleRV
 from pymc.logprob.transforms import SimplexTransform
 from pymc.variational.minibatch_rv import MinibatchRandomVariable
 from pytensor import scalar
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.shape import Shape
 
+from tableball.errors import NoExactSolution
 from tableball.expr import algebra as a
 from tableball.expr import layout
 from tableball.expr.nodes import Expr, Variable, constant
@@ -21,17 +21,18 @@ from tableball.graph import supports
 from tableball.graph.densities import FAMILIES
 from tableball.graph.forward import Forward
 from tableball.graph.log_densities import (
+    LogDensity,
     derived_log_density,
     without_strays,
     written_density,
     written_log_density,
 )
 from tableball.graph.snapshot import Snapshot
-from tableball.graph.translate import Translator, is_random
+from tableball.graph.translate import Translator, is_numeric, is_random
 
 # Within a continuous distribution, each of these can put mass on a single value.
 _LUMPY = (
-    *(pm.Censored, _HurdleRV, pm.distributions.Discrete),
+    *(pm.Censored, pm.DiracDelta, pm.distributions.Discrete),
     *(scalar.Clip, scalar.Maximum, scalar.Minimum, scalar.Switch, scalar.Sign),
     *(scalar.Floor, scalar.Ceil, scalar.RoundHalfToEven, scalar.RoundHalfAwayFromZero),
 )
@@ -45,6 +46,11 @@ def read_prior(snapshot: Snapshot, translate: Translator, name: str) -> tuple[Ex
     scaled = isinstance(op, MinibatchRandomVariable)
     shape = translate(rv.owner.inputs[0]).shape if scaled else translate.shape_of(rv)
     integer = np.dtype(rv.dtype).kind in "iub"
+    if not integer and isinstance(getattr(op, "base_rv_op", None), pm.distributions.Discrete):
+        raise NoExactSolution(
+            "PyMC gives this truncated count a float type, so it draws whole numbers but runs "
+            "MCMC on fractions. Write it as a Categorical, or as a count with a Potential"
+        )
     if isinstance(op, pm.DiracDelta):
         value = without_strays(translate(op.dist_params(rv.owner)[0]))
         if not (integer := value.range.integer):  # it has no density, and is only another name
@@ -56,38 +62,60 @@ def read_prior(snapshot: Snapshot, translate: Translator, name: str) -> tuple[Ex
     if zero_sum:
         return _zero_sum(translate, name, rv, shape)
 
-    def build(bounds: Range) -> tuple[Variable, Expr, list[Expr]]:
+    def build(bounds: Range) -> tuple[Variable, LogDensity]:
         variable = Variable(name, shape, supports.whole(bounds), simplex)
         if density:
-            log_density, valid = written_log_density(density, variable), list(density.valid)
+            found = LogDensity(written_log_density(density, variable), list(density.valid))
         else:
-            log_density, valid = derived_log_density(snapshot, translate, rv, variable)
+            found = derived_log_density(snapshot, translate, rv, variable)
         if not (density and default):
             for condition in supports.restrictions(rv, chain, variable, translate):
-                log_density = a.require(log_density, layout.reduce("all", condition))
-        return variable, log_density, valid
+                found = found._replace(expr=a.require(found.expr, layout.reduce("all", condition)))
+        return variable, found
 
     low, high = (density.low, density.high) if density else (-np.inf, np.inf)
-    variable, log_density, valid = build(
-        Range(constant(low).range.low, constant(high).range.high, integer)
-    )
+    variable, found = build(Range(constant(low).range.low, constant(high).range.high, integer))
     if not (density and default):  # with a tighter range, more of the density simplifies
-        variable, log_density, valid = build(supports.narrowed(variable, log_density))
+        variable, found = build(supports.narrowed(variable, found.expr))
     ops = [type(op)] if density else _inner_ops(snapshot, rv)
     improper = any(issubclass(each, pm.Flat | pm.HalfFlat | pm.ICAR) for each in ops)
     drawable = not improper and _is_normalised(snapshot, translate, rv, ops)
     forward = Forward(snapshot, translate, rv, shape)
     return variable, Factor(
         name,
-        log_density,
+        found.expr,
         "improper" if improper else "prior",
         variable,
-        tuple(valid),
+        (*found.valid, *_defined(snapshot, translate, rv)),
         location_scale=_location_scale(translate, rv),
         atoms=not integer and any(issubclass(each, _LUMPY) for each in ops),
-        draw=forward.draw if drawable and default else None,
+        draw=forward.draw if drawable and default and not found.leaks else None,
         roam=forward.roam if drawable else None,
     )
+
+
+def _defined(snapshot: Snapshot, translate: Translator, rv: Any) -> list[Expr]:
+    """Return the conditions that no parameter is NaN. Where one is, no sampler accepts a draw."""
+    found, graphs = [], list(rv.owner.inputs)
+    for graph in filter(is_numeric, graphs):
+        named = graph in snapshot.transforms or graph in snapshot.observations
+        if graph.owner and is_random(graph.owner) and not named:  # the inside of a wrapper
+            graphs += graph.owner.inputs
+        elif (parameter := translate(graph)).may_be_nan and parameter.variables:
+            found += [a.apply("eq", x, x) for x in _sources_of_nan(parameter)]
+    return found
+
+
+def _sources_of_nan(x: Expr) -> list[Expr]:
+    """Look inside sums and products, so that their other terms stay free of the condition."""
+    found, waiting = [], [x]
+    for step in waiting:
+        inner = [arg for arg in step.args if arg.may_be_nan]
+        if step.op in ("add", "sub", "mul"):
+            waiting += [arg for arg in inner if arg not in waiting]
+        else:
+            found.append(step)
+    return found
 
 
 def _zero_sum(

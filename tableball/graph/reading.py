@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 from pytensor.graph.traversal import ancestors, toposort
+from pytensor.tensor.shape import Shape, Shape_i
 
 from tableball.errors import NoExactSolution, NoPosterior
+from tableball.expr.guarding import guarded
 from tableball.expr.kernels import Array
 from tableball.expr.nodes import Expr, Point, ancestry
 from tableball.factors import Factor
@@ -39,7 +41,8 @@ class Reading:
         """Return the expression for a free variable or a Deterministic."""
         graph = self.snapshot.graph_of(name)
         try:
-            return without_strays(self.translate(graph))
+            with _refusing_failures():
+                return without_strays(self.translate(graph))
         except ValueError:  # it needs data that the last update did not bring
             if self.first is None:
                 raise
@@ -75,6 +78,7 @@ class Reading:
         # After pickling, or pm.observe, the same variable is another object with the same name.
         named = self.snapshot.free | self.snapshot.observed | self.snapshot.containers
         known = self.translate.known
+        self._check_unobserved(graph)
         if graph not in known:
             used = [v for v in ancestors([graph]) if _is_alike(v, named.get(v.name))]
             namesakes = [v for v in used if v not in known]
@@ -85,7 +89,27 @@ class Reading:
                     "both in one model, or compare draws from each posterior"
                 )
             known = known | {v: self.translate(named[v.name]) for v in namesakes}
-        return without_strays(Translator(dict(self.translate.data), known)(graph))
+        with _refusing_failures():
+            return without_strays(Translator(dict(self.translate.data), known)(graph))
+
+    def _check_unobserved(self, graph: Any) -> None:
+        """Raise if a graph reads an observed variable, other than through the model's own names."""
+        snapshot = self.snapshot
+        named = snapshot.free | snapshot.deterministics | snapshot.potentials
+        seen, waiting = set(), [graph]
+        while waiting:
+            v = waiting.pop()
+            if v in seen or not v.owner or _is_alike(v, named.get(v.name)):
+                continue
+            if _is_alike(v, snapshot.observed.get(v.name)):
+                raise ValueError(
+                    f"the expression uses {v.name}, which is observed, and so could mean either "
+                    "its data or a new draw. For the data, use the array itself. For a "
+                    f"prediction, add an unobserved copy of {v.name} to the model, or pass "
+                    "draws to pm.sample_posterior_predictive"
+                )
+            seen.add(v)
+            waiting += [] if isinstance(v.owner.op, Shape | Shape_i) else v.owner.inputs
 
     def point(self, values: dict[str, Array]) -> Point:
         """Return the point for values of the free variables, each with one batch axis last."""
@@ -127,10 +151,11 @@ def read(snapshot: Snapshot) -> Reading:
     for name, potential in snapshot.potentials.items():
         with _reading(name):
             reading.likelihoods.append(
-                Factor(name, without_strays(translate(potential)), "potential")
+                Factor(name, guarded(without_strays(translate(potential))), "potential")
             )
     for graph in snapshot.deterministics.values():
-        with suppress(NoExactSolution):  # now, while shared variables hold what they held
+        # Now, while shared variables hold what they held.
+        with suppress(NoExactSolution), _refusing_failures():
             translate(graph)
     return reading
 
@@ -154,14 +179,26 @@ def likelihood(
             size = None if resized else translate(rv.owner.op.size_param(rv.owner))
             return Factor(name, written_log_density(density, value, size), "observed")
         return Factor(
-            name, derived_log_density(snapshot, translate, rv, value, resized)[0], "observed"
+            name, derived_log_density(snapshot, translate, rv, value, resized).expr, "observed"
         )
+
+
+@contextmanager
+def _refusing_failures() -> Iterator[None]:
+    """Turn any failure into a refusal, except those that say that the model itself is broken."""
+    try:
+        yield
+    except (NoExactSolution, ValueError, IndexError):
+        raise
+    except Exception as failure:
+        raise NoExactSolution(f"its graph failed with {failure!r}") from failure
 
 
 @contextmanager
 def _reading(name: str) -> Iterator[None]:
     try:
-        yield
+        with _refusing_failures():
+            yield
     except NoExactSolution as refusal:
         raise NoExactSolution(f"{name} cannot be read: {refusal}") from None
     except (ValueError, IndexError) as failure:

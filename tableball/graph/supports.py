@@ -4,9 +4,11 @@ from math import inf, prod
 from typing import Any
 
 import numpy as np
+import pymc as pm
 from pymc.dims.distributions import transforms as named
 from pymc.distributions import transforms
 from pymc.logprob.transforms import CircularTransform, IntervalTransform, SimplexTransform
+from pymc.util import UNSET
 from scipy import sparse
 
 from tableball.errors import NoExactSolution
@@ -40,13 +42,20 @@ def is_default(rv: Any, chain: list[Any]) -> bool:
     """Say whether the transforms leave the distribution's own support as it is."""
     if not chain:
         return True
-    default = transforms._default_transform(rv.owner.op, rv)
+    default = _default_transform(rv)
     if len(chain) > 1 or type(chain[0]) is not type(default):
         return False
     if not isinstance(default, IntervalTransform):
         return True
     ends = zip(default.args_fn(*rv.owner.inputs), chain[0].args_fn(*rv.owner.inputs), strict=True)
     return all(ours is theirs for ours, theirs in ends)
+
+
+def _default_transform(rv: Any) -> Any:
+    """Return the transform that PyMC gives a variable when none is named."""
+    scratch = pm.Model(model=None)
+    scratch.create_value_var(rv, default_transform=UNSET, transform=UNSET, value_var=rv.type())
+    return scratch.rvs_to_transforms[rv]
 
 
 def restrictions(rv: Any, chain: list[Any], x: Expr, read: Translator) -> list[Expr]:

@@ -10,13 +10,13 @@ from pymc.distributions.distribution import SymbolicRandomVariable
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.ops import TypeCastingOp
 from pytensor.compile.sharedvalue import SharedVariable
+from pytensor.conditional.op import IfElse
 from pytensor.graph.basic import Apply, Constant
 from pytensor.graph.replace import clone_replace
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors
 from pytensor.scalar import ScalarType
 from pytensor.scan.op import Scan
-from pytensor.tensor.exceptions import ShapeError
 from pytensor.tensor.random.op import RandomVariable, RNGConsumerOp
 from pytensor.xtensor.basic import xtensor_from_tensor
 from pytensor.xtensor.type import XTensorType
@@ -26,6 +26,8 @@ from tableball.expr import layout
 from tableball.expr.kernels import Array
 from tableball.expr.nodes import Expr, Shape, Variable, constant, node
 from tableball.expr.ranges import ANYTHING
+from tableball.graph.dtypes import in_dtype
+from tableball.graph.opaque import perform, perform_each, trial_shapes
 from tableball.graph.operations import translate_operation
 
 MAX_SCAN_STEPS = 20_000
@@ -64,6 +66,8 @@ class Translator:
                 self.known[current] = self._leaf(current)
             elif is_random(owner):
                 self.known[current] = Stray(str(owner.op), self.shape_of(current), ANYTHING)
+            elif (branch := self._branch_taken(current)) is not None:
+                self.known[current] = self(branch)
             elif waiting := [arg for arg in owner.inputs if arg not in self.known]:
                 stack += [current, *waiting]
             else:
@@ -71,8 +75,15 @@ class Translator:
                 for variable, result in zip(owner.outputs, results, strict=False):
                     if result is not None and len(result.shape) != getattr(variable, "ndim", 0):
                         raise NoExactSolution(f"the operation {owner.op} is not supported")
-                    self.known.setdefault(variable, result)
+                    self.known.setdefault(variable, result and in_dtype(result, variable))
         return self.known[output]
+
+    def _branch_taken(self, output: Any) -> Any:
+        """Return the branch of an `ifelse` that the data choose. The other need not be valid."""
+        op, inputs = output.owner.op, output.owner.inputs
+        if not isinstance(op, IfElse) or (condition := self(inputs[0])).variables:
+            return None
+        return inputs[1 + output.index + (0 if condition.data else op.n_outs)]
 
     def shape_of(self, variable: Any) -> Shape:
         """Return the shape of an operation's result, without carrying it out."""
@@ -137,21 +148,27 @@ class Translator:
         return Translator(self.data, {tensor: self(v) for v, tensor in plain.items()})(graph)
 
     def _apply(self, owner: Apply, args: list[Any]) -> Sequence[Any]:
-        if (result := translate_operation(owner.op, owner, args)) is not None:
+        try:
+            result = translate_operation(owner.op, owner, args)
+        except (ValueError, IndexError) as failure:
+            if not _runs(owner, args):
+                raise  # the model is broken for PyMC too
+            raise NoExactSolution(f"the operation {owner.op} is not supported") from failure
+        if result is not None:
             return result if isinstance(result, list) else [result]
         if isinstance(owner.op, OpFromGraph):
             return self._inline(owner.op, args)
         if isinstance(owner.op, Scan):
-            return self._unroll(owner.op, args)
+            return self._unroll(owner, args)
         return [self._opaque(output, args) for output in owner.outputs]
 
     def _inline(self, op: Any, args: Iterable[Any]) -> list[Any]:
         inner = Translator(self.data, dict(zip(op.inner_inputs, args, strict=True)))
         return [inner(output) for output in op.inner_outputs]
 
-    def _unroll(self, op: Scan, args: list[Any]) -> list[Any]:
+    def _unroll(self, owner: Apply, args: list[Any]) -> list[Any]:
         """Write a loop out step by step, so that it can be inspected like the rest."""
-        info = op.info
+        op, info = owner.op, owner.op.info
         if info.as_while or info.n_mit_mot or args[0].variables:
             raise NoExactSolution("a scan has no fixed number of steps, or is a gradient of one")
         steps = int(args[0].data)
@@ -175,20 +192,49 @@ class Translator:
             for history, result in zip(histories, results, strict=False):
                 history.append(result)
             carried = results[len(histories) :]
-        return [*map(layout.stack, histories), *carried]
+        # With no steps, PyTensor leaves a result that has no start empty along every axis.
+        stacks = [
+            layout.stack(history) if history else constant(np.empty((0,) * output.ndim))
+            for history, output in zip(histories, owner.outputs, strict=False)
+        ]
+        return [*stacks, *carried]
 
     def _opaque(self, output: Any, args: list[Any]) -> Expr:
         """Run an unknown operation point by point. That costs speed, and never correctness."""
         if any(arg is None for arg in args):
             raise NoExactSolution(f"the operation {output.owner.op} is not supported")
         if not any(arg.variables for arg in args):
-            return constant(_perform(output, [arg.data for arg in args]))
+            return constant(perform(output, [arg.data for arg in args]))
         try:
             shape = self.shape_of(output)
-        except (AttributeError, NotImplementedError, ShapeError):  # it cannot say, so try it once
-            trial = [np.ones(arg.shape) if arg.variables else arg.data for arg in args]
-            shape = _perform(output, trial).shape
-        return node("call", args, shape, partial(_perform_each, output, shape))
+        except NoExactSolution:
+            raise
+        except Exception:
+            shape = _shape_by_trial(output, args)
+        return node("call", args, shape, partial(perform_each, output, shape))
+
+
+def _runs(owner: Apply, args: list[Any]) -> bool:
+    """Say whether PyTensor itself can carry out an operation on arguments of these shapes."""
+    try:
+        trial_shapes(owner.outputs[0], args)
+    except Exception:
+        return False
+    return True
+
+
+def _shape_by_trial(output: Any, args: list[Expr]) -> Shape:
+    """Return the shape of a result whose operation cannot say."""
+    op = output.owner.op
+    # PyTensor's array operations can, unless their values decide it, as for `unique`.
+    if not type(op).__module__.startswith("pytensor.tensor."):
+        try:
+            shapes = trial_shapes(output, args)
+        except (ValueError, IndexError) as failure:
+            raise NoExactSolution(f"{op} failed at trial values with {failure!r}") from failure
+        if len(shapes) == 1:
+            return shapes.pop()
+    raise NoExactSolution(f"the shape of {op} depends on a random variable")
 
 
 def is_numeric(variable: Any) -> bool:
@@ -207,29 +253,3 @@ def _has_named_dims(variable: Any) -> bool:
 def is_random(owner: Apply) -> bool:
     """Say whether an operation draws random numbers."""
     return isinstance(owner.op, RNGConsumerOp | SymbolicRandomVariable)
-
-
-def _perform(output: Any, values: Sequence[Array]) -> Array:
-    owner = output.owner
-    typed = [np.array(v, dtype=arg.type.dtype) for arg, v in zip(owner.inputs, values, strict=True)]
-    storage: list[list[Any]] = [[None] for _ in owner.outputs]
-    try:
-        owner.op.perform(owner, typed, storage)
-    except NotImplementedError:
-        raise NoExactSolution(f"the operation {owner.op} has no Python implementation") from None
-    return np.asarray(storage[output.index][0], dtype=float)
-
-
-def _perform_each(output: Any, shape: Shape, batch: int, *args: Array) -> Array:
-    points = np.broadcast_shapes(*(arg.shape[arg.ndim - batch :] for arg in args))
-    full = [np.broadcast_to(arg, arg.shape[: arg.ndim - batch] + points) for arg in args]
-    result = np.full(shape + points, np.nan)
-    for point in np.ndindex(points):
-        try:
-            value = _perform(output, [arg[(..., *point)] for arg in full])
-        except (ArithmeticError, IndexError, ValueError):
-            continue  # the search visits extreme points, at which the value stays unknown
-        if value.shape != shape:
-            raise NoExactSolution(f"the shape of {output} depends on a random variable")
-        result[(..., *point)] = value
-    return result

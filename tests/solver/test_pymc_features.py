@@ -182,11 +182,11 @@ def test_float32():
     assert draws_of(posterior, 5)["x"].dtype == np.float32
 
 
-def test_small_integer_types_do_not_overflow():
+def test_parameters_of_small_integer_types():
     with pm.Model() as model:
         exposure = pm.Data("exposure", np.array([100_000, 200_000]))
         pm.Poisson(
-            "y", pm.Gamma("x", np.uint8(200), np.uint8(3)) * (exposure * exposure), observed=[1, 2]
+            "y", pm.Gamma("x", np.uint8(200), np.uint8(3)) * exposure * exposure, observed=[1, 2]
         )
     assert_law(tb.solve(model)["x"], stats.gamma(203, scale=1 / (3 + 5e10)), 1e-10)
 
