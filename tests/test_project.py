@@ -9,7 +9,8 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 LAYERS = [
-    *("errors", "text", "expr", "factors", "quadrature", "laws", "forms", "graph", "exact"),
+    *("errors", "memory", "text", "expr", "factors", "quadrature", "laws", "forms"),
+    *("graph", "exact"),
     *("posterior", "mcmc", "inference", "paths", "comparison", "checking", "testing", "search"),
     *("plots", "cli"),
 ]

@@ -1,10 +1,13 @@
 """Eliminate, as one block, the variables whose log density given the rest is a sum of squares."""
 
 from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tableball.exact.triangular import DENSE, Factorisation, Plan
+from tableball import memory
+from tableball.exact.tabulation import batch_of
+from tableball.exact.triangular import DENSE, ENTRY_CELLS, QR_COPIES, WHAT, Factorisation, Plan
 from tableball.expr import algebra as a
 from tableball.expr import layout
 from tableball.expr.affine import AffineSpace
@@ -16,6 +19,7 @@ from tableball.expr.terms import Term
 # A pivot this small beside its column is rounding: the rows do not pin that unknown down.
 SINGULAR = 1e-11
 ROWS_AT_ONCE = 2_000
+WIDTHS = 4  # a batch is sized as if its peak were this many arrays of the block's width
 
 
 class Gaussian:
@@ -39,13 +43,21 @@ class Gaussian:
         nothing = Rows(np.empty((0, 1)), np.array([self.space.size]))
         self._rows = {term: self._whitened(term) for term in squares}
         form = stacked([self._rows[term] for term in squares] or [nothing])
+        memory.make_room(ENTRY_CELLS * form.filled, WHAT)
         rows, unknowns, self._values = self.space.entries(form)
-        self._plan = Plan(rows, unknowns, self.space.size)
+        self._pattern = rows, unknowns
+        plan = self._plan
         self._by_unknown = Rows.of(
             unknowns, np.arange(len(rows)), np.ones(len(rows)), self.space.size + 1, rows
         ).matrix
         width, cost = footprint([self._values])
-        self.width, self.cost = max(width, self._plan.width), cost + self._plan.cost
+        self._peak = plan.peak + 2 * width  # the values, and their squares
+        memory.check(self._peak + plan.nbytes / memory.CELL, WHAT)
+        self.width, self.cost = max(width, plan.width, self._peak // WIDTHS), cost + plan.cost
+
+    @memory.kept
+    def _plan(self) -> Plan:
+        return Plan(*self._pattern, self.space.size)
 
     def _whitened(self, square: Term) -> Rows:
         numbers, symbols = self.space.separate(square.weight)
@@ -65,8 +77,9 @@ class Gaussian:
         return a.mul(-0.5, a.power(self.space.expression(form, form.matrix.shape[:1]), 2))
 
     def _factorise(self, point: Point) -> tuple[Factorisation, Array]:
-        [values] = evaluate([self._values], point)
-        return Factorisation(self._plan, values), values
+        plan, [values] = self._plan, evaluate([self._values], point)
+        memory.make_room(self._peak * values.shape[1] + plan.nbytes / memory.CELL, WHAT)
+        return Factorisation(plan, values), values
 
     def log_mass(self, point: Point) -> Array:
         """Return the log of the integral over the variables, which is +inf if it is improper."""
@@ -86,17 +99,57 @@ class Gaussian:
 
     def conditional(self, expr: Expr) -> Callable[[Point], Array]:
         """Return a function for the means and variances of an affine expression's elements."""
-        rows, unknowns, coefficients = self.space.entries(self.space.form(expr))
-        by_row = selection(rows, expr.size).T
+        form = self.space.form(expr)
+        each = max(1, -(-form.filled // max(expr.size, 1)))  # coefficients, in a typical element
+        step = max(1, memory.cells_at_once() // each)
+        groups = [
+            _Combinations(self.space, Rows(form.matrix[start : start + step], form.keys))
+            for start in range(0, max(expr.size, 1), step)
+        ]
 
         def moments(point: Point) -> Array:
-            factor, [values] = self._factorise(point)[0], evaluate([coefficients], point)
-            means = linear(
-                1, by_row, values * factor.solve(np.zeros((self.space.size, 1)))[unknowns]
-            )
-            return np.stack([means, factor.variances(rows, unknowns, values, expr.size)])
+            def at(some: Array) -> Array:
+                piece = {v: x[..., some] if x.shape[-1] > 1 else x for v, x in point.items()}
+                factor = self._factorise(piece)[0]
+                means = factor.solve(np.zeros((self.space.size, 1)))
+                return np.hstack([group.moments(factor, means, piece) for group in groups])
+
+            # The caller's batch allows for the elements, but not for their coefficients.
+            return memory.in_pieces(at, each * min(step, expr.size), np.arange(batch_of(point)))
 
         return moments
+
+
+class _Entries(NamedTuple):
+    rows: Array
+    unknowns: Array
+    coefficients: Expr
+    by_row: Any  # the matrix that adds up each row's entries
+
+    @property
+    def nbytes(self) -> int:
+        return 8 * self.rows.nbytes  # the two indices, and three arrays behind each of the others
+
+
+class _Combinations:
+    """Linear combinations of the unknowns, few enough to be worked on together."""
+
+    def __init__(self, space: AffineSpace, form: Rows) -> None:
+        self._space, self._form, self._count = space, form, form.matrix.shape[0]
+
+    @memory.kept
+    def _entries(self) -> _Entries:
+        memory.make_room(ENTRY_CELLS * self._form.filled, WHAT)
+        rows, unknowns, coefficients = self._space.entries(self._form)
+        return _Entries(rows, unknowns, coefficients, selection(rows, self._count).T)
+
+    def moments(self, factor: Factorisation, means: Array, point: Point) -> Array:
+        """Return their means and variances, given the means of the unknowns."""
+        rows, unknowns, coefficients, by_row = self._entries
+        [values] = evaluate([coefficients], point)
+        variances = factor.variances(rows, unknowns, values, self._count)
+        both = np.stack([linear(1, by_row, values * means[unknowns]), variances])
+        return np.broadcast_to(both, (2, self._count, batch_of(point)))
 
 
 def _walks(variables: Sequence[Variable], squares: Sequence[Term]) -> dict[Variable, int]:
@@ -118,6 +171,7 @@ def _compressed(form: Rows) -> Rows:
         return form
     if width <= 32 or form.filled > height * width / 4:
         factor = np.empty((0, width))
+        memory.make_room((1 + QR_COPIES) * (width + min(height, ROWS_AT_ONCE)) * width, WHAT)
         for start in range(0, height, ROWS_AT_ONCE):
             rows = form.matrix[start : start + ROWS_AT_ONCE]
             factor = np.linalg.qr(np.vstack([factor, rows if form.dense else rows.toarray()]), "r")

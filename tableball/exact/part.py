@@ -3,11 +3,12 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, partial, reduce
-from itertools import starmap
+from itertools import accumulate, pairwise, starmap
 from math import prod
 
 import numpy as np
 
+from tableball import memory
 from tableball.exact.conjugate import Conjugate, family_for
 from tableball.exact.coordinates import Coordinates, Margin
 from tableball.exact.gaussian import Gaussian
@@ -26,6 +27,8 @@ from tableball.quadrature.measure import Measure, Nodes
 from tableball.quadrature.problem import BREACH
 
 type Block = Conjugate | Gaussian | Tables
+
+DRAW_PIECES = 4  # in a batch of draws, which is large because each batch prepares its blocks afresh
 
 
 class Part:
@@ -69,6 +72,8 @@ class Part:
         self._breach = a.plus(*shortfalls) if shortfalls and roles.integrated else None
         self._radices = [len(states[v]) for v in roles.enumerated for _ in range(v.size)]
         width, cost = footprint([self._rest])
+        widest = max([width, *(b.width for b in self.blocks if isinstance(b, Conjugate))])
+        memory.make_room(memory.WORKING_ARRAYS * widest, f"a density of {widest:,} elements")
         self.measure = Measure(
             self._log_density,
             self.coordinates.axes,
@@ -127,19 +132,21 @@ class Part:
         """The block of the tabled variables."""
         return next(block for block in self.blocks if isinstance(block, Tables))
 
+    @memory.kept
+    def _tabled_probabilities(self) -> Array:
+        return self._average(self.tables.marginals)
+
     @cached_property
-    def _tabled_probabilities(self) -> dict[Variable, Array]:
-        tables = self.tables
-        ends = np.cumsum([v.size * len(states) for v, states in tables.states.items()])
-        pieces = np.split(self._average(tables.marginals), ends[:-1])
-        return {
-            v: piece.reshape(v.size, -1) for v, piece in zip(tables.states, pieces, strict=True)
-        }
+    def _places(self) -> dict[Variable, slice]:
+        """Where each tabled variable's probabilities lie among them all."""
+        states = self.tables.states
+        ends = accumulate((v.size * len(own) for v, own in states.items()), initial=0)
+        return dict(zip(states, starmap(slice, pairwise(ends)), strict=True))
 
     def probabilities(self, variable: Variable) -> Array:
         """Return a discrete variable's probabilities, a row for each element."""
         if variable not in self.outer:
-            return self._tabled_probabilities[variable]
+            return self._tabled_probabilities[self._places[variable]].reshape(variable.size, -1)
         states = self.states[variable]
 
         def weigh(point: Point, weights: Array) -> Array:
@@ -151,8 +158,10 @@ class Part:
     def draw(self, count: int, rng: np.random.Generator) -> Point:
         """Return independent joint draws of all the variables."""
         u, state = self.measure.draw(count, rng)
-        step = self.measure.batch_size() if self.outer else count
-        batches = []
+        inner = sum(variable.size for variable in self.block_of)
+        step = max(1, DRAW_PIECES * memory.cells_at_once() // max(inner, 1))
+        step = min(step, self.measure.batch_size()) if self.outer else step
+        drawn: Point = {}
         with np.errstate(all="ignore"):
             for start in range(0, count, step):
                 some = slice(start, start + step)
@@ -160,8 +169,10 @@ class Part:
                 batch: Point = {variable: point[variable] for variable in self.outer}
                 for block in self.blocks:
                     batch |= block.draw(point, len(state[some]), rng)
-                batches.append(batch)
-        return {v: np.concatenate([batch[v] for batch in batches], axis=-1) for v in batches[0]}
+                drawn = drawn or {v: np.empty((*v.shape, count)) for v in batch}
+                for variable, values in batch.items():
+                    drawn[variable][..., some] = values
+        return drawn
 
 
 def _blocks(

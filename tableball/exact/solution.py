@@ -1,10 +1,11 @@
 """Solve a whole model: set the unobserved leaves aside, and solve each independent part."""
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from math import fsum, isfinite
+from weakref import WeakValueDictionary
 
 import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
@@ -15,6 +16,8 @@ from tableball.exact.solving import first_plan, solve_part
 from tableball.expr import algebra as a
 from tableball.expr.nodes import Expr, Point, Variable, constant, in_order
 from tableball.factors import Factor
+
+RECENT_PARTS = 4  # that were solved for queries, and are kept though no marginal needs them
 
 
 class Solution:
@@ -40,9 +43,10 @@ class Solution:
         self.parts: list[Part] = [
             solve_part(group, plans.get(_variables(group))) for group in _connected(self.kept)
         ]
-        self._solved: dict[frozenset[Factor], Part | NoExactSolution] = {
-            frozenset(part.factors): part for part in self.parts
-        }
+        self._solved = WeakValueDictionary({frozenset(part.factors): part for part in self.parts})
+        self._recent: deque[Part] = deque(maxlen=RECENT_PARTS)
+        # Only the words are kept, since an exception holds on to the arrays in its frames.
+        self._refusals: dict[frozenset[Factor], str] = {}
         self._home = {v: part for part in self.parts for f in part.factors for v in f.variables}
 
     @property
@@ -99,14 +103,16 @@ class Solution:
 
     def _solve(self, factors: list[Factor]) -> Part:
         key = frozenset(factors)
-        if key not in self._solved:
+        if key in self._refusals:
+            raise NoExactSolution(self._refusals[key])
+        if (part := self._solved.get(key)) is None:
             try:
-                self._solved[key] = solve_part(factors)
+                part = self._solved[key] = solve_part(factors)
             except NoExactSolution as refusal:
-                self._solved[key] = refusal
-        if isinstance(result := self._solved[key], NoExactSolution):
-            raise result
-        return result
+                self._refusals[key] = str(refusal)
+                raise
+            self._recent.append(part)
+        return part
 
     @cached_property
     def _network_leaves(self) -> set[Variable]:
@@ -125,7 +131,8 @@ class Solution:
         """Return independent joint draws of all the variables."""
         point: Point = {}
         for part in self.parts:
-            point |= {v: _inside(v, values) for v, values in part.draw(count, rng).items()}
+            drawn = part.draw(count, rng)
+            point |= {v: _inside(v, drawn.pop(v)) for v in list(drawn)}
         for leaf, prior in self.leaves.items():
             assert prior.draw is not None
             values = prior.draw(point, count, rng)

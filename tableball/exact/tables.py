@@ -4,23 +4,50 @@ Each element of a variable is a node. Parts of the graph that are alike, such as
 plate, are stacked and eliminated together.
 """
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from functools import cached_property
+from math import prod
+from typing import NamedTuple
 
 import numpy as np
 
-from tableball.exact.buckets import Beliefs, Conditional
+from tableball import memory
+from tableball.exact.buckets import WEIGHT_COPIES, Conditional
 from tableball.exact.plates import Plate, arrange
 from tableball.exact.running_sums import States, with_running_sums
-from tableball.exact.tabulation import Tabulation, check_size
+from tableball.exact.tabulation import Tabulation, batch_of, check_size, tables_for
 from tableball.expr.incidence import starts_of
 from tableball.expr.kernels import Array, add_logs, linear, selection
 from tableball.expr.nodes import Expr, Point
 
 MEMBERS_AT_ONCE = 2_000  # of a plate, so that their tables stay near the processor
+LAYOUT_CELLS = 12  # of indices, to arrange one node, or one row of a table on one axis
+# Copies of the nodes' probabilities: as they are gathered, put in order and added over batches.
+MARGINAL_COPIES = 5
+QUERY_COPIES = 4  # of the query's table: its values, their chances, and the two stacked
+WIDTHS = 8  # a batch is sized as if its peak were this many arrays of the block's width
 
-type Pass = tuple[Array, list[dict[int, Conditional]]]
-"""The log mass and, if they were kept, the conditionals of each plate."""
+
+class Pass(NamedTuple):
+    """The log mass and, if they were kept, the conditionals of each plate."""
+
+    log_mass: Array
+    conditionals: list[dict[int, Conditional]]
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes that it holds."""
+        return memory.CELL * sum(c.cells for plate in self.conditionals for c in plate.values())
+
+
+class _Values(dict[int, Array]):
+    """Tables, by the number of their tabulation."""
+
+    @property
+    def nbytes(self) -> int:
+        return sum(table.nbytes for table in self.values())
 
 
 class Tables:
@@ -41,17 +68,52 @@ class Tables:
         self.states, self.variables = states, list(states)
         self._terms = len(exprs) - (query is not None)
         self.starts, count = starts_of(self.variables)
+        self._name = tables_for(self.variables)
+        memory.check(LAYOUT_CELLS * (count + sum(expr.size for expr in exprs)), self._name)
         owners = np.repeat(np.arange(len(states)), [variable.size for variable in states])
         self._sizes = np.array([*map(len, states.values())])[owners]
         check_size(self._sizes.sum(dtype=float), self.variables)
         self.tabulations = [Tabulation(expr, states, self.starts, count) for expr in exprs]
         scopes = [tabulation.nodes for tabulation in self.tabulations]
-        self.plates, self._loose, self.member_of = arrange(scopes, self._sizes, owners)
+        self._layout = count + sum(nodes.size for nodes in scopes)
+        with memory.reserve(LAYOUT_CELLS * self._layout, self._name):
+            self.plates, self._loose, self.member_of = arrange(scopes, self._sizes, owners)
         cells = sum(len(plate.nodes) * sum(plate.buckets.cells) for plate in self.plates)
         check_size(cells, self.variables)
-        self.width = max([cells, *(t.width for t in self.tabulations)])
+        self._peak = self._forecast()
+        memory.check(self._peak, self._name)
+        self.width = max([cells, self._peak // WIDTHS, *(t.width for t in self.tabulations)])
         self.cost = 12 * cells + sum(t.cost for t in self.tabulations if not t.fixed)
         self._fixed = all(t.fixed for t in self.tabulations[: self._terms])
+
+    def _forecast(self) -> int:
+        """Return the most cells that are held at once, for each point of a batch."""
+        tables = sum(t.cells for t in self.tabulations)
+        filling = max((t.working for t in self.tabulations), default=0)
+        kept = passing = placed = 0
+        for nodes, placements, buckets in self.plates:
+            kept += len(nodes) * buckets.forecast.kept
+            passing = max(passing, len(nodes) * buckets.forecast.passing)
+            for _, scope, _, members in placements:
+                if members is not None:  # its rows are copied, and summed for each member
+                    states = prod(buckets.sizes[node] for node in scope)
+                    placed += len(nodes) * states
+                    filling = max(filling, len(members) * states)
+        answers = MARGINAL_COPIES * int(self._sizes.sum())
+        if self._terms < len(self.tabulations):
+            answers = QUERY_COPIES * self.tabulations[-1].cells + self.tabulations[-1].working
+        return 2 * self._layout + kept + passing + max(tables + placed + filling, answers)
+
+    def _room(self, point: Point, extra: int = 0) -> AbstractContextManager[None]:
+        return memory.reserve(self._peak * batch_of(point) + extra, self._name)
+
+    def _room_to_use(self, found: Pass, point: Point) -> AbstractContextManager[None]:
+        """Reserve for a backward pass, with any buckets that turned out larger than forecast."""
+        if memory.is_slight(memory.CELL * self._peak):
+            return self._room(point)
+        forecast = sum(len(plate.nodes) * plate.buckets.forecast.kept for plate in self.plates)
+        excess = max(0, found.nbytes // memory.CELL - forecast * len(found.log_mass))
+        return self._room(point, (1 + WEIGHT_COPIES) * excess)
 
     def asking(self, query: Expr) -> "Tables":
         """Return the same tables, laid out so that `joint` gives the law of this expression."""
@@ -77,74 +139,106 @@ class Tables:
             for start in range(0, count, MEMBERS_AT_ONCE):
                 some = [table[..., start : start + MEMBERS_AT_ONCE, :] for table in tables]
                 masses.append(plate.buckets.forward(some, keep)[0])
-        return add_logs(*masses), conditionals
+        return Pass(add_logs(*masses), conditionals)
+
+    @memory.kept
+    def _fixed_values(self) -> _Values:
+        return _Values({i: t({}) for i, t in enumerate(self.tabulations) if t.fixed})
+
+    def _values(self, point: Point) -> list[Array]:
+        known = {} if self._fixed else self._fixed_values  # one pass has no need to keep them
+        terms, queries = self.tabulations[: self._terms], self.tabulations[self._terms :]
+        values = [known[i] if i in known else term(point) for i, term in enumerate(terms)]
+        return values + [np.zeros((t.expr.size, *t.shape, 1)) for t in queries]
 
     def _eliminate(self, point: Point, keep: bool) -> Pass:
-        values = [tabulation(point) for tabulation in self.tabulations[: self._terms]]
-        values += [np.zeros((t.expr.size, *t.shape, 1)) for t in self.tabulations[self._terms :]]
-        with np.errstate(all="ignore"):
+        with self._room(point), np.errstate(all="ignore"):
+            values = self._values(point)
             found = self._forward(values, keep)
-            if (found[0] < np.inf).all() and (found[0] > -np.inf).all():
+            if np.isfinite(found.log_mass).all():
                 return found
             if all(table.max(initial=0.0) < np.inf for table in values):
                 return found
+            del found
             # An undefined entry is harmless only in a state that something else rules out.
-            (log_mass, conditionals), (other, _) = (
-                self._forward([np.where(t < np.inf, t, unknown) for t in values], keep)
-                for unknown in (-np.inf, 0.0)
-            )
+            with memory.reserve(sum(table.size for table in values), self._name):
+                other = self._forward(_defined(values, 0.0), keep=False).log_mass
+                log_mass, conditionals = self._forward(_defined(values, -np.inf), keep)
             harmless = np.isclose(log_mass, other, rtol=1e-13, atol=1e-12)
-        return np.where(harmless, log_mass, np.nan), conditionals
+        return Pass(np.where(harmless, log_mass, np.nan), conditionals)
 
-    @cached_property
+    @memory.kept
     def _only_pass(self) -> Pass:
         return self._eliminate({}, keep=True)
 
-    def _pass(self, point: Point, keep: bool = True) -> Pass:
-        return self._only_pass if self._fixed else self._eliminate(point, keep)
+    @cached_property
+    def _only_mass(self) -> Array:
+        return self._only_pass.log_mass
+
+    def _pass(self, point: Point) -> Pass:
+        return self._only_pass if self._fixed else self._eliminate(point, keep=True)
 
     def log_mass(self, point: Point) -> Array:
         """Return the log of the sum over all the states."""
-        return self._pass(point, keep=False)[0]
-
-    def _beliefs(self, point: Point) -> Iterator[tuple[Plate, Beliefs]]:
-        for plate, conditionals in zip(self.plates, self._pass(point)[1], strict=True):
-            yield plate, plate.buckets.beliefs(conditionals)
+        return self._only_mass if self._fixed else self._eliminate(point, keep=False).log_mass
 
     def marginals(self, point: Point, weights: Array) -> Array:
         """Return every node's probabilities end to end, averaged over the batch with weights."""
-        offsets, result = np.cumsum(self._sizes) - self._sizes, np.empty(self._sizes.sum())
-        whole = weights.sum(keepdims=True)
-        for plate, beliefs in self._beliefs(point):
-            sizes = plate.buckets.sizes
-            tables = (plate.buckets.marginal(beliefs, (node,)) for node in range(len(sizes)))
-            rows = [table @ (weights if table.shape[-1] > 1 else whole) for table in tables]
-            states = np.arange(sum(sizes)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
-            places = np.repeat(offsets[plate.nodes.T], sizes, axis=0) + states[:, None]
-            result[places] = np.concatenate(rows)
+        found, whole = self._pass(point), weights.sum(keepdims=True)
+        with self._room_to_use(found, {} if self._fixed else point):
+            offsets, result = np.cumsum(self._sizes) - self._sizes, np.empty(self._sizes.sum())
+            for (nodes, _, buckets), kept in zip(self.plates, found.conditionals, strict=True):
+                rows = []
+                for belief in buckets.beliefs(kept):
+                    table = buckets.marginal(belief, belief.clique[:1])
+                    rows.append(table @ (weights if table.shape[-1] > 1 else whole))
+                ordered = nodes.T[buckets.order[::-1]]
+                sizes = self._sizes[ordered[:, 0]]
+                shifts = offsets[ordered] - (np.cumsum(sizes) - sizes)[:, None]
+                places = np.repeat(shifts, sizes, axis=0)
+                places += np.arange(len(places))[:, None]
+                result[places] = np.concatenate(rows)
         return result
 
     def joint(self, point: Point) -> Array:
         """Return the query's values and their probabilities, by element, state and batch."""
-        values = self.tabulations[-1](point)
-        batch = max([1, *(value.shape[-1] for value in point.values())])
-        chances = np.zeros((*values.shape[:-1], batch))
-        for placement in self._loose:
+        found, batch = self._pass(point), batch_of(point)
+        with self._room_to_use(found, point):
+            values = self.tabulations[-1](point)
+            chances = np.zeros((*values.shape[:-1], batch))
+            for placement in self._loose:
+                if placement.source == self._terms:
+                    chances[placement.key] = 1.0
+            for plate, conditionals in zip(self.plates, found.conditionals, strict=True):
+                self._fill_in(chances, plate, conditionals)
+            both = np.stack(np.broadcast_arrays(values, chances))
+        return both.reshape(2, len(values), -1, batch)
+
+    def _fill_in(self, chances: Array, plate: Plate, conditionals: dict[int, Conditional]) -> None:
+        """Write the probabilities of the query's rows that lie in one plate."""
+        wanted = defaultdict(list)
+        for placement in plate.placements:
             if placement.source == self._terms:
-                chances[placement.key] = 1.0
-        for plate, beliefs in self._beliefs(point):
-            for source, scope, (rows, *axes), members in plate.placements:
-                if source == self._terms:
-                    table = np.moveaxis(plate.buckets.marginal(beliefs, scope), -2, 0)
-                    chances[:, *axes][rows] = table if members is None else table[members]
-        return np.stack(np.broadcast_arrays(values, chances)).reshape(2, len(values), -1, batch)
+                wanted[plate.buckets.bucket_of(placement.scope)].append(placement)
+        for belief in plate.buckets.beliefs(conditionals):
+            for _, scope, (rows, *axes), members in wanted[belief.clique[0]]:
+                table = np.moveaxis(plate.buckets.marginal(belief, scope), -2, 0)
+                chances[:, *axes][rows] = table if members is None else table[members]
 
     def draw(self, point: Point, count: int, rng: np.random.Generator) -> Point:
         """Return one joint draw for each point."""
-        drawn = np.empty((len(self.member_of), count))
-        for plate, conditionals in zip(self.plates, self._pass(point)[1], strict=True):
-            drawn[plate.nodes.T] = plate.buckets.draw(conditionals, len(plate.nodes), count, rng)
+        found = self._pass(point)
+        with self._room_to_use(found, {} if self._fixed else point):
+            drawn = np.empty((len(self.member_of), count))
+            for plate, conditionals in zip(self.plates, found.conditionals, strict=True):
+                members = len(plate.nodes)
+                drawn[plate.nodes.T] = plate.buckets.draw(conditionals, members, count, rng)
         return {
             v: drawn[start : start + v.size].reshape(*v.shape, count) + self.states[v].start
             for v, start in self.starts.items()
         }
+
+
+def _defined(values: list[Array], stand_in: float) -> list[Array]:
+    """Return the tables with a stand-in for each entry that is NaN or +inf."""
+    return [np.where(table < np.inf, table, stand_in) for table in values]

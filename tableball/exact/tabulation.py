@@ -1,28 +1,41 @@
 """Evaluate an expression at every state of the discrete elements that it depends on."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
+from tableball import memory
 from tableball.errors import NoExactSolution
 from tableball.exact.running_sums import States
 from tableball.expr.incidence import colour, incidence
 from tableball.expr.kernels import POINTWISE, Array, compact, flatten
-from tableball.expr.nodes import Expr, Point, Variable, ancestry, evaluate, footprint
+from tableball.expr.nodes import Expr, Point, Variable, ancestry, evaluate
 
-MAX_CELLS = 200_000_000  # in all the tables together, at 8 bytes each
+MAX_CELLS = 200_000_000  # in all the tables together; it bounds the time, as they need not be held
+TILE_ARRAYS = 8  # all the intermediates of a tile may take as much as this many arrays of a piece
+
+
+def batch_of(point: Point) -> int:
+    """Return how many points a batch holds."""
+    return max([1, *(value.shape[-1] for value in point.values())])
+
+
+def tables_for(variables: Sequence[Variable]) -> str:
+    """Name some tables, for a refusal."""
+    names = ", ".join(v.name for v in variables[:8]) + (", ..." if len(variables) > 8 else "")
+    return f"tables for {names}"
 
 
 def check_size(cells: float, variables: Sequence[Variable]) -> None:
-    """Refuse tables that are past the budget."""
+    """Refuse tables that have too many cells to go through."""
     if cells > MAX_CELLS:
-        names = ", ".join(v.name for v in variables[:8]) + (", ..." if len(variables) > 8 else "")
         digits = len(str(int(cells))) - 1 if cells < 1e300 else 300
         size = f"{int(cells):,}" if digits < 15 else f"over 10^{digits}"
         raise NoExactSolution(
-            f"tables for {names} need {size} cells, and the budget is {MAX_CELLS:,}"
+            f"{tables_for(variables)} need {size} cells, and the budget is {MAX_CELLS:,}"
         )
 
 
@@ -35,18 +48,21 @@ class Tabulation:
         For each element and each axis of the table, the node, or -1.
     fixed : bool
         Whether it depends on nothing but the nodes.
+    cells, working : int
+        For one point: the size of the table, and the most that filling it takes besides.
     """
 
     def __init__(
         self, expr: Expr, states: States, starts: Mapping[Variable, int], count: int
     ) -> None:
         self.expr = expr
-        self._cached: Array | None = None
+        self._written: Array | None = None
         if found := _written_out(expr, states):
             variables, table = found
             self.nodes = np.array([[starts[variable] for variable in variables]])
             self.shape, self.width, self.cost = table.shape, table.size, table.size
-            self.fixed, self._cached = True, table[None, ..., None]
+            self.cells, self.working = table.size, 0
+            self.fixed, self._written = True, table[None, ..., None]
             return
         variables = sorted((v for v in expr.variables if v in states), key=starts.__getitem__)
         self.fixed = len(variables) == len(expr.variables)
@@ -59,26 +75,69 @@ class Tabulation:
             links = incidence(expr, starts, count)
             axes, given, self.nodes = _coloured(links, variables, states, starts)
         self.shape = tuple(map(len, axes))
-        width, cost = footprint([expr]) if expr.size > 1 or not self.fixed else (1, 1)
+        steps = [step for step in ancestry([expr]) if step.variables]
+        sizes = [step.size for step in steps] or [1]
+        width, cost = (max(sizes), sum(sizes)) if expr.size > 1 or not self.fixed else (1, 1)
         self.width, self.cost = width * prod(self.shape), cost * prod(self.shape)
         check_size(self.width, variables)
-        self._point = _every_state(axes, given)
-        steps = (step for step in ancestry([expr]) if not given.keys().isdisjoint(step.variables))
-        if all(step.op in POINTWISE or not step.args for step in steps):
-            # Nothing moves the elements, so one can stand for all that are alike.
-            self._point = {variable: compact(values) for variable, values in self._point.items()}
+        # For each state: every intermediate, and the temporaries of one operation.
+        each = sum(sizes) + 2 * max(sizes)
+        self._tile = max(1, TILE_ARRAYS * memory.cells_at_once() // each)
+        self.cells = expr.size * prod(self.shape)
+        self.working = each * min(self._tile, prod(self.shape))
+        self._axes, self._given = axes, given
+        # If nothing moves the elements, one can stand for all that are alike.
+        self._pointwise = all(
+            step.op in POINTWISE or not step.args
+            for step in steps
+            if not given.keys().isdisjoint(step.variables)
+        )
 
     def __call__(self, point: Point) -> Array:
         """Return the values, with axes for the element, each column of `nodes`, and the batch."""
-        if self._cached is not None:
-            return self._cached
-        padding, batch = (..., *[None] * len(self.shape), slice(None)), len(self.shape) + 1
+        if self._written is not None:
+            return self._written
+        padding = (..., *[None] * len(self.shape), slice(None))
         given = {} if self.fixed else {key: value[padding] for key, value in point.items()}
-        [values] = evaluate([self.expr], given | self._point, batch)
-        values = np.broadcast_to(values, (*self.expr.shape, *self.shape, values.shape[-1]))
-        values = flatten(values, batch)
-        self._cached = values if self.fixed else None
-        return values
+        if prod(self.shape) <= self._tile:
+            return self._evaluate(given | self._all_states.point, self.shape)
+        batch = batch_of({v: given[v] for v in self.expr.variables if v in given})
+        table = np.empty((self.expr.size, *self.shape, batch))
+        for tile in _tiles([range(length) for length in self.shape], self._tile):
+            key = [slice(places.start, places.stop) for places in tile]
+            axes = [axis[some] for axis, some in zip(self._axes, key, strict=True)]
+            table[:, *key] = self._evaluate(given | self._grid(axes).point, [*map(len, axes)])
+        return table
+
+    @memory.kept
+    def _all_states(self) -> "_Grid":
+        return self._grid(self._axes)
+
+    def _grid(self, axes: list[range]) -> "_Grid":
+        point = _every_state(axes, self._given)
+        short: Point = {variable: compact(values) for variable, values in point.items()}
+        return _Grid(short if self._pointwise else point, sum(x.nbytes for x in short.values()))
+
+    def _evaluate(self, point: Point, shape: Sequence[int]) -> Array:
+        [values] = evaluate([self.expr], point, len(shape) + 1)
+        values = np.broadcast_to(values, (*self.expr.shape, *shape, values.shape[-1]))
+        return flatten(values, len(shape) + 1)
+
+
+class _Grid(NamedTuple):
+    point: Point
+    nbytes: int
+
+
+def _tiles(box: list[range], most: int) -> Iterator[list[range]]:
+    """Halve a box along its longest side, until no piece has more than so many cells."""
+    if prod(map(len, box)) <= most:
+        yield box
+        return
+    longest = max(range(len(box)), key=lambda axis: len(box[axis]))
+    middle = len(box[longest]) // 2
+    for half in (box[longest][:middle], box[longest][middle:]):
+        yield from _tiles([*box[:longest], half, *box[longest + 1 :]], most)
 
 
 def _written_out(expr: Expr, states: States) -> tuple[list[Variable], Array] | None:

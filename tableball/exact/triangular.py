@@ -11,12 +11,18 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from tableball.errors import NoExactSolution
+from tableball import memory
 from tableball.expr.kernels import Array, linear, matrix_function, selection, solve_lower
 
 DENSE = 16  # so few unknowns are quickest as one dense matrix
 SMALL = 400  # cells in a front, up to which many are quicker together than one by one
-MAX_CELLS = 200_000_000
+# The cells that planning a round takes, for each entry and for each cell of its fronts.
+ENTRY_CELLS, FRONT_CELLS = 18, 4
+LINK_CELLS = 6  # for each pair of unknowns that share a row, as the pairs are counted
+MAX_PRODUCTS = 200_000_000  # to count those pairs; rows that need more are all but dense
+QR_COPIES = 3  # of a front, as LAPACK factorises it
+LOAD_PIECES = 2  # in the loads that one round passes on, as variances are found
+WHAT = "the matrices of the Gaussian variables"
 
 
 class Fronts(NamedTuple):
@@ -30,21 +36,34 @@ class Fronts(NamedTuple):
 
 
 class Plan:
-    """The order of work for a pattern of entries."""
+    """The order of work for a pattern of entries.
+
+    Attributes
+    ----------
+    nbytes : int
+        What the plan itself holds.
+    peak : int
+        The most cells that a factorisation holds, for each member of the batch.
+    """
 
     def __init__(self, rows: Array, columns: Array, size: int) -> None:
         self.size, self.rounds = size, []
         self.stored = len(rows) + 1  # cell 0 of the store holds zero
-        self.cost = 0.0
+        self.cost, self.nbytes = 0.0, 0
+        memory.check(ENTRY_CELLS * len(rows), WHAT)
         self._rows_used = int(rows.max(initial=-1)) + 1
         entries = np.stack([rows, columns, np.arange(1, self.stored)]).astype(np.int64)
         remaining = np.ones(size, dtype=bool)
         shuffle = np.random.default_rng(0).random(size)  # breaks ties, the same way every time
         while remaining.any():
-            fronts, entries = self._round(entries, remaining, shuffle)
+            with memory.reserve(self.nbytes / memory.CELL + ENTRY_CELLS * entries.shape[1], WHAT):
+                fronts, entries = self._round(entries, remaining, shuffle)
+            self.nbytes += sum(x.nbytes for f in fronts for x in (f.cells, f.columns, *f.leftover))
             self.rounds.append(fronts)
         self.residuals = entries[2]
-        self.width = self.stored + max((f.cells.size for r in self.rounds for f in r), default=0)
+        sizes = [fronts.cells.size for round_ in self.rounds for fronts in round_]
+        self.width = self.stored + max(sizes, default=0)
+        self.peak = self.stored + sum(sizes) + QR_COPIES * max(sizes, default=0)
 
     def _round(
         self, entries: Array, remaining: Array, shuffle: Array
@@ -73,14 +92,10 @@ class Plan:
         shapes = _padded(np.maximum(heights, each)) << 32 | _padded(widths)
         if dense:
             shapes = np.maximum(heights, each) << 32 | widths
+        memory.make_room(FRONT_CELLS * ((shapes >> 32) * (shapes % 2**32)).sum(dtype=float), WHAT)
         made, left = [], [entries[:, ~taken]]
         for shape in np.unique(shapes):
             members, (height, width) = np.flatnonzero(shapes == shape), divmod(int(shape), 1 << 32)
-            if (needed := len(members) * height * width + self.stored) > MAX_CELLS:
-                raise NoExactSolution(
-                    f"the Gaussian variables need a matrix of {needed:,} cells, "
-                    f"and the budget is {MAX_CELLS:,}"
-                )
             mine, table = shapes[front] == shape, np.zeros((len(members), height, width), np.intp)
             table[np.searchsorted(members, front[mine]), row[mine], column[mine]] = cells[mine]
             real = np.arange(width) < widths[members, None]
@@ -113,8 +128,14 @@ def _independent(rows: Array, columns: Array, remaining: Array, shuffle: Array) 
     """Pick unknowns with few neighbours and none picked, or None if the rest is best left dense."""
     size, left = len(remaining), remaining.sum()
     rows, columns = rows[columns < size], columns[columns < size]
-    if left <= DENSE or not len(rows) or (np.bincount(rows).astype(float) ** 2).sum() > MAX_CELLS:
+    if left <= DENSE or not len(rows):
         return None
+    lengths = np.bincount(rows).astype(float)
+    products = (lengths**2).sum()
+    links = LINK_CELLS * min(products, float(left) ** 2)
+    if products > MAX_PRODUCTS or not memory.fits(links):
+        return None
+    memory.make_room(links, WHAT)
     pattern = sparse.csr_array((np.ones(len(rows)), (rows, columns)), shape=(rows.max() + 1, size))
     neighbours = sparse.csr_array(pattern.T @ pattern + sparse.eye_array(size))
     degree = np.diff(neighbours.indptr)
@@ -208,10 +229,27 @@ class Factorisation:
 
     def variances(self, rows: Array, columns: Array, values: Array, count: int) -> Array:
         """Return the variances of linear combinations, by writing each in terms of the noise."""
-        size = self.plan.size
         values = np.broadcast_to(values, (len(rows), max(self.batch, values.shape[1])))
-        variances = np.zeros((count, values.shape[1]))
-        for round_ in self.rounds:
+        return self._variances(0, rows, columns, values, count)
+
+    def _variances(
+        self, first: int, rows: Array, columns: Array, values: Array, count: int
+    ) -> Array:
+        """Go on from one round, and halve the combinations whenever they fill in too far."""
+        size, variances = self.plan.size, np.zeros((count, values.shape[1]))
+        most = LOAD_PIECES * memory.cells_at_once()
+        for number, round_ in enumerate(self.rounds[first:], first):
+            if not len(rows):
+                break
+            if count > 1 and self._passed_on(round_, columns, count, values.shape[1]) > most:
+                half, low = count // 2, rows < count // 2
+                variances[:half] += self._variances(
+                    number, rows[low], columns[low], values[low], half
+                )
+                variances[half:] += self._variances(
+                    number, rows[~low] - half, columns[~low], values[~low], count - half
+                )
+                break
             waiting, pieces = columns < size, []
             for unknowns, factor in round_:
                 pivots = factor.shape[1]
@@ -240,6 +278,16 @@ class Factorisation:
             rows, columns = np.divmod(distinct, size + 1)
             values = linear(1, selection(back, len(distinct)).T, values)
         return variances
+
+    def _passed_on(
+        self, round_: list[tuple[Array, Array]], columns: Array, count: int, batch: int
+    ) -> int:
+        """Return the cells in the loads that a round makes of entries in these columns."""
+        entries, loads = np.bincount(columns, minlength=self.plan.size + 1), len(columns)
+        for unknowns, factor in round_:
+            _, pivots, width, _ = factor.shape
+            loads += pivots * count if pivots > 1 else width * entries[unknowns[:, 0]].sum()
+        return loads * batch
 
 
 def _solve(lower: Array, right: Array) -> Array:

@@ -1,13 +1,17 @@
 """Distributions on finitely many values."""
 
-from functools import cached_property
+from collections.abc import Callable
 
 import numpy as np
 from scipy import special
 
+from tableball import memory
 from tableball.errors import NoExactSolution
 from tableball.expr.kernels import Array
 from tableball.laws.law import Law
+
+SORTING_COPIES = 10  # of an array of values, to sort them and add up the chances of equal ones
+ROW_COPIES = 5  # of one row, to find its moments
 
 
 class Atoms(Law):
@@ -38,29 +42,37 @@ class Atoms(Law):
     @classmethod
     def collected(cls, values: Array, chances: Array, error: float = 0.0) -> "Atoms":
         """Return the law for rows of values in any order, and perhaps repeated."""
-        values = np.broadcast_to(values, chances.shape)
-        likeliest = np.take_along_axis(values, chances.argmax(axis=1)[:, None], axis=1)
-        values = np.where(chances > 0, values, likeliest)  # an impossible state may have no value
-        order = np.argsort(values, axis=1)
-        values, chances = (np.take_along_axis(x, order, axis=1) for x in (values, chances))
-        fresh = np.c_[np.zeros(len(values), bool), values[:, 1:] != values[:, :-1]]
-        places = np.arange(len(values))[:, None], np.cumsum(fresh, axis=1)
-        distinct = np.repeat(values[:, -1:], places[1].max() + 1, axis=1)
-        merged = np.zeros(distinct.shape)
-        distinct[places] = values
-        np.add.at(merged, places, chances)
-        return cls(distinct, merged, error)
+        return cls(*merged(values, chances), error)
 
-    @cached_property
+    @property
+    def nbytes(self) -> int:
+        """The bytes that it holds, at most, beside its running totals."""
+        return 2 * self.chances.nbytes
+
+    def _running(self, chances: Array) -> Array:
+        with memory.reserve(4 * chances.size, "a distribution function"):
+            totals = np.cumulative_sum(chances, axis=1, include_initial=True)
+        return np.minimum(totals, 1.0, out=totals)
+
+    @memory.kept
     def _below(self) -> Array:
-        return _running(self.chances)
+        return self._running(self.chances)
 
-    @cached_property
+    @memory.kept
     def _above(self) -> Array:
-        return _running(self.chances[:, ::-1])[:, ::-1]
+        return self._running(self.chances[:, ::-1])[:, ::-1]
+
+    def _by_rows(self, query: Callable[[Array], Array], elements: Array) -> Array:
+        """Answer a query that copies its elements' rows, a few rows at a time."""
+        length = self.chances.shape[1]
+        with memory.reserve(2 * self.chances.size + ROW_COPIES * length, "a discrete marginal"):
+            return memory.in_pieces(query, length, elements)
 
     def moments(self, elements: Array) -> Array:
         """Return the means, variances and errors."""
+        return self._by_rows(self._moments, elements)
+
+    def _moments(self, elements: Array) -> Array:
         values, chances = self.values[elements], self.chances[elements]
         origin = values[np.arange(len(values)), chances.argmax(axis=1)]
         with np.errstate(invalid="ignore"):
@@ -80,7 +92,8 @@ class Atoms(Law):
 
     def support(self, elements: Array) -> Array:
         """Return the least and greatest values."""
-        return np.where(self.open_ends, [-np.inf, np.inf], self.values[elements][:, [0, -1]]).T
+        ends = self.values[elements[:, None], [0, -1]]
+        return np.where(self.open_ends, [-np.inf, np.inf], ends).T
 
     def tail(self, elements: Array, x: Array, upper: bool) -> Array:
         """Return the probability on one side."""
@@ -102,11 +115,24 @@ class Atoms(Law):
 
     def entropy(self, elements: Array) -> Array:
         """Return the entropies."""
-        return special.entr(self.chances[elements]).sum(axis=1)
+        return self._by_rows(lambda some: special.entr(self.chances[some]).sum(axis=1), elements)
 
 
-def _running(chances: Array) -> Array:
-    return np.minimum(np.cumulative_sum(chances, axis=1, include_initial=True), 1.0)
+def merged(values: Array, chances: Array) -> tuple[Array, Array]:
+    """Sort each row of values, and add up the chances of those that are equal."""
+    with memory.reserve(SORTING_COPIES * chances.size, f"sorting {chances.size:,} values"):
+        values = np.broadcast_to(values, chances.shape)
+        likeliest = np.take_along_axis(values, chances.argmax(axis=1)[:, None], axis=1)
+        values = np.where(chances > 0, values, likeliest)  # an impossible state may have no value
+        order = np.argsort(values, axis=1)
+        values, chances = (np.take_along_axis(x, order, axis=1) for x in (values, chances))
+        fresh = np.c_[np.zeros(len(values), bool), values[:, 1:] != values[:, :-1]]
+        places = np.arange(len(values))[:, None], np.cumsum(fresh, axis=1)
+        distinct = np.repeat(values[:, -1:], places[1].max() + 1, axis=1)
+        totals = np.zeros(distinct.shape)
+        distinct[places] = values
+        np.add.at(totals, places, chances)
+    return distinct, totals
 
 
 def _count_below(table: Array, rows: Array, x: Array) -> Array:

@@ -1,17 +1,19 @@
 """Weighted mixtures of one SciPy family. A closed form is a mixture of one."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from scipy import special
 
+from tableball import memory
 from tableball.errors import NoExactSolution
 from tableball.expr.kernels import Array
 from tableball.laws.law import Law
 
-CELLS_AT_ONCE = 1_000_000
 FEW = 24  # components, which are enough for a first guess at a quantile
+SEARCH_WIDTH = 8  # a search for one quantile holds about 80 numbers, or ten arrays this wide
+ENTROPY_POINTS = 53  # quantiles of each element that an entropy asks for at once
 
 
 class Normal:
@@ -72,11 +74,21 @@ class Mixture(Law):
     def __init__(self, family: Any, arguments: Sequence[Array], weights: Array) -> None:
         self.family, self.arguments, self.weights = family, arguments, weights / weights.sum()
 
+    @property
+    def nbytes(self) -> int:
+        """The bytes that it holds."""
+        return sum(argument.nbytes for argument in self.arguments)
+
+    def _by_rows(self, query: Callable[[Array], Array], elements: Array) -> Array:
+        """Answer a query that copies its elements' rows, a few rows at a time."""
+        return memory.in_pieces(query, len(self.weights), elements)
+
     def _of(self, elements: Array, components: Any = slice(None)) -> list[Array]:
-        return [argument[:, components][elements] for argument in self.arguments]
+        rows = elements[:, None] if isinstance(components, np.ndarray) else elements
+        return [argument[rows, components] for argument in self.arguments]
 
     def _average(self, function: Any, elements: Array, x: Array) -> Array:
-        result, step = np.empty(len(x)), max(1, CELLS_AT_ONCE // len(self.weights))
+        result, step = np.empty(len(x)), max(1, memory.cells_at_once() // (2 * len(self.weights)))
         with np.errstate(all="ignore"):
             for start in range(0, len(x), step):
                 some = slice(start, start + step)
@@ -85,6 +97,9 @@ class Mixture(Law):
 
     def moments(self, elements: Array) -> Array:
         """Return the means, variances and errors."""
+        return self._by_rows(self._moments, elements)
+
+    def _moments(self, elements: Array) -> Array:
         means, variances = self.family.stats(*self._of(elements))
         mean = means @ self.weights
         with np.errstate(invalid="ignore"):
@@ -93,6 +108,9 @@ class Mixture(Law):
 
     def support(self, elements: Array) -> Array:
         """Return the bounds."""
+        return self._by_rows(self._support, elements)
+
+    def _support(self, elements: Array) -> Array:
         low, high = self.family.support(*self._of(elements))
         return np.stack([low.min(axis=1), high.max(axis=1)])
 
@@ -129,6 +147,9 @@ class Mixture(Law):
 
     def ppf(self, elements: Array, q: Array) -> Array:
         """Return quantiles."""
+        return memory.in_pieces(self._ppf, SEARCH_WIDTH, elements, q)
+
+    def _ppf(self, elements: Array, q: Array) -> Array:
         if len(self.weights) > 1:
             return super().ppf(elements, q)
         return self.family.ppf(q, *self._of(elements, 0))
@@ -138,8 +159,9 @@ class Mixture(Law):
         if len(self.weights) < 10 * FEW:
             return super()._invert(elements, share, upper)
         typical = self._typical(FEW)
-        few = Mixture(self.family, [x[:, typical] for x in self.arguments], np.ones(FEW))
-        x, active = few._invert(elements, share, upper), np.arange(len(share))
+        few = Mixture(self.family, self._of(elements, typical), np.ones(FEW))
+        active = np.arange(len(share))
+        x = few._invert(active, share, upper)
         last = np.zeros(len(share))
         for _ in range(6):
             at = elements[active], x[active]
@@ -155,10 +177,13 @@ class Mixture(Law):
         x[active] = super()._invert(elements[active], share[active], upper)
         return x
 
+    def _has_atoms(self, elements: Array) -> Array:
+        return (np.subtract(*self.family.support(*self._of(elements))) == 0).any(axis=1)
+
     def entropy(self, elements: Array) -> Array:
         """Return the entropies."""
         if len(self.weights) > 1:
-            if (np.subtract(*self.family.support(*self._of(elements))) == 0).any():
+            if self._by_rows(self._has_atoms, elements).any():
                 raise NoExactSolution("it takes some exact values, so it has no entropy")
-            return super().entropy(elements)
+            return memory.in_pieces(super().entropy, ENTROPY_POINTS * SEARCH_WIDTH, elements)
         return self.family.entropy(*self._of(elements, 0))

@@ -1,22 +1,79 @@
 """The distribution of an expression of discrete variables."""
 
 from collections.abc import Callable
+from copy import copy
 from math import isinf
+from typing import Any
 
 import numpy as np
 
+from tableball import memory
 from tableball.errors import NoExactSolution
 from tableball.exact.part import Part
 from tableball.exact.running_sums import LONG, summands
 from tableball.expr.kernels import Array, flatten
-from tableball.expr.nodes import Expr, Point, Variable, ancestry, evaluate, replace
-from tableball.laws.atoms import Atoms
+from tableball.expr.nodes import Expr, Point, Variable, ancestry, evaluate, footprint, replace
+from tableball.laws.atoms import Atoms, merged
+from tableball.laws.law import Law
 from tableball.quadrature.measure import Nodes
 from tableball.quadrature.problem import MAX_WORK
 
+COMPARING_COPIES = 14  # of the values, to hold two laws and search one for those of the other
 
-def counted(part: Part, expr: Expr) -> Atoms:
+
+def counted(part: Part, expr: Expr) -> Law:
     """Return the law of an expression whose variables are all discrete, and in this part."""
+    law = Counted(part, expr)
+    # A small law stands alone, so that its part need not be kept.
+    return atoms if memory.is_slight((atoms := law.atoms).nbytes) else law
+
+
+class Counted(Law):
+    """Atoms that are found again if they had to give up their memory."""
+
+    discrete = True
+
+    def __init__(self, part: Part, expr: Expr) -> None:
+        self._part, self._expr = part, expr
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return copy, (self.atoms,)  # the atoms can be pickled, and the part cannot
+
+    @memory.kept
+    def atoms(self) -> Atoms:
+        """Return the values and their probabilities."""
+        return _with_open_ends(self._part, self._expr)
+
+    def accuracy(self, elements: Array) -> Array:
+        """Return the errors of the probabilities."""
+        return self.atoms.accuracy(elements)
+
+    def moments(self, elements: Array) -> Array:
+        """Return the means, variances and errors."""
+        return self.atoms.moments(elements)
+
+    def support(self, elements: Array) -> Array:
+        """Return the least and greatest values."""
+        return self.atoms.support(elements)
+
+    def tail(self, elements: Array, x: Array, upper: bool) -> Array:
+        """Return the probability on one side."""
+        return self.atoms.tail(elements, x, upper)
+
+    def density(self, elements: Array, x: Array) -> Array:
+        """Return the probability of each value."""
+        return self.atoms.density(elements, x)
+
+    def ppf(self, elements: Array, q: Array) -> Array:
+        """Return quantiles."""
+        return self.atoms.ppf(elements, q)
+
+    def entropy(self, elements: Array) -> Array:
+        """Return the entropies."""
+        return self.atoms.entropy(elements)
+
+
+def _with_open_ends(part: Part, expr: Expr) -> Atoms:
     law = _counted(part, expr)
     for variable in expr.variables:
         if any(open_ends := [*map(isinf, variable.range[:2])]):
@@ -31,14 +88,13 @@ def counted(part: Part, expr: Expr) -> Atoms:
 def _counted(part: Part, expr: Expr) -> Atoms:
     error = part.measure.error + part.truncation_error
     if isinstance(expr, Variable):
-        states = part.states[expr]
-        return Atoms(
-            np.arange(states.start, states.stop, dtype=float)[None], part.probabilities(expr), error
-        )
+        states, chances = part.states[expr], part.probabilities(expr)
+        with memory.reserve(3 * chances.size, f"the marginal of {expr.name}"):
+            return Atoms(np.arange(states.start, states.stop, dtype=float)[None], chances, error)
     if expr.variables <= part.outer:
         return _over_nodes(
             part,
-            expr.size,
+            footprint([expr])[0],
             lambda point: (flatten(evaluate([expr], point)[0], 1)[:, None], np.ones(1)),
         )
     if (law := _of_independent_sum(part, expr)) is not None:
@@ -59,18 +115,26 @@ def _over_nodes(
     """Mix values and their probabilities, each by element, outcome and point, over the nodes."""
 
     def at(nodes: Nodes) -> Atoms:
-        pieces = []
+        pieces: list[Array] = []
+        held, limit = 0, memory.cells_at_once()
         for point, weights in part.batches(nodes, width):
-            values, chances = outcomes(point)
+            with memory.reserve(held, "the values so far"):
+                values, chances = outcomes(point)
             values, chances = np.broadcast_arrays(values, chances * weights)
             if (values == values[..., :1]).all():
                 values, chances = values[..., 0], chances.sum(axis=-1)
             pieces.append(np.stack([values, chances]).reshape(2, len(values), -1))
-        return Atoms.collected(*np.concatenate(pieces, axis=-1))
+            del values, chances
+            if (held := held + pieces[-1].size) > limit:  # most values tend to be repeats
+                pieces = [np.stack(_merged(pieces))]
+                held = pieces[0].size
+                limit = max(limit, 2 * held)
+        return Atoms(*_merged(pieces))
 
     def gap(first: Atoms, second: Atoms) -> float:
-        query = np.indices(second.values.shape)[0].ravel(), second.values.ravel(), False
-        return float(np.abs(first.tail(*query) - second.tail(*query)).max())
+        with memory.reserve(COMPARING_COPIES * second.values.size, "checking a marginal"):
+            query = np.indices(second.values.shape)[0].ravel(), second.values.ravel(), False
+            return float(np.abs(first.tail(*query) - second.tail(*query)).max())
 
     with np.errstate(all="ignore"):
         law, error = part.measure.settle(at, gap)
@@ -78,6 +142,14 @@ def _over_nodes(
         raise NoExactSolution("it is NaN in a state that is possible")
     law.error = error + part.truncation_error
     return law
+
+
+def _merged(pieces: list[Array]) -> tuple[Array, Array]:
+    """Join stacks of values and chances, and empty the list so that they are not held twice."""
+    with memory.reserve(2 * sum(piece.size for piece in pieces), "the values of an expression"):
+        joined = np.concatenate(pieces, axis=-1)
+    pieces.clear()
+    return merged(*joined)
 
 
 def _of_independent_sum(part: Part, expr: Expr) -> Atoms | None:

@@ -1,12 +1,14 @@
 """The marginal of an eliminated variable: its conditional law, mixed over the outer variables."""
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from functools import cached_property
+from math import prod
 from typing import Any
 
 import numpy as np
 
-from tableball.errors import NoExactSolution
+from tableball import memory
 from tableball.exact.part import Part
 from tableball.expr.kernels import Array, flatten
 from tableball.expr.nodes import Point
@@ -15,7 +17,7 @@ from tableball.laws.mixture import Mixture
 from tableball.quadrature.measure import Nodes
 from tableball.quadrature.moments import moments
 
-MAX_CELLS = 300_000_000  # elements times nodes
+LANDMARKS = 7  # points at which two mixtures are compared, for each element
 
 type Conditional = Callable[[Point], Sequence[Any]]
 """Returns a SciPy family followed by its arguments, given the outer variables."""
@@ -24,7 +26,10 @@ type Conditional = Callable[[Point], Sequence[Any]]
 def mixed(part: Part, conditional: Conditional, size: int) -> Law:
     """Return the law of `size` elements, from their law given the part's outer variables."""
     law = Mixed(part, conditional, size)
-    return law if part.measure.axes else law.mixture
+    if part.measure.axes:
+        return law
+    # A small law stands alone, so that its part need not be kept.
+    return mixture if memory.is_slight((mixture := law.mixture).nbytes) else law
 
 
 class Mixed(Law):
@@ -34,34 +39,58 @@ class Mixed(Law):
         self._part, self._conditional, self._size = part, conditional, size
         self._family: Any = None
 
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        # With no nodes to refine, the mixture is the whole law, and can be pickled alone.
+        return super().__reduce__() if self._part.measure.axes else (copy, (self.mixture,))
+
     def _arguments(self, point: Point) -> Array:
         self._family, *arguments = self._conditional(point)
         return np.stack([flatten(x, 1) for x in np.broadcast_arrays(*arguments)])
 
-    def _at(self, nodes: Nodes) -> Mixture:
+    def _at(self, nodes: Nodes, beside: int) -> Mixture:
+        """Return the mixture on some nodes, while so many other cells are held."""
         if self._part.measure.axes:  # the lightest nodes cannot move a probability
             order = np.argsort(nodes.log_weights)
             slight = 1e-14 if len(self._part.measure.axes) <= 2 else 1e-7
             kept = np.sort(order[np.cumsum(nodes.weights[order]) > slight])
             nodes = Nodes(*(field[..., kept] for field in nodes))
-        if self._size * len(nodes.state) > MAX_CELLS:
-            raise NoExactSolution(
-                f"it has {self._size:,} elements at each of {len(nodes.state):,} nodes, "
-                f"and the budget is {MAX_CELLS:,} in all"
-            )
-        arguments = self._part.at(self._arguments, nodes, self._size)
+        step = min(self._part.measure.batch_size(self._size), memory.cells_at_once() // self._size)
+        step = max(step, 1)
+
+        def batch(start: int) -> Array:
+            some = Nodes(*(field[..., start : start + step] for field in nodes))
+            return self._part.at(self._arguments, some)
+
+        first = batch(0)
+        shape = (len(first), self._size, len(nodes.state))
+        what = f"its {self._size:,} elements at each of {len(nodes.state):,} nodes"
+        working = memory.WORKING_ARRAYS * memory.cells_at_once()
+        with memory.reserve(beside + prod(shape) + working, what):
+            arguments = np.empty(shape)
+            for start in range(0, len(nodes.state), step):
+                arguments[..., start : start + step] = batch(start) if start else first
         return Mixture(self._family, list(arguments), nodes.weights)
 
-    @cached_property
+    @memory.kept
     def mixture(self) -> Mixture:
-        """The mixture on nodes close enough that its components overlap, and do not form a comb."""
+        """Return the mixture on nodes so close that its components overlap, and form no comb."""
+        previous = 0  # cells in the last mixture, which is held to compare the next with
+
+        def at(nodes: Nodes) -> Mixture:
+            nonlocal previous
+            mixture = self._at(nodes, previous)
+            previous = mixture.nbytes // memory.CELL
+            return mixture
 
         def gap(first: Mixture, second: Mixture) -> float:
-            points = second.landmarks(np.arange(self._size), 7)
-            query = np.tile(np.arange(self._size), len(points)), points.ravel(), False
-            return float(np.abs(first.tail(*query) - second.tail(*query)).max())
+            def gaps(elements: Array) -> Array:
+                points = second.landmarks(elements, LANDMARKS)
+                query = np.tile(elements, LANDMARKS), points.ravel(), False
+                return np.abs(first.tail(*query) - second.tail(*query))
 
-        mixture, self._error = self._part.measure.settle(self._at, gap)
+            return float(memory.in_pieces(gaps, LANDMARKS, np.arange(self._size)).max())
+
+        mixture, self._error = self._part.measure.settle(at, gap)
         return mixture
 
     def accuracy(self, elements: Array) -> Array:
@@ -70,14 +99,20 @@ class Mixed(Law):
 
     @cached_property
     def _moments(self) -> Array:
-        def conditional(u: Array, state: Array) -> Array:
+        def at_once(u: Array, state: Array) -> Array:
             arguments = self._arguments(self._part.point(u, state))
-            return np.stack(self._family.stats(*arguments))
+            both = np.stack(self._family.stats(*arguments))
+            return np.broadcast_to(both, (2, self._size, len(state)))
+
+        def conditional(u: Array, state: Array) -> Array:  # SciPy makes many copies
+            return memory.in_pieces(at_once, self._size, u, state)
 
         return np.stack(moments(self._part.measure, conditional, self._size))
 
     def moments(self, elements: Array) -> Array:
         """Return the means, variances and errors."""
+        if not self._part.measure.axes:  # a finite sum, so there is nothing to refine
+            return self.mixture.moments(elements)
         return self._moments[:, elements]
 
     def support(self, elements: Array) -> Array:
@@ -91,6 +126,10 @@ class Mixed(Law):
     def density(self, elements: Array, x: Array) -> Array:
         """Return the density."""
         return self.mixture.density(elements, x)
+
+    def log_density(self, elements: Array, x: Array) -> Array:
+        """Return the log density."""
+        return self.mixture.log_density(elements, x)
 
     def entropy(self, elements: Array) -> Array:
         """Return the entropies."""
