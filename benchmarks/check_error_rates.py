@@ -6,6 +6,7 @@ Prints a Markdown table, and exits with status 1 if a row misses its target.
 """
 
 import argparse
+import math
 import sys
 import zlib
 from collections import Counter
@@ -15,11 +16,15 @@ from functools import partial
 from itertools import product
 
 import numpy as np
-from scipy import signal, special, stats
+from scipy import special, stats
 
 import tableball as tb
+from benchmarks import check_models as models
+from benchmarks.check_models import CHAINS, autoregressive
 
-CHAINS = 4
+# Rows that are slow get this part of the runs.
+MODEL_EFFORT = 0.4
+WIDE_EFFORT = 0.1
 
 TARGETS = {
     "fail ≤ 1%": lambda share: share["fail"] <= 0.01,
@@ -27,9 +32,8 @@ TARGETS = {
     "fail ≥ 95%": lambda share: share["fail"] >= 0.95,
     "fail ≥ 90%": lambda share: share["fail"] >= 0.90,
     "never pass": lambda share: share["pass"] == 0,
-    "none: a known limit": lambda share: True,
 }
-SAFE, ACCEPTED, CAUGHT, PROBABLY_CAUGHT, NEVER_ACCEPTED, NO_TARGET = TARGETS
+SAFE, ACCEPTED, CAUGHT, PROBABLY_CAUGHT, NEVER_ACCEPTED = TARGETS
 
 # For each family: its distribution given an array of ones, and the map from a standard normal.
 FAMILIES = {
@@ -46,13 +50,6 @@ uniform = special.ndtr
 def discrete(distribution, z):
     """Map standard normals to a distribution on 0, 1, 2, ... with a short tail."""
     return special.ndtri(distribution.cdf(np.arange(30))).searchsorted(z)
-
-
-def autoregressive(rng, rho, draws, variables=1, chains=CHAINS):
-    """Return stationary standard normal AR(1) chains, shaped (chain, draw, variable)."""
-    noise = rng.standard_normal((chains, variables, draws))
-    noise[..., 1:] *= np.sqrt(1 - rho**2)
-    return signal.lfilter([1], [1, -rho], noise).swapaxes(1, 2)
 
 
 def draws_for(ess, rho):
@@ -83,6 +80,14 @@ def metropolis(rng, reference, log_density, step, draws=1000):
         proposal = x + jumps[i]
         values[i] = x = np.where(log_density(x) - log_density(proposal) < slack[i], proposal, x)
     return values.T, reference
+
+
+def reordered(rng, resample):
+    """Hide the slowness of correct draws: resample 1,000 of them, or shuffle a random walk."""
+    if resample:
+        return rng.choice(rng.standard_normal(1000), (CHAINS, 1000)), stats.norm()
+    values, reference = metropolis(rng, stats.norm(), lambda x: -(x**2) / 2, step=3)
+    return rng.permutation(values.ravel()).reshape(values.shape), reference
 
 
 def joint(rng, rho, draws, variables, sampled, exact=0.8):
@@ -128,6 +133,7 @@ class Row:
     name: str
     target: str
     make: Callable
+    effort: float
 
     def run(self, runs):
         """Return the share of each verdict. The row's name seeds it."""
@@ -135,13 +141,20 @@ class Row:
         verdicts = Counter()
         for _ in range(runs):
             values, reference = self.make(rng)
-            verdicts[tb.check({"x": values}, {"x": reference}, random_seed=rng).verdict] += 1
+            draws = values if isinstance(values, dict) else {"x": values}
+            if not isinstance(reference, tb.Posterior):
+                reference = {"x": reference}
+            verdicts[
+                tb.check(draws, reference, var_names=list(draws), random_seed=rng).verdict
+            ] += 1
         return Counter({verdict: count / runs for verdict, count in verdicts.items()})
 
 
 def row(name, target, make, **arguments):
     """Bind a generator's arguments."""
-    return Row(name, target, partial(make, **arguments))
+    effort = MODEL_EFFORT if make.__module__ == models.__name__ else 1.0
+    effort = WIDE_EFFORT if arguments.get("variables", 1) > 100 else effort
+    return Row(name, target, partial(make, **arguments), effort)
 
 
 def correct_rows() -> Iterator[Row]:
@@ -170,10 +183,29 @@ def correct_rows() -> Iterator[Row]:
         ("normal", SAFE, stats.norm(), lambda x: -(x**2) / 2),
         ("t(3)", SAFE, stats.t(3), lambda x: -2 * np.log1p(x**2 / 3)),
         # Here the walk's autocorrelation time is infinite, and most runs do miss the tails.
-        ("Cauchy", NO_TARGET, stats.cauchy(), lambda x: -np.log1p(x**2)),
+        ("Cauchy", SAFE, stats.cauchy(), lambda x: -np.log1p(x**2)),
     ):
         walk = {"reference": reference, "log_density": log_density, "step": 3}
         yield row(f"correct {name} by Metropolis, 4 × 1,000", target, metropolis, **walk)
+    yield row("correct normal, resampled", SAFE, reordered, resample=True)
+    yield row("correct normal by Metropolis, shuffled", SAFE, reordered, resample=False)
+    for dimensions, walk in product((1, 2, 3, 4), (False, True)):
+        name = f"correct quadrature in {dimensions} dimensions, {'walk' if walk else 'jumps'}"
+        target = SAFE if walk else ACCEPTED
+        yield row(name, target, models.logistic, dimensions=dimensions, walk=walk)
+    yield from joint_rows("correct", ACCEPTED, lost=False)
+
+
+def joint_rows(label, target, lost) -> Iterator[Row]:
+    """Yield the rows whose dependence is all but invisible in pairs."""
+    for rho in (0, 0.9):
+        size = {"rho": rho, "draws": draws_for(1000, rho), "lost": lost}
+        for reference in ("model", "subset", "SciPy"):
+            name = f"{label} constraint among 20, {reference}, ρ {rho}, ESS 1,000"
+            yield row(name, target, models.constrained, size=20, reference=reference, **size)
+        for bits in (3, 6):
+            name = f"{label} parity among {bits}, ρ {rho}, ESS 1,000"
+            yield row(name, target, models.parity, size=bits, **size)
 
 
 def wrong_rows() -> Iterator[Row]:
@@ -195,24 +227,33 @@ def wrong_rows() -> Iterator[Row]:
     for middle, rho, draws in product((False, True), (0, 0.9), (50, 1000)):
         name = f"missed {'middle' if middle else 'outer'} mode of 20%, ρ {rho}, 4 × {draws:,}"
         yield row(name, NEVER_ACCEPTED, missed_mode, rho=rho, draws=draws, middle=middle)
+    yield from joint_rows("lost", CAUGHT, lost=True)
+    for dimensions in (1, 4):
+        name = f"one stray draw, quadrature in {dimensions} dimensions"
+        yield row(name, CAUGHT, models.stray, dimensions=dimensions)
 
 
 def main():
     """Run the study."""
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--runs", type=int, default=500, help="runs for each row")
+    parser.add_argument("--runs", type=int, default=500, help="runs for each quick row")
     parser.add_argument("-k", default="", help="only the rows whose name holds this text")
     options = parser.parse_args()
 
     rows = [each for each in (*wrong_rows(), *correct_rows()) if options.k in each.name]
-    print("| draws | pass | inconclusive | fail | target | met |\n|---|--:|--:|--:|---|---|")
+    print(
+        "| draws | runs | pass | inconclusive | fail | target | met |\n|---|"
+        + "--:|" * 4
+        + "---|---|"
+    )
     missed = 0
     for each in rows:
-        share = each.run(options.runs)
+        runs = math.ceil(options.runs * each.effort)
+        share = each.run(runs)
         met = TARGETS[each.target](share)
         missed += not met
         cells = [f"{share[verdict]:.1%}" for verdict in ("pass", "inconclusive", "fail")]
-        cells = [each.name, *cells, each.target, "yes" if met else "NO"]
+        cells = [each.name, str(runs), *cells, each.target, "yes" if met else "NO"]
         print("|", " | ".join(cells), "|", flush=True)
     return int(missed > 0)
 

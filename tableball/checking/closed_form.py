@@ -8,6 +8,7 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
+from tableball.checking.accuracy import NUMERICAL_MARGIN, estimated_error
 from tableball.checking.draws import in_order_of, require_names
 from tableball.checking.elements import LEVELS, QUARTILES, along_first_axis, likely_states
 from tableball.checking.references import as_reference
@@ -18,8 +19,6 @@ from tableball.posterior import Marginal, Posterior
 from tableball.posterior.information import picked
 
 TOLERANCE = 1e-10
-# `numerical_error` is an estimate, not a bound.
-NUMERICAL_MARGIN = 10
 
 
 def compare_exact(
@@ -56,7 +55,10 @@ def compare_exact(
                 "verdict": "pass" if agrees else "fail",
                 "message": "" if agrees else fault,
             }
-    note = f"Probabilities, and means and sds in units of the sd, must agree to {tolerance:.1g}."
+    note = (
+        f"Probabilities, and means and sds in units of the sd, must agree to {tolerance:.1g}, "
+        "beyond the error of any cdf that comes from quadrature. Dependence was not checked."
+    )
     table = pd.DataFrame.from_dict(rows, orient="index")
     return Report(table, "the exact posterior against the reference", (note,))
 
@@ -72,11 +74,14 @@ def _comparisons(
     scale = np.maximum(scale, 1.0 if margin.discrete else np.finfo(float).tiny)
     # Far from zero, neighbouring floats are themselves a visible part of an sd apart.
     rounding = 4 * np.spacing(np.abs(quantiles[QUARTILES[1]])) / scale
+    slack = NUMERICAL_MARGIN * (estimated_error(marginal) + estimated_error(margin))
 
-    def compare(statistic: str, expected: Any, solved: Any, unit: Any = 1.0) -> tuple:
+    def compare(statistic: str, expected: Any, solved: Any, unit: Any = None) -> tuple:
+        """Compare two moments in some unit, or else two probabilities."""
+        unit, allowed = (1.0, rounding + slack) if unit is None else (unit, rounding)
         expected, solved = (np.broadcast_to(each, margin.shape) for each in (expected, solved))
         with np.errstate(invalid="ignore"):
-            error = np.maximum(np.abs(solved - expected) / unit - rounding, 0)
+            error = np.maximum(np.abs(solved - expected) / unit - allowed, 0)
         neither_exists = ~np.isfinite(expected) & ~np.isfinite(solved)
         error = np.where(neither_exists, 0, np.where(np.isnan(error), np.inf, error))
         return statistic, expected, solved, error

@@ -1,81 +1,91 @@
-"""Test how pairs of scalars vary together, against exact draws from the joint.
+"""Test how pairs and triples of scalars vary together, against exact draws from the joint.
 
-Each scalar gives yes-or-no traits: whether it is high, and whether it is typical. Two traits agree
-with some probability, which is tested like any other frequency. Agreement between "high" and
-"high" follows correlation; agreement with "typical" follows a scale, as in a funnel.
+Each scalar gives yes-or-no traits: whether it is high, and whether it is typical. The event that
+is tested is the parity of some traits. For two, that is whether they agree: "high" with "high"
+follows correlation, and agreement with "typical" follows a scale, as in a funnel. For three, it
+shows dependence that no pair has, as when one bit is the exclusive or of two others.
 """
 
-from collections.abc import Iterator
-from itertools import batched
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from itertools import batched, pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tableball.checking.densities import Arrays
 from tableball.checking.elements import QUARTILES, Element
-from tableball.checking.evidence import autocorrelation_time, critical_gap
-from tableball.checking.findings import Finding
+from tableball.checking.events import Event, JointFault, judge_event, shortlist
+from tableball.checking.evidence import critical_gap
 from tableball.checking.margins import Judgement
-from tableball.text import percent
 
-# Pairs are formed within blocks of this many scalars, so that the cost grows linearly.
-BLOCK = 500
-# The pairs in a block that look worst get the full test. The rate is shared among all the pairs.
-SHORTLIST = 10
+# Groups are formed within blocks of this many scalars, so that the cost grows linearly.
+BLOCK = {2: 500, 3: 40}
+# How many of a scalar's traits take part. Triples are too many to use more than "high".
+TRAITS = {2: 2, 3: 1}
+# Groups whose packed traits fit the cache together.
+GROUPS_PER_BATCH = 256
 
 
 def find_dependence_faults(
-    judgements: list[Judgement], exact: dict[str, NDArray], false_alarm_rate: float
-) -> Iterator[tuple[str, Finding]]:
-    """Yield the name of each pair that is found to be wrong, and what is wrong with it."""
-    for block in batched(judgements, BLOCK):
-        traits = 2 * len(block)
-        pairs = traits * (traits - 2) / 2
-        # A wrong margin would upset all of its pairs, and has been reported already.
+    judgements: Sequence[Judgement], exact: Arrays, order: int, false_alarm_rate: float
+) -> Iterator[JointFault]:
+    """Yield what is wrong with groups of `order` scalars."""
+    for block in batched(judgements, BLOCK[order]):
+        # A wrong margin would upset all of its groups, and has been reported already.
         sound = [each for each in block if each.verdict != "fail" and each.mixing.moves]
-        if len(sound) > 1:
-            rate = false_alarm_rate * len(block) / len(judgements) / pairs
-            yield from _test_block(sound, exact, float(critical_gap(rate)))
+        if len(sound) >= order:
+            rate = false_alarm_rate * len(block) / len(judgements)
+            rate /= len(_groups(len(block), order))
+            yield from _test_block(sound, exact, order, float(critical_gap(rate)))
 
 
 def _test_block(
-    block: list[Judgement], exact: dict[str, NDArray], critical: float
-) -> Iterator[tuple[str, Finding]]:
-    elements = [judgement.element for judgement in block]
-    sampled_traits = np.concatenate([_traits(each, each.draws) for each in elements])
-    exact_traits = np.concatenate([_traits(each, _column(exact, each)) for each in elements])
-    exact_size = exact_traits.shape[1]
-    sampled, expected = _agreement(sampled_traits), _agreement(exact_traits)
+    block: list[Judgement], exact: Arrays, order: int, critical: float
+) -> Iterator[JointFault]:
+    elements, each_has = [judgement.element for judgement in block], TRAITS[order]
+    traits = np.concatenate([_traits(each, each.draws)[:each_has] for each in elements])
+    exact_traits = np.concatenate(
+        [_traits(each, exact_column(exact, each))[:each_has] for each in elements]
+    )
+    exact_size, groups = exact_traits.shape[1], _groups(len(block), order)
+    sampled, expected = _even_share(traits, groups), _even_share(exact_traits, groups)
+    times = np.array([judgement.mixing.time for judgement in block])[groups // each_has]
+    variance = times.max(axis=1) / block[0].mixing.size + 1 / exact_size
 
-    owner = np.arange(len(sampled)) // 2
-    times = np.array([judgement.mixing.time for judgement in block])[owner]
-    variance = np.maximum.outer(times, times) / block[0].mixing.size + 1 / exact_size
-    rough = (np.arcsin(np.sqrt(sampled)) - np.arcsin(np.sqrt(expected))) ** 2 / variance
-    rough[np.greater_equal.outer(owner, owner)] = 0
-
-    reported = set()
-    for flat in np.argsort(-rough, axis=None)[:SHORTLIST]:
-        i, j = divmod(int(flat), len(rough))
-        first, second = block[owner[i]], block[owner[j]]
-        name = f"{first.element.name} & {second.element.name}"
-        if not rough[i, j] or name in reported:
-            continue
-        own_time = autocorrelation_time(sampled_traits[i] == sampled_traits[j])
-        mixing = min(first.mixing, second.mixing, key=lambda mixing: mixing.moves)
-        time = max(float(own_time), times[i], times[j])
-        gap = float(mixing.gap(sampled[i, j], expected[i, j], time, exact_size))
-        if abs(gap) > critical:
-            reported.add(name)
-            message = (
-                f"the draws have the wrong dependence; {_describe(first.element, i % 2)} and "
-                f"{_describe(second.element, j % 2)} should be both true or both false in "
-                f"{percent(expected[i, j])} of draws, and are in {percent(sampled[i, j])}"
-            )
-            yield name, Finding("P(agree)", expected[i, j], sampled[i, j], gap, message)
+    for place in shortlist(sampled, expected, variance):
+        owners, kinds = np.divmod(groups[place], each_has)
+        *first, last = (_describe(elements[i], k) for i, k in zip(owners, kinds, strict=True))
+        outcome = "both true or both false" if order == 2 else "true an even number of times"
+        event = Event(
+            name=" & ".join(elements[i].name for i in owners),
+            statistic="P(agree)" if order == 2 else "P(even)",
+            fault="the draws have the wrong dependence",
+            description=f"{', '.join(first)} and {last} {outcome}",
+            happens=~np.logical_xor.reduce(traits[groups[place]]),
+            exact=expected[place],
+            exact_size=exact_size,
+        )
+        scalars = [block[i].mixing for i in owners]
+        stickiest = min(scalars, key=lambda mixing: mixing.moves)
+        if fault := judge_event(event, stickiest, scalars, critical):
+            yield fault
 
 
-def _column(exact: dict[str, NDArray], element: Element) -> NDArray:
+@lru_cache(maxsize=4)
+def _groups(scalars: int, order: int) -> NDArray:
+    """List, a row for each, the sets of `order` traits that belong to different scalars."""
+    owners = np.ix_(*[np.arange(scalars).repeat(TRAITS[order])] * order)
+    rising = np.ones((), bool)
+    for earlier, later in pairwise(owners):
+        rising = rising & (earlier < later)
+    return np.argwhere(rising)
+
+
+def exact_column(exact: Arrays, element: Element) -> NDArray:
+    """Return the exact draws of one scalar."""
     draws = exact[element.variable]
-    return np.ascontiguousarray(draws.reshape(len(draws), -1)[:, element.position])
+    return np.ascontiguousarray(draws.reshape(len(draws), -1)[:, element.position], dtype=float)
 
 
 def _bounds(element: Element) -> tuple[float, float, float]:
@@ -100,7 +110,15 @@ def _describe(element: Element, trait: int) -> str:
     return f"{lower:.4g} ≤ {element.name} ≤ {upper:.4g}"
 
 
-def _agreement(traits: NDArray) -> NDArray:
-    """Return the share of draws in which each pair of traits agrees."""
-    signs = 2 * traits.reshape(len(traits), -1).astype(np.float32) - 1
-    return np.clip((1 + (signs @ signs.T).astype(float) / signs.shape[1]) / 2, 0, 1)
+def _even_share(traits: NDArray, groups: NDArray) -> NDArray:
+    """Return the share of draws in which an even number of each group's traits hold."""
+    packed = np.packbits(traits.reshape(len(traits), -1), axis=1)
+    words = np.pad(packed, [(0, 0), (0, -packed.shape[1] % 8)]).view(np.uint64)
+    odd = []
+    for start in range(0, len(groups), GROUPS_PER_BATCH):
+        first, *others = groups[start : start + GROUPS_PER_BATCH].T
+        parity = words[first]
+        for other in others:
+            parity ^= words[other]
+        odd.append(np.bitwise_count(parity).sum(axis=1, dtype=np.uint32))
+    return 1 - np.concatenate(odd) / traits[0].size

@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from tableball.checking.accuracy import out_of_range, slack_of
 from tableball.checking.references import ScipyMargin
 from tableball.forms.draws import element_names
 
@@ -31,6 +32,7 @@ class Element:
     margin: Any  # of the whole variable
     quantiles: NDArray  # at LEVELS
     below: NDArray  # the probability up to and including each quantile
+    slack: float  # how far off the reference's cdf may be
     states: NDArray  # empty if continuous
     masses: NDArray
     mean: float
@@ -117,14 +119,17 @@ def split(name: str, draws: xr.DataArray, margin: Any) -> Iterator[Element]:
     else:
         quantiles = _rounding_edge(_above_underflow(quantiles, margin, precision), precision)
         states = masses = np.empty((0, *shape))
-    below = margin.cdf(quantiles)
+    below, slack = margin.cdf(quantiles), slack_of(margin)
     mean, sd = np.broadcast_to(margin.mean(), shape), np.broadcast_to(margin.std(), shape)
 
     impossible = ~np.isfinite(values)
     beyond = np.ones((2, *shape))
     if not isinstance(margin, CountedMargin):
         finite = np.where(impossible, quantiles[QUARTILES[1]], values)
-        impossible |= _has_no_density(finite, margin, precision)
+        vanishes = _has_no_density(finite, margin, precision)
+        if slack.any():  # a probability that was computed as zero may only be small
+            vanishes = np.where(slack, out_of_range(finite, margin._bounds, precision), vanishes)
+        impossible |= vanishes
         beyond = _beyond_extremes(finite, margin, precision)
 
     names = element_names(name, [draws[dim].values for dim in draws.dims[2:]])
@@ -140,6 +145,7 @@ def split(name: str, draws: xr.DataArray, margin: Any) -> Iterator[Element]:
             margin=margin,
             quantiles=quantiles[column],
             below=below[column],
+            slack=float(slack[index]),
             states=distinct,
             masses=masses[column][first],
             mean=float(mean[index]),

@@ -58,6 +58,11 @@ def deviance(sampled: Values, exact: Values, size: float, time: Values = 1.0) ->
     return np.maximum(2 * size * (inside + outside), 0)
 
 
+def closest(exact: Values, sampled: Values, slack: Values) -> NDArray:
+    """Return the probability within `slack` of the reference's that suits the draws best."""
+    return np.clip(sampled, exact - slack, exact + slack)
+
+
 def critical_gap(false_alarm_rate: Values) -> NDArray:
     """Return the z-score that a two-sided test exceeds at this rate."""
     return -special.ndtri(false_alarm_rate / 2)
@@ -72,6 +77,7 @@ class Mixing:
     location_time: float
     spread_time: float
     moves: int
+    least_time: float = 1.0  # what tests assume, if the chains may be slower than they look
 
     @property
     def time(self) -> float:
@@ -99,6 +105,7 @@ class Mixing:
         If `exact` was itself counted, in `exact_size` independent draws, the score is that of
         the probability which suits both counts best.
         """
+        time = np.maximum(time, self.least_time)
         error = np.subtract(sampled, exact)
         corrected = sampled - np.clip(error, -0.5 / self.size, 0.5 / self.size)
         if np.isinf(exact_size):

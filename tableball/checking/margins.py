@@ -10,8 +10,21 @@ from scipy import special
 
 from tableball.checking import findings
 from tableball.checking.elements import LEVELS, Element
-from tableball.checking.evidence import Mixing, autocorrelation_time, critical_gap, deviance
+from tableball.checking.evidence import (
+    Mixing,
+    autocorrelation_time,
+    closest,
+    critical_gap,
+    deviance,
+)
 from tableball.checking.findings import Finding
+from tableball.checking.mixing import (
+    bin_of,
+    count_moves,
+    exploring_time,
+    hidden_slowness,
+    measure_mixing,
+)
 
 # How a scalar's false-alarm rate is shared out. Most errors show first in location or spread.
 LOCATION_SHARE = SPREAD_SHARE = 0.25
@@ -31,10 +44,9 @@ LIVELY_MOVES = 60
 
 # A region is neglected if it gets less than this part of its share of the draws.
 NEGLECT = 0.25
-# A lone chain that is only drifting can appear to have this many effective draws.
-ILLUSORY_ESS = 5
-
-_RANK_SCORES = special.ndtri(np.convolve([0, *LEVELS, 1], [0.5, 0.5], "valid"))
+# Chains that may be slower than they look fail only if they would at this autocorrelation time.
+# benchmarks/check_error_rates.py measures the false alarms that remain.
+HIDDEN_TIME = 50.0
 
 
 class Events(NamedTuple):
@@ -69,8 +81,10 @@ def required_ess(scalars: int) -> float:
 def judge(element: Element, false_alarm_rate: float, min_ess: float) -> Judgement:
     """Test a scalar's draws, so that correct ones fail at no more than the given rate."""
     ordered = np.sort(element.draws, axis=None)
-    moves = _count_moves(element.draws)
-    mixing = _measure_mixing(element.draws, ordered, int(moves.sum()))
+    moves = count_moves(element.draws)
+    mixing = measure_mixing(element.draws, ordered)
+    excuse = hidden_slowness(element, ordered, mixing)
+    cautious = replace(mixing, least_time=HIDDEN_TIME) if excuse else mixing
     events = _count_events(element, ordered)
     critical = float(critical_gap(FREQUENCY_SHARE * false_alarm_rate / len(events.exact)))
 
@@ -80,6 +94,9 @@ def judge(element: Element, false_alarm_rate: float, min_ess: float) -> Judgemen
         verdict, finding = "fail", fault
         if not mixing.moves:
             finding = finding._replace(message=f"no chain ever moves, and {finding.message}")
+        elif excuse and not _clearest_fault(element, cautious, events, critical, false_alarm_rate):
+            verdict = "inconclusive"
+            finding = finding._replace(message=f"{finding.message}, but {excuse}")
     else:
         doubt = _doubt(element, mixing, moves, min_ess)
         doubt = doubt or _suspicion(element, mixing, events, critical)
@@ -89,7 +106,7 @@ def judge(element: Element, false_alarm_rate: float, min_ess: float) -> Judgemen
     # Where one state dominates, a shift shows in its frequency and not in the location test.
     by_location = float(critical_gap(LOCATION_SHARE * false_alarm_rate))
     detectable = mixing.detectable_shift(by_location if _is_graded(element) else critical)
-    return Judgement(element, mixing, verdict, finding, critical, detectable)
+    return Judgement(element, cautious, verdict, finding, critical, detectable)
 
 
 def _clearest_fault(
@@ -101,38 +118,6 @@ def _clearest_fault(
     faults = [(1.2 * abs(each.gap), each) for each in broad]
     faults += [(abs(each.gap), each) for each in local]
     return max(faults)[1] if faults else next(_test_extremes(element, false_alarm_rate), None)
-
-
-def _count_moves(draws: NDArray) -> NDArray:
-    return np.count_nonzero(draws[:, 1:] != draws[:, :-1], axis=1)
-
-
-def _measure_mixing(draws: NDArray, ordered: NDArray, moves: int) -> Mixing:
-    """Measure the draws against their own quantiles, so that being wrong is not being slow."""
-    location, spread = autocorrelation_time(_rank_scores(draws, ordered))
-    return Mixing(len(draws), draws.size, location, spread, moves)
-
-
-def _rank_scores(draws: NDArray, ordered: NDArray) -> NDArray:
-    """Return each draw's normal score among the draws, and the size of that score."""
-    cuts = ordered[(LEVELS * draws.size).astype(int)]
-    scores = _RANK_SCORES[_bin(draws, cuts)]
-    if len(np.unique(cuts)) < len(cuts):
-        scores = (scores + _RANK_SCORES[cuts.searchsorted(draws, "right")]) / 2
-    return np.stack([scores, np.abs(scores)])
-
-
-def _exploring_time(draws: NDArray) -> float:
-    """Return the autocorrelation time from adding up each chain's own effective draws."""
-    scores = _rank_scores(draws, np.sort(draws, axis=None))
-    ess = draws.shape[1] / autocorrelation_time(scores[:, :, None]).max(axis=0)
-    moving = np.ptp(scores[0], axis=1) > 0
-    return draws.size / max(np.maximum(ess[moving] - ILLUSORY_ESS, 0).sum(), 1)
-
-
-def _bin(draws: NDArray, cuts: NDArray) -> NDArray:
-    """Count the cuts below each draw. With so few cuts, this beats a binary search."""
-    return (draws > cuts[:, None, None]).sum(axis=0, dtype=np.uint8)
 
 
 def _count_events(element: Element, ordered: NDArray) -> Events:
@@ -169,8 +154,15 @@ def frequency_gaps(
     if not element.margin.discrete and neglected.any():
         # One chain that gets stuck ruins the joint ESS, but does not excuse the others for
         # staying out of a region. This is how a funnel shows.
-        times[neglected] = min(mixing.time, _exploring_time(element.draws))
-    return mixing.gap(sampled, exact, times, element.exact_size), times
+        times[neglected] = min(mixing.time, exploring_time(element.draws))
+    return _frequency_gap(element, mixing, sampled, exact, times), times
+
+
+def _frequency_gap(
+    element: Element, mixing: Mixing, sampled: NDArray, exact: NDArray, time: NDArray
+) -> NDArray:
+    # The reference may be off at both ends of an interval.
+    return mixing.gap(sampled, closest(exact, sampled, 2 * element.slack), time, element.exact_size)
 
 
 def _test_frequencies(
@@ -184,9 +176,9 @@ def _test_frequencies(
         inside = draws == upper if lower == upper else (lower < draws) & (draws <= upper)
         time = np.maximum(autocorrelation_time(inside), times[index])
         # In a discrete space a state can be far stickier than its neighbours.
-        moves = int(_count_moves(inside).sum()) if element.margin.discrete else 0
+        moves = int(count_moves(inside).sum()) if element.margin.discrete else 0
         own = replace(mixing, moves=moves or mixing.moves)
-        gap = float(own.gap(sampled, exact, time, element.exact_size))
+        gap = float(_frequency_gap(element, own, sampled, exact, time))
         if abs(gap) > critical:
             yield findings.frequency(element, lower, upper, exact, sampled, gap)
 
@@ -199,7 +191,7 @@ def _test_location_and_spread(
     if not _is_graded(element) or masses.max() > 0.5:
         return
     normal = special.ndtri(np.clip(masses.cumsum() - masses / 2, 1e-4, 1 - 1e-4))
-    bins = _bin(element.draws, element.quantiles)
+    bins = bin_of(element.draws, element.quantiles)
     shares = np.bincount(bins.ravel(), minlength=len(masses)) / bins.size
     # Chains that happen to miss the tails also look quicker in spread than they are, so the
     # spread is given the slower time.
@@ -208,7 +200,7 @@ def _test_location_and_spread(
         (normal**2, mixing.time, SPREAD_SHARE, findings.spread),
     ):
         critical = critical_gap(share * false_alarm_rate)
-        sampled, exact = _as_frequency(scores, masses, shares)
+        sampled, exact = _as_frequency(scores, masses, shares, element.slack)
         if abs(mixing.gap(sampled, exact, time, element.exact_size)) > critical:
             slower = np.maximum(autocorrelation_time(scores[bins]), time)
             gap = float(mixing.gap(sampled, exact, slower, element.exact_size))
@@ -216,18 +208,24 @@ def _test_location_and_spread(
                 yield describe(element, gap)
 
 
-def _as_frequency(scores: NDArray, masses: NDArray, shares: NDArray) -> tuple[float, float]:
+def _as_frequency(
+    scores: NDArray, masses: NDArray, shares: NDArray, slack: float
+) -> tuple[float, float]:
     """Restate a mean score as the sampled and exact frequency of an event that is as skewed."""
     centred = scores - masses @ scores
     standard = centred / np.sqrt(masses @ centred**2)
     skewness = masses @ standard**3
     exact = (1 - skewness / np.sqrt(4 + skewness**2)) / 2
-    return np.clip(exact + shares @ standard * np.sqrt(exact * (1 - exact)), 0, 1), exact
+    # Summing by parts, an error in the cdf moves the mean by at most this.
+    allowance = slack * np.abs(np.diff(standard)).sum()
+    shift = shares @ standard
+    shift -= np.clip(shift, -allowance, allowance)
+    return np.clip(exact + shift * np.sqrt(exact * (1 - exact)), 0, 1), exact
 
 
 def _test_extremes(element: Element, false_alarm_rate: float) -> Iterator[Finding]:
     """Look for a stray draw, by a union bound, which holds at any autocorrelation."""
-    for side, chance in enumerate(2 * element.draws.size * element.beyond):
+    for side, chance in enumerate(2 * element.draws.size * (element.beyond + element.slack)):
         if chance < EXTREME_SHARE * false_alarm_rate:
             yield findings.extreme(element, side, float(critical_gap(max(chance, 0))))
 

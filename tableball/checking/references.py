@@ -6,12 +6,10 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import stats
 
+from tableball.checking.densities import Arrays, Density, DirichletDensity, EllipticalDensity
 from tableball.errors import NoExactSolution
-
-type Arrays = dict[str, NDArray]
 
 # SciPy does not export the classes of its frozen distributions.
 DIRICHLET = type(stats.dirichlet([1, 1]))
@@ -67,12 +65,12 @@ def _univariate(distribution: Any) -> Any:
 class Joint:
     """Variables whose joint distribution is known.
 
-    `sample` takes a size and a generator, and `possible` says which draws have a density.
+    `sample` takes a size and a generator.
     """
 
     names: Sequence[str]
     sample: Callable[[int, np.random.Generator], Arrays]
-    possible: Callable[[Arrays], NDArray] | None = None
+    density: Density
 
 
 @dataclass(frozen=True)
@@ -100,6 +98,7 @@ def as_reference(reference: Any, var_names: Sequence[str] | None) -> Reference:
     # Imported here so that checking a file of draws against SciPy does not wait for PyMC.
     import pymc as pm
 
+    from tableball.checking.model_density import ModelDensity, exact_draws
     from tableball.inference import solve
     from tableball.posterior import Posterior
 
@@ -109,11 +108,10 @@ def as_reference(reference: Any, var_names: Sequence[str] | None) -> Reference:
             "The reference must be a pm.Model, a Posterior, or a mapping from names to SciPy "
             f"distributions, not a {type(reference).__name__}."
         )
-    free = posterior.var_names
-    names = _select(var_names, free, list(posterior))
+    names = _select(var_names, posterior.var_names, list(posterior))
     return Reference(
         {name: _marginal(posterior, name) for name in names},
-        [Joint(free, partial(_sample_posterior, posterior, names), posterior.possible)],
+        [Joint(names, partial(exact_draws, posterior, names), ModelDensity(posterior, names))],
         posterior.numerical_error,
     )
 
@@ -136,18 +134,15 @@ def _marginal(posterior: Any, name: str) -> Any:
         return None
 
 
-def _sample_posterior(
-    posterior: Any, names: list[str], size: int, rng: np.random.Generator
-) -> Arrays:
-    draws = posterior.sample(draws=size, chains=1, random_seed=rng)["posterior"]
-    return {name: draws[name].values[0] for name in names}
-
-
 def _scipy_joint(name: str, distribution: Any) -> Joint:
     def sample(size: int, rng: np.random.Generator) -> Arrays:
         return {name: distribution.rvs(size, random_state=rng).reshape(size, -1)}
 
-    def on_simplex(values: Arrays) -> NDArray:
-        return np.isclose(values[name].sum(axis=-1), 1)
-
-    return Joint([name], sample, on_simplex if isinstance(distribution, DIRICHLET) else None)
+    density: Density
+    if isinstance(distribution, DIRICHLET):
+        density = DirichletDensity(name, distribution.alpha)
+    elif isinstance(distribution, MULTIVARIATE_NORMAL):
+        density = EllipticalDensity(name, distribution.mean, distribution.cov)
+    else:
+        density = EllipticalDensity(name, distribution.loc, distribution.shape)
+    return Joint([name], sample, density)

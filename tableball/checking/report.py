@@ -7,8 +7,10 @@ from html import escape
 import numpy as np
 import pandas as pd
 
+from tableball.checking.events import JointFault
 from tableball.checking.findings import Finding, number
 from tableball.checking.margins import Judgement
+from tableball.checking.mixing import INDEPENDENT_TIME, count_moves
 
 VERDICTS = ("fail", "inconclusive", "pass")  # worst first
 MAX_ROWS = 12
@@ -97,15 +99,16 @@ class Report:
 
 def report_on_draws(
     judgements: Sequence[Judgement],
-    joint_faults: Sequence[tuple[str, Finding]],
+    joint_faults: Sequence[JointFault],
     unchecked: Sequence[str],
+    gaps: Sequence[str],
 ) -> Report:
-    """Assemble the report of `check`."""
+    """Assemble the report of `check`, which left out some variables and some kinds of fault."""
     rows = [
         (each.element.name, *each.finding, each.mixing.ess, each.detectable, each.verdict)
         for each in judgements
     ]
-    rows += [(name, *finding, np.nan, np.nan, "fail") for name, finding in joint_faults]
+    rows += [(name, *finding, np.nan, np.nan, verdict) for name, verdict, finding in joint_faults]
     table = pd.DataFrame(rows, columns=["name", *Finding._fields, "ess", "detectable", "verdict"])
     table = table.set_index("name").rename_axis(None)
     table["message"] = table.pop("message")
@@ -118,9 +121,41 @@ def report_on_draws(
     else:
         notes.append("This run could have missed even a shift of 1 sd.")
     if unchecked:
-        more = f" and {len(unchecked) - MAX_ROWS} more" if len(unchecked) > MAX_ROWS else ""
-        notes.append(f"Not checked: {', '.join(unchecked[:MAX_ROWS])}{more}.")
+        notes.append(f"Not checked: {_listed(unchecked)}.")
+    if not (table["verdict"] == "fail").any():
+        gaps = [*gaps, *_resting_chains(judgements)]
+        notes += [f"Not checked: {gap}." for gap in gaps]
+    elif _rests_on_independence(table, judgements):
+        notes.append(
+            "These draws look independent. If they were shuffled, this alarm may be false."
+        )
 
     chains, length = judgements[0].element.draws.shape
     subject = f"{chains} × {length:,} draws against the exact posterior"
     return Report(table, subject, tuple(notes), tuple(judgements))
+
+
+def _listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - MAX_ROWS} more" if len(names) > MAX_ROWS else ""
+    return ", ".join(names[:MAX_ROWS]) + more
+
+
+def _resting_chains(judgements: Sequence[Judgement]) -> list[str]:
+    """Name the scalars that passed though a chain never moved, as it need not if moves are rare."""
+    names = [
+        each.element.name
+        for each in judgements
+        if each.verdict == "pass"
+        and each.element.top_mass < 1
+        and not count_moves(each.element.draws).all()
+    ]
+    gap = f"whether a chain that never moves is frozen or only unlucky, in {_listed(names)}"
+    return [gap] if names else []
+
+
+def _rests_on_independence(table: pd.DataFrame, judgements: Sequence[Judgement]) -> bool:
+    """Whether autocorrelation that shuffling had hidden could be behind every failure."""
+    certain = np.isinf(table["gap"]).any()
+    return not certain and all(
+        each.mixing.moves and each.mixing.time < INDEPENDENT_TIME for each in judgements
+    )

@@ -1,23 +1,27 @@
 """`check`: run every test at a known overall rate of false alarms."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cache
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from tableball.checking.dependence import find_dependence_faults
+from tableball.checking.densities import Arrays
 from tableball.checking.draws import align, read_draws, require_names, require_shape
 from tableball.checking.elements import CountedMargin, Element, split
-from tableball.checking.findings import Finding
+from tableball.checking.events import JointFault
+from tableball.checking.joint import find_joint_faults, gaps_in_coverage
 from tableball.checking.margins import judge, required_ess
-from tableball.checking.references import Arrays, Joint, as_reference
+from tableball.checking.references import as_reference
 from tableball.checking.report import Report, report_on_draws
 from tableball.errors import NoExactSolution
 
 FALSE_ALARM_RATE = 0.002
-DEPENDENCE_SHARE = 0.2
+JOINT_SHARE = 0.2
+
+NO_JOINT = "dependence, because the reference gives only margins"
+NO_JOINT_BETWEEN = "dependence between variables, because the reference gives none"
 
 # Exact draws to take from a joint: as many as fit in about 160 MB, within these bounds.
 EXACT_VALUES = 20_000_000
@@ -84,32 +88,34 @@ def check(
     if not scalars:
         raise ValueError("There is nothing to check: every variable is empty.")
 
-    rng = np.random.default_rng(random_seed)
+    # A stream of its own, in case the draws were made from the same seed.
+    [rng] = np.random.default_rng(random_seed).spawn(1)
     exact_size = int(np.clip(EXACT_VALUES // scalars, *EXACT_DRAWS))
 
     @cache
-    def exact_draws(joint: int = 0) -> Arrays:
+    def exact_draws(joint: int) -> Arrays:
         return truth.joints[joint].sample(exact_size, rng)
 
     # Each variable gets an equal share, so that a long vector does not drown a scalar.
-    rate = FALSE_ALARM_RATE * (1 - DEPENDENCE_SHARE * bool(truth.joints)) / len(draws)
+    rate = FALSE_ALARM_RATE * (1 - JOINT_SHARE * bool(truth.joints)) / len(draws)
     min_ess = required_ess(scalars)
     judgements = []
     for name, values in draws.items():
-        elements = _elements(name, values, truth.margins[name], exact_draws)
+        elements = _elements(name, values, truth.margins[name], partial(exact_draws, 0))
         judgements += [judge(element, rate / len(elements), min_ess) for element in elements]
 
-    joint_faults: list[tuple[str, Finding]] = []
+    joint_faults: list[JointFault] = []
+    gaps = [] if truth.joints or scalars == 1 else [NO_JOINT]
     for index, joint in enumerate(truth.joints):
         members = [each for each in judgements if each.element.variable in joint.names]
-        if not any(len(each.element.impossible) for each in members):
-            joint_faults += _impossible_combinations(joint, draws)
-        if len(members) > 1:
-            rate = FALSE_ALARM_RATE * DEPENDENCE_SHARE / len(truth.joints)
-            joint_faults += find_dependence_faults(members, exact_draws(index), rate)
+        rate = FALSE_ALARM_RATE * JOINT_SHARE / len(truth.joints)
+        joint_faults += find_joint_faults(joint, members, draws, partial(exact_draws, index), rate)
+        gaps += gaps_in_coverage(joint, len(members))
+    if truth.joints and isinstance(reference, Mapping) and len(draws) > 1:
+        gaps.append(NO_JOINT_BETWEEN)
 
     unchecked = [str(name) for name in given if name not in draws]
-    return report_on_draws(judgements, joint_faults, unchecked)
+    return report_on_draws(judgements, joint_faults, unchecked, list(dict.fromkeys(gaps)))
 
 
 def _elements(
@@ -124,24 +130,3 @@ def _elements(
     counted = CountedMargin(exact_draws()[name])
     require_shape(name, draws.shape[2:], counted.shape)
     return list(split(name, draws, counted))
-
-
-def _impossible_combinations(
-    joint: Joint, draws: Mapping[str, xr.DataArray]
-) -> Iterator[tuple[str, Finding]]:
-    if joint.possible is None or not all(name in draws for name in joint.names):
-        return
-    chains, length = draws[joint.names[0]].shape[:2]
-    values = {
-        name: draws[name].values.reshape(chains * length, *draws[name].shape[2:])
-        for name in joint.names
-    }
-    impossible = ~joint.possible(values)
-    if impossible.any():
-        chain, draw = divmod(int(impossible.argmax()), length)
-        message = (
-            f"{impossible.sum():,} of {impossible.size:,} draws combine values that together "
-            f"have probability zero, such as draw {draw} of chain {chain}"
-        )
-        name = " & ".join(joint.names) if len(joint.names) <= 3 else "all variables"
-        yield f"{name} (joint)", Finding("P(impossible)", 0.0, impossible.mean(), np.inf, message)

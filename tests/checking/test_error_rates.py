@@ -13,16 +13,18 @@ LIMITS = {
     study.PROBABLY_CAUGHT: {("pass", "inconclusive"): 0.1},
     study.NEVER_ACCEPTED: {("pass",): 0},
 }
-ROWS = [row for row in (*study.correct_rows(), *study.wrong_rows()) if row.target in LIMITS]
+ROWS = [*study.correct_rows(), *study.wrong_rows()]
+RUNS = {1.0: 30, study.MODEL_EFFORT: 4, study.WIDE_EFFORT: 2}
 
 
 @pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)
 def test_verdicts_are_consistent_with_the_target(row):
-    runs = 2 if "200 variables" in row.name else 40
+    runs = RUNS[row.effort]
     share = row.run(runs)
     for verdicts, limit in LIMITS[row.target].items():
         count = round(runs * sum(share[verdict] for verdict in verdicts))
-        assert count <= stats.binom.ppf(0.999, runs, limit), share
+        # In a few runs chance could explain any count, but a test must be able to fail.
+        assert count <= min(stats.binom.ppf(0.999, runs, limit), runs // 4), share
 
 
 def test_false_alarms_are_rare_across_many_runs():

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from scipy import optimize, stats
 
-from benchmarks.check_error_rates import autoregressive
+from benchmarks.check_models import autoregressive
 from tableball.checking.evidence import Mixing, autocorrelation_time, deviance
 
 

@@ -5,6 +5,7 @@ import pytest
 from scipy import stats
 
 import tableball as tb
+from benchmarks.check_models import autoregressive
 
 SIZE = (4, 1000)
 
@@ -169,3 +170,33 @@ def test_copies_of_one_short_chain_do_not_pass(rng):
     report = check(np.tile(evenly, (8, 1)), stats.norm())
     assert not report.passed
     assert "copies of each other" in str(report)
+
+
+def test_a_chain_that_may_only_be_unlucky_passes_with_a_note(rng):
+    draws = rng.random(SIZE) < 0.002
+    draws[2] = False
+    report = check(draws, stats.bernoulli(0.002))
+    assert report.passed
+    assert "frozen or only unlucky, in x" in str(report)
+
+
+def test_a_walk_that_misses_a_heavy_tail_is_inconclusive_but_jumps_that_do_fail(rng):
+    draws = np.tan(1.45 * (2 * stats.norm.cdf(autoregressive(rng, 0.8, 1000)[..., 0]) - 1))
+    report = check(draws, stats.cauchy())
+    assert report.verdict == "inconclusive"
+    assert "short steps cross so heavy a tail too seldom" in str(report)
+    assert check(rng.permuted(draws, axis=1), stats.cauchy()).verdict == "fail"
+
+
+def test_resampled_draws_are_inconclusive_unless_far_off(rng):
+    draws = rng.choice(rng.normal(size=200), SIZE)
+    report = check(draws, stats.norm())
+    assert report.verdict == "inconclusive"
+    assert "values recur out of order" in str(report)
+    assert check(draws + 2, stats.norm()).verdict == "fail"
+
+
+def test_a_failure_of_draws_that_look_independent_warns_of_shuffling(rng):
+    draws = autoregressive(rng, 0.9, 1000)[..., 0] + 1
+    assert "shuffled" not in str(check(draws, stats.norm()))
+    assert "If they were shuffled" in str(check(rng.permuted(draws, axis=1), stats.norm()))

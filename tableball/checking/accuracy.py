@@ -1,0 +1,34 @@
+"""What a marginal that was found numerically can be trusted to say."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+# The solver's errors are estimates, not bounds.
+NUMERICAL_MARGIN = 10
+# Quadrature aims no higher than this, so a smaller estimate says nothing about the far tails.
+QUADRATURE_TOLERANCE = 1e-6
+# An error this small comes from rounding, or from a tail that no run could reach.
+NEGLIGIBLE_ERROR = 1e-12
+
+
+def estimated_error(margin: Any) -> NDArray:
+    """Return the solver's estimate of the error in each element's probabilities. SciPy's is 0."""
+    if not hasattr(margin, "_law"):
+        return np.zeros(margin.shape)
+    return margin._law.accuracy(np.arange(np.prod(margin.shape, dtype=int))).reshape(margin.shape)
+
+
+def slack_of(margin: Any) -> NDArray:
+    """Return the absolute error that tests must grant to each element's cdf."""
+    error = estimated_error(margin)
+    granted = np.maximum(NUMERICAL_MARGIN * error, QUADRATURE_TOLERANCE)
+    return np.where(error > NEGLIGIBLE_ERROR, granted, 0.0)
+
+
+def out_of_range(values: NDArray, bounds: Any, precision: np.dtype) -> NDArray:
+    """Say which values an expression's `Range` rules out, with no help from quadrature."""
+    lowest, highest = np.array([bounds.low, bounds.high], precision)
+    fractional = bounds.integer & (values != np.floor(values))
+    return (values < lowest) | (values > highest) | fractional
