@@ -13,7 +13,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from itertools import product
+from itertools import islice, product
 
 import numpy as np
 from scipy import special, stats
@@ -135,19 +135,20 @@ class Row:
     make: Callable
     effort: float
 
-    def run(self, runs):
-        """Return the share of each verdict. The row's name seeds it."""
+    def verdicts(self):
+        """Yield the verdict on one run after another. The row's name seeds them."""
         rng = np.random.default_rng(zlib.crc32(self.name.encode()))
-        verdicts = Counter()
-        for _ in range(runs):
+        while True:
             values, reference = self.make(rng)
             draws = values if isinstance(values, dict) else {"x": values}
             if not isinstance(reference, tb.Posterior):
                 reference = {"x": reference}
-            verdicts[
-                tb.check(draws, reference, var_names=list(draws), random_seed=rng).verdict
-            ] += 1
-        return Counter({verdict: count / runs for verdict, count in verdicts.items()})
+            yield tb.check(draws, reference, var_names=list(draws), random_seed=rng).verdict
+
+    def run(self, runs):
+        """Return the share of each verdict."""
+        counts = Counter(islice(self.verdicts(), runs))
+        return Counter({verdict: count / runs for verdict, count in counts.items()})
 
 
 def row(name, target, make, **arguments):

@@ -21,8 +21,6 @@ from tableball.expr.nodes import Expr, Point, Variable, evaluate, footprint
 from tableball.factors import Factor
 from tableball.posterior import Posterior
 
-# The values in one batch of exact draws: 160 MB.
-DRAWN_CELLS = 20_000_000
 # The cells in the largest array of one batch. A batch that fits the cache is much quicker.
 BATCH_CELLS = 250_000
 # But each batch pays for a walk over the graph, so it holds at least this many draws.
@@ -43,19 +41,10 @@ CONTRACTIONS = np.array([0.97, 0.9, 0.75, 0.5, 0.2, 0.01])
 def exact_draws(
     posterior: Posterior, names: Sequence[str], size: int, rng: np.random.Generator
 ) -> Arrays:
-    """Draw some variables, in batches, so that those left out never take much memory."""
-    reading = posterior._reading
-    outputs = [reading.value_of(name) for name in names]
-    cells = footprint(outputs)[0] + sum(_variable(prior).size for prior in reading.priors)
-    step = max(1, DRAWN_CELLS // cells)
-    batches: dict[str, list[NDArray]] = {name: [] for name in names}
-    for start in range(0, size, step):
-        count = min(step, size - start)
-        drawn = evaluate(outputs, posterior._solution.draw(count, rng))
-        for name, values in zip(names, drawn, strict=True):
-            values = np.moveaxis(np.broadcast_to(values, (*values.shape[:-1], count)), -1, 0)
-            batches[name].append(values.astype(reading.snapshot.dtype_of(name)))
-    return {name: np.concatenate(each) for name, each in batches.items()}
+    """Return independent draws of some variables."""
+    tree = posterior.sample(draws=size, chains=1, random_seed=rng, var_names=names)
+    draws = tree.children["posterior"].dataset
+    return {name: draws[name].values[0] for name in names}
 
 
 class ModelDensity(Density):

@@ -37,9 +37,13 @@ def check(
 ) -> Report:
     """Judge whether draws come from the true posterior.
 
-    Tests each scalar's location, spread, tails, shape and states, the dependence between pairs
-    where the reference has a joint, and that no draw has probability zero. It allows for
-    autocorrelation and for the number of tests: correct draws fail at most 0.2% of the time.
+    Tests each scalar's location, spread, tails, shape and states, and that no draw has probability
+    zero. Where the reference has a joint, it also tests pairs, triples, principal components and
+    the log density. The report says what was not checked.
+
+    The tests share a false-alarm rate of 0.2%. That allows for their number, for the reference's
+    numerical error, and for the autocorrelation that shows in independent chains, in the order
+    drawn. It is a design rate and not a bound: docs/checking.md gives the rates that were measured.
 
     Parameters
     ----------
@@ -53,13 +57,13 @@ def check(
         The variables to check, which may include Deterministics. By default, every free variable
         of a model or every name in a mapping.
     random_seed : int or Generator, optional
-        Seeds the exact draws that dependence is compared with. The default is fixed, so that the
+        Seeds the exact draws that the joint tests use. The default is fixed, so that the
         same draws always get the same verdict.
 
     Returns
     -------
     Report
-        Its verdict is "pass", "fail", or "inconclusive" if too few draws are effective.
+        Its verdict is "pass", "fail", or "inconclusive" if the chains are too slow to tell.
 
     Raises
     ------
