@@ -22,7 +22,9 @@ type Point = dict[Expr, Array]
 """Values for nodes, each with the node's shape followed by the batch axes."""
 
 VARIABLES = attrgetter("variables")
-GUARDED = "guarded"  # the data of a log that is NaN where only rounding makes it infinite
+# The data of a guarded log, which is NaN where only rounding makes it infinite.
+ALWAYS_ROUNDING = "always rounding"  # its argument is almost never truly zero
+PERHAPS_ROUNDING = "perhaps rounding"  # so each infinity has to be traced to its cause
 
 _NO_VARIABLES: frozenset[Variable] = frozenset()
 _serials = count()
@@ -178,7 +180,8 @@ def evaluate(outputs: Sequence[Expr], point: Point, batch: int = 1) -> list[Arra
     def rule(step: Expr, args: list[Array]) -> Array:
         value = _value(step, args, batch)
         if step.op in hazards.LOGS and step.data and (infinite := np.isinf(value)).any():
-            return np.where(infinite & _inexact(step.args[0], point, batch), np.nan, value)
+            rounded = step.data == ALWAYS_ROUNDING or _inexact(step.args[0], point, batch)
+            return np.where(infinite & rounded, np.nan, value)
         return value
 
     with np.errstate(all="ignore"):
