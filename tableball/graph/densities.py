@@ -30,7 +30,7 @@ from tableball.expr.algebra import (
     total,
     weigh,
 )
-from tableball.expr.nodes import Expr, Variable, constant
+from tableball.expr.nodes import Expr, Variable, ancestry, constant
 
 LOG_ROOT_TWO_PI = 0.5 * np.log(2 * np.pi)
 
@@ -67,7 +67,9 @@ def _at_least(x: Operand, y: Operand) -> Expr:
 
 def _may_be_undefined(*operands: Operand) -> bool:
     """Say whether a NaN must fail a check, as in PyMC. One from overflow leaves it unknown."""
-    return any(isinstance(x, Expr) and x.may_be_nan and bool(x.variables) for x in operands)
+    doubtful = [x for x in operands if isinstance(x, Expr) and x.may_be_nan]
+    # So does a NaN in the data, which the solver then reports as a missing value.
+    return bool(doubtful) and not any(x.may_be_nan and not x.args for x in ancestry(doubtful))
 
 
 def _positive(*parameters: Expr) -> list[Expr]:

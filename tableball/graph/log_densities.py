@@ -18,6 +18,7 @@ from tableball.expr import layout
 from tableball.expr.algebra import equals
 from tableball.expr.guarding import guarded
 from tableball.expr.nodes import Expr, constant, replace
+from tableball.graph.deferring import folded
 from tableball.graph.densities import Density, family_of
 from tableball.graph.snapshot import Snapshot
 from tableball.graph.translate import Stray, Translator
@@ -33,13 +34,16 @@ class LogDensity(NamedTuple):
 
 def written_density(rv: Any, translate: Translator) -> Density | None:
     """Return the variable's density, if its family is one that we write out."""
-    family = family_of(rv.owner.op)
-    return family and family(*map(translate, rv.owner.op.dist_params(rv.owner)))
+    if (family := family_of(rv.owner.op)) is None:
+        return None
+    density = family(*map(translate.unfolded, rv.owner.op.dist_params(rv.owner)))
+    low, high = (folded(constant(end)) for end in (density.low, density.high))
+    return density._replace(valid=[*map(folded, density.valid)], low=low, high=high)
 
 
 def written_log_density(density: Density, value: Expr, size: Expr | None = None) -> Expr:
     """Return the log density of a value."""
-    result = guarded(without_strays(density.log_density(value)))
+    result = guarded(without_strays(folded(density.log_density(value))))
     if size is None:
         return result
     # Data broadcast against an explicit shape count once for each element of that shape.

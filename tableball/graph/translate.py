@@ -26,6 +26,7 @@ from tableball.expr import layout
 from tableball.expr.kernels import Array
 from tableball.expr.nodes import Expr, Shape, Variable, constant, node
 from tableball.expr.ranges import ANYTHING
+from tableball.graph.deferring import arguments_for, folded
 from tableball.graph.dtypes import in_dtype
 from tableball.graph.opaque import perform, perform_each, trial_shapes
 from tableball.graph.operations import translate_operation
@@ -54,6 +55,11 @@ class Translator:
 
     def __call__(self, output: Any) -> Any:
         """Return the expression for a graph variable, or None if it is not numeric."""
+        expr = self.unfolded(output)
+        return expr and folded(expr)
+
+    def unfolded(self, output: Any) -> Any:
+        """Return the expression with some constants still deferred, for a log to be taken of it."""
         stack = [output]
         while stack:  # a chain of hundreds of variables is too deep to recurse
             current = stack.pop()
@@ -71,7 +77,8 @@ class Translator:
             elif waiting := [arg for arg in owner.inputs if arg not in self.known]:
                 stack += [current, *waiting]
             else:
-                results = self._apply(owner, [self.known[arg] for arg in owner.inputs])
+                args = arguments_for(owner, [self.known[arg] for arg in owner.inputs])
+                results = self._apply(owner, args)
                 for variable, result in zip(owner.outputs, results, strict=False):
                     if result is not None and len(result.shape) != getattr(variable, "ndim", 0):
                         raise NoExactSolution(f"the operation {owner.op} is not supported")
@@ -203,6 +210,7 @@ class Translator:
         """Run an unknown operation point by point. That costs speed, and never correctness."""
         if any(arg is None for arg in args):
             raise NoExactSolution(f"the operation {output.owner.op} is not supported")
+        args = [*map(folded, args)]
         if not any(arg.variables for arg in args):
             return constant(perform(output, [arg.data for arg in args]))
         try:

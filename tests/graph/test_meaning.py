@@ -70,6 +70,26 @@ def test_a_skew_normal_far_on_its_short_side():
     )
 
 
+def test_functions_of_the_data_alone_keep_their_tails():
+    with pm.Model() as model:
+        logits = pm.Data("logits", np.array([50.0, 51.0]))
+        pm.Bernoulli("y", logit_p=logits[pm.Bernoulli("z", 0.5)], observed=0)
+        parts = [pm.SkewNormal.dist(alpha=5), pm.Normal.dist(0, 0.19)]
+        pm.Mixture("x", pm.Dirichlet("w", [1, 1]), parts, observed=-3.0)
+        pm.Bernoulli("fixed", logit_p=logits[0], observed=0)
+    posterior = tb.solve(model)
+    assert posterior["z"].mean() == pytest.approx(special.expit(-1))
+    skewed = special.expit(stats.skewnorm.logpdf(-3, 5) - stats.norm.logpdf(-3, 0, 0.19))
+    assert posterior["w"].mean()[0] == pytest.approx((1 + skewed) / 3)
+
+
+def test_a_missing_covariate_of_a_scale_is_named():
+    with pm.Model() as model:
+        pm.Normal("y", 0, pm.Gamma("t", 2, 1) * np.array([1, np.nan]), observed=[0, 0])
+    with pytest.raises(tb.NoPosterior, match="hold a NaN"):
+        tb.solve(model)
+
+
 # Each is finite for every t, but rounds to -inf once t passes about 1, where the prior has mass.
 ROUNDED = {
     "cancellation": lambda t: pt.log(1 - pt.gammainc(1, 37 * t)) + 37 * t,
