@@ -16,7 +16,7 @@ from tableball.expr.kernels import POINTWISE, REDUCTIONS, Array, flatten, run
 from tableball.expr.ranges import EVERYWHERE_DEFINED, TESTS
 
 if TYPE_CHECKING:
-    from tableball.expr.nodes import Expr
+    from tableball.expr.nodes import Expr, Point
 
 _SATURATING = {"exp", "sigmoid", "softplus", "erfc", "pow", "prod"}
 _NEVER_SATURATING = (np.sin, np.cos, np.tan, np.mod, np.floor_divide)
@@ -27,6 +27,7 @@ _DOMAINS = {
     "log1mexp": (-np.inf, 0.0),
 }
 LOGS = frozenset(_DOMAINS)
+_NUDGE = 1e-6  # relative, and large enough that its square is not lost beside 1
 
 
 def may_be_nan(op: str, data: Any, args: Sequence[Expr]) -> bool:
@@ -69,6 +70,19 @@ def _saturates(op: str, data: Any) -> bool:
     if op == "map":  # other code, such as a spline, is taken at its word when it gives a zero
         return isinstance(data, np.ufunc) and data not in _NEVER_SATURATING
     return op in _SATURATING
+
+
+def nudged(point: Point, batch: int) -> Point:
+    """Add a batch axis, on which the continuous values move a little to either side."""
+    moved, count = {}, 0
+    for step, value in point.items():
+        moved[step] = value = value[..., None]
+        if not step.range.integer:
+            # No two elements move at the same pace, so that equal ones part.
+            paces = 1 + np.sin(count + np.arange(step.size)) / 2
+            paces, count = paces.reshape(step.shape + (1,) * (batch + 1)), count + step.size
+            moved[step] = value + np.where(value, value, 1.0) * paces * [-_NUDGE, _NUDGE]
+    return moved
 
 
 def inexact(

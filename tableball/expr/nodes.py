@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tableball.expr import hazards
-from tableball.expr.kernels import Array, compact, run
+from tableball.expr.kernels import Array, compact, flatten, run
 from tableball.expr.ranges import ANYTHING, Range, range_of, range_of_values
 
 type Shape = tuple[int, ...]
@@ -180,8 +180,7 @@ def evaluate(outputs: Sequence[Expr], point: Point, batch: int = 1) -> list[Arra
     def rule(step: Expr, args: list[Array]) -> Array:
         value = _value(step, args, batch)
         if step.op in hazards.LOGS and step.data and (infinite := np.isinf(value)).any():
-            rounded = step.data == ALWAYS_ROUNDING or _inexact(step.args[0], point, batch)
-            return np.where(infinite & rounded, np.nan, value)
+            return np.where(_rounded(step, infinite, point, batch), np.nan, value)
         return value
 
     with np.errstate(all="ignore"):
@@ -192,6 +191,26 @@ def _value(step: Expr, args: list[Array], batch: int) -> Array:
     if step.op == "constant":
         return step.data[(..., *[None] * batch)]
     return run(step.op, step.data, args, batch)
+
+
+def _rounded(log: Expr, infinite: Array, point: Point, batch: int) -> Array:
+    """Return where a log is infinite only through rounding, and not at a true zero or a root."""
+    [x] = log.args
+    point = {step: value for step, value in point.items() if step.variables & x.variables}
+    if batch == 1 and not (some := flatten(infinite, 1).any(axis=0)).all():  # usually just a few
+        few = {step: v if v.shape[-1] == 1 else v[..., some] for step, v in point.items()}
+        found = np.zeros_like(infinite)
+        found[..., some] = _rounded(log, infinite[..., some], few, batch)
+        return found
+    if log.data == PERHAPS_ROUNDING:
+        infinite = infinite & _inexact(x, point, batch)
+    if not infinite.any():
+        return infinite
+    # Rounding gives a stretch of zeros, whereas a root has other values on both sides.
+    either_side = fold(
+        [x], lambda step, args: _value(step, args, batch + 1), hazards.nudged(point, batch)
+    )
+    return infinite & np.isinf(run(log.op, None, either_side, batch + 1)).any(axis=-1)
 
 
 def _inexact(x: Expr, point: Point, batch: int) -> Array:

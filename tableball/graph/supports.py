@@ -17,6 +17,7 @@ from tableball.expr.algebra import INEQUALITIES, at_least
 from tableball.expr.nodes import Expr, Shape, Variable
 from tableball.expr.ranges import Range
 from tableball.expr.terms import conditions
+from tableball.graph.densities import family_of
 from tableball.graph.translate import Translator
 
 _FIXED_BOUNDS = {
@@ -29,6 +30,7 @@ _FIXED_BOUNDS = {
     named.LogOddsTransform: (0.0, 1.0),
     named.CircularTransform: (-np.pi, np.pi),
 }
+_DEFAULTS: dict[type, Any] = {}  # the default transforms found so far, by family
 
 
 def chain_of(transform: Any) -> list[Any]:
@@ -53,8 +55,13 @@ def is_default(rv: Any, chain: list[Any]) -> bool:
 
 def _default_transform(rv: Any) -> Any:
     """Return the transform that PyMC gives a variable when none is named."""
+    family = type(rv.owner.op)
+    if family in _DEFAULTS:
+        return _DEFAULTS[family]
     scratch = pm.Model(model=None)
     scratch.create_value_var(rv, default_transform=UNSET, transform=UNSET, value_var=rv.type())
+    if family_of(rv.owner.op):  # a wrapper's default depends on what it wraps
+        _DEFAULTS[family] = scratch.rvs_to_transforms[rv]
     return scratch.rvs_to_transforms[rv]
 
 

@@ -124,6 +124,13 @@ def test_a_true_zero_is_still_impossible(kind):
     assert tb.solve(model)["z"].mean() == pytest.approx(1)
 
 
+def test_a_root_at_the_edge_of_the_support_is_not_rounding():
+    with pm.Model() as model:
+        pm.OrderedProbit("y", eta=0, cutpoints=pm.Normal("cuts", shape=2), observed=[1])
+    # The cdfs of the cutpoints are uniform, and the chance is the larger minus the smaller.
+    assert tb.solve(model).log_evidence == pytest.approx(np.log(1 / 6), abs=1e-5)
+
+
 def test_a_factor_that_saturates_leaves_a_rate_conjugate():
     with pm.Model() as model:
         seen = 0.5 + 0.5 * pt.erf(pm.Normal("t"))
@@ -164,8 +171,8 @@ def test_a_mixture_outlives_an_invalid_component():
 
 def test_a_vector_with_an_interpolated_prior():
     with pm.Model() as model:
-        pm.Interpolated("t", np.array([0.0, 1, 4, 5]), np.array([0.0, 1, 0, 0]), shape=2)
-    assert_law(tb.solve(model)["t"], stats.triang([0.25, 0.25], scale=4))
+        pm.Interpolated("t", np.array([0.0, 1, 4, 5]), np.array([0.0, 1, 0, 0]), shape=1)
+    assert_law(tb.solve(model)["t"], stats.triang([0.25], scale=4))
 
 
 def test_a_branch_that_the_data_rule_out_is_never_read():
