@@ -12,13 +12,10 @@ from tableball.expr.nodes import Expr, Shape
 _TRIALS = 3
 
 
-def perform(output: Any, values: Sequence[Array | None]) -> Array:
+def perform(output: Any, values: Sequence[Array]) -> Array:
     """Return one output of an operation, given a value for each input."""
     owner = output.owner
-    typed = [
-        None if value is None else np.array(value, dtype=arg.type.dtype)
-        for arg, value in zip(owner.inputs, values, strict=True)
-    ]
+    typed = [np.array(v, dtype=arg.type.dtype) for arg, v in zip(owner.inputs, values, strict=True)]
     storage: list[list[Any]] = [[None] for _ in owner.outputs]
     try:
         with np.errstate(all="ignore"):
@@ -44,11 +41,11 @@ def perform_each(output: Any, shape: Shape, batch: int, *args: Array) -> Array:
     return result
 
 
-def trial_shapes(output: Any, args: Sequence[Expr | None]) -> set[Shape]:
+def trial_shapes(output: Any, args: Sequence[Expr]) -> set[Shape]:
     """Return the shapes that an output takes at a few ordinary points. Raise if none works."""
     rng, shapes, failures = np.random.default_rng(0), set(), []
     for trial in range(_TRIALS):
-        values = [None if arg is None else _trial_value(arg, trial, rng) for arg in args]
+        values = [_trial_value(arg, trial, rng) for arg in args]
         try:
             shapes.add(perform(output, values).shape)
         except (ArithmeticError, IndexError, ValueError) as failure:

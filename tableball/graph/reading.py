@@ -22,6 +22,7 @@ from tableball.graph.log_densities import (
 )
 from tableball.graph.priors import read_prior
 from tableball.graph.snapshot import Snapshot
+from tableball.graph.soundness import pymc_can_evaluate
 from tableball.graph.translate import Translator, is_numeric
 
 
@@ -136,7 +137,18 @@ def read(snapshot: Snapshot) -> Reading:
     ------
     NoExactSolution
         If some part of the model cannot be expressed.
+    ValueError, IndexError
+        If the model is broken for PyMC too, as when its shapes disagree.
     """
+    try:
+        return _read(snapshot)
+    except (ValueError, IndexError) as failure:
+        if isinstance(failure, NoPosterior) or not pymc_can_evaluate(snapshot):
+            raise
+        raise NoExactSolution(f"reading its graph failed with {failure!r}") from failure
+
+
+def _read(snapshot: Snapshot) -> Reading:
     reading = Reading(snapshot, Translator(snapshot.data))
     translate = reading.translate
     for name, rv in snapshot.observed.items():
@@ -185,7 +197,7 @@ def likelihood(
 
 @contextmanager
 def _refusing_failures() -> Iterator[None]:
-    """Turn any failure into a refusal, except those that say that the model itself is broken."""
+    """Turn any failure into a refusal, except those that a broken model causes too."""
     try:
         yield
     except (NoExactSolution, ValueError, IndexError):

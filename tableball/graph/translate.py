@@ -155,13 +155,7 @@ class Translator:
         return Translator(self.data, {tensor: self(v) for v, tensor in plain.items()})(graph)
 
     def _apply(self, owner: Apply, args: list[Any]) -> Sequence[Any]:
-        try:
-            result = translate_operation(owner.op, owner, args)
-        except (ValueError, IndexError) as failure:
-            if not _runs(owner, args):
-                raise  # the model is broken for PyMC too
-            raise NoExactSolution(f"the operation {owner.op} is not supported") from failure
-        if result is not None:
+        if (result := translate_operation(owner.op, owner, args)) is not None:
             return result if isinstance(result, list) else [result]
         if isinstance(owner.op, OpFromGraph):
             return self._inline(owner.op, args)
@@ -220,15 +214,6 @@ class Translator:
         except Exception:
             shape = _shape_by_trial(output, args)
         return node("call", args, shape, partial(perform_each, output, shape))
-
-
-def _runs(owner: Apply, args: list[Any]) -> bool:
-    """Say whether PyTensor itself can carry out an operation on arguments of these shapes."""
-    try:
-        trial_shapes(owner.outputs[0], args)
-    except Exception:
-        return False
-    return True
 
 
 def _shape_by_trial(output: Any, args: list[Expr]) -> Shape:

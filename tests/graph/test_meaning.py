@@ -225,6 +225,18 @@ def test_whatever_goes_wrong_in_a_graph_is_a_refusal(kind, role):
         tb.solve(model).sample(100, random_seed=0)
 
 
+def test_a_sound_model_is_not_blamed_for_a_failure_of_ours(monkeypatch):
+    def broken(*_):
+        raise ValueError("a fault in a rule")
+
+    monkeypatch.setattr("tableball.graph.translate.translate_operation", broken)
+    with pm.Model() as model:
+        scale = pm.Deterministic("scale", 2 * pm.HalfFlat("t"))
+        pm.Normal("y", 0, scale, observed=pm.Data("data", [1.0, 2.0]))
+    with pytest.raises(tb.NoExactSolution, match="a fault in a rule"):
+        tb.solve(model)
+
+
 def test_an_index_out_of_range_is_the_users_error():
     with pm.Model() as model:
         pm.Normal("y", pm.Normal("t", shape=2)[pm.Data("index", [0, 2])], observed=[1.0, 2.0])
