@@ -46,7 +46,7 @@ def may_be_nan(op: str, data: Any, args: Sequence[Expr]) -> bool:
         return args[0].range.low < 0 and not args[1].range.integer
     if op == "div":
         return _hits_zero(args[1]) and args[0].range.low <= 0 and not args[0].range.nonzero
-    return op == "call" or (op == "map" and data not in EVERYWHERE_DEFINED)
+    return op in ("call", "cholesky") or (op == "map" and data not in EVERYWHERE_DEFINED)
 
 
 def _hits_zero(x: Expr) -> bool:

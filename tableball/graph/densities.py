@@ -68,8 +68,11 @@ def _at_least(x: Operand, y: Operand) -> Expr:
 def _may_be_undefined(*operands: Operand) -> bool:
     """Say whether a NaN must fail a check, as in PyMC. One from overflow leaves it unknown."""
     doubtful = [x for x in operands if isinstance(x, Expr) and x.may_be_nan]
-    # So does a NaN in the data, which the solver then reports as a missing value.
-    return bool(doubtful) and not any(x.may_be_nan and not x.args for x in ancestry(doubtful))
+    # So does a failed factorisation, which may be rounding, and a NaN in the data, which the
+    # solver then reports as a missing value.
+    return bool(doubtful) and not any(
+        x.may_be_nan and x.op in ("cholesky", "constant") for x in ancestry(doubtful)
+    )
 
 
 def _positive(*parameters: Expr) -> list[Expr]:

@@ -14,6 +14,7 @@ from pytensor.tensor.shape import Shape
 from tableball.errors import NoExactSolution
 from tableball.expr import algebra as a
 from tableball.expr import layout
+from tableball.expr.kernels import distinct
 from tableball.expr.nodes import Expr, Variable, constant
 from tableball.expr.ranges import Range
 from tableball.factors import Factor
@@ -107,12 +108,12 @@ def _defined(snapshot: Snapshot, translate: Translator, rv: Any) -> list[Expr]:
 
 
 def _sources_of_nan(x: Expr) -> list[Expr]:
-    """Look inside sums and products, so that their other terms stay free of the condition."""
+    """Look inside what only passes a NaN on, so that other terms stay free of the condition."""
     found, waiting = [], [x]
     for step in waiting:
-        inner = [arg for arg in step.args if arg.may_be_nan]
-        if step.op in ("add", "sub", "mul"):
-            waiting += [arg for arg in inner if arg not in waiting]
+        keeps_all = step.op == "gather" and len(distinct(step.data)) == step.args[0].size
+        if keeps_all or step.op in ("add", "sub", "mul", "matmul", "sum", "exp", "sigmoid"):
+            waiting += [arg for arg in step.args if arg.may_be_nan and arg not in waiting]
         else:
             found.append(step)
     return found

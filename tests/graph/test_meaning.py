@@ -154,6 +154,15 @@ def test_nan_fails_a_check(kind):
     assert_law(tb.solve(model)["t"], stats.halfnorm())
 
 
+def test_a_leaf_that_may_be_undefined_leaves_its_other_parents_gaussian():
+    with pm.Model() as model:
+        root = pt.linalg.cholesky(np.eye(6) + pm.Uniform("t", 0, 1) * np.ones((6, 6)))
+        f = root @ pm.Normal("z", shape=6)
+        pm.Normal("y", f, observed=np.arange(6.0))
+        pm.Normal("leaf", f)
+    assert "z: Normal given" in tb.solve(model).explain()
+
+
 def test_cutpoints_must_be_in_order_though_no_datum_lies_between_them():
     with pm.Model() as model:
         pm.OrderedProbit("y", eta=0.5, cutpoints=[pm.Normal("t"), 1.0], observed=[0, 2])
