@@ -12,6 +12,8 @@ from scipy import special
 from tableball.errors import NoExactSolution, NoPosterior
 from tableball.exact.solution import Solution
 from tableball.expr import algebra as a
+from tableball.expr.nodes import Expr
+from tableball.expr.terms import expand
 from tableball.factors import Factor
 from tableball.inference import solve
 from tableball.posterior import Posterior
@@ -37,8 +39,9 @@ def compare(
         Each model's prior probability or odds. By default they are equal.
     potentials : {"prior", "likelihood"} or mapping, optional
         What the Potentials are: all of them, or each by its name. One that is part of the prior is
-        renormalised with it, and one that is a likelihood counts as it is written. Nothing in a
-        model tells which is meant, so this is required if any model has a Potential.
+        renormalised with it, and one that is a likelihood counts as it is written. This is
+        required for every Potential but a bare constraint, of 0 or -inf, on variables that the
+        observed ones depend on. By default that is part of the prior.
 
     Returns
     -------
@@ -66,8 +69,8 @@ def compare(
                 f"{name} is a {type(model).__name__}. Evidence needs the pm.Model or its "
                 "Posterior; to compare draws, use az.compare"
             )
-    roles = _roles(models, potentials)
     posteriors = {name: m if isinstance(m, Posterior) else solve(m) for name, m in models.items()}
+    roles = _roles(posteriors, potentials)
     _check_same_data(posteriors, roles)
     logs = pd.Series({name: _log_evidence(name, p, roles) for name, p in posteriors.items()})
     odds = odds[logs.index] / odds.sum()
@@ -82,20 +85,44 @@ def compare(
     return pd.DataFrame(table).sort_values(["posterior", "log_evidence"], ascending=False)
 
 
-def _potentials_of(model: pm.Model | Posterior) -> list[str]:
-    if isinstance(model, Posterior):
-        return list(model._reading.snapshot.potentials)
-    return [potential.name for potential in model.root.potentials]
+def _potentials_of(posterior: Posterior) -> list[str]:
+    return list(posterior._reading.snapshot.potentials)
+
+
+def _constraints_on_parameters(posterior: Posterior) -> set[str]:
+    """Name the Potentials that only rule out values of what the observed variables depend on.
+
+    A constraint on any other variable may well be data, as in "the next one lasted ten years".
+    """
+    reading = posterior._reading.first or posterior._reading
+    parameters = {v for f in reading.likelihoods if f.kind == "observed" for v in f.variables}
+    for prior in reversed(reading.priors):
+        if prior.variable in parameters:
+            parameters |= prior.variables
+    return {
+        f.name
+        for f in reading.likelihoods
+        if f.kind == "potential" and f.variables <= parameters and _is_constraint(f.log_density)
+    }
+
+
+def _is_constraint(log_density: Expr) -> bool:
+    return all(
+        statistic == "condition"
+        or a.equals(base, 0)
+        or (base.op == "log" and base.args[0].range.binary)
+        for _, statistic, base in expand(log_density, log_density.variables, nonlinear=False)
+    )
 
 
 def _roles(
-    models: Mapping[str, pm.Model | Posterior], given: Role | Mapping[str, Role] | None
+    models: Mapping[str, Posterior], given: Role | Mapping[str, Role] | None
 ) -> Mapping[str, Role]:
-    """Return the role of every Potential, by its name.
-
-    None is guessed. Even a bare constraint may be data, as in "it lasted beyond ten years".
-    """
+    """Return the role of every Potential, by its name."""
     names = list(dict.fromkeys(name for m in models.values() for name in _potentials_of(m)))
+    unclear = {
+        n for m in models.values() for n in {*_potentials_of(m)} - _constraints_on_parameters(m)
+    }
     if given is None:
         given = {}
     stated = given.values() if isinstance(given, Mapping) else [given]
@@ -104,13 +131,13 @@ def _roles(
     roles = given if isinstance(given, Mapping) else dict.fromkeys(names, given)
     if unknown := [name for name in roles if name not in names]:
         raise ValueError(f"potentials names {unknown[0]!r}, but the Potentials are {names}")
-    if unsaid := [name for name in names if name not in roles]:
+    if unsaid := [name for name in names if name in unclear and name not in roles]:
         raise ValueError(
             f"the Potentials {unsaid} could be part of the prior, which is renormalised, or of the "
             "likelihood, which is not, and the Bayes factor depends on which. Say so with "
             f'potentials={{"{unsaid[0]}": "prior"}} or "likelihood"; one word alone covers them all'
         )
-    return roles
+    return {name: roles.get(name, "prior") for name in names}
 
 
 def _check_same_data(posteriors: Mapping[str, Posterior], roles: Mapping[str, Role]) -> None:

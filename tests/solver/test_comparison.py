@@ -26,9 +26,18 @@ def evidence(model, **options):
     return tb.compare({"a": model, "b": model}, **options).loc["a", "log_evidence"]
 
 
-def test_even_a_constraint_must_be_declared():
+def test_a_constraint_on_a_parameter_is_part_of_the_prior():
+    assert_allclose(
+        evidence(lifetime(cut=True)), np.log(special.gammainc(2, 3) / 9 / -np.expm1(-1))
+    )
+
+
+def test_a_constraint_that_may_be_a_censored_observation_must_be_declared():
+    with lifetime() as model:
+        pm.Potential("cut", pt.switch(pm.Exponential("next", model["rate"]) > 5, 0, -np.inf))
     with pytest.raises(ValueError, match=r'potentials=\{"cut": "prior"\} or "likelihood"'):
-        tb.compare({"plain": lifetime(), "cut": lifetime(cut=True)})
+        evidence(model)
+    assert_allclose(evidence(model, potentials="likelihood"), np.log(1 / 8**2))
 
 
 def test_a_constraint_as_data_and_as_prior():
