@@ -11,11 +11,12 @@ import numpy as np
 from tableball import memory
 from tableball.exact.conjugate import Conjugate, family_for
 from tableball.exact.coordinates import Coordinates, Margin
+from tableball.exact.features import features_of
 from tableball.exact.gaussian import Gaussian
 from tableball.exact.planner import Roles
 from tableball.exact.recognition import Recogniser, is_gaussian
 from tableball.exact.running_sums import LONG
-from tableball.exact.spikes import residuals_of, seeds_of
+from tableball.exact.spikes import seeds_of
 from tableball.exact.tables import Tables
 from tableball.expr import algebra as a
 from tableball.expr import layout
@@ -80,7 +81,7 @@ class Part:
             prod(self._radices),
             max([width, *(block.width for block in self.blocks)]),
             100 + cost + sum(block.cost for block in self.blocks),
-            residuals_of(factors, roles, states, self.coordinates),
+            features_of(factors, roles, states, self.coordinates),
             hints,
             seeds_of(factors, roles, states, self.coordinates),
             len(ancestry(factor.log_density for factor in factors)) if self.outer else 1,

@@ -8,12 +8,12 @@ from math import inf, isfinite, isnan
 
 import numpy as np
 
-from tableball.errors import NoExactSolution, NoPosterior
+from tableball.errors import DivergentCorner, NoExactSolution, NoPosterior
 from tableball.exact.gaussian import Gaussian
 from tableball.exact.part import Part
 from tableball.exact.planner import TYPICAL_POINTS, Planner, Roles
 from tableball.exact.recognition import Recogniser
-from tableball.exact.windows import first_windows, widened
+from tableball.exact.windows import first_windows, past_features, widened
 from tableball.expr.algebra import INEQUALITIES
 from tableball.expr.nodes import Variable, ancestry, in_order
 from tableball.expr.terms import conditions
@@ -71,10 +71,14 @@ def _solve(factors: Sequence[Factor], earlier: Part | None = None) -> Part:
             states = states | {v: widened(v, states[v], None)[0] for v in unbounded}
             continue
         wider = {v: widened(v, states[v], part.probabilities(v)) for v in unbounded}
-        if all(window == states[v] for v, (window, _) in wider.items()):
+        windows = {v: window for v, (window, _) in wider.items()}
+        if windows.items() <= states.items():
+            draw = partial(part.draw, rng=np.random.default_rng(0))
+            windows = {v: past_features(v, states[v], factors, draw) for v in unbounded}
+        if windows.items() <= states.items():
             part.truncation_error = sum(error for _, error in wider.values())
             return part
-        states = states | {v: window for v, (window, _) in wider.items()}
+        states = states | windows
 
 
 def _ways(factors: Sequence[Factor], roles: Roles) -> list[Roles]:
@@ -106,6 +110,8 @@ def _first_to_work(build: Callable[[Roles], Part], ways: list[Roles]) -> Part:
     except (NoExactSolution, NoPosterior) as failure:
         if any(isinstance(block, Gaussian) and block.walks for block in part.blocks):
             return _first_to_work(build, [way._replace(dense_walks=True) for way in ways])
+        if isinstance(failure, DivergentCorner):
+            raise
         if others and isinstance(failure, NoExactSolution):
             with suppress(NoExactSolution):
                 return _first_to_work(build, others)
@@ -145,6 +151,8 @@ def _integrate(part: Part) -> None:
             f"{measure.cost:,.0f} operations each, and the budget is {MAX_WORK:.0e} in all"
         )
     try:
+        if measure.axes:
+            measure.check_corners()
         log_mass = measure.log_mass
     except Diverges as failure:
         raise NoPosterior(

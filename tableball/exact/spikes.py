@@ -1,6 +1,6 @@
 """Find where a density could hide a spike: at a residual's zero, or a prior's draw."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -9,14 +9,10 @@ from tableball.errors import NoExactSolution
 from tableball.exact.coordinates import Coordinates
 from tableball.exact.planner import Roles
 from tableball.expr import algebra as a
-from tableball.expr import layout
 from tableball.expr.kernels import Array
-from tableball.expr.nodes import Expr, Point, Variable, ancestry, evaluate, in_order
+from tableball.expr.nodes import Expr, Point, Variable, ancestry, in_order
 from tableball.factors import Factor
 
-MAX_RESIDUALS = 16
-MAX_ELEMENTS = 200
-MAX_STATES = 16
 SEEDS = 256
 
 
@@ -42,44 +38,6 @@ def residuals_in(steps: Iterable[Expr]) -> list[Expr]:
         elif step.op in ("abs", "sign") or (step.op == "power" and step.data == 2):
             found.append(step.args[0])
     return [x for x in found if x.range.low < 0 < x.range.high]
-
-
-def residuals_of(
-    factors: Sequence[Factor],
-    roles: Roles,
-    states: Mapping[Variable, range],
-    coordinates: Coordinates,
-) -> Callable[[Array], Array] | None:
-    """Return a function from coordinates to residuals, or None if nothing can hide a spike."""
-    integrated = frozenset(roles.integrated)
-    steps = ancestry(factor.log_density for factor in factors) if integrated else []
-    steps = [step for step in steps if not integrated.isdisjoint(step.variables)]
-    robust = any(step.op == "log1p" and step.size > 1 for step in steps)  # a mode for each outlier
-    if not (states or robust or any(map(mixes, steps))):
-        return None
-    found = [x for x in residuals_in(steps) if roles.closed.isdisjoint(x.variables)]
-    if not found:
-        return None
-    residuals = layout.concat(
-        layout.gather(x, _spread(x.size, MAX_ELEMENTS)) for x in found[:MAX_RESIDUALS]
-    )
-    discrete = [variable for variable in residuals.variables if variable.discrete]
-    count = min(MAX_STATES, max((len(states[variable]) for variable in discrete), default=1))
-
-    def function(u: Array) -> Array:
-        with np.errstate(all="ignore"):
-            point = {key: value[..., None, :] for key, value in coordinates(u)[0].items()}
-        for variable in discrete:
-            some = np.linspace(states[variable][0], states[variable][-1], count).round()
-            point[variable] = np.broadcast_to(some[:, None], (*variable.shape, count, 1))
-        [values] = evaluate([residuals], point, batch=2)
-        return np.broadcast_to(values, (*values.shape[:-1], u.shape[1])).reshape(-1, u.shape[1])
-
-    return function
-
-
-def _spread(size: int, most: int) -> Array:
-    return np.unique(np.linspace(0, size - 1, most).astype(int))
 
 
 def seeds_of(

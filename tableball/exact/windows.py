@@ -1,21 +1,36 @@
 """Choose the finite window of values over which an unbounded count is summed."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import inf, isfinite
 
 import numpy as np
 
+from tableball import memory
 from tableball.errors import NoExactSolution
-from tableball.exact.spikes import ancestors_of, has_gaps, mixes, trials
+from tableball.exact.features import features_in
+from tableball.exact.spikes import ancestors_of, has_gaps, residuals_in, trials
 from tableball.expr import algebra as a
+from tableball.expr.affine import obstacle
 from tableball.expr.kernels import Array, flatten
-from tableball.expr.nodes import Expr, Point, Variable, ancestry, evaluate, in_order
+from tableball.expr.nodes import (
+    VARIABLES,
+    Expr,
+    Point,
+    Variable,
+    ancestry,
+    constant,
+    evaluate,
+    footprint,
+    in_order,
+)
 from tableball.factors import Factor
+from tableball.quadrature.features import Kind
 
 MAX_VALUES = 2**24
 # The most that the outer quarter of a window may add to the variance, as a share of it.
 NEGLIGIBLE = 1e-13
-_TRIALS = 32
+_TRIALS = 32  # settings of the other variables
+_LADDER = np.round(np.geomspace(1, 2**40, 81))  # counts, each about 1.4 times the last
 
 
 def first_windows(factors: Sequence[Factor]) -> dict[Variable, range]:
@@ -35,39 +50,71 @@ def first_windows(factors: Sequence[Factor]) -> dict[Variable, range]:
             continue
         start = int(low) if low > -inf else int(high) - 31 if high < inf else -16
         window, lineage = range(start, start + 32), ancestors_of([variable], priors)
-        gaps, parents = has_gaps(lineage, priors), trials(lineage[:-1], priors, windows, _TRIALS)
+        gaps = has_gaps(lineage, priors) or _repeats(variable, factors)
+        parents = trials(lineage[:-1], priors, windows, _TRIALS)
         while not _holds_prior(priors[variable], window, parents):
             if len(window) * variable.size >= (2**18 if gaps else 2**11 if parents else 2**17):
                 if not gaps:  # a vague prior with one mode: the posterior's own tail will tell
                     break
                 raise NoExactSolution(
-                    f"{variable.name} is unbounded, and its prior may have modes "
+                    f"{variable.name} is unbounded, and may have modes "
                     f"beyond the {len(window):,} values that can be summed"
                 )
-            window = widened(variable, window, None)[0]
-        reach = min(_reach(variable, factors), 2**16 // variable.size)
-        while len(window) < reach:
             window = widened(variable, window, None)[0]
         windows[variable] = window
     return windows
 
 
-def _reach(variable: Variable, factors: Sequence[Factor]) -> float:
-    """Return how far out a likelihood that is a mixture might put a mode, going by its data."""
-    reach = 0.0
-    for factor in factors:
-        if factor.is_evidence and variable in factor.variables:
-            steps = [step for step in ancestry([factor.log_density]) if variable in step.variables]
-            if any(map(mixes, steps)):
-                data = [
-                    abs(end)
-                    for step in steps
-                    for arg in step.args
-                    if not arg.variables
-                    for end in arg.range[:2]
-                ]
-                reach = max([reach, *filter(isfinite, data)])
-    return 4 * reach
+def _repeats(variable: Variable, factors: Sequence[Factor]) -> bool:
+    """Say whether the density is periodic in a count, and so may peak anywhere in its prior."""
+    touching = (f.log_density for f in factors if variable in f.variables)
+    return Kind.PHASE in features_in(touching, {variable})
+
+
+def past_features(
+    variable: Variable, window: range, factors: Sequence[Factor], draw: Callable[[int], Point]
+) -> range:
+    """Return the window, widened past the last place at which any term could peak or jump.
+
+    A sum of concave terms has one mode, and the window's edge shows whether it holds that. Any
+    other term has its own where a residual is zero. The other variables come from `draw`.
+    """
+    touching = [f.log_density for f in factors if variable in f.variables]
+    found = features_in(touching, {variable})
+    found.pop(Kind.PHASE, None)
+    curved = [x for x in residuals_in(ancestry(touching)) if obstacle(x, {variable})]
+    components = found.pop(Kind.COMPONENT, constant([]))
+    if not (found or curved or components.size):
+        return window
+    point = {key: value[..., None] for key, value in draw(_TRIALS).items()}
+    low, high, *_ = variable.range
+    values = np.unique(np.clip(np.r_[-_LADDER, 0, _LADDER], low, high))
+    point[variable] = np.broadcast_to(values, (*variable.shape, 1, len(values)))
+    turning = np.zeros(len(values) - 1, dtype=bool)
+    for expr in [*found.values(), *curved, *filter(VARIABLES, [components])]:
+        step = max(1, memory.cells_at_once() // (footprint([expr])[0] * len(values)))
+        for start in range(0, _TRIALS, step):
+            some = {
+                v: x if v is variable else x[..., start : start + step, :] for v, x in point.items()
+            }
+            rows = evaluate([expr], some, batch=2)[0].reshape(-1, len(values))
+            with np.errstate(all="ignore"):
+                if expr is components:  # it peaks where it stops rising, by more than rounding
+                    rises = np.diff(rows, prepend=rows[:, :1]) / (np.abs(rows) + 1)
+                    turning |= ((rises[:, :-1] > 1e-9) & (rises[:, 1:] < -1e-9)).any(axis=0)
+                else:
+                    turning |= ((rows[:, :-1] * rows[:, 1:] <= 0) & (np.diff(rows) != 0)).any(
+                        axis=0
+                    )
+    places = np.r_[values[:-1][turning], values[1:][turning], window[0], window[-1]]
+    wider = range(int(places.min()), int(places.max()) + 1)
+    if len(wider) * variable.size > MAX_VALUES and wider != window:
+        far = places[np.abs(places).argmax()]
+        raise NoExactSolution(
+            f"{variable.name} is unbounded, and may have another mode near {far:.1e}; the budget "
+            f"is {MAX_VALUES:,} values over all its elements. Bound it, as with pm.Truncated"
+        )
+    return wider
 
 
 def _holds_prior(prior: Factor, window: range, parents: Point) -> bool:

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from tableball.expr.kernels import Array
 
 MAX_PARETO_K = 0.5  # from here on there is no variance
+UNRELIABLE_PARETO_K = 0.7  # from here on no practical number of draws settles a mean
 # A fitted k must be a standard error below that. The margin is capped, since on few draws the
 # fit's prior pulls even a normal's k towards 0.5.
 MAX_MARGIN = 0.2
@@ -23,7 +24,7 @@ SUSPECT_SHARE = 0.15
 DOMINANT_SHARE = 0.9
 
 
-def has_heavy_tail(draws: ArrayLike) -> Array:
+def has_heavy_tail(draws: ArrayLike, has_variance: bool = False) -> Array:
     """Say whether the mean of these draws must go without a finite standard error.
 
     That is so if a tail shows no variance, if a handful of draws make nearly all of it, if any draw
@@ -33,6 +34,8 @@ def has_heavy_tail(draws: ArrayLike) -> Array:
     ----------
     draws : array_like
         Along the last axis.
+    has_variance : bool
+        Whether the variance is known to exist, so that the draws need only be enough to show it.
 
     Returns
     -------
@@ -46,7 +49,9 @@ def has_heavy_tail(draws: ArrayLike) -> Array:
     shares = _share_of_extremes(rows)
     heavy = ~np.isfinite(rows).all(axis=1) | (shares > DOMINANT_SHARE)
     fitted = 3 * np.sqrt(rows.shape[1])  # the number of draws that ArviZ takes as the tail
-    limit = MAX_PARETO_K - min(MAX_MARGIN, (1 + MAX_PARETO_K) / np.sqrt(fitted))
+    limit = (UNRELIABLE_PARETO_K if has_variance else MAX_PARETO_K) - min(
+        MAX_MARGIN, (1 + MAX_PARETO_K) / np.sqrt(fitted)
+    )
     for i in np.flatnonzero(~heavy & (shares > SUSPECT_SHARE)):
         heavy[i] = any(_pareto_k(sign * rows[i]) > limit for sign in (1, -1))
     return heavy.reshape(values.shape[:-1])

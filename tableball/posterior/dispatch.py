@@ -12,7 +12,7 @@ from tableball.exact.spikes import residuals_in
 from tableball.expr import algebra as a
 from tableball.expr import layout
 from tableball.expr.elements import Elements
-from tableball.expr.kernels import Array, flatten
+from tableball.expr.kernels import Array
 from tableball.expr.nodes import Expr, Point, Variable, ancestry, evaluate, rebuilt, replace
 from tableball.expr.ranges import ANYTHING
 from tableball.factors import Factor
@@ -22,8 +22,10 @@ from tableball.laws.mapped import Curve, ElementCurve, Mapped
 from tableball.laws.mixture import Normal
 from tableball.posterior.counts import counted
 from tableball.posterior.functions import Scalar, curve_of, moments_of
-from tableball.posterior.lifting import abrupt_in, gaussian_block, lifted, sources_of
+from tableball.posterior.growth import denominators, orders_around
+from tableball.posterior.lifting import abrupt_in, gaussian_block, lifted, on_outer, sources_of
 from tableball.posterior.mixtures import mixed
+from tableball.posterior.rounding import check_nodes, check_quantiles
 
 _COMPARISONS = ("eq", *a.INEQUALITIES)
 
@@ -39,6 +41,7 @@ class Laws:
 
     def __init__(self, solution: Solution) -> None:
         self.solution = solution
+        self._draw = cache(lambda part: part.draw(1, np.random.default_rng(0)))
         self._found: dict[Expr, Law] = {}
 
     def __call__(self, expr: Expr) -> Law:
@@ -100,45 +103,61 @@ class Laws:
             )
         )
         discrete, abrupt = is_discrete(expr), bool(abrupt_in(part, expr))
-        plain = expr.variables <= part.outer and not abrupt
+        plain = expr.variables <= part.outer and not abrupt and denominators(expr) is None
 
         @cache
         def together() -> Array:
-            return moments_of(
-                part.measure,
-                lambda *at: flatten(evaluate([expr], part.point(*at))[0], 1),
-                expr.size,
-            )
+            return moments_of(part.measure, partial(on_outer, part), expr)
 
         def build(place: int) -> Law:
             scalar = pick(expr, place)
             if not scalar.variables or discrete:
                 return self._of_steps(scalar) if scalar.variables else self(scalar)
-            lift = cache(lambda: lifted(part, scalar))
+            lift, sources = cache(lambda: lifted(part, scalar)), sources_of(part, scalar)
+
+            def check_rounding(ties: bool) -> None:
+                if not any(x.shape or x is scalar for x in sources):
+                    check_nodes(*lift(), scalar, sources, ties)
 
             def find_moments() -> Array:
-                found = together()[:, [place]] if plain else moments_of(*lift(), 1, abrupt)
+                check_rounding(ties=False)
+                found = (
+                    together()[:, [place]]
+                    if plain
+                    else moments_of(*lift(), scalar, abrupt, self._order(part, scalar))
+                )
                 if not found[1] and any(x.op in ("maximum", "minimum") for x in ancestry([scalar])):
                     raise NoExactSolution("it is constant at every node, but may not be beyond")
                 return found
 
             def find_curve() -> tuple[Curve, float]:
-                [source, *others] = sources_of(part, scalar)
+                [source, *others] = sources
                 if not others and source is not scalar and not source.shape:
                     law = self(source)
                     error = float(law.accuracy(np.zeros(1, np.intp))[0])
+                    check_quantiles(
+                        partial(_value_at, scalar, source), ElementCurve(law).ppf, source.range
+                    )
                     exprs = [scalar, *residuals_in(ancestry([scalar], [source]))]
                     functions = (partial(_value_at, x, source) for x in exprs)
                     return Mapped(ElementCurve(law), *functions), error
-                return curve_of(*lift(), scalar.range, _axis_of(part, scalar))
+                check_rounding(ties=True)
+                measure, evaluator = lift()
+                return curve_of(measure, evaluator(scalar), scalar.range, _axis_of(part, scalar))
 
-            if len(sources := sources_of(part, scalar)) > 1 or sources[0].shape:
+            if len(sources) > 1 or sources[0].shape:
                 lift()  # refuse now, and not at the first query, if there are too many dimensions
             return Scalar(find_moments, find_curve, scalar.range)
 
         law = one_by_one(build, expr.size, discrete)
         law.support(np.zeros(1, np.intp))
         return law
+
+    def _order(self, part: Part, scalar: Expr) -> int:
+        """Probe conjugate variables by their values, which go further out than their scores."""
+        if not any(isinstance(part.block_of.get(v), Conjugate) for v in scalar.variables):
+            return 2
+        return int(orders_around(part.factors, scalar, self._draw(part))[0])
 
     def _of_steps(self, scalar: Expr) -> Law:
         """Return the law of an event, or of any function that only compares one quantity."""

@@ -1,18 +1,24 @@
 """Expectations: exact where they can be, and otherwise from plain or guided draws."""
 
 from contextlib import suppress
+from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
 from tableball.errors import NoExactSolution
 from tableball.exact.solution import Solution
+from tableball.expr.curvature import degree
 from tableball.expr.kernels import Array
 from tableball.expr.nodes import Expr, evaluate
 from tableball.expr.terms import expand
 from tableball.forms.estimate import ROUNDING, Estimate
+from tableball.forms.tails import has_heavy_tail
 from tableball.posterior.dispatch import Laws
+from tableball.posterior.growth import orders_around
 from tableball.posterior.guided import guided
 from tableball.posterior.marginal import signed_mean
+from tableball.posterior.rounding import slack_of_draws
 
 CELLS_AT_ONCE = 20_000_000
 
@@ -43,7 +49,8 @@ def _of_law(laws: Laws, expr: Expr) -> Array:
         scale = width if np.isfinite(width) else np.maximum(np.abs(mean), 1)
         with suppress(NoExactSolution):
             error = np.maximum(error, unseen * scale * law.accuracy(elements).reshape(expr.shape))
-    return np.stack([signed_mean(mean, var, expr.range), error])
+    mean = signed_mean(mean, var, expr.range)
+    return np.stack([mean, np.where(np.isfinite(mean), error, np.inf)])
 
 
 def expectation(laws: Laws, expr: Expr, draws: int, rng: np.random.Generator) -> Estimate:
@@ -52,7 +59,7 @@ def expectation(laws: Laws, expr: Expr, draws: int, rng: np.random.Generator) ->
         plain = _solved(laws, expr)
     except NoExactSolution:
         plain = _from_draws(laws.solution, expr, draws, rng)
-    if not (expr.range.binary and expr.shape == () and _is_swamped(plain)):
+    if not (expr.range.binary and expr.shape == () and _is_swamped(plain)) or plain.slack:
         return plain
     with suppress(NoExactSolution):
         steered = guided(laws.solution, expr, draws // 20, rng)
@@ -78,18 +85,43 @@ def _improves(steered: Estimate, plain: Estimate) -> bool:
     return bool(steered.reliable and steered.error < plain.error and low <= most and least <= high)
 
 
+def _is_separable(solution: Solution, expr: Expr) -> bool:
+    """Say whether `expr` is a polynomial in variables that share no factor.
+
+    Its variance then exists if it does along each of them, which `orders_around` settles.
+    """
+    touching = (f for f in solution.factors if not f.variables.isdisjoint(expr.variables))
+    return degree(expr) < np.inf and all(len(f.variables) == 1 for f in touching)
+
+
 def _from_draws(solution: Solution, expr: Expr, draws: int, rng: np.random.Generator) -> Estimate:
     width = expr.size + sum(f.variable.size for f in solution.factors if f.variable)
     sizes = np.diff(
         np.linspace(0, draws, min(draws, 1 + draws * width // CELLS_AT_ONCE) + 1).astype(int)
     )
-    means, squares = [], []
+    means, squares, slacks = [], [], []
+    heavy = np.zeros(expr.shape, dtype=bool)
+    bounded = np.isfinite(expr.range[:2]).all()
     for size in sizes:
-        [values] = evaluate([expr], solution.draw(int(size), rng))
-        means.append(values.mean(axis=-1))
-        squares.append(values.var(axis=-1))
-    mean = np.average(means, axis=0, weights=sizes)
-    if expr.range.binary:
-        return Estimate.counted(np.rint(mean * draws).astype(int), draws)
-    var = np.average(squares + (means - mean) ** 2, axis=0, weights=sizes)
-    return Estimate.of_mean(mean, np.sqrt(var * draws / (draws - 1)), draws, draws, draws)
+        point = solution.draw(int(size), rng)
+        [values] = evaluate([expr], point)
+        with np.errstate(all="ignore"):
+            means.append(values.mean(axis=-1))
+            squares.append(values.var(axis=-1))
+        slacks.append(slack_of_draws(expr, point, values, rng))
+        heavy |= not bounded and has_heavy_tail(values, _is_separable(solution, expr))
+    with np.errstate(all="ignore"):
+        mean, slack = (np.average(x, axis=0, weights=sizes) for x in (means, slacks))
+        if expr.range.binary:
+            estimate = Estimate.counted(np.rint(mean * draws).astype(int), draws)
+            return estimate.widened(cast(float, slack[()])) if slack.any() else estimate
+        var = np.average(squares + (means - mean) ** 2, axis=0, weights=sizes)
+    estimate = Estimate.of_mean(mean, np.sqrt(var * draws / (draws - 1)), draws, draws, draws)
+    orders = np.full(expr.shape, 2)
+    if not bounded:
+        first = {variable: x[..., :1] for variable, x in point.items()}
+        orders = orders_around(solution.factors, expr, first).reshape(expr.shape)
+    # With no variance, the draws' own spread says nothing of how far off their mean is.
+    missing = signed_mean(np.array(np.nan), np.array(np.inf), expr.range)
+    error = np.where(heavy | (orders < 2), np.inf, estimate.error + slack)
+    return replace(estimate, value=np.where(orders == 0, missing, mean)[()], error=error[()])

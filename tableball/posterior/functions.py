@@ -10,15 +10,19 @@ from scipy import special
 
 from tableball.errors import NoExactSolution
 from tableball.expr.kernels import Array
+from tableball.expr.nodes import Expr
 from tableball.expr.ranges import Range
 from tableball.laws.law import Law
 from tableball.laws.mapped import Curve, Mapped, invert
-from tableball.laws.series import MAX_TERMS, Search, Series
+from tableball.laws.series import Search, Series
+from tableball.posterior.growth import denominators, log_magnitude
+from tableball.posterior.lifting import Evaluator
 from tableball.quadrature.lattice import LatticeIntegral
 from tableball.quadrature.lines import LineIntegral, PlaneIntegral
 from tableball.quadrature.measure import Function, Measure, Nodes
-from tableball.quadrature.moments import moments
+from tableball.quadrature.moments import Growth, moments
 from tableball.quadrature.problem import BREACH, NoMass, Unresolved
+from tableball.quadrature.strip import StripIntegral
 
 
 class Scalar(Law):
@@ -71,14 +75,30 @@ class Scalar(Law):
         return self._curve.ppf(q)
 
 
-def moments_of(measure: Measure, function: Function, size: int, abrupt: bool = False) -> Array:
-    """Return the means, variances and errors of a function that has a row for each element."""
+def moments_of(
+    measure: Measure, evaluator: Evaluator, expr: Expr, abrupt: bool = False, order: int = 2
+) -> Array:
+    """Return the means, variances and errors of an expression's elements.
+
+    No moment above `order` exists.
+    """
+    function = evaluator(expr)
 
     def conditional(u: Array, state: Array) -> Array:
         values = function(u, state)
         return np.stack([np.where(np.isfinite(values), values, np.nan), np.zeros(values.shape)])
 
-    found = moments(measure, conditional, size, abrupt)
+    @cache
+    def log_sizes() -> Function:
+        return evaluator(log_magnitude(expr))
+
+    poles = denominators(expr)
+    growth = Growth(
+        lambda *at: log_sizes()(*at),
+        None if poles is None else evaluator(poles),
+        None if order == 2 else lambda *_: np.full((expr.size, 1), order),
+    )
+    found = moments(measure, conditional, expr.size, abrupt, growth)
     if np.isnan(found.var).any():
         raise NoExactSolution("it is NaN, or beyond floating point, for values that have mass")
     return np.stack(found)
@@ -96,29 +116,26 @@ def curve_of(
     integral = measure.integral
     if isinstance(integral, LatticeIntegral):
         try:
-            return _series(measure, function, Search(*bounds[:2], hasty=axis is not None))
+            search = Search(bounds.low, bounds.high, axis is not None, measure.problem.tolerance)
+            return _series(measure, function, search)
         except Unresolved:
             if len(measure.axes) > 2:
                 raise
         if axis is not None:
-            integral = PlaneIntegral(measure.problem.afresh())
-    if axis is not None and isinstance(integral, LineIntegral | PlaneIntegral):
-        return Mapped(integral.curves[axis], along_axis), integral.error
+            integral = PlaneIntegral(measure.problem.afresh(), measure.search)
+    if axis is not None and isinstance(integral, LineIntegral | PlaneIntegral | StripIntegral):
+        return Mapped(integral.curve(axis), along_axis), integral.error
     return Sliced(measure, function), measure.problem.tolerance
 
 
 def _series(measure: Measure, function: Function, search: Search) -> tuple[Series, float]:
-    fits: list[Series] = []
-
     def at(nodes: Nodes) -> Series:
         values = measure.map(function, nodes.u, nodes.state)[0]
         known = np.isfinite(values)
         if nodes.weights[~known].sum() > 1e-12:
             raise NoExactSolution("it is NaN or infinite for some values that have mass")
-        members = {mode: known & (nodes.mode == mode) for mode in range(nodes.mode.max() + 1)}
-        modes = {mode: (values[own], nodes.weights[own]) for mode, own in members.items()}
-        fits.append(Series(modes, search))
-        return fits[-1]
+        members = (known & (nodes.mode == mode) for mode in range(nodes.mode.max() + 1))
+        return Series([(values[own], nodes.weights[own]) for own in members], search)
 
     def gap(first: Series, second: Series) -> float:
         points = np.r_[second.grid, np.convolve(second.grid, [0.5, 0.5], "valid")]
@@ -129,15 +146,7 @@ def _series(measure: Measure, function: Function, search: Search) -> tuple[Serie
         return min(change, max(second.roughness, change / 30))
 
     series, error = measure.settle(at, gap)
-    tolerance = measure.problem.tolerance
-    # The coarser lattice blurs a ripple, so it can only raise a suspicion, for a finer to settle.
-    needed = series.terms_needed(fits[-2], tolerance)
-    needed = needed and series.terms_needed(at(measure.nodes(len(fits))), tolerance)
-    if not needed:
-        return series, error
-    if not search.after < needed < MAX_TERMS:
-        raise Unresolved("its density has ripples that are too fine")
-    return _series(measure, function, search._replace(after=needed))
+    return series, error + series.tail_error
 
 
 class Sliced:
@@ -155,7 +164,11 @@ class Sliced:
 
         piece = replace(self._measure, log_density=log_density)
         with suppress(NoMass):
-            integral = (LineIntegral if len(piece.axes) == 1 else PlaneIntegral)(piece.problem)
+            integral = (
+                LineIntegral(piece.problem)
+                if len(piece.axes) == 1
+                else PlaneIntegral(piece.problem, self._measure.search)
+            )
             return float(np.exp(integral.log_mass - self._measure.log_mass))
         return 0.0
 

@@ -13,18 +13,18 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from scipy import special, stats
 
+from tableball import memory
 from tableball.exact.absorbing import absorbed
 from tableball.exact.solution import Solution
 from tableball.expr import algebra as a
 from tableball.expr.algebra import INEQUALITIES
+from tableball.expr.curvature import curvature, degree, is_log_concave
 from tableball.expr.kernels import Array, flatten
 from tableball.expr.nodes import Expr, Point, Variable, evaluate, footprint, in_order
 from tableball.factors import Factor
 from tableball.forms.estimate import Estimate
 from tableball.forms.levels import Chains, Population, ascend
-from tableball.posterior.curvature import curvature, degree, is_log_concave
 from tableball.posterior.restriction import chance_by_restriction
-from tableball.quadrature.measure import CELLS_AT_ONCE
 
 LEVELS = 36  # enough for about 1e-30
 ACCEPTANCE = 0.25  # about the best for a random walk
@@ -120,7 +120,7 @@ class _Walk:
         self._variables = in_order(f.variable for f in solution.factors if f.variable)
         self._log_density = log_density
         self._event, self._margins = event, list(_margins(event))
-        self._at_once = max(1, CELLS_AT_ONCE // footprint([self._log_density, event])[0])
+        self._at_once = max(1, memory.cells_at_once() // footprint([self._log_density, event])[0])
         self.first = self._coordinates(point)
         self._unused = self.first[:0]
         self._centre = np.median(self.first, axis=0)

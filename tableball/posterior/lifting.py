@@ -2,15 +2,17 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace as changed
+from functools import partial
 
 import numpy as np
 from scipy import special, stats
 
 from tableball.errors import NoExactSolution
 from tableball.exact.conjugate import Conjugate
+from tableball.exact.features import features_in
 from tableball.exact.gaussian import Gaussian
 from tableball.exact.part import Part
-from tableball.exact.spikes import is_abrupt, residuals_in
+from tableball.exact.spikes import is_abrupt
 from tableball.expr import algebra as a
 from tableball.expr import layout
 from tableball.expr.affine import obstacle
@@ -20,16 +22,20 @@ from tableball.expr.nodes import (
     Point,
     Variable,
     ancestry,
-    constant,
     evaluate,
     in_order,
     replace,
 )
+from tableball.quadrature.features import Features, Values
 from tableball.quadrature.measure import Function, Measure
 from tableball.quadrature.problem import MAX_DIMENSIONS, Axis
+from tableball.quadrature.summits import panel_edges
 
 type Quantiles = Callable[[Point, Array], Array]
 """Takes the outer variables and a row of scores for each element, and returns the elements."""
+
+type Evaluator = Callable[[Expr], Function]
+"""Takes an expression, and returns its elements as a function of a measure's points."""
 
 
 def gaussian_block(part: Part, expr: Expr) -> Gaussian | None:
@@ -38,6 +44,11 @@ def gaussian_block(part: Part, expr: Expr) -> Gaussian | None:
     blocks = {part.block_of[variable] for variable in inner}
     block = blocks.pop() if len(blocks) == 1 else None
     return block if isinstance(block, Gaussian) and obstacle(expr, inner) is None else None
+
+
+def on_outer(part: Part, expr: Expr) -> Function:
+    """Return the elements of an expression of the outer variables, as a function of the nodes."""
+    return lambda u, state: flatten(evaluate([expr], part.point(u, state))[0], 1)
 
 
 def sources_of(part: Part, scalar: Expr) -> list[Expr]:
@@ -64,8 +75,8 @@ def abrupt_in(part: Part, expr: Expr) -> list[Expr]:
     return [x for x in found if x not in resolved or not x.variables <= part.outer]
 
 
-def lifted(part: Part, scalar: Expr) -> tuple[Measure, Function]:
-    """Return a measure with an axis for each eliminated source too, and `scalar` on it."""
+def lifted(part: Part, scalar: Expr) -> tuple[Measure, Evaluator]:
+    """Return a measure with an axis for each eliminated source too, and functions on it."""
     sources = [x for x in sources_of(part, scalar) if not x.variables <= part.outer]
     outer, gaussian = len(part.measure.axes), [x for x in sources if gaussian_block(part, x)]
     for source in sources:
@@ -86,15 +97,30 @@ def lifted(part: Part, scalar: Expr) -> tuple[Measure, Function]:
         own = [x for x in sources if variable in x.variables]
         groups.append((own, _conjugate(part, variable, [int(x.data or 0) for x in own])))
     stand_ins = {x: Variable("source", (), x.range) for group, _ in groups for x in group}
-    [expr] = replace([scalar], stand_ins)
     split = outer + len(gaussian)
 
-    def function(u: Array, state: Array, expr: Expr = expr) -> Array:
-        point, scores = part.point(u[:outer], state), iter(u[outer:])
-        for group, quantiles in groups:
-            values = quantiles(point, np.array([next(scores) for _ in group]))
-            point |= {stand_ins[x]: value for x, value in zip(group, values, strict=True)}
-        return np.broadcast_to(flatten(evaluate([expr], point)[0], 1), (expr.size, len(state)))
+    def evaluator(of_sources: Expr) -> Function:
+        [expr] = replace([of_sources], stand_ins)
+        # Near 1 a chance rounds to 1, so its complement needs a quantile of its own.
+        complements = {
+            source: (step, partial(_complement, part, source))
+            for step in ancestry([expr])
+            for source, stand_in in stand_ins.items()
+            if step.op == "complement" and step.args[0] is stand_in and _is_beta(part, source)
+        }
+
+        def function(u: Array, state: Array) -> Array:
+            point, scores = part.point(u[:outer], state), iter(u[outer:])
+            for group, quantiles in groups:
+                own = np.array([next(scores) for _ in group])
+                point |= zip(map(stand_ins.__getitem__, group), quantiles(point, own), strict=True)
+                for source, score in zip(group, own, strict=True):
+                    if source in complements:
+                        node, of_complement = complements[source]
+                        point[node] = of_complement(point, score)
+            return np.broadcast_to(flatten(evaluate([expr], point)[0], 1), (expr.size, len(state)))
+
+        return function
 
     def log_density(u: Array, state: Array) -> Array:
         # Scores are normal for Gaussians and, to reach further into tails, logistic otherwise.
@@ -107,25 +133,28 @@ def lifted(part: Part, scalar: Expr) -> tuple[Measure, Function]:
 
     abrupt = abrupt_in(part, scalar)
     if not (sources or abrupt):
-        return part.measure, function
+        return part.measure, evaluator
     axes = [*part.measure.axes, *[Axis("a score")] * len(gaussian)]
     axes += [Axis("a score", (True, True))] * (len(sources) - len(gaussian))
     if abrupt and len(axes) > 1:
         raise NoExactSolution("it has a step or a bump in more than one continuous dimension")
-    theirs, seeds = part.measure.residuals, part.measure.seeds
-    zeros = layout.concat([constant([1.0]), *(residuals_in(ancestry([expr])) if abrupt else [])])
-
-    def residuals(u: Array) -> Array:
-        with np.errstate(all="ignore"):
-            rows = function(u, np.zeros(u.shape[1], np.intp), zeros)
-        return np.vstack([rows, theirs(u[:outer])]) if theirs else rows
-
+    seeds = part.measure.seeds
     seeds = None if seeds is None else np.pad(seeds, ((0, len(sources)), (0, 0)))
-    wanted = residuals if abrupt or theirs else None
-    measure = changed(
-        part.measure, log_density=log_density, axes=axes, residuals=wanted, seeds=seeds
-    )
-    return measure, function
+    measure = changed(part.measure, log_density=log_density, axes=axes, seeds=seeds)
+    if abrupt:  # the nodes must resolve the expression's own features, and still the density's
+        found = features_in([scalar], {v for v in scalar.variables if not v.discrete})
+        functions = {kind: evaluator(x) for kind, x in found.items()}
+
+        def values(u: Array) -> Values:
+            with np.errstate(all="ignore"):
+                state = np.zeros(u.shape[1], np.intp)
+                return {kind: function(u, state) for kind, function in functions.items()}
+
+        rows, problem = {kind: x.size for kind, x in found.items()}, measure.problem
+        features = Features(values, rows, measure.cost, [lambda u: problem.afresh()(u[None])])
+        hints = panel_edges(problem.afresh()).tolist()
+        measure = changed(measure, features=features if found else None, hints=hints)
+    return measure, evaluator
 
 
 def _normal(part: Part, sources: Sequence[Expr]) -> Quantiles:
@@ -154,6 +183,18 @@ def _quantile(family: stats.rv_continuous, score: Array, *arguments: Array) -> A
     for side, invert in ((score <= 0, family.ppf), (score > 0, family.isf)):
         values[side] = invert(special.expit(-np.abs(score[side])), *(x[side] for x in spread))
     return values
+
+
+def _is_beta(part: Part, source: Expr) -> bool:
+    block = part.block_of.get(source) if isinstance(source, Variable) else None
+    return isinstance(block, Conjugate) and block.family.name == "Beta"
+
+
+def _complement(part: Part, source: Expr, point: Point, score: Array) -> Array:
+    block = part.block_of[in_order(source.variables)[0]]
+    assert isinstance(block, Conjugate)
+    family, successes, failures = block.family.marginal(*block.parameters(point))
+    return _quantile(family, -score, failures, successes)
 
 
 def _conjugate(part: Part, variable: Variable, places: list[int]) -> Quantiles:

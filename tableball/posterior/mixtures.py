@@ -15,9 +15,10 @@ from tableball.expr.nodes import Point
 from tableball.laws.law import Law
 from tableball.laws.mixture import Mixture
 from tableball.quadrature.measure import Nodes
-from tableball.quadrature.moments import moments
+from tableball.quadrature.moments import Growth, moments
 
 LANDMARKS = 7  # points at which two mixtures are compared, for each element
+POWER_TAILS = ("pareto", "invgamma", "gengamma")  # the families whose shape can cost a moment
 
 type Conditional = Callable[[Point], Sequence[Any]]
 """Returns a SciPy family followed by its arguments, given the outer variables."""
@@ -107,7 +108,19 @@ class Mixed(Law):
         def conditional(u: Array, state: Array) -> Array:  # SciPy makes many copies
             return memory.in_pieces(at_once, self._size, u, state)
 
-        return np.stack(moments(self._part.measure, conditional, self._size))
+        def orders(u: Array, state: Array) -> Array:
+            # From the shapes alone, since a scale that overflows also gives an infinite moment.
+            shapes = self._arguments(self._part.point(u, state))[: self._family.numargs]
+            known = ((np.abs(shapes) > 0) & (np.abs(shapes) < 1e6)).all(axis=0)
+            exist = np.isfinite(self._family.stats(*np.where(known, shapes, 3.0))).sum(axis=0)
+            return np.where(known, exist, 2)
+
+        nodes = self._part.measure.nodes(0)
+        self._part.at(
+            self._arguments, Nodes(*(field[..., :1] for field in nodes))
+        )  # for its family
+        growth = Growth(orders=orders if getattr(self._family, "name", "") in POWER_TAILS else None)
+        return np.stack(moments(self._part.measure, conditional, self._size, growth=growth))
 
     def moments(self, elements: Array) -> Array:
         """Return the means, variances and errors."""

@@ -7,9 +7,12 @@ import numpy as np
 from tableball.exact.conjugate import Conjugate
 from tableball.exact.gaussian import Gaussian
 from tableball.exact.part import Part
+from tableball.exact.recognition import is_gaussian
 from tableball.exact.solution import Solution
+from tableball.expr.curvature import is_log_concave
 from tableball.expr.kernels import Array
 from tableball.expr.nodes import Variable, in_order
+from tableball.quadrature.scan import whole_scan
 
 
 def routes(solution: Solution) -> Iterator[str]:
@@ -39,7 +42,25 @@ def _route(part: Part, variable: Variable) -> str:
         cut = f", truncated to {states[0]}..{states[-1]}" * bool(np.isinf(variable.range[:2]).any())
         return f"{len(states):,} states{cut}" + (f"{given}, table" if block else ", enumerated")
     dimensions = f"{roles.dimensions} dimension{'s' * (roles.dimensions > 1)}"
-    return f"quadrature in {dimensions}, since {roles.reasons[variable]}"
+    return f"quadrature in {dimensions}, since {roles.reasons[variable]}; {_grounds(part)}"
+
+
+def _grounds(part: Part) -> str:
+    """Say why no mode of the integrated variables should have been missed."""
+    measure = part.measure
+    variables = {v for factor in part.factors for v in factor.variables}
+    locations = {v for v in variables if is_gaussian(v) and not v.discrete}
+    if locations & part.outer and all(
+        is_log_concave(f.log_density, locations) for f in part.factors
+    ):
+        others = in_order(variables - locations)
+        if not any(v.discrete for v in others):
+            given = f" given {', '.join(v.name for v in others)}" if others else ""
+            return f"it is log-concave{given}"
+    scan = whole_scan(measure.features, measure.axes)
+    if scan is not None and scan.complete:
+        return "it was scanned as finely as its phases, residuals and thresholds require"
+    return "it was searched " + ("end to end" if len(measure.axes) == 1 else "from many starts")
 
 
 def _short(values: Array) -> str:

@@ -4,19 +4,26 @@ Round each mode a lattice is laid in whitened coordinates, stretched so that tai
 It spreads from node to node wherever the density matters, so it follows ridges and funnels.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from tableball.expr.kernels import Array, distinct, logsumexp
-from tableball.quadrature.modes import find_peaks
-from tableball.quadrature.problem import IMPOSSIBLE, Diverges, Problem, Rule, Unresolved
+from tableball.quadrature.features import Kind, steps_between
+from tableball.quadrature.modes import Search
+from tableball.quadrature.problem import IMPOSSIBLE, Diverges, NoMass, Problem, Rule, Unresolved
 from tableball.quadrature.rejection import Cells, cells_of, draw_by_rejection
 
 STRETCH = 4.0  # steps are even out to this many standard deviations, and then grow
 RIDGE = 8.0  # a mode this many times longer than it is wide
+# A normal density has next to nothing at this many radians for each sd, so whatever is faster is a
+# ripple on it, which a lattice would alias and the series for a marginal would leave out.
+RIPPLE = 4.0
+# At a kink a mode looks far narrower, and so lighter, than it is. However light, each is followed
+# until its own mass has fallen by this many nats.
+OWN_DEPTH = 6.0
 _BITS = 15  # of each coordinate, in the integer that names a node
 _MAX_NODES = {2: 100_000, 3: 1_500_000, 4: 3_000_000}
 
@@ -71,17 +78,24 @@ class Patch(NamedTuple):
 class LatticeIntegral:
     """An integral in two to four dimensions."""
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, search: Search) -> None:
         self.problem, self._dimensions = problem, len(problem.axes)
-        self._depth = 26.0 if self._dimensions == 2 else 19.0
+        self.depth = 26.0 if self._dimensions == 2 else 19.0
         self._strides = 1 << (_BITS * np.arange(self._dimensions))
         self._moves = np.stack([self._strides, -self._strides])
-        peaks = find_peaks(problem)
+        if not search.peaks.height[0] > IMPOSSIBLE:
+            raise NoMass("the density was zero or undefined at every point tried")
+        if not search.exhaustive:
+            raise Unresolved("it has more modes than the search can be sure of finding")
+        peaks = search.important
         framed = peaks.settled | (np.arange(len(peaks.height)) == 0)
         self.frames = [Frame.at(*peak[:3]) for peak in zip(*peaks.only(framed), strict=True)]
         self._levels: list[list[Patch]] = []
         self._first = 0
         summaries, errors = [self._summary(0)], []
+        self._check_ripples()
+        with np.errstate(all="ignore"):
+            self._check_handovers()
         while True:
             summaries.append(self._summary(len(summaries)))
             self.error = float(np.abs(summaries[-1] - summaries[-2]).max())
@@ -90,8 +104,22 @@ class LatticeIntegral:
             errors.append(self.error)
             self._check_progress(errors)
         self._first, self.log_mass = len(summaries) - 2, float(summaries[-1][0])
-        if not self._covers(peaks.place.T).all():
+        if not self._covers(peaks.place.T, range(len(self.frames))).all():
             raise Unresolved("it is high in places where it has no smooth mode")
+
+    def _check_ripples(self) -> None:
+        """Refuse if, where the mass is, a phase or a bump is far finer than the mode."""
+        features = self.problem.features
+        kinds = features.rows.keys() & {Kind.PHASE, Kind.RESIDUAL} if features else ()
+        for frame, patch in zip(self.frames, self._patches(0), strict=True) if kinds else ():
+            assert features is not None
+            shares = np.cumsum(np.exp(patch.logs - logsumexp(patch.logs)))
+            typical = np.unique(np.searchsorted(shares, np.linspace(0.01, 0.99, 50)))
+            z = self._indices(patch.names[typical]) * patch.step
+            for move in np.eye(self._dimensions)[..., None] / 2:
+                before, after = (features.at(frame.outward(z + x)[0]) for x in (-move, move))
+                if any(steps_between(k, before[k], None, after[k]).max() > RIPPLE for k in kinds):
+                    raise Unresolved("it has ripples that are much finer than its modes")
 
     def _check_progress(self, errors: list[float]) -> None:
         """Give up early if the levels left cannot meet the tolerance, even at twice the pace."""
@@ -111,9 +139,29 @@ class LatticeIntegral:
         u, volume = self.frames[index].outward(z)
         logs = self.problem(u) + volume
         if len(self.frames) > 1:  # a smooth split, so that overlapping patches count nothing twice
-            claims = np.array([f.height - (f.inward(u) ** 2).sum(axis=0) / 2 for f in self.frames])
-            logs += claims[index] - logsumexp(claims, axis=0)
+            logs += self._claims(u)[index]
         return np.where(logs < IMPOSSIBLE, -np.inf, logs)
+
+    def _claims(self, u: Array) -> Array:
+        """Return the log of each frame's share of each point: a partition of unity."""
+        claims = np.array([f.height - (f.inward(u) ** 2).sum(axis=0) / 2 for f in self.frames])
+        return claims - logsumexp(claims, axis=0)
+
+    def _check_handovers(self) -> None:
+        """Refuse if one patch leaves mass to another that never spread that far."""
+        if len(patches := self._patches(0)) == 1:
+            return
+        floor = max(patch.logs.max() for patch in patches) - self.depth + OWN_DEPTH
+        for index, patch in enumerate(patches):
+            u, volume = self.frames[index].outward(self._indices(patch.names) * patch.step)
+            claims = self._claims(u)
+            heights = patch.logs - volume - claims[index]
+            for other, frame in enumerate(self.frames):
+                theirs = claims.argmax(axis=0) == other
+                if other != index and theirs.any():
+                    heavy = heights[theirs] + frame.outward(frame.inward(u[:, theirs]))[1] > floor
+                    if not self._covers(u[:, theirs][:, heavy], [other]).all():
+                        raise Unresolved("its modes are too unlike a normal to share the mass out")
 
     def _indices(self, names: Array) -> Array:
         shifts = _BITS * np.arange(self._dimensions)[:, None]
@@ -128,10 +176,11 @@ class LatticeIntegral:
         fresh = self._names(_ball(self._dimensions, min(4.5 / step, 20)))
         if self._levels:  # what mattered on the last lattice will matter on this one
             last = self._levels[-1][index]
-            z = self._indices(last.names[last.logs > best - self._depth]) * last.step
+            z = self._indices(last.names[last.logs > best - self.depth]) * last.step
             corners = [np.floor(z / step), np.ceil(z / step), np.rint(z / step)]
             fresh = np.r_[fresh, self._names(np.hstack(corners).astype(np.int64))]
         names, logs, fresh = np.empty(0, np.int64), np.empty(0), distinct(fresh)
+        own = -np.inf
         while fresh.size:
             if len(names) + len(fresh) > _MAX_NODES[self._dimensions]:
                 raise Unresolved(f"it needs over {len(names) + len(fresh):,} nodes in one lattice")
@@ -142,10 +191,11 @@ class LatticeIntegral:
             best = max(best, np.fmax.reduce(values, initial=-np.inf))
             places = np.searchsorted(names, fresh)
             names, logs = np.insert(names, places, fresh), np.insert(logs, places, values)
-            around = distinct(fresh[values > best - self._depth] + moves)
+            own = max(own, np.fmax.reduce(values, initial=-np.inf))
+            around = distinct(fresh[values > min(best - self.depth, own - OWN_DEPTH)] + moves)
             fresh = around[~_found(names, around)[1]]
         places, found = _found(names, names[np.isnan(logs)] + moves)
-        cliffs = places[found & (logs[places] > best - self._depth + 8)]
+        cliffs = places[found & (logs[places] > best - self.depth + 8)]
         if cliffs.size:
             cliff = cliffs[logs[cliffs].argmax()]
             u = frame.outward(self._indices(names[[cliff]]) * step)[0][:, 0]
@@ -184,9 +234,10 @@ class LatticeIntegral:
         sd = np.sqrt((z - mean[:, None]) ** 2 @ weights + 1e-300)
         return np.r_[log_mass, np.arcsinh(mean / sd), np.log(sd)]
 
-    def _covers(self, u: Array) -> Array:
+    def _covers(self, u: Array, frames: Iterable[int]) -> Array:
         covered = np.zeros(u.shape[1], dtype=bool)
-        for frame, patch in zip(self.frames, self._levels[-1], strict=True):
+        for index in frames:
+            frame, patch = self.frames[index], self._levels[-1][index]
             indices = np.clip(np.rint(frame.inward(u) / patch.step), -16_000, 16_000)
             covered |= _found(patch.names, self._names(indices.astype(np.int64)))[1]
         return covered
@@ -198,7 +249,7 @@ class LatticeIntegral:
         kept = logs > logs.max() - 700
         nodes, logs = nodes[:, kept], logs[kept]
         modes = _owners(self._patches(self._first + level))[kept]
-        return Rule(nodes, logs - logsumexp(logs), logs < logs.max() - self._depth, modes)
+        return Rule(nodes, logs - logsumexp(logs), logs < logs.max() - self.depth, modes)
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
         """Return independent draws."""
@@ -218,7 +269,7 @@ class LatticeIntegral:
 
     def _cells(self, patch: Patch) -> Cells:
         places, found = _found(patch.names, patch.names + self._moves[..., None])
-        floor = patch.logs.max() - self._depth - 5
+        floor = patch.logs.max() - self.depth - 5
         return cells_of(patch.logs, np.where(found, places, -1), floor)
 
 

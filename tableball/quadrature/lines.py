@@ -3,15 +3,14 @@
 These cope with jumps, kinks, poles and thin curved ridges, at the price of many points.
 """
 
-from functools import cached_property
-
 import numpy as np
 
 from tableball.expr.kernels import Array, logsumexp
-from tableball.quadrature.landmarks import landmarks
+from tableball.quadrature.modes import Search
 from tableball.quadrature.panels import (
     COARSE_WEIGHTS,
     DEPTH,
+    NODES,
     WEIGHTS,
     Curves,
     LineDensity,
@@ -19,6 +18,7 @@ from tableball.quadrature.panels import (
     resolve,
 )
 from tableball.quadrature.problem import BREACH, NoMass, Problem, Rule, Unresolved
+from tableball.quadrature.summits import RELEVANT, panel_edges, summits_of_lines, summits_of_whole
 
 MAX_LEVEL = 8
 LINES_AT_ONCE = 1000
@@ -45,12 +45,23 @@ def _checked(problem: Problem, log_mass: float, error: float) -> tuple[float, fl
     return float(log_mass), float(error)
 
 
+def _seeds(problem: Problem) -> Array:
+    """Return those of a single axis's seeds that are higher than the ones beside them."""
+    if problem.seeds is None or not problem.seeds.size:
+        return np.empty(0)
+    seeds = np.unique(problem.seeds)
+    heights = np.pad(np.fmax(problem(seeds[None]), -np.inf), 1, constant_values=-np.inf)
+    return seeds[(heights[1:-1] > heights[:-2]) & (heights[1:-1] >= heights[2:])]
+
+
 class LineIntegral:
     """An integral in one dimension."""
 
+    depth = DEPTH
+
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
-        marks = np.r_[landmarks(problem, np.zeros(1), 0), problem.hints]
+        marks = np.r_[panel_edges(problem), problem.hints, _seeds(problem)]
         panels, [error] = resolve(self._density, 1, problem.axes[0], marks, 1e-8)
         self.log_mass, self.error = _checked(problem, panels.log_masses(1)[0], error)
         self._levels = [panels, panels]
@@ -58,10 +69,9 @@ class LineIntegral:
     def _density(self, _: Array, u: Array) -> Array:
         return self.problem(u[None])
 
-    @cached_property
-    def curves(self) -> list[Curves]:
-        """The marginal distribution of each axis."""
-        return [Curves(self._levels[1], 1)]
+    def curve(self, axis: int) -> Curves:
+        """Return the marginal distribution of the axis."""
+        return Curves(self._levels[1], 1)
 
     def rule(self, level: int) -> Rule:
         """Return a rule, finer at each level."""
@@ -82,7 +92,7 @@ class LineIntegral:
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
         """Return independent draws."""
-        return self.curves[0].ppf(rng.random(count))[None]
+        return self.curve(0).ppf(rng.random(count))[None]
 
     def draw_from_sum(
         self, density: LineDensity, lines: int, count: int, rng: np.random.Generator
@@ -105,13 +115,33 @@ class LineIntegral:
         return u[None], drawn.line
 
 
+def _landmarks(problem: Problem, search: Search) -> list[Array]:
+    """Return, for each axis of a plane, where its panels must have a node to see every peak."""
+    peaks = search.peaks.only(search.peaks.height >= search.peaks.height[0] - RELEVANT)
+    marks = [[*axis] for axis in peaks.place[peaks.settled].T]
+    for summits in (
+        summits_of_whole(problem, peaks.place[0]),
+        summits_of_lines(problem, peaks.place[:1].T, np.minimum(peaks.widths[0], 1)),
+    ):
+        relevant = summits.height > summits.height.max(initial=-np.inf) - RELEVANT
+        for axis in range(2):
+            marks[axis] += [*summits.place[relevant & (summits.width[:, axis] > 0), axis]]
+    return [np.unique(each) for each in marks]
+
+
 class PlaneIntegral:
     """An integral in two dimensions, done in both orders so that each checks the other."""
 
-    def __init__(self, problem: Problem) -> None:
+    depth = DEPTH
+
+    def __init__(self, problem: Problem, search: Search) -> None:
         self.problem = problem
         self._best = [-np.inf, -np.inf]
-        self._marks = [landmarks(problem, np.zeros(2), axis) for axis in range(2)]
+        self._marks = _landmarks(problem, search)
+        # Each mark adds a panel, and each order of integration covers the plane at least twice.
+        points = 4 * np.prod([len(NODES) * (len(marks) + 2) for marks in self._marks], dtype=float)
+        if points > problem.budget:
+            raise Unresolved(f"it has so many modes that it needs over {points:,.0f} points")
         self._rules: dict[int, Rule] = {}
         self._outer, errors = zip(*map(self._resolve_across, range(2)), strict=True)
         first, second = (panels.log_masses(1)[0] for panels in self._outer)
@@ -150,10 +180,9 @@ class PlaneIntegral:
             density, len(positions), problem.axes[inner], self._marks[inner], 1e-7, best
         )[0]
 
-    @cached_property
-    def curves(self) -> list[Curves]:
-        """The marginal distribution of each axis."""
-        return [Curves(panels, 1) for panels in self._outer]
+    def curve(self, axis: int) -> Curves:
+        """Return the marginal distribution of an axis."""
+        return Curves(self._outer[axis], 1)
 
     def rule(self, level: int) -> Rule:
         """Return the nodes of one order of integration. There is nothing finer than these two."""
@@ -176,7 +205,7 @@ class PlaneIntegral:
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
         """Return independent draws: the first coordinate, then the second given it."""
-        first = self.curves[0].ppf(rng.random(count))
+        first = self.curve(0).ppf(rng.random(count))
         second = []
         for chunk in np.array_split(first, -(-count // LINES_AT_ONCE)):
             slices = Curves(self._slices(self.problem.afresh(), 0, chunk, np.inf), len(chunk))

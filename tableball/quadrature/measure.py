@@ -1,20 +1,28 @@
 """A distribution over a few continuous axes and some states, known by its log density."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from itertools import count
 from typing import NamedTuple
 
 import numpy as np
 
+from tableball import memory
 from tableball.expr.kernels import Array, logsumexp
+from tableball.quadrature.corners import check_far_ends, check_ties
+from tableball.quadrature.far_ends import Rays, rays_from
+from tableball.quadrature.features import Features
 from tableball.quadrature.lattice import LatticeIntegral
 from tableball.quadrature.lines import LineIntegral, PlaneIntegral
+from tableball.quadrature.modes import Search, find_peaks
 from tableball.quadrature.problem import Axis, Integral, Problem, Rule, Unresolved
+from tableball.quadrature.scan import whole_scan
+from tableball.quadrature.strip import StripIntegral
 
 POINTS_AT_ONCE = 10_000
-CELLS_AT_ONCE = 16_000_000  # of one intermediate array
+CELLS_PER_NODE = 8  # beside its coordinates, while the nodes of all the states are made
 
 type Function = Callable[[Array, Array], Array]
 """Takes coordinates in columns and a state for each. The last axis of its result runs over them."""
@@ -44,7 +52,7 @@ class Measure:
     states: int = 1
     width: int = 1  # cells held at once, for each point
     cost: float = 100.0  # cells computed, for each point
-    residuals: Callable[[Array], Array] | None = None
+    features: Features | None = None
     hints: Sequence[float] = ()
     seeds: Array | None = None
     steps: int = 1  # operations, for each batch
@@ -55,7 +63,7 @@ class Measure:
         # Small arrays stay near the processor, but short batches spend their time in Python,
         # and the more so where the work comes in many small steps.
         best = POINTS_AT_ONCE * (max(1, self.steps / 30) / width) ** 0.5
-        return max(int(min(best, CELLS_AT_ONCE / width)), 1)
+        return max(int(min(best, 2 * memory.cells_at_once() / width)), 1)
 
     def map(self, function: Function, u: Array, state: Array, width: int = 1) -> Array:
         """Call a function on many points, a few at a time."""
@@ -87,20 +95,57 @@ class Measure:
     def problem(self) -> Problem:
         """The integral over the axes, with the states summed."""
         return Problem(
-            self._summed, self.axes, self.cost * self.states, self.residuals, self.hints, self.seeds
+            self._summed, self.axes, self.cost * self.states, self.features, self.hints, self.seeds
         )
+
+    @cached_property
+    def search(self) -> Search:
+        """The modes, in two dimensions or more."""
+        return find_peaks(self.problem.afresh())
 
     @cached_property
     def integral(self) -> Integral:
         """The integral, by the cheapest method that meets the tolerance."""
+        scan = whole_scan(self.features, self.axes)  # no method can do without it
         if len(self.axes) == 1:
             return LineIntegral(self.problem)
-        try:
-            return LatticeIntegral(self.problem)
-        except Unresolved:
-            if len(self.axes) > 2:
-                raise
-        return PlaneIntegral(self.problem.afresh())
+        methods: list[Callable[[Problem, Search], Integral]] = [LatticeIntegral]
+        if len(self.axes) == 2:
+            methods.append(PlaneIntegral)
+            if scan is not None and len(scan.axes) == 1:
+                strip = partial(StripIntegral, rough=scan.axes[0])
+                methods.insert(0 if self.search.is_rugged else 1, strip)
+        for method in methods[:-1]:
+            with suppress(Unresolved):
+                return method(self.problem.afresh(), self.search)
+        return methods[-1](self.problem.afresh(), self.search)
+
+    def check_corners(self) -> None:
+        """Raise `DivergentCorner` if there is infinite mass far from the modes."""
+        if len(self.axes) > 1:  # before the integration, which would stumble on it or miss it
+            peaks = self.search.peaks
+            best = peaks.settled.argmax()
+            place, log_mass = peaks.place[best], peaks.log_mass[best]
+            check_ties(self.problem, place, log_mass)
+            if peaks.settled[best]:
+                rays = rays_from(place, peaks.widths[best], self.axes)
+                return check_far_ends(self.problem, rays, log_mass)
+        return check_far_ends(self.problem, self.rays, self.log_mass)
+
+    @cached_property
+    def rays(self) -> Rays:
+        """Probes from the middle of the mass out to the limits of double precision."""
+        rule = self.integral.rule(0)
+        low, centre, high = np.quantile(
+            rule.nodes,
+            [0.1, 0.5, 0.9],
+            axis=1,
+            weights=np.exp(rule.log_weights),
+            method="inverted_cdf",
+        )
+        if len(self.axes) > 1:  # the medians need not lie on a curved ridge, or in one mode
+            centre = rule.nodes[:, rule.log_weights.argmax()]
+        return rays_from(centre, (high - low) / 2 + np.spacing(np.abs(centre)), self.axes)
 
     @cached_property
     def _logs_of_states(self) -> Array:
@@ -141,10 +186,10 @@ class Measure:
             rule = self.integral.rule(level)
         if self.states == 1:
             return Nodes(rule.nodes, np.zeros(len(rule.fringe), np.intp), *rule[1:])
-        if self.states * len(rule.fringe) > 2e8:
-            raise Unresolved(
-                f"it needs {self.states:,} states at each of {len(rule.fringe):,} nodes"
-            )
+        memory.make_room(
+            (CELLS_PER_NODE + len(self.axes)) * self.states * len(rule.fringe),
+            f"{self.states:,} states at each of {len(rule.fringe):,} nodes",
+        )
         logs = self.by_state(rule.nodes) if self.axes else self._logs_of_states
         shares = logs - logsumexp(logs, axis=0)
         state, column = np.nonzero(shares > (-60 if self.axes else -745))

@@ -8,12 +8,17 @@ import numpy as np
 from scipy.stats import qmc
 
 from tableball.expr.kernels import Array
-from tableball.quadrature.landmarks import along, landmarks
-from tableball.quadrature.problem import IMPOSSIBLE, Diverges, NoMass, Problem, Unresolved
+from tableball.quadrature.far_ends import rays_from
+from tableball.quadrature.features import Kind
+from tableball.quadrature.problem import IMPOSSIBLE, Diverges, Problem
+from tableball.quadrature.summits import RELEVANT, Summits, summits_of_lines, summits_of_whole
 
 MAX_ITERATIONS = 60
 MAX_STARTS = 512
 NEGLIGIBLE = 30.0  # in log mass, below the best mode
+SUMMITS_AT_ONCE = 12
+FEW = 4  # modes, as many as a swap and a change of sign make
+MAX_SUMMITS = 120  # that matter. More are better integrated as one rough surface
 _STRIDES = np.array([32, 8, 2, 1, 0.4, 0.1, 0.01, 1e-3])
 
 
@@ -35,9 +40,32 @@ class Peaks(NamedTuple):
         """The mass near each, up to a constant, were the density normal there."""
         return self.height + np.linalg.slogdet(self.basis)[1]
 
+    @property
+    def widths(self) -> Array:
+        """The standard deviation along each axis, were the density normal there."""
+        return np.linalg.norm(self.basis, axis=2)
 
-def find_peaks(problem: Problem) -> Peaks:
-    """Return the modes that matter, best first, and any high points that did not settle."""
+
+class Search(NamedTuple):
+    """The outcome of a search for modes."""
+
+    peaks: Peaks  # all that were climbed to, highest first
+    exhaustive: bool  # whether further starts had stopped finding more
+
+    @property
+    def important(self) -> Peaks:
+        """The modes that matter, and any high points that did not settle."""
+        return self.peaks.only(_important(self.peaks))
+
+    @property
+    def is_rugged(self) -> bool:
+        """Whether there are too many modes that could matter to lay a lattice round each."""
+        heights = self.peaks.height[self.peaks.settled]
+        return not self.exhaustive or (heights > self.peaks.height[0] - RELEVANT).sum() > FEW
+
+
+def find_peaks(problem: Problem) -> Search:
+    """Climb from the summits of the scans, and from scattered starts until they find no more."""
     dimensions = len(problem.axes)
     count = 32 if problem.cost < 1e4 else 16 if problem.cost < 1e5 else 4
     sobol = qmc.Sobol(dimensions, rng=0)  # the same model always gets the same answer
@@ -46,9 +74,12 @@ def find_peaks(problem: Problem) -> Peaks:
         return np.resize(scales, size)[:, None] * np.tan(2.8 * (sobol.random(size) - 0.5))
 
     peaks = _climb(problem, _starts(problem, scatter(8 * count, [0.5, 1, 2, 10]), count // 2))
-    if not peaks.height[0] > IMPOSSIBLE:
-        raise NoMass("the density was zero or undefined at every point tried")
+    peaks, exhaustive = _climb_summits(problem, summits_of_whole(problem, peaks.place[0]), peaks)
+    if not (exhaustive and peaks.height[0] > IMPOSSIBLE):
+        return Search(peaks, False)
     _check_rays(problem, peaks.only(np.arange(1)))
+    # Where phases make modes by the thousand, the scan has seen them all, and chance need not.
+    counted = problem.features is not None and Kind.PHASE in problem.features.rows
     while True:
         # Other modes tend to lie some widths away, or at a mirror image or a relabelling.
         best = peaks.place[0]
@@ -58,27 +89,61 @@ def find_peaks(problem: Problem) -> Peaks:
         wide = scatter(4 * count, [1, 3, 30, 1000])
         starts = [_starts(problem, near, count // 2), _starts(problem, wide, count // 4)]
         starts.append(_starts(problem, np.vstack([mirrors, *swaps]), 2 * count, spread=False))
-        starts += [
-            along(place, axis, landmarks(problem, place, axis)).T
-            for place in peaks.place[peaks.settled][:6]
-            for axis in range(dimensions)
-        ]
+        starts.append(_far_summits(problem, peaks))
         if problem.seeds is not None:
             starts.append(problem.seeds.T[: 2 * count])
         before = peaks.only(peaks.settled)
         peaks = _climb(problem, np.vstack(starts), peaks)
+        through = peaks.place[_important(peaks) & peaks.settled][:6].T
+        if through.size:
+            summits = summits_of_lines(problem, through, peaks.widths[0])
+            peaks = _climb_summits(problem, summits, peaks)[0]
+        if peaks.height[0] > before.height.max(initial=-np.inf) + 1:  # the other axes have moved
+            peaks, exhaustive = _climb_summits(
+                problem, summits_of_whole(problem, peaks.place[0]), peaks
+            )
         found = peaks.only(peaks.settled)
         fresh = (
             _important(found).sum() > _important(before).sum()
             or peaks.height[0] > before.height.max(initial=-np.inf) + 1
         )
         # Many modes that were each reached only once suggest many more that were missed.
-        lonely = (found.visits == 1).sum() > 0.4 * peaks.visits.sum()
+        lonely = not counted and (found.visits == 1).sum() > 0.4 * peaks.visits.sum()
         if not found.height.size or not (fresh or lonely) or not peaks.settled[0]:
-            return peaks.only(_important(peaks))
+            return Search(peaks, exhaustive)
         count *= 2
-        if count > MAX_STARTS:
-            raise Unresolved("it has more modes than the search can be sure of finding")
+        if count > MAX_STARTS or not exhaustive:
+            return Search(peaks, False)
+
+
+def _climb_summits(problem: Problem, summits: Summits, peaks: Peaks) -> tuple[Peaks, bool]:
+    """Climb from the highest summits until some add nothing. Say whether that came about."""
+
+    def relevant(peaks: Peaks) -> int:
+        return int((peaks.settled & (peaks.height > peaks.height[0] - RELEVANT)).sum())
+
+    for start in range(0, len(summits.height), SUMMITS_AT_ONCE):
+        if start >= MAX_SUMMITS and _important(peaks).sum() > MAX_SUMMITS / 2:
+            return peaks, False
+        place, _, width = (field[start : start + SUMMITS_AT_ONCE] for field in summits)
+        before, top = relevant(peaks), peaks.height[0]
+        widths = np.where(width > 0, width / 2, np.minimum(peaks.widths[0], 1))
+        peaks = _climb(problem, place, peaks, widths)
+        gained = relevant(peaks) > before or peaks.height[0] > top + 1
+        if not gained or start >= 2 * MAX_SUMMITS:
+            break
+    return peaks, True
+
+
+def _far_summits(problem: Problem, peaks: Peaks) -> Array:
+    """Return the places on the rays from the best peak where mass that matters rises again."""
+    rays = rays_from(peaks.place[0], peaks.widths[0], problem.axes)
+    heights = _heights(problem, np.moveaxis(rays.points, 0, -1))
+    rising = heights[:, 1:] > heights[:, :-1]
+    heavy = (heights + rays.log_volumes > peaks.log_mass[0] - NEGLIGIBLE)[:, 1:-1]
+    summits = rising[:, :-1] & ~rising[:, 1:] & heavy
+    order = np.argsort(-heights[:, 1:-1][summits])[:SUMMITS_AT_ONCE]
+    return rays.points[:, :, 1:-1][:, summits].T[order]
 
 
 def _swapped(length: int, i: int, j: int) -> list[int]:
@@ -112,10 +177,14 @@ def _heights(problem: Problem, points: Array) -> Array:
     return np.where(np.isnan(values), -np.inf, values)
 
 
-def _climb(problem: Problem, starts: Array, known: Peaks | None = None) -> Peaks:
+def _climb(
+    problem: Problem, starts: Array, known: Peaks | None = None, widths: Array | None = None
+) -> Peaks:
+    """Climb from each start. Those that come with widths are from a scan, and not by chance."""
     count, dimensions = starts.shape
-    basis = np.tile(np.eye(dimensions), (count, 1, 1))
-    peaks = Peaks(starts, _heights(problem, starts), basis, np.zeros(count, bool), np.ones(count))
+    basis = np.eye(dimensions) * (np.ones(starts.shape) if widths is None else widths)[:, None]
+    visits = np.full(count, 1.0 if widths is None else 0.0)
+    peaks = Peaks(starts, _heights(problem, starts), basis, np.zeros(count, bool), visits)
     stalls = np.zeros(count)
     if known is not None:
         peaks = Peaks(*map(np.concatenate, zip(known, peaks, strict=True)))

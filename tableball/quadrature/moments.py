@@ -6,10 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from tableball.expr.kernels import Array, logsumexp
+from tableball.quadrature.existence import Integrand, Rows, finite_orders
 from tableball.quadrature.measure import Function, Measure, Nodes
-from tableball.quadrature.problem import MAX_WORK, Diverges, Unresolved
+from tableball.quadrature.problem import IMPOSSIBLE, MAX_WORK, Diverges, Unresolved
 
 MAX_SEPARATE = 64  # elements whose tails are followed one by one
+MAX_STATES = 8  # the likeliest, in which the far ends are probed
+# A minor mode that was found stands for others like it that were not.
+UNSEEN_MODES = 100.0
 
 
 class Moments(NamedTuple):
@@ -27,7 +31,25 @@ class _Sums(NamedTuple):
     heavy: Array  # whether the second moment has not died out at the fringe
 
 
-def moments(measure: Measure, conditional: Function, size: int, abrupt: bool = False) -> Moments:
+class Growth(NamedTuple):
+    """What else is known of some elements, to tell whether their moments exist.
+
+    The first two are as in `Integrand`. `orders` gives, at each point, how many of an element's
+    first two moments exist given that point.
+    """
+
+    log_sizes: Function | None = None
+    denominators: Function | None = None
+    orders: Function | None = None
+
+
+def moments(
+    measure: Measure,
+    conditional: Function,
+    size: int,
+    abrupt: bool = False,
+    growth: Growth | None = None,
+) -> Moments:
     """Return the moments of `size` elements, given their means and variances at each point.
 
     A mean that does not exist is NaN, and a variance that does not is inf. If the elements are
@@ -42,19 +64,83 @@ def moments(measure: Measure, conditional: Function, size: int, abrupt: bool = F
         return _sums(measure, nodes, conditional, size)
 
     def gap(first: _Sums, second: _Sums) -> float:
-        return _gap(first, second, ~second.heavy)
+        return _gap(first, second, ~second.heavy & (orders == 2))
 
+    orders = _finite_orders(measure, conditional, size, growth or Growth())
     try:
         sums, error = measure.settle(at, gap)
-        awkward = sums.heavy | abrupt
+        awkward = sums.heavy | abrupt | _has_outlying_spread(measure, conditional, sums)
     except Unresolved:  # perhaps a kink, which the nodes do not resolve
         sums, error, awkward = at(measure.nodes(1)), 0.0, np.ones(size, dtype=bool)
     found = Moments(sums.mean, sums.var, error * sums.spread)
-    if awkward.any():
+    if (awkward := awkward & (orders == 2)).any():
         _follow_tails(measure, conditional, np.flatnonzero(awkward), found)
+    if (orders == 1).any():
+        _follow_tails(measure, conditional, np.flatnonzero(orders == 1), found, order=1)
+    found.mean[orders == 0], found.var[orders == 0] = np.nan, np.inf
     if measure.axes:  # never quite zero, which would claim a closed form
         found.error[:] += 1e-16 * np.abs(np.nan_to_num(found.mean)) + 1e-300
     return found
+
+
+def _likeliest_states(measure: Measure) -> Array:
+    nodes = measure.nodes(0)
+    masses = np.bincount(nodes.state, nodes.weights)
+    return np.argsort(-masses)[: min(MAX_STATES, np.count_nonzero(masses))]
+
+
+def _finite_orders(measure: Measure, conditional: Function, size: int, growth: Growth) -> Array:
+    """Return how many of each element's first two moments exist, in every likely state."""
+    if not measure.axes:
+        return np.full(size, 2)
+
+    def log_sizes(u: Array, state: Array) -> Array:
+        means, variances = conditional(u, state)
+        logs = np.log(np.hypot(means, np.sqrt(variances)))
+        if growth.log_sizes is None or np.isfinite(logs).all():
+            return logs
+        return np.where(np.isfinite(logs), logs, growth.log_sizes(u, state))
+
+    def in_state(state: int) -> Array:
+        def rows(function: Function) -> Rows:
+            return lambda u: measure.map(function, u, np.full(u.shape[1], state), size)
+
+        density = rows(lambda u, state: measure.log_density(u, state) - measure.log_mass)
+        integrand = Integrand(rows(log_sizes), growth.denominators and rows(growth.denominators))
+        orders = finite_orders(measure.rays, density, integrand)
+        if growth.orders is not None:  # a moment that is lost at any possible point is lost
+            probes = measure.rays.columns
+            given = rows(growth.orders)(probes)[:, density(probes) > IMPOSSIBLE]
+            orders = np.minimum(orders, given.min(axis=1, initial=2))
+        return orders
+
+    return np.min([in_state(state) for state in _likeliest_states(measure).tolist()], axis=0)
+
+
+def _has_outlying_spread(measure: Measure, conditional: Function, sums: _Sums) -> Array:
+    """Say which variances would notice a minor mode or a far end, too light for the nodes."""
+    size = len(sums.mean)
+    if len(measure.axes) < 2:  # on a single axis, the nodes go everywhere
+        return np.zeros(size, dtype=bool)
+    rule, rays = measure.integral.rule(0), measure.rays
+    peaks = measure.search.peaks.only(measure.search.peaks.settled)
+    u = np.hstack([rays.columns, peaks.place.T])
+    volumes = peaks.log_mass - peaks.height + np.log(UNSEEN_MODES)
+    volumes = np.r_[rays.log_volumes.ravel(), volumes]
+    problem, shares = measure.problem.afresh(), np.zeros(size)
+    logs = problem(u)
+    floor = np.nanmax(problem(rule.nodes[:, [rule.log_weights.argmax()]])) - measure.integral.depth
+    outlying = (logs < floor) & (logs + volumes > measure.log_mass - 1400)  # floats square to that
+    for state in _likeliest_states(measure).tolist() if outlying.any() else ():
+        at = u[:, outlying], np.full(outlying.sum(), state)
+        means, variances = measure.map(conditional, *at, size)
+        log_weights = measure.map(measure.log_density, *at) + volumes[outlying] - measure.log_mass
+        with np.errstate(all="ignore"):
+            squares = 2 * np.log(np.hypot(means - sums.mean[:, None], np.sqrt(variances)))
+            shares += np.nansum(
+                np.exp(np.where(squares < np.inf, squares, np.nan) + log_weights), 1
+            )
+    return shares > measure.problem.tolerance * sums.var + (1e-14 * sums.mean) ** 2 + 1e-300
 
 
 def _sums(measure: Measure, nodes: Nodes, conditional: Function, size: int) -> _Sums:
@@ -118,23 +204,24 @@ def _gap(first: _Sums, second: _Sums, which: Array, order: int = 2) -> float:
     return float(np.fmax.reduce(gaps[which], initial=0.0))
 
 
-def _follow_tails(measure: Measure, conditional: Function, elements: Array, found: Moments) -> None:
-    """Integrate afresh, tilted by the moment, which diverges if that is infinite."""
+def _follow_tails(
+    measure: Measure, conditional: Function, elements: Array, found: Moments, order: int = 2
+) -> None:
+    """Integrate afresh, tilted by the moment of this order, which diverges if that is infinite."""
     try:
-        return _tilted(measure, conditional, elements, found, order=2)
+        _tilted(measure, conditional, elements, found, order)
     except Diverges:
         if len(elements) > MAX_SEPARATE:
             raise Unresolved(f"some of {len(elements):,} elements have no variance") from None
-    if len(elements) > 1:
-        for element in elements:
-            _follow_tails(measure, conditional, np.array([element]), found)
-        return None
-    try:
-        _tilted(measure, conditional, elements, found, order=1)
-    except Diverges:
-        found.mean[elements] = np.nan
-    found.var[elements] = np.inf
-    return None
+        if len(elements) > 1:
+            for element in elements:
+                _follow_tails(measure, conditional, np.array([element]), found, order)
+        elif order == 2:
+            _follow_tails(measure, conditional, elements, found, order=1)
+        else:
+            found.mean[elements] = np.nan
+    if order == 1:
+        found.var[elements] = np.inf
 
 
 def _tilted(

@@ -8,6 +8,7 @@ import numpy as np
 
 from tableball.errors import NoExactSolution
 from tableball.expr.kernels import Array
+from tableball.quadrature.features import Features
 
 MAX_DIMENSIONS = 4
 MAX_POINTS = 20_000_000
@@ -62,8 +63,7 @@ class Problem:
     log_density: Callable[[Array], Array]
     axes: Sequence[Axis]
     cost: float = 100.0  # cells computed for each point
-    # Quantities whose zeros may mark a spike or a kink, a row for each. See `landmarks`.
-    residuals: Callable[[Array], Array] | None = None
+    features: Features | None = None
     hints: Sequence[float] = ()  # along a single axis, where a like density had its mass
     seeds: Array | None = None  # points, in columns, that may lie in separate modes
     used: int = 0
@@ -112,6 +112,7 @@ class Integral(Protocol):
     problem: Problem
     log_mass: float
     error: float
+    depth: float  # in nats below the top, to which the nodes follow the density
 
     def rule(self, level: int) -> Rule:
         """Return a rule, finer at each level. Level 1 meets the tolerance, and 0 checks it."""

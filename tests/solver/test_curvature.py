@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from tableball.expr import algebra as a
+from tableball.expr.curvature import curvature, degree, is_log_concave
 from tableball.expr.nodes import Variable, evaluate
 from tableball.expr.ranges import Range
-from tableball.posterior.curvature import curvature, degree, is_log_concave
 
 X, Y = Variable("x", (2,), Range()), Variable("y", (2,), Range(0.0))
 

@@ -17,7 +17,6 @@ import tableball as tb
 from tableball import memory
 from tableball.exact import ordering, solution
 from tableball.exact.part import Part
-from tableball.quadrature import measure
 from tests.solver.oracles import draws_of
 
 BUDGET = 16_000_000
@@ -28,8 +27,6 @@ def small_budget(monkeypatch):
     with pm.Model():  # so that no import is counted
         pm.Normal("y", pm.Bernoulli("z", 0.5), observed=1)
         tb.solve().summary(), tb.solve().sample(1)
-    scaled = measure.CELLS_AT_ONCE * BUDGET // memory.BUDGET
-    monkeypatch.setattr(measure, "CELLS_AT_ONCE", scaled)
     monkeypatch.setattr(memory, "BUDGET", BUDGET)
 
 

@@ -242,6 +242,9 @@ def test_a_faint_ripple_on_a_single_mode(dimensions, height, frequency):
     grid = np.linspace(-9, 9, 36_001)
     density = stats.norm.pdf(grid) * (1 + height * np.sin(frequency * grid) / frequency)
     below = integrate.cumulative_simpson(density, x=grid, initial=0)
+    if dimensions == 3:
+        with pytest.raises(tb.NoExactSolution, match="ripples"):
+            tb.solve(model)
+        return
     found = tb.solve(model)["x"].cdf(grid[12_000:24_000:300])
-    tolerance = 1e-6 if dimensions == 2 else 1e-4
-    np.testing.assert_allclose(found, below[12_000:24_000:300], rtol=0, atol=tolerance)
+    np.testing.assert_allclose(found, below[12_000:24_000:300], rtol=0, atol=1e-6)

@@ -3,6 +3,7 @@ import pytest
 from scipy import stats
 
 from tableball.quadrature.lattice import LatticeIntegral
+from tableball.quadrature.modes import find_peaks
 from tableball.quadrature.problem import Axis, Problem
 from tableball.quadrature.rejection import cells_of, draw_by_rejection
 
@@ -24,7 +25,8 @@ SHARES = {
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")  # the search for modes visits extreme points
 @pytest.mark.parametrize("density", SHARES)
 def test_a_million_draws_match_on_a_grid_finer_than_the_lattice(density):
-    integral = LatticeIntegral(Problem(density, [Axis("x"), Axis("y")]))
+    problem = Problem(density, [Axis("x"), Axis("y")])
+    integral = LatticeIntegral(problem, find_peaks(problem))
     draws = integral.draw(1_000_000, np.random.default_rng(0))
     counts = np.histogram2d(*SHARES[density](draws), bins=50, range=[(0, 1)] * 2)[0]
     for cells in (counts.ravel(), counts.sum(axis=0), counts.sum(axis=1)):

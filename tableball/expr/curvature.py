@@ -4,11 +4,13 @@ The rules are those of disciplined convex programming: each operation's curvatur
 arguments'. What they do not cover is neither convex nor concave, so a proof is never wrong.
 """
 
+from collections.abc import Set
+from functools import partial
 from math import inf
 from typing import NamedTuple
 
 from tableball.expr import algebra as a
-from tableball.expr.nodes import Expr, fold
+from tableball.expr.nodes import Expr, Variable, fold
 from tableball.expr.terms import expand
 
 _SUMS = ("add", "joint", "sum", "gather", "concat")
@@ -17,7 +19,7 @@ _RISING_CONCAVE = ("log", "log1p", "log_ndtr", "minimum", "min")
 
 
 class Curvature(NamedTuple):
-    """What is proved of every element, as a function of all the variables."""
+    """What is proved of every element, as a function of the variables."""
 
     convex: bool = False
     concave: bool = False
@@ -35,22 +37,23 @@ class Curvature(NamedTuple):
 _AFFINE = Curvature(True, True)
 
 
-def curvature(expr: Expr) -> Curvature:
-    """Return what can be proved of an expression's curvature."""
-    return fold([expr], _curvature, {})[0]
+def curvature(expr: Expr, variables: Set[Variable] | None = None) -> Curvature:
+    """Return what can be proved of an expression's curvature in some variables, by default all."""
+    return fold([expr], partial(_curvature, variables or expr.variables), {})[0]
 
 
-def is_log_concave(log_density: Expr) -> bool:
-    """Say whether a log density is sure to be concave, and its support convex."""
+def is_log_concave(log_density: Expr, variables: Set[Variable] | None = None) -> bool:
+    """Say whether a log density is sure to be concave in some variables, on a convex support."""
+    variables = variables or log_density.variables
     # Like terms are gathered first, since data can make up for a prior that is not log-concave.
-    for term in expand(log_density, log_density.variables):
+    for term in expand(log_density, variables):
         base = term.base
-        if not base.variables:
+        if variables.isdisjoint(base.variables):
             continue
         if term.statistic != "condition":
-            if not curvature(term.value()).concave:
+            if not curvature(term.value(), variables).concave:
                 return False
-        elif base.op not in a.INEQUALITIES or not curvature(a.sub(*base.args)).concave:
+        elif base.op not in a.INEQUALITIES or not curvature(a.sub(*base.args), variables).concave:
             return False
     return True
 
@@ -60,8 +63,11 @@ def degree(expr: Expr) -> float:
     return fold([expr], _degree, {})[0]
 
 
-def _curvature(step: Expr, args: list[Curvature]) -> Curvature:
-    if step.op == "variable" or not step.variables:
+def _curvature(variables: Set[Variable], step: Expr, args: list[Curvature]) -> Curvature:
+    def fixed(x: Expr) -> bool:
+        return variables.isdisjoint(x.variables)
+
+    if step.op == "variable" or fixed(step):
         return _AFFINE
     match step.op, step.args:
         case op, _ if op in _SUMS:
@@ -70,11 +76,11 @@ def _curvature(step: Expr, args: list[Curvature]) -> Curvature:
             return _of_sum([args[0], args[1].negated()])
         case "complement", _:
             return args[0].negated()
-        case "switch", (condition, _, _) if not condition.variables:
+        case "switch", (condition, _, _) if fixed(condition):
             return _of_sum(args[1:])
-        case "mul" | "weigh", (factor, _) if not factor.variables:
+        case "mul" | "weigh", (factor, _) if fixed(factor):
             return _scaled(args[1], factor.range.low, factor.range.high)
-        case "mul" | "weigh" | "div", (_, factor) if not factor.variables:
+        case "mul" | "weigh" | "div", (_, factor) if fixed(factor):
             return _scaled(args[0], factor.range.low, factor.range.high)
         case "linear", _:
             return _scaled(args[0], step.data.min(), step.data.max())
@@ -122,6 +128,8 @@ def _degree(step: Expr, args: list[float]) -> float:
             return max(args)
         case "mul" | "weigh":
             return sum(args)
+        case "prod":
+            return args[0] * step.args[0].size / step.size
         case "div" if args[1] == 0:
             return args[0]
         case "power" if step.data > 0 and step.data % 1 == 0:

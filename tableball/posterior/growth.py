@@ -1,0 +1,161 @@
+"""What an expression's form says about whether its moments exist."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from tableball.exact.features import name_of
+from tableball.expr import algebra as a
+from tableball.expr import layout
+from tableball.expr.incidence import incidence
+from tableball.expr.kernels import Array, flatten
+from tableball.expr.nodes import Expr, Point, Variable, ancestry, evaluate, fold, in_order, node
+from tableball.factors import Factor
+from tableball.quadrature.existence import Integrand, finite_orders
+from tableball.quadrature.far_ends import rays_from
+from tableball.quadrature.problem import Axis
+
+MAX_ELEMENTS = 64  # spread evenly, that are moved out to their far ends
+ROUGH = 1e-12  # a gap from a bound that is a smaller share of the value has too few digits
+TINY = np.finfo(float).tiny
+
+
+def log_magnitude(expr: Expr) -> Expr:
+    """Return the log of |expr| in a form that outlasts its overflow. Sums are bounded above."""
+
+    def rule(step: Expr, logs: list[Expr]) -> Expr:
+        match name_of(step) if step.variables else "constant":
+            case "exp":
+                return step.args[0]
+            case "expm1":
+                return a.apply("softplus", step.args[0])
+            case "cosh" | "sinh":
+                return a.apply("abs", step.args[0])
+            case "gamma":
+                return a.gammaln(step.args[0])
+            case "mul" | "weigh":
+                return a.add(*logs)
+            case "div":
+                return a.sub(*logs)
+            case "add" | "sub":
+                return a.apply("logaddexp", *logs)
+            case "abs":
+                return logs[0]
+            case "power":
+                return a.mul(step.data, logs[0])
+            case "pow":
+                return a.mul(step.args[1], logs[0])
+            case "gather" | "concat":
+                return node(step.op, logs, step.shape, step.data)
+            case "sum":
+                return layout.reduce("logsumexp", logs[0], step.data)
+        return a.log(a.apply("abs", step))
+
+    return fold([expr], rule, {})[0]
+
+
+def denominators(expr: Expr) -> Expr | None:
+    """Return, end to end, the continuous factors that divide and may change sign, if any."""
+    waiting = []
+    for step in ancestry([expr]):
+        if step.op == "div":
+            waiting.append(step.args[1])
+        elif (step.op == "power" and step.data < 0) or step.op == "pow":
+            waiting.append(step.args[0])
+        elif name_of(step) == "tan":
+            waiting.append(a.apply("map", step.args[0], data=np.cos))
+    found: dict[Expr, None] = {}
+    while waiting:
+        x = waiting.pop()
+        if all(variable.discrete for variable in x.variables) or x.range.low > 0:
+            continue
+        if x.op in ("mul", "abs", "power"):  # zero wherever a factor is, perhaps with one sign
+            waiting += x.args
+        elif x.range.low < 0 < x.range.high:
+            found[x] = None
+    return layout.concat(found) if found else None
+
+
+def orders_around(factors: Sequence[Factor], expr: Expr, draw: Point) -> Array:
+    """Return how many of each element's first two moments may exist, where quadrature cannot say.
+
+    The variables are moved one element at a time, with the rest as they are in a draw. A moment
+    that is lost given the rest is lost altogether. One that is not may still be.
+    """
+    orders = np.full(expr.size, 2)
+    poles = denominators(expr)
+    exprs = [expr, log_magnitude(expr), *filter(None, [poles])]
+    variables = [v for v in in_order(expr.variables) if not (v.discrete and _is_finite(v))]
+    for variable in variables:
+        log_density = a.plus(*(a.total(f.log_density) for f in factors if variable in f.variables))
+        used = np.unique(incidence(expr, {variable: 0}, variable.size).indices)
+        for element in used[:: 1 + len(used) * len(variables) // MAX_ELEMENTS]:
+            line = _Line(variable, int(element), draw)
+            orders = np.minimum(orders, line.orders(log_density, *exprs))
+    return orders
+
+
+def _is_finite(variable: Variable) -> bool:
+    return bool(np.isfinite(variable.range[:2]).all())
+
+
+class _Line(NamedTuple):
+    """One element of a variable on an unbounded scale, through a draw."""
+
+    variable: Variable
+    element: int
+    draw: Point
+
+    def orders(
+        self, log_density: Expr, expr: Expr, log_size: Expr, poles: Expr | None = None
+    ) -> Array:
+        """Return how many of the expression's first two moments exist along the line."""
+        low, high, *_ = self.variable.range
+        value = flatten(self.draw[self.variable], 1)[self.element] + self.variable.discrete / 2
+        gaps = [sign * (value - end) for sign, end in ((1, low), (-1, high)) if np.isfinite(end)]
+        with np.errstate(all="ignore"):
+            centre = (
+                np.log(np.abs(np.divide(*gaps) if len(gaps) == 2 else gaps[0])) if gaps else value
+            )
+        axis = Axis(self.variable.name, (True, True) if gaps else None)
+        rays = rays_from(centre, 1 + np.abs(centre), [axis])
+
+        def height(u: Array) -> Array:
+            return self._rows(log_density, u)[0] + self._values(u[0])[1]
+
+        def log_sizes(u: Array) -> Array:
+            logs = np.log(np.abs(self._rows(expr, u)))
+            return np.where(np.isfinite(logs), logs, self._rows(log_size, u))
+
+        with np.errstate(all="ignore"):
+            top = height(centre[None])
+        integrand = Integrand(log_sizes, None if poles is None else partial(self._rows, poles))
+        return finite_orders(rays, lambda u: height(u) - top, integrand)
+
+    def _values(self, u: Array) -> tuple[Array, Array]:
+        """Return the element's values, and the log of their slope. A rounded one is unknown."""
+        low, high, discrete, _ = self.variable.range
+        if np.isfinite(high - low):
+            x, log_slope = low + (high - low) * special.expit(u), -np.abs(u)
+        elif np.isfinite(low) or np.isfinite(high):
+            x, log_slope = low + np.exp(u) if np.isfinite(low) else high - np.exp(u), u
+        else:
+            x, log_slope = u, np.zeros(u.shape)
+        gap = np.minimum(x - low, high - x)
+        return np.floor(x) if discrete else np.where(
+            gap > ROUGH * np.abs(x) + TINY, x, np.nan
+        ), log_slope
+
+    def _rows(self, expr: Expr, u: Array) -> Array:
+        variable, x = self.variable, self._values(u[0])[0]
+        values = np.repeat(flatten(self.draw[variable], 1), len(x), axis=1)
+        if variable.simplex:  # the rest of its row make room
+            start = self.element - self.element % variable.shape[-1]
+            values[start : start + variable.shape[-1]] *= (1 - x) / (1 - values[self.element])
+        values[self.element] = x
+        point = self.draw | {variable: values.reshape(*variable.shape, -1)}
+        rows = np.broadcast_to(flatten(evaluate([expr], point)[0], 1), (expr.size, len(x)))
+        return np.where(np.isnan(x), np.nan, rows)

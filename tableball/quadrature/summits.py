@@ -1,0 +1,118 @@
+"""Evaluate a density on the cells of a scan, to find where its peaks may be."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tableball.expr.kernels import Array
+from tableball.quadrature.problem import IMPOSSIBLE, Problem
+from tableball.quadrature.scan import Cells, Ruler, line_scans, whole_scan
+
+# Mass this many nats down is 1e-20, too little to move an sd from a million sds away.
+RELEVANT = 46.0
+# The highest cells, among which summits are sought. Each pair of them is compared.
+CONTENDERS = 1500
+# A panel's 17 nodes leave no gap wider than a tenth of it, so it can span this many cells.
+CELLS_PER_PANEL = 8
+
+
+class Summits(NamedTuple):
+    """Points that are higher than their neighbours in a scan, highest first, a row for each."""
+
+    place: Array
+    height: Array
+    width: Array  # of the cell along each axis, or 0 if that was not scanned
+
+    @classmethod
+    def joined(cls, parts: list["Summits"], dimensions: int) -> "Summits":
+        """Return several sets as one."""
+        empty = cls(np.empty((0, dimensions)), np.empty(0), np.empty((0, dimensions)))
+        place, height, width = map(np.concatenate, zip(empty, *parts, strict=True))
+        order = np.argsort(-height, kind="stable")
+        return cls(place[order], height[order], width[order])
+
+
+def summits_of_whole(problem: Problem, best: Array) -> Summits:
+    """Return the summits of the whole scan, with the other axes as they are at the best point."""
+    scan = whole_scan(problem.features, problem.axes)
+    if scan is None:
+        return Summits.joined([], len(best))
+    padding = ((0, len(best) - len(scan.cells.low)), (0, 0))
+    low, high = np.pad(scan.cells.low, padding), np.pad(scan.cells.high, padding)
+    scanned = (high > low).any(axis=1)
+    # An amplitude that was fitted at the wrong place may well have the wrong sign.
+    signed = np.array([axis.infinite_ends is None for axis in problem.axes]) & ~scanned
+    settings = [best, np.where(signed, -best, best)] if signed.any() else [best]
+    found = [
+        _summits(problem, *(np.where(scanned[:, None], end, x[:, None]) for end in (low, high)))
+        for x in settings
+    ]
+    return Summits.joined(found, len(best))
+
+
+def summits_of_lines(problem: Problem, through: Array, widths: Array) -> Summits:
+    """Return the summits along each axis through some points, which are given in columns."""
+    cells = _lines(problem, through, widths)
+    return Summits.joined([] if cells is None else [_summits(problem, *cells[:2])], len(through))
+
+
+def _lines(problem: Problem, through: Array, widths: Array) -> Cells | None:
+    features = problem.features
+    if features is None:
+        return None
+    return line_scans(features, problem.axes, through, Ruler.around(through[:, 0], widths))
+
+
+def _heights(problem: Problem, u: Array) -> Array:
+    return np.nan_to_num(problem(u), nan=-np.inf, neginf=-np.inf)
+
+
+def _summits(problem: Problem, low: Array, high: Array) -> Summits:
+    centres = (low + high) / 2
+    heights = _heights(problem, centres)
+    order = np.argsort(-heights, kind="stable")[:CONTENDERS]
+    order = order[heights[order] > -np.inf]
+    touching = np.tri(len(order), k=-1, dtype=bool)  # each cell against those above it
+    for start, end in zip(low[:, order], high[:, order], strict=True):
+        touching &= (start[:, None] <= end) & (start <= end[:, None])
+    order = order[~touching.any(axis=1)]
+    return Summits(centres.T[order], heights[order], (high - low).T[order])
+
+
+def panel_edges(problem: Problem, through: ArrayLike = (0.0,), axis: int = 0) -> Array:
+    """Return edges for panels along an axis, whose nodes resolve the features that matter."""
+    if problem.features is None:
+        return np.empty(0)
+    point = np.array(through, dtype=float)[:, None]
+    scan = whole_scan(problem.features, problem.axes)
+    scans = [None if scan is None else scan.cells, _lines(problem, point, np.ones(len(point)))]
+    ends = [np.r_[cells.low[axis], cells.high[axis]] for cells in scans if cells is not None]
+    edges = np.unique(np.concatenate([point[axis], *ends]))
+    heights = _heights(problem, np.where(np.arange(len(point))[:, None] == axis, edges, point))
+    if len(edges) < 3 or not heights.max() > IMPOSSIBLE:
+        return edges[heights == heights.max()][:1]
+    heights = np.maximum(heights, IMPOSSIBLE)
+    before, after = np.r_[heights[1], heights[:-1]], np.r_[heights[1:], heights[-2]]
+    summits = (heights > before) & (heights >= after)
+    # Between its neighbours, a smooth peak rises by less than the fall to the lower of them.
+    falls = heights - np.minimum(before, after)
+    tops = heights + np.where(summits & (falls < -IMPOSSIBLE / 2), falls, 0)
+    widths = np.diff(edges)
+    log_masses = np.log(widths) + np.maximum(tops[1:], tops[:-1])
+    surest = (np.log(widths) + np.minimum(heights[1:], heights[:-1])).max()
+    relevant = log_masses > surest - RELEVANT
+    return np.union1d(_merged(edges, relevant), edges[summits & np.r_[False, relevant]])
+
+
+def _merged(edges: Array, relevant: Array) -> list[float]:
+    """Join neighbouring cells into panels that are only a few times as wide as their narrowest."""
+    marks, start, narrowest, last = [], 0.0, 0.0, -2
+    for cell in np.flatnonzero(relevant).tolist():
+        left, right = edges[cell], edges[cell + 1]
+        narrowest = min(narrowest, right - left)
+        if cell > last + 1 or right - start > CELLS_PER_PANEL * narrowest:
+            marks += [left] if last < 0 else [edges[last + 1], left]
+            start, narrowest = left, right - left
+        last = cell
+    return [*marks, edges[last + 1]] if marks else []

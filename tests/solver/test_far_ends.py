@@ -1,0 +1,169 @@
+"""Mass and moments that diverge where no node goes, and error bars that must cover the truth."""
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import pytest
+from scipy import special, stats
+
+import tableball as tb
+
+ROUNDED = np.round(np.random.default_rng(1).normal(20, 3, 70))
+
+
+def robust(y=ROUNDED, nu=None, slope=0.0):
+    nu, sigma = pm.Exponential("nu", 0.1) if nu is None else nu, pm.HalfCauchy("sigma", 5)
+    pm.StudentT("y", nu=nu, mu=pm.Normal("mu", 20, 10) + slope, sigma=sigma, observed=y)
+
+
+def collapsing_mixture():
+    means, sds = pt.stack([pm.Normal("mu", 20, 10), 20]), pt.stack([pm.HalfNormal("sigma", 5), 3])
+    pm.NormalMixture("y", [0.5, 0.5], means, sds, observed=ROUNDED)
+
+
+IMPROPER = {
+    "location and scale": robust,
+    "regression": lambda: robust(slope=pm.Normal("slope") * np.linspace(-1, 1, 70)),
+    "mixture": collapsing_mixture,
+    "known location": lambda: pm.StudentT(
+        "y", nu=pm.Exponential("nu", 0.1), mu=20, sigma=pm.HalfNormal("sigma", 5), observed=ROUNDED
+    ),
+}
+
+
+@pytest.mark.parametrize("build", IMPROPER.values(), ids=IMPROPER)
+def test_ties_that_make_the_mass_diverge_are_refused(build):
+    with pm.Model() as model:
+        build()
+    with pytest.raises(tb.NoExactSolution, match="Bound sigma"):
+        tb.solve(model)
+
+
+def test_sample_warns_of_the_corner_and_runs_mcmc():
+    with pm.Model(), pytest.warns(UserWarning, match="Bound sigma"):  # noqa: PT031
+        robust()
+        idata = tb.sample(100, chains=1, tune=100, random_seed=0, progressbar=False)
+    assert idata.attrs["route"] == "mcmc"
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        lambda: {"nu": 4},
+        lambda: {"y": ROUNDED + np.linspace(-0.5, 0.5, 70)},
+        lambda: {"nu": pm.Uniform("nu", 1, 50)},
+    ],
+    ids=["fixed nu", "no ties", "nu bounded"],
+)
+def test_near_misses_are_solved(options):
+    with pm.Model() as model:
+        robust(**options())
+    assert abs(tb.solve(model)["mu"].mean() - ROUNDED.mean()) < 0.5
+
+
+@pytest.mark.parametrize("rows", [30, 3000])
+@pytest.mark.parametrize("conjugate", [False, True])
+def test_the_mean_of_a_lognormal_with_unknown_spread_is_infinite(rows, conjugate):
+    with pm.Model() as model:
+        var = pm.InverseGamma("var", 2, 1) if conjugate else pm.Exponential("sd", 1) ** 2
+        y = np.random.default_rng(0).lognormal(0, 0.5, rows)
+        pm.LogNormal("y", 0, pt.sqrt(var), observed=y)
+        pm.Deterministic("average", pt.exp(var / 2))
+    assert tb.solve(model)["average"].mean() == np.inf
+
+
+def test_a_light_enough_tail_keeps_its_moments():
+    with pm.Model() as model:
+        pm.Deterministic("growth", pt.exp(pm.HalfNormal("sd", 0.6) ** 2))
+    growth = tb.solve(model)["growth"]
+    assert growth.mean() == pytest.approx((1 - 2 * 0.36) ** -0.5, rel=1e-6)
+    assert growth.var() == np.inf
+
+
+def test_a_ratio_has_no_mean_however_far_its_denominator_is_from_zero():
+    with pm.Model() as model:
+        ratio = pm.Normal("a", 1) / pm.Normal("b", 20)
+        pm.Deterministic("ratio", ratio)
+        pm.Deterministic("angle", pt.arctan(ratio))
+    posterior = tb.solve(model)
+    assert np.isnan(posterior["ratio"].mean())
+    assert posterior["ratio"].median() == pytest.approx(0.05, abs=1e-6)
+    assert posterior["angle"].mean() == pytest.approx(0.05, abs=1e-3)
+
+
+def test_a_pole_that_cancels_is_no_pole():
+    with pm.Model() as model:
+        x = pm.Normal("x", 0.3)
+        pm.Deterministic("sinc", pt.sin(x) / x)
+    truth = stats.norm(0.3).expect(lambda x: np.sinc(x / np.pi))
+    assert tb.solve(model)["sinc"].mean() == pytest.approx(truth, abs=1e-6)
+
+
+@pytest.mark.parametrize("family", ["StudentT", "Pareto"])
+def test_a_prediction_has_no_mean_if_its_shape_may_be_below_one(family):
+    rng = np.random.default_rng(0)
+    with pm.Model() as model:
+        shape = pm.Gamma("shape", 2, 0.5)
+        if family == "Pareto":
+            pm.Pareto("y", shape, 1, observed=1 + rng.pareto(5, 300))
+            pm.Pareto("next", shape, 1)
+        else:
+            pm.StudentT("y", nu=shape, observed=rng.standard_t(8, 300))
+            pm.StudentT("next", nu=shape)
+    assert not np.isfinite(tb.solve(model)["next"].mean())
+
+
+def test_odds_near_certainty():
+    with pm.Model() as model:
+        p = pm.Beta("p", 7, 1.2)
+    odds = tb.solve(model).expect(p / (1 - p))
+    assert odds.value == pytest.approx(7 / 0.2, rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda x: x.sum() * x[0] ** 2 * x[1:].prod() / (x[2] + 30),
+        lambda x: pt.exp(pt.exp(x[0] / 20)) * x[1:].prod() ** 2,
+    ],
+    ids=["a far pole", "a far end"],
+)
+def test_draws_claim_no_error_for_a_mean_that_does_not_exist(build):
+    with pm.Model() as model:
+        x = pm.Normal("x", 5, 1, shape=6)
+    estimate = tb.solve(model).expect(build(x), draws=2000, random_seed=0)
+    assert estimate.method == "draws"
+    assert estimate.error == np.inf
+    assert not np.isfinite(estimate.value)
+
+
+@pytest.mark.parametrize("factor", [1, 3])
+def test_values_that_underflow_do_not_tie(factor):
+    with pm.Model() as model:
+        a, b = pm.Gamma("a", 0.002, 1), pm.Gamma("b", 0.001, 1)
+    chance = tb.solve(model).prob(factor * b < a, random_seed=0)
+    low, high = chance.interval(0.999)
+    assert low <= special.betainc(0.001, 0.002, 1 / (1 + factor)) <= high
+
+
+def test_a_root_of_a_value_that_underflows():
+    with pm.Model() as model:
+        root = pm.Deterministic("root", pm.Gamma("a", 0.001, 1) ** 0.001)
+    posterior = tb.solve(model)
+    with pytest.raises(tb.NoExactSolution, match="near a bound"):
+        posterior["root"].cdf(0.3)
+    estimate = posterior.expect(root, random_seed=0)
+    assert abs(estimate.value - special.poch(0.001, 0.001)) < estimate.error
+
+
+@pytest.mark.parametrize("dimensions", [2, 3])
+def test_a_cdf_never_turns_back_or_reaches_its_ends(dimensions):
+    with pm.Model() as model:
+        steps = pm.Flat("x", shape=dimensions)
+        pm.Potential("density", pm.logp(pm.Logistic.dist(0, 1), pt.cumsum(steps)))
+    marginal, x = tb.solve(model)["x"], np.linspace(0, 60, 601)[:, None]
+    for tail in (marginal.cdf(-x), marginal.sf(x)):
+        assert (tail > 0).all()
+        assert (np.diff(tail, axis=0) < 0).all()
+        tolerance = 1e-6 if dimensions == 2 else 1e-4
+        np.testing.assert_allclose(tail[:, 0], special.expit(-x[:, 0]), rtol=0, atol=tolerance)
