@@ -282,8 +282,8 @@ def features_of(
             for kind, x in zip(exprs, found, strict=True)
         }
 
-    rows = {kind: expr.size * count for kind, expr in exprs.items()}
-    cost = count * footprint(exprs.values())[1] + 4 * sum(rows.values())
+    rows = {kind: expr.size for kind, expr in exprs.items()}
+    cost = count * (footprint(exprs.values())[1] + 4 * sum(rows.values()))
     others = ancestry(x for kind, x in exprs.items() if kind not in (Kind.PHASE, Kind.OUTLIER))
     folded = any(x.variables and name_of(x) in _WAVES | _REMAINDERS for x in others)
     return Features(values, rows, cost, _log_priors(factors, coordinates), folded)

@@ -132,8 +132,9 @@ class _Line(NamedTuple):
 
         with np.errstate(all="ignore"):
             top = height(centre[None])
+            logs = height(rays.columns) - top
         integrand = Integrand(log_sizes, None if poles is None else partial(self._rows, poles))
-        return finite_orders(rays, lambda u: height(u) - top, integrand)
+        return finite_orders(rays, logs, lambda u: height(u) - top, integrand)
 
     def _values(self, u: Array) -> tuple[Array, Array]:
         """Return the element's values, and the log of their slope. A rounded one is unknown."""

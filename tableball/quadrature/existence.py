@@ -38,15 +38,16 @@ class Integrand(NamedTuple):
 
 def finite_orders(
     rays: Rays,
+    logs: Array,
     log_density: LogDensity,
     integrand: Integrand,
 ) -> Array:
     """Return how many of each element's first two moments exist.
 
-    The density is normalised, roughly.
+    The density is normalised, roughly, and `logs` holds it at the rays' columns.
     """
     with np.errstate(all="ignore"):
-        logs = log_density(rays.columns).reshape(rays.e_folds.shape)
+        logs = logs.reshape(rays.e_folds.shape)
         sizes = integrand.log_sizes(rays.columns).reshape(-1, *logs.shape)
         orders = np.full(len(sizes), 2)
         for order in (2, 1):

@@ -46,7 +46,7 @@ class Features:
     values : callable
         Takes those coordinates, in columns.
     rows : mapping
-        How many features there are of each kind.
+        How many features there are of each kind, for each setting of any discrete variables.
     cost : float
         The cells computed for each point.
     log_priors : sequence
@@ -82,8 +82,10 @@ def steps_between(kind: Kind, before: Array, middle: Array | None, after: Array)
             return np.fmax.reduce(np.abs(after - before), initial=0.0)
         if kind in (Kind.RESIDUAL, Kind.OUTLIER):
             # Steps are one width near zero, and grow in proportion further out.
-            start, end = (np.arcsinh(np.clip(x, -FAR, FAR)) for x in (before, after))
-            return np.fmax.reduce(np.abs(end - start), initial=0.0)
+            low = np.clip(np.minimum(before, after), -FAR, FAR)
+            high = np.clip(np.maximum(before, after), -FAR, FAR)
+            nearest = np.maximum(np.maximum(low, -high), 1)
+            return np.log2(1 + np.fmax.reduce((high - low) / nearest, initial=0.0))
         crossed = before * after < 0
         places = np.where(crossed, before / (before - after), np.nan)
         several = np.fmax.reduce(places) - np.fmin.reduce(places) > TIED

@@ -151,7 +151,7 @@ class LatticeIntegral:
         """Refuse if one patch leaves mass to another that never spread that far."""
         if len(patches := self._patches(0)) == 1:
             return
-        floor = max(patch.logs.max() for patch in patches) - self.depth + OWN_DEPTH
+        floor = max(patch.logs.max() for patch in patches) + np.log(self.problem.tolerance)
         for index, patch in enumerate(patches):
             u, volume = self.frames[index].outward(self._indices(patch.names) * patch.step)
             claims = self._claims(u)

@@ -42,6 +42,22 @@ class Nodes(NamedTuple):
         """The probabilities."""
         return np.exp(self.log_weights)
 
+    @property
+    def nbytes(self) -> int:
+        """The memory that they take."""
+        return sum(field.nbytes for field in self)
+
+
+class _Level:
+    """The nodes of one level, which give way when memory is short and are then made again."""
+
+    def __init__(self, make: Callable[[], Nodes]) -> None:
+        self._make = make
+
+    @memory.kept
+    def nodes(self) -> Nodes:
+        return self._make()
+
 
 @dataclass(frozen=True, eq=False)
 class Measure:
@@ -148,6 +164,16 @@ class Measure:
         return rays_from(centre, (high - low) / 2 + np.spacing(np.abs(centre)), self.axes)
 
     @cached_property
+    def on_rays(self) -> Callable[[int], Array]:
+        """The normalised log density at the rays' columns, in a state."""
+
+        def logs(state: int) -> Array:
+            u = self.rays.columns
+            return self.map(self.log_density, u, np.full(u.shape[1], state)) - self.log_mass
+
+        return cache(logs)
+
+    @cached_property
     def _logs_of_states(self) -> Array:
         return self.by_state(np.empty((0, 1)))
 
@@ -175,7 +201,8 @@ class Measure:
     @cached_property
     def nodes(self) -> Callable[[int], Nodes]:
         """Weighted points, finer at each level. Level 1 meets the tolerance, and 0 checks it."""
-        return cache(self._nodes)
+        levels = cache(lambda level: _Level(partial(self._nodes, level)))
+        return lambda level: levels(level).nodes
 
     def _nodes(self, level: int) -> Nodes:
         if not self.axes:

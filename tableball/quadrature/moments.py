@@ -14,6 +14,7 @@ MAX_SEPARATE = 64  # elements whose tails are followed one by one
 MAX_STATES = 8  # the likeliest, in which the far ends are probed
 # A minor mode that was found stands for others like it that were not.
 UNSEEN_MODES = 100.0
+LEAST_LOG_WEIGHT = -1420.0  # that the square of the largest float can make up for
 
 
 class Moments(NamedTuple):
@@ -107,10 +108,11 @@ def _finite_orders(measure: Measure, conditional: Function, size: int, growth: G
 
         density = rows(lambda u, state: measure.log_density(u, state) - measure.log_mass)
         integrand = Integrand(rows(log_sizes), growth.denominators and rows(growth.denominators))
-        orders = finite_orders(measure.rays, density, integrand)
+        orders = finite_orders(measure.rays, measure.on_rays(state), density, integrand)
         if growth.orders is not None:  # a moment that is lost at any possible point is lost
-            probes = measure.rays.columns
-            given = rows(growth.orders)(probes)[:, density(probes) > IMPOSSIBLE]
+            given = rows(growth.orders)(measure.rays.columns)[
+                :, measure.on_rays(state) > IMPOSSIBLE
+            ]
             orders = np.minimum(orders, given.min(axis=1, initial=2))
         return orders
 
@@ -122,19 +124,20 @@ def _has_outlying_spread(measure: Measure, conditional: Function, sums: _Sums) -
     size = len(sums.mean)
     if len(measure.axes) < 2:  # on a single axis, the nodes go everywhere
         return np.zeros(size, dtype=bool)
-    rule, rays = measure.integral.rule(0), measure.rays
-    peaks = measure.search.peaks.only(measure.search.peaks.settled)
+    rays, peaks = measure.rays, measure.search.peaks.only(measure.search.peaks.settled)
     u = np.hstack([rays.columns, peaks.place.T])
     volumes = peaks.log_mass - peaks.height + np.log(UNSEEN_MODES)
     volumes = np.r_[rays.log_volumes.ravel(), volumes]
-    problem, shares = measure.problem.afresh(), np.zeros(size)
-    logs = problem(u)
-    floor = np.nanmax(problem(rule.nodes[:, [rule.log_weights.argmax()]])) - measure.integral.depth
-    outlying = (logs < floor) & (logs + volumes > measure.log_mass - 1400)  # floats square to that
-    for state in _likeliest_states(measure).tolist() if outlying.any() else ():
-        at = u[:, outlying], np.full(outlying.sum(), state)
-        means, variances = measure.map(conditional, *at, size)
-        log_weights = measure.map(measure.log_density, *at) + volumes[outlying] - measure.log_mass
+    floor = measure.search.peaks.height[0] - measure.log_mass - measure.integral.depth
+    shares = np.zeros(size)
+    for state in _likeliest_states(measure).tolist():
+        states = np.full(u.shape[1], state)
+        logs = np.r_[measure.on_rays(state), peaks.height - measure.log_mass]
+        outlying = (logs < floor) & (logs + volumes > LEAST_LOG_WEIGHT)
+        if not outlying.any():
+            continue
+        means, variances = measure.map(conditional, u[:, outlying], states[outlying], size)
+        log_weights = (logs + volumes)[outlying]
         with np.errstate(all="ignore"):
             squares = 2 * np.log(np.hypot(means - sums.mean[:, None], np.sqrt(variances)))
             shares += np.nansum(

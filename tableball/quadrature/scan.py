@@ -15,7 +15,7 @@ from tableball.quadrature.problem import MAX_WORK, Axis, Unresolved
 
 MAX_SCAN_WORK = MAX_WORK / 8  # the density is then evaluated in every cell, more than once
 MAX_CELLS = 1_000_000
-VALUES_AT_ONCE = 200_000  # small enough to stay near the processor
+WORK_AT_ONCE = 1_000_000  # small enough to stay near the processor
 # Phases are followed at least to where the prior has fallen by this many nats, or to 1e-11.
 PRIOR_DEPTH = 25.0
 # A width that is itself unknown can be as small as one likes, so its scan never ends. This many
@@ -244,12 +244,13 @@ class _Scanner:
         # Past this, floats cannot tell the pieces of a cell apart.
         divisible = high - low > 8 * MAX_PIECES * np.spacing(np.abs(middles) + self._origin())
         axes, places = np.nonzero(divisible)
-        at_once = max(1, VALUES_AT_ONCE // sum(self.features.rows.values()))
+        at_once = max(4, int(WORK_AT_ONCE / self.features.cost))
         for start in range(0, len(axes), at_once):
             axis, place = axes[start : start + at_once], places[start : start + at_once]
             along = np.arange(len(low))[:, None] == axis
             faces = [np.where(along, end[:, place], middles[:, place]) for end in (low, high)]
-            faces += [middles[:, place]] * (Kind.COMPONENT in self.kinds)
+            if Kind.COMPONENT in self.kinds:
+                faces.append((faces[0] + faces[1]) / 2)
             values = self.features.at(np.hstack(faces))
             for kind in self.kinds:
                 before, after, *middle = np.split(values[kind], len(faces), axis=1)
@@ -297,6 +298,6 @@ def _heaviest(candidates: Array, log_masses: Array, pieces: Array, room: float) 
     order = order[np.argsort(-log_masses[order], kind="stable")]
     chosen = np.zeros(len(candidates), dtype=bool)
     if order.size and room >= MAX_PIECES:
-        order = order[log_masses[order] >= log_masses[order[0]] - BAND]
+        order = order[: max(MAX_PIECES, (log_masses[order] >= log_masses[order[0]] - BAND).sum())]
         chosen[order[np.cumsum(pieces[order]) <= max(room / 2, min(room, 4 * MAX_PIECES))]] = True
     return chosen
