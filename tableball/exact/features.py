@@ -113,8 +113,8 @@ class _Finder:
 
     def _of_step(self, step: Expr) -> Found:
         """Yield the features of an operation that levels off, and so can hide what is inside."""
-        match step.op:
-            case "exp":
+        match name_of(step):
+            case "exp" | "expm1":
                 yield from self._residuals(Kind.RESIDUAL, step.args[0])
             case "logsumexp" | "logaddexp":
                 for arg in step.args:

@@ -18,7 +18,8 @@ SEEDS = 256
 
 def is_abrupt(step: Expr) -> bool:
     """Say whether an operation may be flat in most places and not in others: a step, or a bump."""
-    bump = step.op == "exp" and step.args[0].range.high < np.inf and step.args[0].range.low < -30
+    exponential = step.op == "exp" or (step.op == "map" and step.data is np.expm1)
+    bump = exponential and step.args[0].range.high < np.inf and step.args[0].range.low < -30
     return bump or step.op in ("gt", "ge", "floor", "trunc", "sign")
 
 
