@@ -22,7 +22,7 @@ from tableball.laws.mapped import Curve, ElementCurve, Mapped
 from tableball.laws.mixture import Normal
 from tableball.posterior.counts import counted
 from tableball.posterior.functions import Scalar, curve_of, moments_of
-from tableball.posterior.growth import denominators, orders_around
+from tableball.posterior.growth import denominators
 from tableball.posterior.lifting import abrupt_in, gaussian_block, lifted, on_outer, sources_of
 from tableball.posterior.mixtures import mixed
 from tableball.posterior.rounding import check_nodes, check_quantiles
@@ -41,7 +41,6 @@ class Laws:
 
     def __init__(self, solution: Solution) -> None:
         self.solution = solution
-        self._draw = cache(lambda part: part.draw(1, np.random.default_rng(0)))
         self._found: dict[Expr, Law] = {}
 
     def __call__(self, expr: Expr) -> Law:
@@ -107,7 +106,7 @@ class Laws:
 
         @cache
         def together() -> Array:
-            return moments_of(part.measure, partial(on_outer, part), expr)
+            return moments_of(part, expr, on_outer(part, expr))
 
         def build(place: int) -> Law:
             scalar = pick(expr, place)
@@ -117,15 +116,11 @@ class Laws:
 
             def check_rounding(ties: bool) -> None:
                 if not any(x.shape or x is scalar for x in sources):
-                    check_nodes(*lift(), scalar, sources, ties)
+                    check_nodes(lift(), ties)
 
             def find_moments() -> Array:
                 check_rounding(ties=False)
-                found = (
-                    together()[:, [place]]
-                    if plain
-                    else moments_of(*lift(), scalar, abrupt, self._order(part, scalar))
-                )
+                found = together()[:, [place]] if plain else moments_of(part, scalar, lift())
                 if not found[1] and any(x.op in ("maximum", "minimum") for x in ancestry([scalar])):
                     raise NoExactSolution("it is constant at every node, but may not be beyond")
                 return found
@@ -142,8 +137,7 @@ class Laws:
                     functions = (partial(_value_at, x, source) for x in exprs)
                     return Mapped(ElementCurve(law), *functions), error
                 check_rounding(ties=True)
-                measure, evaluator = lift()
-                return curve_of(measure, evaluator(scalar), scalar.range, _axis_of(part, scalar))
+                return curve_of(lift(), _axis_of(part, scalar))
 
             if len(sources) > 1 or sources[0].shape:
                 lift()  # refuse now, and not at the first query, if there are too many dimensions
@@ -152,12 +146,6 @@ class Laws:
         law = one_by_one(build, expr.size, discrete)
         law.support(np.zeros(1, np.intp))
         return law
-
-    def _order(self, part: Part, scalar: Expr) -> int:
-        """Probe conjugate variables by their values, which go further out than their scores."""
-        if not any(isinstance(part.block_of.get(v), Conjugate) for v in scalar.variables):
-            return 2
-        return int(orders_around(part.factors, scalar, self._draw(part))[0])
 
     def _of_steps(self, scalar: Expr) -> Law:
         """Return the law of an event, or of any function that only compares one quantity."""

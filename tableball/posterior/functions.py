@@ -9,18 +9,19 @@ import numpy as np
 from scipy import special
 
 from tableball.errors import NoExactSolution
+from tableball.exact.part import Part
 from tableball.expr.kernels import Array
-from tableball.expr.nodes import Expr
+from tableball.expr.nodes import Expr, ancestry
 from tableball.expr.ranges import Range
 from tableball.laws.law import Law
 from tableball.laws.mapped import Curve, Mapped, invert
 from tableball.laws.series import Search, Series
-from tableball.posterior.growth import denominators, log_magnitude
-from tableball.posterior.lifting import Evaluator
+from tableball.posterior.growth import growth_of
+from tableball.posterior.lifting import Lifted, abrupt_in
 from tableball.quadrature.lattice import LatticeIntegral
 from tableball.quadrature.lines import LineIntegral, PlaneIntegral
 from tableball.quadrature.measure import Function, Measure, Nodes
-from tableball.quadrature.moments import Growth, moments
+from tableball.quadrature.moments import moments
 from tableball.quadrature.problem import BREACH, NoMass, Unresolved
 from tableball.quadrature.strip import StripIntegral
 
@@ -75,39 +76,24 @@ class Scalar(Law):
         return self._curve.ppf(q)
 
 
-def moments_of(
-    measure: Measure, evaluator: Evaluator, expr: Expr, abrupt: bool = False, order: int = 2
-) -> Array:
-    """Return the means, variances and errors of an expression's elements.
-
-    No moment above `order` exists.
-    """
-    function = evaluator(expr)
+def moments_of(part: Part, expr: Expr, lift: Lifted) -> Array:
+    """Return the means, variances and errors of an expression's elements, on a lifted measure."""
+    function = lift.function
 
     def conditional(u: Array, state: Array) -> Array:
         values = function(u, state)
         return np.stack([np.where(np.isfinite(values), values, np.nan), np.zeros(values.shape)])
 
-    @cache
-    def log_sizes() -> Function:
-        return evaluator(log_magnitude(expr))
-
-    poles = denominators(expr)
-    growth = Growth(
-        lambda *at: log_sizes()(*at),
-        None if poles is None else evaluator(poles),
-        None if order == 2 else lambda *_: np.full((expr.size, 1), order),
-    )
-    found = moments(measure, conditional, expr.size, abrupt, growth)
+    growth = growth_of(part, expr, lift)
+    found = moments(lift.measure, conditional, expr.size, bool(abrupt_in(part, expr)), growth)
     if np.isnan(found.var).any():
         raise NoExactSolution("it is NaN, or beyond floating point, for values that have mass")
     return np.stack(found)
 
 
-def curve_of(
-    measure: Measure, function: Function, bounds: Range, axis: int | None
-) -> tuple[Curve, float]:
+def curve_of(lift: Lifted, axis: int | None) -> tuple[Curve, float]:
     """Return the distribution of a scalar function, perhaps of one axis alone, and its error."""
+    measure, function, bounds = lift.measure, lift.function, lift.expr.range
 
     def along_axis(u: Array) -> Array:
         everywhere = np.tile(u, (len(measure.axes), 1))
@@ -116,6 +102,7 @@ def curve_of(
     integral = measure.integral
     if isinstance(integral, LatticeIntegral):
         try:
+            _check_no_atom(lift)
             search = Search(bounds.low, bounds.high, axis is not None, measure.problem.tolerance)
             return _series(measure, function, search)
         except Unresolved:
@@ -126,6 +113,16 @@ def curve_of(
     if axis is not None and isinstance(integral, LineIntegral | PlaneIntegral | StripIntegral):
         return Mapped(integral.curve(axis), along_axis), integral.error
     return Sliced(measure, function), measure.problem.tolerance
+
+
+def _check_no_atom(lift: Lifted) -> None:
+    """Refuse a series for a function that is flat where there is mass, as max(x, 0) is."""
+    if any(step.op in ("maximum", "minimum", "max", "min") for step in ancestry([lift.expr])):
+        nodes = lift.measure.nodes(1)
+        values = lift.measure.map(lift.function, nodes.u, nodes.state)[0]
+        _, which, counts = np.unique(values, return_inverse=True, return_counts=True)
+        if nodes.weights[counts[which] > 1].sum() > lift.measure.problem.tolerance / 10:
+            raise Unresolved("it takes some exact values")
 
 
 def _series(measure: Measure, function: Function, search: Search) -> tuple[Series, float]:

@@ -1,26 +1,57 @@
 """What an expression's form says about whether its moments exist."""
 
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
+from tableball.exact.conjugate import Conjugate
 from tableball.exact.features import name_of
+from tableball.exact.part import Part
 from tableball.expr import algebra as a
 from tableball.expr import layout
 from tableball.expr.incidence import incidence
 from tableball.expr.kernels import Array, flatten
 from tableball.expr.nodes import Expr, Point, Variable, ancestry, evaluate, fold, in_order, node
 from tableball.factors import Factor
+from tableball.posterior.lifting import Lifted
 from tableball.quadrature.existence import Integrand, finite_orders
 from tableball.quadrature.far_ends import rays_from
+from tableball.quadrature.moments import Growth
 from tableball.quadrature.problem import Axis
 
 MAX_ELEMENTS = 64  # spread evenly, that are moved out to their far ends
 ROUGH = 1e-12  # a gap from a bound that is a smaller share of the value has too few digits
 TINY = np.finfo(float).tiny
+
+
+def growth_of(part: Part, expr: Expr, lift: Lifted) -> Growth:
+    """Return what the probes of the far ends need to know of an expression."""
+    log_sizes = cache(lambda: lift.evaluator(log_magnitude(lift.expr)))  # seldom needed
+    poles = denominators(lift.expr)
+    orders = np.full(expr.size, 2)
+    # A conjugate variable's values go much further out than its quantiles can.
+    if any(isinstance(part.block_of.get(v), Conjugate) for v in expr.variables):
+        orders = orders_around(part.factors, expr, part.draw(1, np.random.default_rng(0)))
+    return Growth(
+        lambda u, state: log_sizes()(u, state),
+        None if poles is None else lift.evaluator(poles),
+        None if orders.min() == 2 else lambda u, state: orders[:, None],
+        _is_exponential(part, expr),
+    )
+
+
+def _is_exponential(part: Part, expr: Expr) -> bool:
+    """Say whether an expression may be the exp of something whose spread is itself unknown."""
+    unbounded = (x for x in ancestry([expr]) if x.variables and x.range.high == np.inf)
+    children = {f.variable for f in part.factors if len(f.variables) > 1}
+    return any(
+        name_of(x) in ("exp", "expm1", "cosh", "sinh", "pow")
+        or (x in children and x.range.low > -np.inf)  # it is integrated by its log
+        for x in unbounded
+    )
 
 
 def log_magnitude(expr: Expr) -> Expr:
@@ -88,18 +119,17 @@ def orders_around(factors: Sequence[Factor], expr: Expr, draw: Point) -> Array:
     orders = np.full(expr.size, 2)
     poles = denominators(expr)
     exprs = [expr, log_magnitude(expr), *filter(None, [poles])]
-    variables = [v for v in in_order(expr.variables) if not (v.discrete and _is_finite(v))]
+    variables = in_order(expr.variables)
     for variable in variables:
         log_density = a.plus(*(a.total(f.log_density) for f in factors if variable in f.variables))
         used = np.unique(incidence(expr, {variable: 0}, variable.size).indices)
         for element in used[:: 1 + len(used) * len(variables) // MAX_ELEMENTS]:
             line = _Line(variable, int(element), draw)
-            orders = np.minimum(orders, line.orders(log_density, *exprs))
+            if variable.discrete:
+                orders[line.is_infinite_somewhere(log_density, expr)] = 0
+            if not (variable.discrete and np.isfinite(variable.range[:2]).all()):
+                orders = np.minimum(orders, line.orders(log_density, *exprs))
     return orders
-
-
-def _is_finite(variable: Variable) -> bool:
-    return bool(np.isfinite(variable.range[:2]).all())
 
 
 class _Line(NamedTuple):
@@ -136,6 +166,13 @@ class _Line(NamedTuple):
         integrand = Integrand(log_sizes, None if poles is None else partial(self._rows, poles))
         return finite_orders(rays, logs, lambda u: height(u) - top, integrand)
 
+    def is_infinite_somewhere(self, log_density: Expr, expr: Expr) -> Array:
+        """Say which elements divide by zero at a count that is possible: 0, 1 or an end."""
+        low, high, *_ = self.variable.range
+        counts = np.array([x for x in (low, high, 0, 1) if low <= x <= high and abs(x) < np.inf])
+        possible = self._at(log_density, counts)[0] > -np.inf
+        return ~np.isfinite(self._at(expr, counts)[:, possible]).all(axis=1)
+
     def _values(self, u: Array) -> tuple[Array, Array]:
         """Return the element's values, and the log of their slope. A rounded one is unknown."""
         low, high, discrete, _ = self.variable.range
@@ -151,7 +188,10 @@ class _Line(NamedTuple):
         ), log_slope
 
     def _rows(self, expr: Expr, u: Array) -> Array:
-        variable, x = self.variable, self._values(u[0])[0]
+        return self._at(expr, self._values(u[0])[0])
+
+    def _at(self, expr: Expr, x: Array) -> Array:
+        variable = self.variable
         values = np.repeat(flatten(self.draw[variable], 1), len(x), axis=1)
         if variable.simplex:  # the rest of its row make room
             start = self.element - self.element % variable.shape[-1]

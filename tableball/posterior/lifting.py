@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace as changed
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special, stats
@@ -34,8 +35,19 @@ from tableball.quadrature.summits import panel_edges
 type Quantiles = Callable[[Point, Array], Array]
 """Takes the outer variables and a row of scores for each element, and returns the elements."""
 
-type Evaluator = Callable[[Expr], Function]
-"""Takes an expression, and returns its elements as a function of a measure's points."""
+
+class Lifted(NamedTuple):
+    """An expression, written in terms of what a measure's points give values to."""
+
+    measure: Measure
+    expr: Expr
+    sources: list[Expr]  # the scalars that it is a function of
+    evaluator: Callable[[Expr], Function]  # for it, or for anything else made of those
+
+    @property
+    def function(self) -> Function:
+        """Its elements, as a function of the points."""
+        return self.evaluator(self.expr)
 
 
 def gaussian_block(part: Part, expr: Expr) -> Gaussian | None:
@@ -46,9 +58,13 @@ def gaussian_block(part: Part, expr: Expr) -> Gaussian | None:
     return block if isinstance(block, Gaussian) and obstacle(expr, inner) is None else None
 
 
-def on_outer(part: Part, expr: Expr) -> Function:
-    """Return the elements of an expression of the outer variables, as a function of the nodes."""
-    return lambda u, state: flatten(evaluate([expr], part.point(u, state))[0], 1)
+def on_outer(part: Part, expr: Expr) -> Lifted:
+    """Return an expression of the outer variables alone, which needs no further axis."""
+
+    def evaluator(x: Expr) -> Function:
+        return lambda u, state: flatten(evaluate([x], part.point(u, state))[0], 1)
+
+    return Lifted(part.measure, expr, [], evaluator)
 
 
 def sources_of(part: Part, scalar: Expr) -> list[Expr]:
@@ -75,8 +91,8 @@ def abrupt_in(part: Part, expr: Expr) -> list[Expr]:
     return [x for x in found if x not in resolved or not x.variables <= part.outer]
 
 
-def lifted(part: Part, scalar: Expr) -> tuple[Measure, Evaluator]:
-    """Return a measure with an axis for each eliminated source too, and functions on it."""
+def lifted(part: Part, scalar: Expr) -> Lifted:
+    """Return an expression on a measure that has an axis for each eliminated source too."""
     sources = [x for x in sources_of(part, scalar) if not x.variables <= part.outer]
     outer, gaussian = len(part.measure.axes), [x for x in sources if gaussian_block(part, x)]
     for source in sources:
@@ -99,8 +115,10 @@ def lifted(part: Part, scalar: Expr) -> tuple[Measure, Evaluator]:
     stand_ins = {x: Variable("source", (), x.range) for group, _ in groups for x in group}
     split = outer + len(gaussian)
 
-    def evaluator(of_sources: Expr) -> Function:
-        [expr] = replace([of_sources], stand_ins)
+    [on_sources] = replace([scalar], stand_ins)
+    every_source = [stand_ins.get(x, x) for x in sources_of(part, scalar)]
+
+    def evaluator(expr: Expr) -> Function:
         # Near 1 a chance rounds to 1, so its complement needs a quantile of its own.
         complements = {
             source: (step, partial(_complement, part, source))
@@ -133,7 +151,7 @@ def lifted(part: Part, scalar: Expr) -> tuple[Measure, Evaluator]:
 
     abrupt = abrupt_in(part, scalar)
     if not (sources or abrupt):
-        return part.measure, evaluator
+        return Lifted(part.measure, on_sources, every_source, evaluator)
     axes = [*part.measure.axes, *[Axis("a score")] * len(gaussian)]
     axes += [Axis("a score", (True, True))] * (len(sources) - len(gaussian))
     if abrupt and len(axes) > 1:
@@ -142,7 +160,7 @@ def lifted(part: Part, scalar: Expr) -> tuple[Measure, Evaluator]:
     seeds = None if seeds is None else np.pad(seeds, ((0, len(sources)), (0, 0)))
     measure = changed(part.measure, log_density=log_density, axes=axes, seeds=seeds)
     if abrupt:  # the nodes must resolve the expression's own features, and still the density's
-        found = features_in([scalar], {v for v in scalar.variables if not v.discrete})
+        found = features_in([on_sources], {v for v in on_sources.variables if not v.discrete})
         functions = {kind: evaluator(x) for kind, x in found.items()}
 
         def values(u: Array) -> Values:
@@ -154,7 +172,7 @@ def lifted(part: Part, scalar: Expr) -> tuple[Measure, Evaluator]:
         features = Features(values, rows, measure.cost, [lambda u: problem.afresh()(u[None])])
         hints = panel_edges(problem.afresh()).tolist()
         measure = changed(measure, features=features if found else None, hints=hints)
-    return measure, evaluator
+    return Lifted(measure, on_sources, every_source, evaluator)
 
 
 def _normal(part: Part, sources: Sequence[Expr]) -> Quantiles:

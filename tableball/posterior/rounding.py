@@ -4,7 +4,7 @@ Half of a Gamma(0.001, 1) lies below the least float. Such values tie with one a
 logs and roots are lost.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 
@@ -14,8 +14,7 @@ from tableball.expr import layout
 from tableball.expr.kernels import Array
 from tableball.expr.nodes import Expr, Point, ancestry, evaluate, replace
 from tableball.expr.ranges import Range
-from tableball.posterior.lifting import Evaluator
-from tableball.quadrature.measure import Measure
+from tableball.posterior.lifting import Lifted
 
 NEGLIGIBLE = 1e-8  # a share of the mass, or of an sd, that is well within every tolerance
 SHUFFLES = 6  # each has an even chance to undo a tie, so only 1 in 64 survives them all
@@ -35,38 +34,46 @@ def _is_bounded(x: Expr) -> bool:
     return not x.range.integer and bool(np.isfinite(x.range[:2]).any())
 
 
-def check_nodes(
-    measure: Measure, evaluator: Evaluator, scalar: Expr, sources: Sequence[Expr], ties: bool
-) -> None:
+def check_nodes(lift: Lifted, ties: bool) -> None:
     """Refuse a function of some sources, if rounding them changes it where there is mass.
 
     With `ties`, it is also refused if two are rounded at once, since that decides its cdf at 0.
     """
-    # Quadrature gives the logs of its own variables directly, so those lose nothing.
-    precise = {
-        x: x for x in ancestry([scalar]) if x.op in ("log", "log_complement") and not x.args[0].args
-    }
-    exposed = set(ancestry([scalar], precise))
+    measure, scalar, sources, _ = lift
     sources = [x for x in sources if _is_bounded(x)]
     if not sources:
         return
     nodes = measure.nodes(0)
-    values = measure.map(evaluator(layout.concat(sources)), nodes.u, nodes.state)
+    values = _on_nodes(lift, layout.concat(sources))
     low, high = np.array([inner_ends(x.range) for x in sources]).T[..., None]
     rounded = (values < low) | (values > high)
     if ties and nodes.weights @ (rounded.sum(axis=0) > 1) > NEGLIGIBLE:
         raise NoExactSolution(REFUSAL)
     if nodes.weights @ rounded.any(axis=0) <= NEGLIGIBLE:
         return
+    # Quadrature gives the logs of its own variables directly, so those lose nothing.
+    precise = {
+        x: x
+        for x in ancestry([scalar])
+        if x.op in ("log", "log_complement")
+        and not x.args[0].args
+        and np.isfinite(_on_nodes(lift, x)).all()
+    }
+    exposed = set(ancestry([scalar], precise))
     inside = {
         x: a.apply("minimum", a.apply("maximum", x, start), end)
         for x, start, end in zip(sources, low[:, 0], high[:, 0], strict=True)
         if x in exposed
     }
     [moved] = replace([scalar], precise | inside)
-    plain, changed = measure.map(evaluator(layout.concat([scalar, moved])), nodes.u, nodes.state)
+    plain, changed = _on_nodes(lift, layout.concat([scalar, moved]))
     if not _is_unmoved(plain, changed, nodes.weights):
         raise NoExactSolution(REFUSAL)
+
+
+def _on_nodes(lift: Lifted, expr: Expr) -> Array:
+    nodes = lift.measure.nodes(0)
+    return lift.measure.map(lift.evaluator(expr), nodes.u, nodes.state)
 
 
 def check_quantiles(

@@ -5,17 +5,21 @@ denominator passes through zero. It is lost either way, however little mass lies
 """
 
 from collections.abc import Callable
+from itertools import permutations
 from typing import NamedTuple
 
 import numpy as np
 
 from tableball.expr.kernels import Array, bisect
-from tableball.quadrature.far_ends import LEVEL, LogDensity, Rays, diverging_ray
+from tableball.quadrature.far_ends import LEVEL, LogDensity, Rays, diverging_ray, overflows
 from tableball.quadrature.problem import IMPOSSIBLE
 
 MAX_POLES = 32  # those in the densest places are approached
 _APPROACH = np.array([1e-6, 1e-8, 1e-10])  # distances from a pole, as shares of the way to it
 POLE_NOISE = 0.01  # in the order of a pole, from rounding and from the density's own slope
+CELLS_AT_ONCE = 200_000
+_RUNGS = 8  # of a ray, at which the crest beside it is sought
+_ACROSS = np.outer([-1, 1], 2.0 ** np.arange(72)).ravel()  # as far as the square of the last rung
 
 type Rows = Callable[[Array], Array]
 """Takes coordinates in columns, and returns some rows."""
@@ -54,11 +58,42 @@ def finite_orders(
             asked = orders == 2 if order == 2 else orders == 1
             if asked.any():
                 tilted = _tilted(logs, order * sizes[asked])
-                ray = diverging_ray(rays, tilted, log_density, LEVEL)
+                ray = diverging_ray(rays, tilted, log_density, LEVEL, steady=True)
                 orders[asked] -= ray >= 0
         if integrand.denominators is not None:
             orders = np.minimum(orders, _orders_at_poles(rays, log_density, integrand))
     return orders
+
+
+def orders_on_crests(rays: Rays, log_density: LogDensity, log_sizes: Rows, size: int) -> Array:
+    """Return the same as `finite_orders`, for moments that diverge along a curve.
+
+    In the mean of a lognormal, what counts most at a spread σ lies σ² out. So at each rung of a ray
+    along one axis, the greatest term is sought along each other axis.
+    """
+    moving = rays.points[..., -1] != rays.centre[:, None]
+    orders = np.full(size, 2)
+    for lead, other in permutations(range(len(rays.centre)), 2):
+        plain = moving[lead] & (moving.sum(axis=0) == 1)
+        starts = rays.points[:, plain, :_RUNGS].reshape(len(rays.centre), -1)
+        across = np.outer(np.arange(len(starts)) == other, _ACROSS)
+        step = max(1, CELLS_AT_ONCE // (size * len(_ACROSS)))
+        pieces = [
+            _crests(starts[:, i : i + step, None] + across[:, None], log_density, log_sizes)
+            for i in range(0, starts.shape[1], step)
+        ]
+        crests = np.concatenate(pieces, axis=-1).reshape(2, size, -1, _RUNGS)
+        orders = np.minimum(orders, 2 - overflows(crests).any(axis=-1).sum(axis=0))
+    return orders
+
+
+def _crests(u: Array, log_density: LogDensity, log_sizes: Rows) -> Array:
+    """Return the greatest term along the last axis of some points, by order and element."""
+    with np.errstate(all="ignore"):
+        logs = log_density(u.reshape(len(u), -1)).reshape(u.shape[1:])
+        sizes = log_sizes(u.reshape(len(u), -1)).reshape(-1, *logs.shape)
+        terms = np.array([_tilted(logs, order * sizes) for order in (1, 2)])
+    return np.where(terms < np.inf, terms, -np.inf).max(axis=-1)
 
 
 def _tilted(logs: Array, log_sizes: Array) -> Array:

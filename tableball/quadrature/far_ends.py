@@ -67,7 +67,9 @@ def rays_from(centre: Array, widths: Array, axes: Sequence[Axis]) -> Rays:
     return Rays(centre, starts + moves * reach, boxes, np.tile(LADDER, (len(pairs), 1)))
 
 
-def diverging_ray(rays: Rays, logs: Array, log_density: LogDensity, slope: float) -> Array:
+def diverging_ray(
+    rays: Rays, logs: Array, log_density: LogDensity, slope: float, steady: bool = False
+) -> Array:
     """Return, for each of several integrands, the number of a ray on which it diverges, or -1.
 
     Parameters
@@ -79,6 +81,8 @@ def diverging_ray(rays: Rays, logs: Array, log_density: LogDensity, slope: float
         Gives the true cross-section of a ray, which in a funnel is far less than its box.
     slope : float
         The least trend that counts: `LEVEL` or `RISING`.
+    steady : bool
+        Whether a trend counts only if it is not slowing.
     """
     with np.errstate(all="ignore"):
         gains = np.where(logs < np.inf, logs, np.nan) + rays.log_volumes
@@ -87,11 +91,14 @@ def diverging_ray(rays: Rays, logs: Array, log_density: LogDensity, slope: float
         rungs = np.maximum(last[..., None] + [-2, -1, 0], 0)
         ends = np.take_along_axis(gains, rungs, axis=-1)
         e_folds = np.take_along_axis(rays.e_folds[None], rungs, axis=-1)
-        slopes = (np.diff(ends) / np.diff(e_folds)).min(axis=-1)
+        earlier, later = np.moveaxis(np.diff(ends) / np.diff(e_folds), -1, 0)
+        slopes = np.minimum(earlier, later)
         suspect = (slopes > slope) & (e_folds[..., -1] >= ASYMPTOTIC)
-        # Rounding can leave one wild value, but not a climb to it.
-        climbs = (gains[..., 1:] > OVERWHELMING) & (gains[..., :-1] > 0) & (np.diff(gains) > 0)
-    found = np.where(climbs.any(axis=(1, 2)), climbs.any(axis=2).argmax(axis=1), -1)
+        if steady:  # a power law has settled by then, but a lognormal is still turning down
+            settling = 10 * np.exp(-e_folds[..., 0] / 2) + 1e-14 * (np.abs(ends[..., 0]) + 1e3)
+            suspect &= later > earlier - settling
+    climbs = overflows(gains)
+    found = np.where(climbs.any(axis=1), climbs.argmax(axis=1), -1)
     shrinkage: dict[tuple[int, int], Array] = {}
     for row in np.flatnonzero(suspect.any(axis=1) & (found < 0)):
         steepest = np.argsort(-np.where(suspect[row], slopes[row], -np.inf), kind="stable")
@@ -110,6 +117,13 @@ def diverging_ray(rays: Rays, logs: Array, log_density: LogDensity, slope: float
                 found[row] = ray
                 break
     return found
+
+
+def overflows(gains: Array) -> Array:
+    """Say whether log masses, with rungs on the last axis, climb past what floats can hold."""
+    before, after = gains[..., :-1], gains[..., 1:]
+    # Rounding can leave one wild value, but not a climb to it.
+    return ((after > OVERWHELMING) & (before > 0) & (after > before)).any(axis=-1)
 
 
 def _shrinkage(log_density: LogDensity, points: Array, widths: Array) -> Array:

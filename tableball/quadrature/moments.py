@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tableball.expr.kernels import Array, logsumexp
-from tableball.quadrature.existence import Integrand, Rows, finite_orders
+from tableball.quadrature.existence import Integrand, Rows, finite_orders, orders_on_crests
 from tableball.quadrature.measure import Function, Measure, Nodes
 from tableball.quadrature.problem import IMPOSSIBLE, MAX_WORK, Diverges, Unresolved
 
@@ -36,12 +36,14 @@ class Growth(NamedTuple):
     """What else is known of some elements, to tell whether their moments exist.
 
     The first two are as in `Integrand`. `orders` gives, at each point, how many of an element's
-    first two moments exist given that point.
+    first two moments exist given that point. An `exponential` element outgrows any power of
+    some coordinate.
     """
 
     log_sizes: Function | None = None
     denominators: Function | None = None
     orders: Function | None = None
+    exponential: bool = False
 
 
 def moments(
@@ -109,6 +111,9 @@ def _finite_orders(measure: Measure, conditional: Function, size: int, growth: G
         density = rows(lambda u, state: measure.log_density(u, state) - measure.log_mass)
         integrand = Integrand(rows(log_sizes), growth.denominators and rows(growth.denominators))
         orders = finite_orders(measure.rays, measure.on_rays(state), density, integrand)
+        if growth.exponential and orders.any():
+            crests = orders_on_crests(measure.rays, density, integrand.log_sizes, size)
+            orders = np.minimum(orders, crests)
         if growth.orders is not None:  # a moment that is lost at any possible point is lost
             given = rows(growth.orders)(measure.rays.columns)[
                 :, measure.on_rays(state) > IMPOSSIBLE

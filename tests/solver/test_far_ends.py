@@ -72,6 +72,23 @@ def test_the_mean_of_a_lognormal_with_unknown_spread_is_infinite(rows, conjugate
     assert tb.solve(model)["average"].mean() == np.inf
 
 
+@pytest.mark.parametrize("spelling", ["leaf", "exp"])
+@pytest.mark.parametrize(("width", "exists"), [(0.6, True), (2, False)])
+def test_a_lognormal_prediction_has_a_mean_only_under_a_tight_prior(spelling, width, exists):
+    y = np.random.default_rng(0).normal(1, 0.5, 200)
+    with pm.Model() as model:
+        sd = pm.HalfNormal("sd", width)
+        pm.Normal("y", 1, sd, observed=y)
+        if spelling == "leaf":
+            pm.LogNormal("next", 1, sd)
+        else:
+            pm.Deterministic("next", pt.exp(pm.Normal("log_next", 1, sd)))
+    sds = np.linspace(0.2, 1, 400)
+    logs = stats.norm.logpdf(y[:, None], 1, sds).sum(axis=0) + stats.norm.logpdf(sds, 0, width)
+    truth = special.softmax(logs) @ np.exp(1 + sds**2 / 2) if exists else np.inf
+    assert tb.solve(model)["next"].mean() == pytest.approx(truth, rel=1e-6)
+
+
 def test_a_light_enough_tail_keeps_its_moments():
     with pm.Model() as model:
         pm.Deterministic("growth", pt.exp(pm.HalfNormal("sd", 0.6) ** 2))
@@ -167,3 +184,24 @@ def test_a_cdf_never_turns_back_or_reaches_its_ends(dimensions):
         assert (np.diff(tail, axis=0) < 0).all()
         tolerance = 1e-6 if dimensions == 2 else 1e-4
         np.testing.assert_allclose(tail[:, 0], special.expit(-x[:, 0]), rtol=0, atol=tolerance)
+
+
+def test_a_count_that_may_be_zero_leaves_its_inverse_no_mean():
+    with pm.Model() as model:
+        demand = pm.Poisson("demand", pm.Gamma("rate", 200, 10))
+    estimate = tb.solve(model).expect(model["rate"] / demand, draws=1000, random_seed=0)
+    assert estimate.value == np.inf
+
+
+def test_functions_of_one_element_of_a_conjugate_vector():
+    with pm.Model() as model:
+        pm.Deterministic("wait", 1 / pm.Gamma("rate", [0.5, 3], 2))
+    np.testing.assert_allclose(tb.solve(model)["wait"].mean(), [np.inf, 1], rtol=1e-6)
+
+
+def test_an_atom_in_a_function_of_two_variables_is_kept():
+    with pm.Model() as model:
+        gap = pm.Gamma("a", 400, 1) - pm.Gamma("b", 450, 1)
+        pm.Deterministic("loss", pt.maximum(gap, 0))
+    truth = special.betainc(400, 450, 0.5)
+    assert tb.solve(model)["loss"].cdf(0) == pytest.approx(truth, abs=1e-6)
