@@ -104,7 +104,7 @@ class _Finder:
             yield from self._components(log_density)
         steps = _outside_normal_tails(tops)
         # The log of a sigmoid, or of the gap between two, is concave: it is only a link function.
-        logs = {step for step in steps if step.op in ("log", "log_complement")}
+        logs = {x for x in steps if x.op in ("log", "log_complement") and not _has_floor(x.args[0])}
         unlogged = set(ancestry(tops, logs))
         for step in filter(self._moves, steps):
             if name_of(step) in _SMOOTH_STEPS and step in unlogged:
@@ -115,7 +115,10 @@ class _Finder:
         """Yield the features of an operation that levels off, and so can hide what is inside."""
         match name_of(step):
             case "exp" | "expm1":
-                yield from self._residuals(Kind.RESIDUAL, step.args[0])
+                if self._holds_log(step.args[0], MAX_DEPTH // 2):
+                    yield from self._components(step.args[0])  # a density, used as a pulse
+                else:
+                    yield from self._residuals(Kind.RESIDUAL, step.args[0])
             case "logsumexp" | "logaddexp":
                 for arg in step.args:
                     yield from self._components(arg)
@@ -134,6 +137,11 @@ class _Finder:
                 if gap.range.low < 0 < gap.range.high:
                     yield Kind.THRESHOLD if op in a.INEQUALITIES else Kind.KINK, gap
                     yield from self._beside_floor(Kind.RESIDUAL, gap)
+
+    def _holds_log(self, x: Expr, depth: int) -> bool:
+        if not depth or not self._moves(x):
+            return False
+        return x.op in ("log", "gammaln") or any(self._holds_log(arg, depth - 1) for arg in x.args)
 
     def _components(self, logs: Expr) -> Found:
         """Yield the features of the log densities of a mixture's components."""
@@ -210,6 +218,10 @@ def _placer(joined: Expr, position: int) -> Callable[[Expr], Expr]:
     """Return a function that puts one part of a concatenation in its place, among zeros."""
     zeros = [constant(np.zeros(part.size)) for part in joined.args]
     return lambda part: layout.concat([*zeros[:position], part, *zeros[position + 1 :]])
+
+
+def _has_floor(x: Expr) -> bool:
+    return x.op == "add" and any(not arg.variables and arg.range.positive for arg in x.args)
 
 
 def _has_point_mass(logs: Expr) -> bool:

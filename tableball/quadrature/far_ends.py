@@ -24,6 +24,7 @@ LEVEL, RISING = -1e-4, 0.01
 # A gain of this many nats is beyond floating point, however thin the tube that holds it.
 OVERWHELMING = 4000.0
 WIDEST = 1e100
+STRAIGHT = 0.01  # the share by which a trend may change between the last rungs
 MAX_SUSPECTS = 4  # rays whose cross-sections are measured
 
 type LogDensity = Callable[[Array], Array]
@@ -94,8 +95,10 @@ def diverging_ray(
         earlier, later = np.moveaxis(np.diff(ends) / np.diff(e_folds), -1, 0)
         slopes = np.minimum(earlier, later)
         suspect = (slopes > slope) & (e_folds[..., -1] >= ASYMPTOTIC)
-        if steady:  # a power law has settled by then, but a lognormal is still turning down
-            settling = 10 * np.exp(-e_folds[..., 0] / 2) + 1e-14 * (np.abs(ends[..., 0]) + 1e3)
+        # A power law has settled by then. A lognormal is still turning down, and a wave is erratic.
+        settling = 10 * np.exp(-e_folds[..., 0] / 2) + 1e-14 * (np.abs(ends[..., 0]) + 1e3)
+        suspect &= np.abs(later - earlier) < settling + STRAIGHT * np.abs(later)
+        if steady:
             suspect &= later > earlier - settling
     climbs = overflows(gains)
     found = np.where(climbs.any(axis=1), climbs.argmax(axis=1), -1)

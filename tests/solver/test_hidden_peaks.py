@@ -86,6 +86,7 @@ SHAPES = {
     "Lorentzian": lambda gap, math: 0.25 / (gap**2 + 0.25),
     "cusp": lambda gap, math: math.exp(-abs(gap)),
     "triangle": lambda gap, math: math.maximum(1 - abs(gap) / 2, 0),
+    "gamma": lambda gap, math: math.exp(1e6 * math.log((1000 + gap) / 1000) - 1000 * gap),
     "box": lambda gap, math: 1.0 * (abs(gap) < 2),
     "smooth box": lambda gap, math: (math.tanh(gap + 2) - math.tanh(gap - 2)) / 2,
 }
