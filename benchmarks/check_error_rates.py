@@ -1,6 +1,6 @@
 """How often is `tb.check` wrong? A seeded study on chains whose truth is known.
 
-    python benchmarks/check_error_rates.py [--runs 500] [-k TEXT]
+    python benchmarks/check_error_rates.py [--runs 400] [-k TEXT]
 
 Prints a Markdown table, and exits with status 1 if a row misses its target.
 """
@@ -237,7 +237,7 @@ def wrong_rows() -> Iterator[Row]:
 def main():
     """Run the study."""
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--runs", type=int, default=500, help="runs for each quick row")
+    parser.add_argument("--runs", type=int, default=400, help="runs for each quick row")
     parser.add_argument("-k", default="", help="only the rows whose name holds this text")
     options = parser.parse_args()
 

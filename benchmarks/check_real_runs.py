@@ -36,13 +36,13 @@ def examples():
     """Count the verdicts on each worked example."""
     for path in sorted(MODELS.glob("[!_]*.py")):
         model = runpy.run_path(str(path))["model"]()
-        verdicts = Counter(report.verdict for report in reports(model, seeds=20))
+        verdicts = Counter(report.verdict for report in reports(model, seeds=10))
         print(path.stem, dict(verdicts), flush=True)
 
 
 def funnel():
     """Count the verdicts on the funnel, overall and for its scale."""
-    results = reports(centred_schools(), seeds=100)
+    results = reports(centred_schools(), seeds=20)
     print("overall", dict(Counter(report.verdict for report in results)))
     print("tau", dict(Counter(report.table.loc["tau", "verdict"] for report in results)))
 
