@@ -1,7 +1,8 @@
 """Compare models by their exact evidence."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Literal, get_args
 
 import numpy as np
@@ -141,13 +142,12 @@ def _roles(
 
 
 def _check_same_data(posteriors: Mapping[str, Posterior], roles: Mapping[str, Role]) -> None:
-    # Data that enter through a Potential cannot be seen.
-    digests = [
-        (name, posterior._reading.digest)
-        for name, posterior in posteriors.items()
-        if all(roles[potential] == "prior" for potential in _potentials_of(posterior))
-    ]
-    for (one, digest), (other, next_digest) in pairwise(digests):
+    # Data that enter through a Potential cannot be seen, so only like is held against like.
+    groups = defaultdict(list)
+    for name, posterior in posteriors.items():
+        unseen = frozenset(p for p in _potentials_of(posterior) if roles[p] == "likelihood")
+        groups[unseen].append((name, posterior._reading.digest))
+    for (one, digest), (other, next_digest) in chain(*map(pairwise, groups.values())):
         if not np.allclose(digest, next_digest, rtol=1e-7, atol=0):
             raise ValueError(
                 f"{one} and {other} observe different data, so their evidence cannot be compared"

@@ -29,8 +29,12 @@ from tableball.quadrature.features import Features, Kind, Values
 
 # Under heavy tails a mode needs a fair share of the rows, so this many stand for them all.
 MAX_OUTLIERS = 200
-MAX_STATES = 16  # of a discrete variable, spread evenly, at which its features are followed
+# Features are followed at evenly spread states of the discrete variables: at all of them if that
+# makes no more than so many values, and at no fewer than this many.
+MAX_VALUES = 8192
+FEWEST_STATES = 16
 MAX_DEPTH = 12  # of the sums and products between a square and the function that bends it
+LOG_DEPTH = 6  # of the operations between a log density's terms and its top
 MAX_COMPONENTS = 4  # in a squared distance. A longer sum is a misfit, and shows from afar
 FAINT = 1e-15  # nats, which are lost in rounding
 
@@ -104,7 +108,9 @@ class _Finder:
             yield from self._components(log_density)
         steps = _outside_normal_tails(tops)
         # The log of a sigmoid, or of the gap between two, is concave: it is only a link function.
-        logs = {x for x in steps if x.op in ("log", "log_complement") and not _has_floor(x.args[0])}
+        logs = {
+            x for x in steps if x.op in ("log", "log_complement") and not _has_background(x.args[0])
+        }
         unlogged = set(ancestry(tops, logs))
         for step in filter(self._moves, steps):
             if name_of(step) in _SMOOTH_STEPS and step in unlogged:
@@ -115,7 +121,7 @@ class _Finder:
         """Yield the features of an operation that levels off, and so can hide what is inside."""
         match name_of(step):
             case "exp" | "expm1":
-                if self._holds_log(step.args[0], MAX_DEPTH // 2):
+                if self._holds_log(step.args[0], LOG_DEPTH):
                     yield from self._components(step.args[0])  # a density, used as a pulse
                 else:
                     yield from self._residuals(Kind.RESIDUAL, step.args[0])
@@ -125,18 +131,18 @@ class _Finder:
             case "log1p":
                 yield from self._residuals(Kind.OUTLIER, step.args[0])
             case "log":
-                yield from self._beside_floor(Kind.OUTLIER, step.args[0])
+                yield from self._beside_background(Kind.OUTLIER, step.args[0])
             case "div":
-                yield from self._beside_floor(Kind.RESIDUAL, step.args[1])
+                yield from self._beside_background(Kind.RESIDUAL, step.args[1])
             case "power" | "pow" if step.op == "pow" or step.data < 0:
-                yield from self._beside_floor(Kind.RESIDUAL, step.args[0])
+                yield from self._beside_background(Kind.RESIDUAL, step.args[0])
             case "sign":
                 yield Kind.THRESHOLD, step.args[0]
             case op if op in (*a.INEQUALITIES, "maximum", "minimum"):
                 gap = a.sub(*step.args)
                 if gap.range.low < 0 < gap.range.high:
                     yield Kind.THRESHOLD if op in a.INEQUALITIES else Kind.KINK, gap
-                    yield from self._beside_floor(Kind.RESIDUAL, gap)
+                    yield from self._beside_background(Kind.RESIDUAL, gap)
 
     def _holds_log(self, x: Expr, depth: int) -> bool:
         if not depth or not self._moves(x):
@@ -147,7 +153,7 @@ class _Finder:
         """Yield the features of the log densities of a mixture's components."""
         if self.squares(logs):
             yield from self._residuals(Kind.RESIDUAL, logs)
-        # An affine one has no peak, as in a softmax. A point mass is no floor for one to hide on.
+        # An affine one has no peak, as in a softmax. A point mass is no background to hide on.
         elif obstacle(logs, self.variables) and not _has_point_mass(logs):
             yield Kind.COMPONENT, logs
 
@@ -157,13 +163,13 @@ class _Finder:
             size = a.apply("abs", term if unit is None else a.div(term, unit))
             yield kind, a.mul(a.apply("sign", root), a.power(size, 1 / power))
 
-    def _beside_floor(self, kind: Kind, x: Expr) -> Found:
+    def _beside_background(self, kind: Kind, x: Expr) -> Found:
         """Do the same where the squares are measured against the rest, as in 1 / (r² + γ²)."""
         if squares := self.squares(x):
             zeros = {square.node: constant(np.zeros(square.node.shape)) for square in squares}
-            [floor] = replace([x], zeros)
-            if not a.equals(floor, 0):
-                yield from self._residuals(kind, x, floor)
+            [background] = replace([x], zeros)
+            if not a.equals(background, 0):
+                yield from self._residuals(kind, x, background)
 
     def _squares(self, x: Expr, depth: int) -> list[_Square]:
         if not self._moves(x):
@@ -220,7 +226,7 @@ def _placer(joined: Expr, position: int) -> Callable[[Expr], Expr]:
     return lambda part: layout.concat([*zeros[:position], part, *zeros[position + 1 :]])
 
 
-def _has_floor(x: Expr) -> bool:
+def _has_background(x: Expr) -> bool:
     return x.op == "add" and any(not arg.variables and arg.range.positive for arg in x.args)
 
 
@@ -279,7 +285,9 @@ def features_of(
     if Kind.OUTLIER in exprs:
         exprs[Kind.OUTLIER] = _some(exprs[Kind.OUTLIER], MAX_OUTLIERS)
     discrete = {v for expr in exprs.values() for v in expr.variables if v.discrete}
-    count = min(MAX_STATES, max((len(states[variable]) for variable in discrete), default=1))
+    rows = {kind: expr.size for kind, expr in exprs.items()}
+    most = max((len(states[variable]) for variable in discrete), default=1)
+    count = min(most, max(FEWEST_STATES, MAX_VALUES // sum(rows.values())))
     settings: Point = {}
     for variable in discrete:
         some = np.linspace(states[variable][0], states[variable][-1], count).round()
@@ -294,11 +302,12 @@ def features_of(
             for kind, x in zip(exprs, found, strict=True)
         }
 
-    rows = {kind: expr.size for kind, expr in exprs.items()}
+    # Telling how far a feature has moved takes about four operations.
     cost = count * (footprint(exprs.values())[1] + 4 * sum(rows.values()))
     others = ancestry(x for kind, x in exprs.items() if kind not in (Kind.PHASE, Kind.OUTLIER))
     folded = any(x.variables and name_of(x) in _WAVES | _REMAINDERS for x in others)
-    return Features(values, rows, cost, _log_priors(factors, coordinates), folded)
+    sampled = count < most or len(discrete) > 1
+    return Features(values, rows, cost, _log_priors(factors, coordinates), folded, sampled)
 
 
 def _some(x: Expr, most: int) -> Expr:

@@ -27,7 +27,7 @@ def _exact(laws: Laws, expr: Expr) -> Array:
     """Return means stacked on their errors. The mean of a sum needs no joint distribution."""
     terms = expand(expr, expr.variables, nonlinear=False) if expr.size == 1 else []
     if terms and all(term.statistic == 1 for term in terms) and terms[0].base is not expr:
-        with suppress(NoExactSolution):
+        with suppress(NoExactSolution), np.errstate(invalid="ignore"):
             total = sum(_weighed(term.weight.data, _of_law(laws, term.base)) for term in terms)
             if np.isfinite(total).all():
                 return np.reshape(total, (2, *expr.shape))

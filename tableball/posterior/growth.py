@@ -17,7 +17,8 @@ from tableball.expr.kernels import Array, flatten
 from tableball.expr.nodes import Expr, Point, Variable, ancestry, evaluate, fold, in_order, node
 from tableball.factors import Factor
 from tableball.posterior.lifting import Lifted
-from tableball.quadrature.existence import Integrand, finite_orders
+from tableball.posterior.rounding import inner_ends
+from tableball.quadrature.existence import Integrand, finite_orders, log_sizes_of
 from tableball.quadrature.far_ends import rays_from
 from tableball.quadrature.moments import Growth
 from tableball.quadrature.problem import Axis
@@ -119,17 +120,21 @@ def orders_around(factors: Sequence[Factor], expr: Expr, draw: Point) -> Array:
     orders = np.full(expr.size, 2)
     poles = denominators(expr)
     exprs = [expr, log_magnitude(expr), *filter(None, [poles])]
-    variables = in_order(expr.variables)
+    variables, skipped = in_order(expr.variables), np.zeros(expr.size, dtype=bool)
     for variable in variables:
         log_density = a.plus(*(a.total(f.log_density) for f in factors if variable in f.variables))
-        used = np.unique(incidence(expr, {variable: 0}, variable.size).indices)
-        for element in used[:: 1 + len(used) * len(variables) // MAX_ELEMENTS]:
+        links = incidence(expr, {variable: 0}, variable.size)
+        used = np.unique(links.indices)
+        probed = used[:: 1 + len(used) * len(variables) // MAX_ELEMENTS]
+        skipped |= links[:, np.setdiff1d(used, probed)].sum(axis=1) > 0
+        for element in probed:
             line = _Line(variable, int(element), draw)
             if variable.discrete:
                 orders[line.is_infinite_somewhere(log_density, expr)] = 0
             if not (variable.discrete and np.isfinite(variable.range[:2]).all()):
                 orders = np.minimum(orders, line.orders(log_density, *exprs))
-    return orders
+    # Elements that were skipped are like the others, and are not trusted where those failed.
+    return np.minimum(orders, np.where(skipped & (orders.min() < 2), 1, 2))
 
 
 class _Line(NamedTuple):
@@ -145,6 +150,7 @@ class _Line(NamedTuple):
         """Return how many of the expression's first two moments exist along the line."""
         low, high, *_ = self.variable.range
         value = flatten(self.draw[self.variable], 1)[self.element] + self.variable.discrete / 2
+        value = np.clip(value, *inner_ends(self.variable.range))
         gaps = [sign * (value - end) for sign, end in ((1, low), (-1, high)) if np.isfinite(end)]
         with np.errstate(all="ignore"):
             centre = (
@@ -157,8 +163,7 @@ class _Line(NamedTuple):
             return self._rows(log_density, u)[0] + self._values(u[0])[1]
 
         def log_sizes(u: Array) -> Array:
-            logs = np.log(np.abs(self._rows(expr, u)))
-            return np.where(np.isfinite(logs), logs, self._rows(log_size, u))
+            return log_sizes_of(np.abs(self._rows(expr, u)), partial(self._rows, log_size, u))
 
         with np.errstate(all="ignore"):
             top = height(centre[None])

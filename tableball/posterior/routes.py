@@ -12,6 +12,7 @@ from tableball.exact.solution import Solution
 from tableball.expr.curvature import is_log_concave
 from tableball.expr.kernels import Array
 from tableball.expr.nodes import Variable, in_order
+from tableball.quadrature.lattice import LatticeIntegral
 from tableball.quadrature.scan import whole_scan
 
 
@@ -42,15 +43,17 @@ def _route(part: Part, variable: Variable) -> str:
         cut = f", truncated to {states[0]}..{states[-1]}" * bool(np.isinf(variable.range[:2]).any())
         return f"{len(states):,} states{cut}" + (f"{given}, table" if block else ", enumerated")
     dimensions = f"{roles.dimensions} dimension{'s' * (roles.dimensions > 1)}"
-    return f"quadrature in {dimensions}, since {roles.reasons[variable]}; {_grounds(part)}"
+    return (
+        f"quadrature in {dimensions}, since {roles.reasons[variable]}; {_grounds(part, variable)}"
+    )
 
 
-def _grounds(part: Part) -> str:
-    """Say why no mode of the integrated variables should have been missed."""
+def _grounds(part: Part, variable: Variable) -> str:
+    """Say why no mode of an integrated variable should have been missed."""
     measure = part.measure
     variables = {v for factor in part.factors for v in factor.variables}
     locations = {v for v in variables if is_gaussian(v) and not v.discrete}
-    if locations & part.outer and all(
+    if variable in locations and all(
         is_log_concave(f.log_density, locations) for f in part.factors
     ):
         others = in_order(variables - locations)
@@ -58,9 +61,10 @@ def _grounds(part: Part) -> str:
             given = f" given {', '.join(v.name for v in others)}" if others else ""
             return f"it is log-concave{given}"
     scan = whole_scan(measure.features, measure.axes)
-    if scan is not None and scan.complete:
+    if measure.features and scan and scan.complete and not measure.features.sampled:
         return "it was scanned as finely as its phases, residuals and thresholds require"
-    return "it was searched " + ("end to end" if len(measure.axes) == 1 else "from many starts")
+    by_lattice = isinstance(measure.integral, LatticeIntegral)
+    return "it was searched " + ("from many starts" if by_lattice else "end to end")
 
 
 def _short(values: Array) -> str:

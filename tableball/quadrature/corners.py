@@ -29,16 +29,16 @@ MAX_ROWS = 1000  # among which ties are sought
 MAX_CORNERS = 3  # with the most rows, which are then probed
 NEWTON_STEPS = 12
 EXACT = 1e-9  # a residual that is this small, in widths, has vanished
-_DEPTHS = np.arange(-21.0, 90, 3)  # e-folds by which a scale is shrunk
-_SHIFTS = (0.0, -6.0, -14.0, 6.0)  # of the other scales, such as degrees of freedom
+_DEPTHS = np.arange(-21.0, 90, 3)  # e-folds by which a scale is shrunk, from 1e9 to 1e-38
+_SHIFTS = (0.0, -6.0, -14.0, 6.0)  # e-folds on the other axes: 1e-6 degrees of freedom will do
 # A level trend diverges as a logarithm does, and matters only if each e-fold holds this much.
 NOTICEABLE = -20.0
 
 
-def check_far_ends(problem: Problem, rays: Rays, log_mass: float) -> None:
-    """Raise `DivergentCorner` if the mass rises without end along a ray."""
+def check_far_ends(problem: Problem, rays: Rays, log_mass: float, slope: float) -> None:
+    """Raise `DivergentCorner` if the mass in each e-fold keeps at least this trend along a ray."""
     logs = problem.afresh()(rays.columns).reshape(rays.e_folds.shape) - log_mass
-    [ray] = diverging_ray(rays, logs[None], problem.afresh(), RISING)
+    [ray] = diverging_ray(rays, logs[None], problem.afresh(), slope, steady=slope < 0)
     if ray >= 0:
         way, names = describe(rays, ray, problem.axes)
         raise DivergentCorner(
@@ -95,7 +95,8 @@ def _roles(features: Features, axes: Sequence[Axis], centre: Array) -> tuple[Arr
     locations = (before * after < 0).any(axis=0)
     before, after = moved(np.full(len(axes), 30.0))
     growth = np.log(np.abs(after / before))
-    # The log of a width scales them by a power of 1 or 1/2, which over this range is 30 nats.
+    # The log of a width scales them by a power of 1 or 1/2, which over this range is 30 nats
+    # or more. Anything else changes them far less.
     scales = 1.0 * (growth > 20).any(axis=0) - (growth < -20).any(axis=0)
     return locations, scales * ~locations
 
@@ -139,11 +140,13 @@ def _rays(
     unit, found = np.eye(len(place)), []
     for direction in np.unique([scales, *(unit * scales)[scales != 0]], axis=0):
         line = place[:, None] + direction[:, None] * _DEPTHS
+        # A nudge of some hundred floats shows how narrow the fit has become.
         nudge = 1e-13 * (np.abs(place) + 1e-3) * locations
         misses = np.abs(_residuals(features, line + nudge[:, None])[tied]).max(axis=0)
         rungs = np.flatnonzero(misses < 0.1)[-3:]
         if len(rungs) < 3 or not misses[rungs[-1]] > misses[rungs[0]]:
             continue
+        # That width, a hundredfold, is a box that the fit is sure to lie within.
         widths = np.where(locations[:, None], 100 * nudge[:, None] / misses[rungs], 1.0)
         others = ~locations & (direction == 0)
         for shifts in product(*(_SHIFTS if other else [0.0] for other in others)):

@@ -18,7 +18,7 @@ MAX_POLES = 32  # those in the densest places are approached
 _APPROACH = np.array([1e-6, 1e-8, 1e-10])  # distances from a pole, as shares of the way to it
 POLE_NOISE = 0.01  # in the order of a pole, from rounding and from the density's own slope
 CELLS_AT_ONCE = 200_000
-_RUNGS = 8  # of a ray, at which the crest beside it is sought
+_RUNGS = 9  # of a ray, at which the crest beside it is sought
 _ACROSS = np.outer([-1, 1], 2.0 ** np.arange(72)).ravel()  # as far as the square of the last rung
 
 type Rows = Callable[[Array], Array]
@@ -38,6 +38,12 @@ class Integrand(NamedTuple):
 
     log_sizes: Rows
     denominators: Rows | None = None
+
+
+def log_sizes_of(sizes: Array, in_logs: Callable[[], Array]) -> Array:
+    """Return the logs of some magnitudes, taking those that have overflowed from `in_logs`."""
+    logs = np.log(sizes)
+    return logs if (logs < np.inf).all() else np.where(logs < np.inf, logs, in_logs())
 
 
 def finite_orders(
@@ -124,7 +130,7 @@ def _orders_at_poles(rays: Rays, log_density: LogDensity, integrand: Integrand) 
         return np.sign(values) != signs[row, ray, rung]
 
     pole = bisect(is_past, np.zeros(len(row)), np.ones(len(row)))
-    near = [start + (pole - distance) * way for distance in _APPROACH]
+    near = [np.hstack([start + (pole + x) * way for x in (-gap, gap)]) for gap in _APPROACH]
     logs = np.array([log_density(u) for u in near])
     sizes = np.array([integrand.log_sizes(u) for u in near])
     # A size of distance^-k is a pole of order k, and a density of distance^m makes up for m of it.

@@ -15,12 +15,15 @@ from tableball.expr.kernels import Array, bisect
 from tableball.quadrature.problem import IMPOSSIBLE, Axis
 
 # The e-folds at which a ray is probed. The last is 1e83, whose square is still a float.
-LADDER = np.array([2.0, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192])
+LADDER = np.array([2.0, 3, 4, 6, 8, 12, 16, 20, 24, 32, 48, 64, 96, 128, 192])
 # A trend counts only if it is known to hold this many e-folds out, where nothing ordinary happens.
 ASYMPTOTIC = 24.0
 SHIFT = 5.0  # e-folds by which another scale is moved, to reach the corners
 # In nats for each e-fold. A level trend diverges too, but rounding can tilt it either way.
 LEVEL, RISING = -1e-4, 0.01
+FLAT = (
+    -1e-7
+)  # the same as `LEVEL` for mass, since vague priors such as Gamma(1e-6, 1e-6) are proper
 # A gain of this many nats is beyond floating point, however thin the tube that holds it.
 OVERWHELMING = 4000.0
 WIDEST = 1e100
@@ -81,7 +84,7 @@ def diverging_ray(
     log_density : callable
         Gives the true cross-section of a ray, which in a funnel is far less than its box.
     slope : float
-        The least trend that counts: `LEVEL` or `RISING`.
+        The least trend that counts: `LEVEL`, `FLAT` or `RISING`.
     steady : bool
         Whether a trend counts only if it is not slowing.
     """
@@ -89,14 +92,20 @@ def diverging_ray(
         gains = np.where(logs < np.inf, logs, np.nan) + rays.log_volumes
         gains[gains < IMPOSSIBLE] = -np.inf
         last = len(rays.e_folds.T) - 1 - np.argmax(~np.isnan(gains[..., ::-1]), axis=-1)
+        # A ray that is lost just past 32 e-folds has rounded onto a bound, and by 32 is noisy.
+        noisy = np.take_along_axis(rays.e_folds[None], last[..., None], axis=-1)[..., 0] == 32
+        last = last - noisy
         rungs = np.maximum(last[..., None] + [-2, -1, 0], 0)
         ends = np.take_along_axis(gains, rungs, axis=-1)
         e_folds = np.take_along_axis(rays.e_folds[None], rungs, axis=-1)
         earlier, later = np.moveaxis(np.diff(ends) / np.diff(e_folds), -1, 0)
-        slopes = np.minimum(earlier, later)
+        # Far below the mode a log density is so large that rounding alone can make it level.
+        rounding = 1e-14 * (np.abs(ends[..., 0]) + 1e3)
+        slopes = later - rounding
         suspect = (slopes > slope) & (e_folds[..., -1] >= ASYMPTOTIC)
         # A power law has settled by then. A lognormal is still turning down, and a wave is erratic.
-        settling = 10 * np.exp(-e_folds[..., 0] / 2) + 1e-14 * (np.abs(ends[..., 0]) + 1e3)
+        # The slack is for corrections that die out as a root of the distance, and for rounding.
+        settling = 10 * np.exp(-e_folds[..., 0] / 2) + rounding
         suspect &= np.abs(later - earlier) < settling + STRAIGHT * np.abs(later)
         if steady:
             suspect &= later > earlier - settling
@@ -116,7 +125,7 @@ def diverging_ray(
                 shrinkage[key] = _shrinkage(log_density, rays.points[own], rays.widths[own])
             with np.errstate(invalid="ignore"):
                 trend = np.diff(ends[row, ray] + shrinkage[key]) / np.diff(e_folds[row, ray])
-            if trend.min() > slope:
+            if trend[-1] > slope:
                 found[row] = ray
                 break
     return found

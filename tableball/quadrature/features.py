@@ -53,6 +53,8 @@ class Features:
         For each coordinate, its log prior density up to a constant, or None if that is not known.
     folded : bool
         Whether a phase lies inside another feature, as in a pulse that repeats.
+    sampled : bool
+        Whether they are those of only some states of the discrete variables.
     """
 
     values: Callable[[Array], Values]
@@ -60,6 +62,7 @@ class Features:
     cost: float
     log_priors: Sequence[Callable[[Array], Array] | None]
     folded: bool = False
+    sampled: bool = False
     scans: dict[Any, Any] = field(default_factory=dict)  # they do not depend on the density
 
     def at(self, u: Array) -> Values:

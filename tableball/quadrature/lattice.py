@@ -12,7 +12,7 @@ import numpy as np
 
 from tableball.expr.kernels import Array, distinct, logsumexp
 from tableball.quadrature.features import Kind, steps_between
-from tableball.quadrature.modes import Search
+from tableball.quadrature.modes import ModeSearch
 from tableball.quadrature.problem import IMPOSSIBLE, Diverges, NoMass, Problem, Rule, Unresolved
 from tableball.quadrature.rejection import Cells, cells_of, draw_by_rejection
 
@@ -78,7 +78,7 @@ class Patch(NamedTuple):
 class LatticeIntegral:
     """An integral in two to four dimensions."""
 
-    def __init__(self, problem: Problem, search: Search) -> None:
+    def __init__(self, problem: Problem, search: ModeSearch) -> None:
         self.problem, self._dimensions = problem, len(problem.axes)
         self.depth = 26.0 if self._dimensions == 2 else 19.0
         self._strides = 1 << (_BITS * np.arange(self._dimensions))

@@ -6,7 +6,7 @@ These cope with jumps, kinks, poles and thin curved ridges, at the price of many
 import numpy as np
 
 from tableball.expr.kernels import Array, logsumexp
-from tableball.quadrature.modes import Search
+from tableball.quadrature.modes import ModeSearch
 from tableball.quadrature.panels import (
     COARSE_WEIGHTS,
     DEPTH,
@@ -115,7 +115,7 @@ class LineIntegral:
         return u[None], drawn.line
 
 
-def _landmarks(problem: Problem, search: Search) -> list[Array]:
+def _landmarks(problem: Problem, search: ModeSearch) -> list[Array]:
     """Return, for each axis of a plane, where its panels must have a node to see every peak."""
     peaks = search.peaks.only(search.peaks.height >= search.peaks.height[0] - RELEVANT)
     marks = [[*axis] for axis in peaks.place[peaks.settled].T]
@@ -134,7 +134,7 @@ class PlaneIntegral:
 
     depth = DEPTH
 
-    def __init__(self, problem: Problem, search: Search) -> None:
+    def __init__(self, problem: Problem, search: ModeSearch) -> None:
         self.problem = problem
         self._best = [-np.inf, -np.inf]
         self._marks = _landmarks(problem, search)

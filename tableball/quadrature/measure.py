@@ -12,11 +12,11 @@ import numpy as np
 from tableball import memory
 from tableball.expr.kernels import Array, logsumexp
 from tableball.quadrature.corners import check_far_ends, check_ties
-from tableball.quadrature.far_ends import Rays, rays_from
+from tableball.quadrature.far_ends import FLAT, RISING, Rays, rays_from
 from tableball.quadrature.features import Features
 from tableball.quadrature.lattice import LatticeIntegral
 from tableball.quadrature.lines import LineIntegral, PlaneIntegral
-from tableball.quadrature.modes import Search, find_peaks
+from tableball.quadrature.modes import ModeSearch, find_peaks
 from tableball.quadrature.problem import Axis, Integral, Problem, Rule, Unresolved
 from tableball.quadrature.scan import whole_scan
 from tableball.quadrature.strip import StripIntegral
@@ -115,7 +115,7 @@ class Measure:
         )
 
     @cached_property
-    def search(self) -> Search:
+    def search(self) -> ModeSearch:
         """The modes, in two dimensions or more."""
         return find_peaks(self.problem.afresh())
 
@@ -125,7 +125,7 @@ class Measure:
         scan = whole_scan(self.features, self.axes)  # no method can do without it
         if len(self.axes) == 1:
             return LineIntegral(self.problem)
-        methods: list[Callable[[Problem, Search], Integral]] = [LatticeIntegral]
+        methods: list[Callable[[Problem, ModeSearch], Integral]] = [LatticeIntegral]
         if len(self.axes) == 2:
             methods.append(PlaneIntegral)
             if scan is not None and len(scan.axes) == 1:
@@ -145,8 +145,8 @@ class Measure:
             check_ties(self.problem, place, log_mass)
             if peaks.settled[best]:
                 rays = rays_from(place, peaks.widths[best], self.axes)
-                return check_far_ends(self.problem, rays, log_mass)
-        return check_far_ends(self.problem, self.rays, self.log_mass)
+                check_far_ends(self.problem, rays, log_mass, RISING)
+        check_far_ends(self.problem, self.rays, self.log_mass, FLAT)
 
     @cached_property
     def rays(self) -> Rays:

@@ -46,7 +46,7 @@ class Peaks(NamedTuple):
         return np.linalg.norm(self.basis, axis=2)
 
 
-class Search(NamedTuple):
+class ModeSearch(NamedTuple):
     """The outcome of a search for modes."""
 
     peaks: Peaks  # all that were climbed to, highest first
@@ -64,7 +64,7 @@ class Search(NamedTuple):
         return not self.exhaustive or (heights > self.peaks.height[0] - RELEVANT).sum() > FEW
 
 
-def find_peaks(problem: Problem) -> Search:
+def find_peaks(problem: Problem) -> ModeSearch:
     """Climb from the summits of the scans, and from scattered starts until they find no more."""
     dimensions = len(problem.axes)
     count = 32 if problem.cost < 1e4 else 16 if problem.cost < 1e5 else 4
@@ -76,7 +76,7 @@ def find_peaks(problem: Problem) -> Search:
     peaks = _climb(problem, _starts(problem, scatter(8 * count, [0.5, 1, 2, 10]), count // 2))
     peaks, exhaustive = _climb_summits(problem, summits_of_whole(problem, peaks.place[0]), peaks)
     if not (exhaustive and peaks.height[0] > IMPOSSIBLE):
-        return Search(peaks, False)
+        return ModeSearch(peaks, False)
     _check_rays(problem, peaks.only(np.arange(1)))
     # Where phases make modes by the thousand, the scan has seen them all, and chance need not.
     counted = problem.features is not None and Kind.PHASE in problem.features.rows
@@ -110,10 +110,10 @@ def find_peaks(problem: Problem) -> Search:
         # Many modes that were each reached only once suggest many more that were missed.
         lonely = not counted and (found.visits == 1).sum() > 0.4 * peaks.visits.sum()
         if not found.height.size or not (fresh or lonely) or not peaks.settled[0]:
-            return Search(peaks, exhaustive)
+            return ModeSearch(peaks, exhaustive)
         count *= 2
         if count > MAX_STARTS or not exhaustive:
-            return Search(peaks, False)
+            return ModeSearch(peaks, False)
 
 
 def _climb_summits(problem: Problem, summits: Summits, peaks: Peaks) -> tuple[Peaks, bool]:
@@ -130,7 +130,7 @@ def _climb_summits(problem: Problem, summits: Summits, peaks: Peaks) -> tuple[Pe
         widths = np.where(width > 0, width / 2, np.minimum(peaks.widths[0], 1))
         peaks = _climb(problem, place, peaks, widths)
         gained = relevant(peaks) > before or peaks.height[0] > top + 1
-        if not gained or start >= 2 * MAX_SUMMITS:
+        if not gained or start >= 2 * MAX_SUMMITS:  # by then, the gains are too light to matter
             break
     return peaks, True
 

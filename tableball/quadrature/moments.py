@@ -1,17 +1,26 @@
 """Means and variances under a measure, with a verdict on whether they exist."""
 
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from tableball.expr.kernels import Array, logsumexp
-from tableball.quadrature.existence import Integrand, Rows, finite_orders, orders_on_crests
+from tableball.quadrature.existence import (
+    Integrand,
+    Rows,
+    finite_orders,
+    log_sizes_of,
+    orders_on_crests,
+)
 from tableball.quadrature.measure import Function, Measure, Nodes
 from tableball.quadrature.problem import IMPOSSIBLE, MAX_WORK, Diverges, Unresolved
 
 MAX_SEPARATE = 64  # elements whose tails are followed one by one
-MAX_STATES = 8  # the likeliest, in which the far ends are probed
+# The far ends are probed in the likeliest states: in a few, or in many if an element has a pole,
+# an exponential or a shape that only some state may turn against it.
+FEW_STATES, MANY_STATES = 8, 256
 # A minor mode that was found stands for others like it that were not.
 UNSEEN_MODES = 100.0
 LEAST_LOG_WEIGHT = -1420.0  # that the square of the largest float can make up for
@@ -86,10 +95,10 @@ def moments(
     return found
 
 
-def _likeliest_states(measure: Measure) -> Array:
+def _likeliest_states(measure: Measure, most: int = FEW_STATES) -> Array:
     nodes = measure.nodes(0)
     masses = np.bincount(nodes.state, nodes.weights)
-    return np.argsort(-masses)[: min(MAX_STATES, np.count_nonzero(masses))]
+    return np.argsort(-masses)[: min(most, np.count_nonzero(masses))]
 
 
 def _finite_orders(measure: Measure, conditional: Function, size: int, growth: Growth) -> Array:
@@ -99,10 +108,10 @@ def _finite_orders(measure: Measure, conditional: Function, size: int, growth: G
 
     def log_sizes(u: Array, state: Array) -> Array:
         means, variances = conditional(u, state)
-        logs = np.log(np.hypot(means, np.sqrt(variances)))
-        if growth.log_sizes is None or np.isfinite(logs).all():
-            return logs
-        return np.where(np.isfinite(logs), logs, growth.log_sizes(u, state))
+        sizes = np.hypot(means, np.sqrt(variances))
+        if growth.log_sizes is None:
+            return np.log(sizes)
+        return log_sizes_of(sizes, partial(growth.log_sizes, u, state))
 
     def in_state(state: int) -> Array:
         def rows(function: Function) -> Rows:
@@ -121,7 +130,9 @@ def _finite_orders(measure: Measure, conditional: Function, size: int, growth: G
             orders = np.minimum(orders, given.min(axis=1, initial=2))
         return orders
 
-    return np.min([in_state(state) for state in _likeliest_states(measure).tolist()], axis=0)
+    risky = growth.denominators or growth.orders or growth.exponential
+    states = _likeliest_states(measure, MANY_STATES if risky else FEW_STATES)
+    return np.min([in_state(state) for state in states.tolist()], axis=0)
 
 
 def _has_outlying_spread(measure: Measure, conditional: Function, sums: _Sums) -> Array:

@@ -85,7 +85,7 @@ def _profile(log_prior: Callable[[Array], Array]) -> tuple[float, float, Array]:
     return mode, unit, depths
 
 
-class Cells(NamedTuple):
+class Boxes(NamedTuple):
     """Boxes, with a row for each axis. A box is flat along any axis that is not scanned."""
 
     low: Array
@@ -93,9 +93,9 @@ class Cells(NamedTuple):
     steps: Array  # into how many each axis has yet to be cut
     phase_steps: Array  # the same, for the phases alone
 
-    def only(self, which: Array) -> "Cells":
+    def only(self, which: Array) -> "Boxes":
         """Return some of the cells."""
-        return Cells(*(field[:, which] for field in self))
+        return Boxes(*(field[:, which] for field in self))
 
     @property
     def centres(self) -> Array:
@@ -106,7 +106,7 @@ class Cells(NamedTuple):
 class Scan(NamedTuple):
     """Cells, and whether they resolve every feature wherever the prior has mass."""
 
-    cells: Cells
+    cells: Boxes
     complete: bool
 
     @property
@@ -152,14 +152,14 @@ def _whole_scan(features: Features, axes: Sequence[Axis]) -> Scan | None:
 
 def line_scans(
     features: Features, axes: Sequence[Axis], through: Array, ruler: Ruler
-) -> Cells | None:
+) -> Boxes | None:
     """Scan along each axis through each of some points, given in columns.
 
     That is for the features that the whole scan leaves unresolved. If there are none, return None.
     """
     whole = whole_scan(features, axes)
-    partial = whole is not None and not whole.complete
-    kinds = features.rows.keys() & ({*Kind} - {Kind.PHASE} if partial else {Kind.OUTLIER})
+    unfinished = whole is not None and not whole.complete
+    kinds = features.rows.keys() & ({*Kind} - {Kind.PHASE} if unfinished else {Kind.OUTLIER})
     if not kinds:
         return None
     dimensions, count = through.shape
@@ -191,20 +191,21 @@ class _Scanner:
 
     def run(self, low: Array, high: Array, insist: bool) -> Scan:
         """Split these boxes. Phases must be resolved and, if we `insist`, so must the rest."""
-        faces = 2 * int((high > low).sum(axis=0).max())
-        most = min(MAX_CELLS, self.work / (faces * self.features.cost))
+        dimensions = int((high > low).sum(axis=0).max())
+        most = min(MAX_CELLS, self.work / (2 * dimensions * self.features.cost))  # for its faces
         rows = max((self.features.rows[kind] for kind in self.kinds), default=0)
-        cells, spare, required = self._measured(low, high), 0, 0
+        cells = self._measured(low, high)
+        required, optional = 0, 0  # how many cells had to be made, and how many more have been
         while True:
             depths, deepest, log_masses = self._prior(cells)
             likely, unresolved = depths <= PRIOR_DEPTH, cells.steps.max(axis=0) > 1
             phased = cells.phase_steps.max(axis=0) > 1
             # On a single axis, all but phases come to an end, however far out they are followed.
-            chosen = unresolved & np.where(phased, likely, insist & (likely | (faces == 2)))
+            chosen = unresolved & np.where(phased, likely, insist & (likely | (dimensions == 1)))
             if chosen.any():
                 steps = (cells.steps if insist else cells.phase_steps)[:, chosen]
                 # Of a cell that reaches past the prior, only a part may need to be resolved.
-                cap = np.where(deepest[chosen] <= PRIOR_DEPTH, 1e30, 2)
+                cap = np.where(deepest[chosen] <= PRIOR_DEPTH, MAX_CELLS, 2)
                 needed = len(chosen) + np.prod(np.clip(steps, 1, cap), axis=0).sum()
                 if needed > most:
                     raise Unresolved(f"over {most:,.0f} places, which is past the budget")
@@ -213,15 +214,15 @@ class _Scanner:
                 wanted = max(FEWEST_CELLS, CELLS_PER_ROW * rows)
                 if not insist and self.kinds != {Kind.PHASE}:
                     wanted += CELLS_PER_ROW * required
-                room = min(wanted - spare, most - len(chosen))
+                room = min(wanted - optional, most - len(chosen))
                 chosen = _heaviest(unresolved, log_masses, _pieces(cells), room)
                 if not chosen.any():
                     return Scan(cells, not (unresolved & likely).any())
-                spare += int(_pieces(cells)[chosen].sum())
+                optional += int(_pieces(cells)[chosen].sum())
             fresh = self._measured(*self._split(cells.only(chosen)))
-            cells = Cells(*map(np.hstack, zip(cells.only(~chosen), fresh, strict=True)))
+            cells = Boxes(*map(np.hstack, zip(cells.only(~chosen), fresh, strict=True)))
 
-    def _prior(self, cells: Cells) -> tuple[Array, Array, Array]:
+    def _prior(self, cells: Boxes) -> tuple[Array, Array, Array]:
         """Return how far the prior has fallen in each cell, at least and at most, and its mass."""
         low, high = self.ruler.inward(cells.low), self.ruler.inward(cells.high)
         scanned = high > low
@@ -235,10 +236,10 @@ class _Scanner:
         most = np.maximum(depths(low), depths(high)).sum(axis=0)
         return least, most, np.log(widths).sum(axis=0) - least
 
-    def _measured(self, low: Array, high: Array) -> Cells:
+    def _measured(self, low: Array, high: Array) -> Boxes:
         """Return the cells, with how far the features move between the centres of their faces."""
         spans = self.ruler.inward(high) - self.ruler.inward(low)
-        cells = Cells(low, high, spans / WIDEST, np.zeros(low.shape))
+        cells = Boxes(low, high, spans / WIDEST, np.zeros(low.shape))
         middles = self.ruler.outward(self.ruler.inward(low) + spans / 2)
         middles = np.where(high > low, middles, low)
         # Past this, floats cannot tell the pieces of a cell apart.
@@ -263,7 +264,7 @@ class _Scanner:
     def _origin(self) -> Array:
         return np.abs(self.ruler.centre[:, None]) + 1e-15 * self.ruler.unit[:, None]
 
-    def _split(self, cells: Cells) -> tuple[Array, Array]:
+    def _split(self, cells: Boxes) -> tuple[Array, Array]:
         """Cut each cell into equal pieces on the ruler, along the axis that needs it most."""
         pieces = _pieces(cells)
         parent = np.repeat(np.arange(len(pieces)), pieces)
@@ -282,12 +283,12 @@ class _Scanner:
         )
 
 
-def _urgency(cells: Cells) -> Array:
+def _urgency(cells: Boxes) -> Array:
     """Return the steps to go by: those of the phases, until these are resolved."""
     return np.where(cells.phase_steps.max(axis=0) > 1, cells.phase_steps, cells.steps)
 
 
-def _pieces(cells: Cells) -> Array:
+def _pieces(cells: Boxes) -> Array:
     # Features seldom move evenly, so a few pieces to spare save a round.
     return np.clip(np.ceil(1.1 * _urgency(cells).max(axis=0)), 2, MAX_PIECES).astype(np.intp)
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from tableball.expr.kernels import Array, logsumexp
 from tableball.quadrature.lines import LINES_AT_ONCE, LineIntegral
-from tableball.quadrature.modes import Search
-from tableball.quadrature.panels import DEPTH, Curves, LineDensity, Panels
+from tableball.quadrature.modes import ModeSearch
+from tableball.quadrature.panels import DEPTH, Curves, LineDensity, Panels, resolve
 from tableball.quadrature.problem import Problem, Rule, Unresolved
 from tableball.quadrature.summits import RELEVANT, panel_edges
 
@@ -20,6 +20,7 @@ STRETCH = 6.0  # steps are even out to this many sds, and then grow
 STEPS = (0.5, 0.25)  # in sds. A rule is checked against every second one of its nodes
 EDGES = np.array([-REACH, -7, -3, 0, 3, 7, REACH])  # in sds, of the first panels across
 MAX_HALVINGS = 6
+SLICES = 16  # through the highest modes, which are searched from end to end
 
 
 class StripIntegral:
@@ -27,12 +28,13 @@ class StripIntegral:
 
     depth = DEPTH
 
-    def __init__(self, problem: Problem, search: Search, rough: int) -> None:
+    def __init__(self, problem: Problem, search: ModeSearch, rough: int) -> None:
         self.problem, self._rough, self._smooth = problem, rough, 1 - rough
         best = search.peaks.only(search.peaks.settled)
         if not best.height.size:
             raise Unresolved("it has no smooth mode")
         self._centre, self._width = best.place[0, self._smooth], best.widths[0, self._smooth]
+        self._check_reach(search)
         self._rules: dict[int, Rule] = {}
         # A lesser mode leaves more noise, and so is seen best at its own place across.
         relevant = best.place[best.height > best.height[0] - 2 * RELEVANT]
@@ -46,6 +48,20 @@ class StripIntegral:
             if self.error <= problem.tolerance:
                 return
         raise Unresolved(f"it is not smooth along {problem.axes[self._smooth].name}")
+
+    def _check_reach(self, search: ModeSearch) -> None:
+        """Refuse if there is a mode to the side, as where an amplitude may have either sign."""
+        peaks = search.peaks.only(search.peaks.height > search.peaks.height[0] - RELEVANT)
+        if np.abs(peaks.place[:, self._smooth] - self._centre).max() > REACH / 2 * self._width:
+            raise Unresolved("it has modes along both axes")
+        along, problem = peaks.place[:SLICES, self._rough], self.problem.afresh()
+        density = partial(self._on_slices, problem, along)
+        marks = self._centre + self._width * EDGES
+        whole, _ = resolve(density, len(along), problem.axes[self._smooth], marks, 1e-7)
+        masses = whole.log_masses(len(along))
+        within = logsumexp(self._logs(along, STEPS[-1]), axis=1)
+        if not np.abs(logsumexp(masses) - logsumexp(within)) < problem.tolerance:
+            raise Unresolved("it has modes along both axes")
 
     def _across(self, step: float) -> tuple[Array, Array]:
         """Return the nodes of the trapezoid rule, and the logs of their weights."""

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from tableball.expr.kernels import Array
 from tableball.quadrature.problem import IMPOSSIBLE, Problem
-from tableball.quadrature.scan import Cells, Ruler, line_scans, whole_scan
+from tableball.quadrature.scan import Boxes, Ruler, line_scans, whole_scan
 
 # Mass this many nats down is 1e-20, too little to move an sd from a million sds away.
 RELEVANT = 46.0
@@ -42,7 +42,7 @@ def summits_of_whole(problem: Problem, best: Array) -> Summits:
     low, high = np.pad(scan.cells.low, padding), np.pad(scan.cells.high, padding)
     scanned = (high > low).any(axis=1)
     # An amplitude that was fitted at the wrong place may well have the wrong sign.
-    signed = np.array([axis.infinite_ends is None for axis in problem.axes]) & ~scanned
+    signed = np.array([axis.infinite_ends != (False, True) for axis in problem.axes]) & ~scanned
     settings = [best, np.where(signed, -best, best)] if signed.any() else [best]
     found = [
         _summits(problem, *(np.where(scanned[:, None], end, x[:, None]) for end in (low, high)))
@@ -57,7 +57,7 @@ def summits_of_lines(problem: Problem, through: Array, widths: Array) -> Summits
     return Summits.joined([] if cells is None else [_summits(problem, *cells[:2])], len(through))
 
 
-def _lines(problem: Problem, through: Array, widths: Array) -> Cells | None:
+def _lines(problem: Problem, through: Array, widths: Array) -> Boxes | None:
     features = problem.features
     if features is None:
         return None

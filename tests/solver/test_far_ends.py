@@ -205,3 +205,39 @@ def test_an_atom_in_a_function_of_two_variables_is_kept():
         pm.Deterministic("loss", pt.maximum(gap, 0))
     truth = special.betainc(400, 450, 0.5)
     assert tb.solve(model)["loss"].cdf(0) == pytest.approx(truth, abs=1e-6)
+
+
+def test_a_bounded_difference_of_heavy_tailed_terms_has_a_mean():
+    with pm.Model() as model:
+        s = pm.HalfCauchy("s", 1)
+        pm.Deterministic("shortfall", pt.maximum(s, 2) - s)
+    truth = (4 * np.arctan(2) - np.log(5)) / np.pi
+    assert tb.solve(model)["shortfall"].mean() == pytest.approx(truth, abs=1e-6)
+
+
+@pytest.mark.parametrize("proper", [False, True])
+def test_a_divergence_as_slow_as_a_logarithm(proper):
+    with pm.Model() as model:
+        tau = pm.HalfFlat("tau")
+        pm.Potential("prior", (1e-3 * proper - 1) * pt.log(tau))
+        pm.Normal("y", pm.Normal("effect", 0, tau, shape=6), 1, observed=[9, -8, 7, -10, 5, 6])
+    if proper:
+        assert 5 < tb.solve(model)["tau"].median() < 15
+    else:
+        with pytest.raises(tb.NoExactSolution, match="Bound tau"):
+            tb.solve(model)
+
+
+def test_rounding_far_below_the_mode_is_not_taken_for_a_level_trend():
+    y = np.random.default_rng(0).normal(9.81, 0.1, 15)
+    with pm.Model() as model:
+        pm.Normal("y", pm.Uniform("mu", -1e6, 1e6), pm.HalfNormal("sd"), observed=y)
+    assert tb.solve(model)["mu"].mean() == pytest.approx(y.mean(), abs=1e-7)
+
+
+def test_a_pole_at_a_bound_that_has_next_to_no_density():
+    with pm.Model() as model:
+        p = pm.Uniform("p", -1, 1)
+        pm.Normal("y", p, 0.1, observed=0.8)
+        pm.Deterministic("time", (1 - p) / (1 + p))
+    assert tb.solve(model)["time"].mean() == np.inf

@@ -165,3 +165,21 @@ def test_modes_on_a_kink_are_counted_or_refused():
     with suppress(tb.NoExactSolution):
         mass = np.exp(tb.solve(model).log_evidence)
         assert mass / stats.lognorm.sf(2e4, 1) == pytest.approx(3, rel=0.01)
+
+
+def test_an_amplitude_that_may_have_either_sign():
+    t = np.arange(20.0)
+    y = np.random.default_rng(0).normal(2 * np.sin(t), 0.3)
+    with pm.Model() as model:
+        wave = pt.sin(pm.Uniform("speed", 0, 6 * np.pi) * t)
+        pm.Normal("y", pm.Uniform("height", -5, 5) * wave, 0.3, observed=y)
+    assert tb.solve(model)["height"].sf(0) == pytest.approx(0.5, abs=1e-6)  # by symmetry
+
+
+def test_a_narrow_peak_in_each_of_many_states():
+    with pm.Model() as model:
+        k = pm.DiscreteUniform("k", 0, 39)
+        bump = pt.exp(-0.5 * ((pm.Uniform("x", 0, 40) - k - 0.37) / 1e-4) ** 2)
+        pm.Potential("peaks", pt.log(1e-6 + bump * (1 + 100 * pt.eq(k, 21))))
+    masses = 40e-6 + np.sqrt(2 * np.pi) * 1e-4 * (1 + 100 * (np.arange(40) == 21))
+    assert tb.solve(model)["k"].pmf(21) == pytest.approx(masses[21] / masses.sum(), abs=1e-6)
