@@ -56,7 +56,7 @@ def _is_exponential(part: Part, expr: Expr) -> bool:
 
 
 def log_magnitude(expr: Expr) -> Expr:
-    """Return the log of |expr| in a form that outlasts its overflow. Sums are bounded above."""
+    """Return the log of |expr| in a form that outlasts its overflow."""
 
     def rule(step: Expr, logs: list[Expr]) -> Expr:
         match name_of(step) if step.variables else "constant":
@@ -72,8 +72,11 @@ def log_magnitude(expr: Expr) -> Expr:
                 return a.add(*logs)
             case "div":
                 return a.sub(*logs)
-            case "add" | "sub":
-                return a.apply("logaddexp", *logs)
+            case "add" | "sub":  # terms that cancel are not as large as they look
+                size = a.apply("abs", step)
+                return a.switch(
+                    a.apply("gt", np.inf, size), a.log(size), a.apply("logaddexp", *logs)
+                )
             case "abs":
                 return logs[0]
             case "power":
