@@ -85,10 +85,13 @@ def moments(
     except Unresolved:  # perhaps a kink, which the nodes do not resolve
         sums, error, awkward = at(measure.nodes(1)), 0.0, np.ones(size, dtype=bool)
     found = Moments(sums.mean, sums.var, error * sums.spread)
-    if (awkward := awkward & (orders == 2)).any():
-        _follow_tails(measure, conditional, np.flatnonzero(awkward), found)
-    if (orders == 1).any():
-        _follow_tails(measure, conditional, np.flatnonzero(orders == 1), found, order=1)
+    for order, asked in ((2, awkward & (orders == 2)), (1, orders == 1)):
+        if asked.any():
+            _follow_tails(measure, conditional, np.flatnonzero(asked), found, order)
+            # Along a crest, the integrand can leave the range of floats and still turn down.
+            figure = found.var if order == 2 else found.mean
+            if growth and growth.exponential and not np.isfinite(figure[asked]).all():
+                raise Unresolved("its moments lie partly beyond the range of floating point")
     found.mean[orders == 0], found.var[orders == 0] = np.nan, np.inf
     if measure.axes:  # never quite zero, which would claim a closed form
         found.error[:] += 1e-16 * np.abs(np.nan_to_num(found.mean)) + 1e-300

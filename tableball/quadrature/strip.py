@@ -15,10 +15,11 @@ from tableball.quadrature.panels import DEPTH, Curves, LineDensity, Panels, reso
 from tableball.quadrature.problem import Problem, Rule, Unresolved
 from tableball.quadrature.summits import RELEVANT, panel_edges
 
-REACH = 30.0  # sds on each side, which is enough for the skew of a scale with few data
+REACH = 150.0  # sds on each side, which is enough for the log of a height that may be zero
+NEAR = 15.0  # sds. A mode that is further to the side falls between the stretched steps
 STRETCH = 6.0  # steps are even out to this many sds, and then grow
 STEPS = (0.5, 0.25)  # in sds. A rule is checked against every second one of its nodes
-EDGES = np.array([-REACH, -7, -3, 0, 3, 7, REACH])  # in sds, of the first panels across
+EDGES = np.array([-REACH, -30, -7, -3, 0, 3, 7, 30, REACH])  # in sds, of the first panels across
 MAX_HALVINGS = 6
 SLICES = 16  # through the highest modes, which are searched from end to end
 
@@ -52,7 +53,7 @@ class StripIntegral:
     def _check_reach(self, search: ModeSearch) -> None:
         """Refuse if there is a mode to the side, as where an amplitude may have either sign."""
         peaks = search.peaks.only(search.peaks.height > search.peaks.height[0] - RELEVANT)
-        if np.abs(peaks.place[:, self._smooth] - self._centre).max() > REACH / 2 * self._width:
+        if np.abs(peaks.place[:, self._smooth] - self._centre).max() > NEAR * self._width:
             raise Unresolved("it has modes along both axes")
         along, problem = peaks.place[:SLICES, self._rough], self.problem.afresh()
         density = partial(self._on_slices, problem, along)

@@ -1,5 +1,6 @@
 """Evaluate a density on the cells of a scan, to find where its peaks may be."""
 
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,8 @@ RELEVANT = 46.0
 CONTENDERS = 1500
 # A panel's 17 nodes leave no gap wider than a tenth of it, so it can span this many cells.
 CELLS_PER_PANEL = 8
+SAMPLED_CELLS = 32  # on which a setting of the axes that are not scanned is tried first
+SIGN_SLACK = 100.0  # nats by which it may do worse there, and still be tried on all
 
 
 class Summits(NamedTuple):
@@ -41,13 +44,22 @@ def summits_of_whole(problem: Problem, best: Array) -> Summits:
     padding = ((0, len(best) - len(scan.cells.low)), (0, 0))
     low, high = np.pad(scan.cells.low, padding), np.pad(scan.cells.high, padding)
     scanned = (high > low).any(axis=1)
-    # An amplitude that was fitted at the wrong place may well have the wrong sign.
-    signed = np.array([axis.infinite_ends != (False, True) for axis in problem.axes]) & ~scanned
-    settings = [best, np.where(signed, -best, best)] if signed.any() else [best]
-    found = [
-        _summits(problem, *(np.where(scanned[:, None], end, x[:, None]) for end in (low, high)))
-        for x in settings
-    ]
+
+    def boxes(setting: Array, some: slice = slice(None)) -> list[Array]:
+        return [np.where(scanned[:, None], end[:, some], setting[:, None]) for end in (low, high)]
+
+    def typical(setting: Array) -> float:
+        some = slice(None, None, 1 + low.shape[1] // SAMPLED_CELLS)
+        return float(np.median(_heights(problem, np.mean(boxes(setting, some), axis=0))))
+
+    # An amplitude that was fitted at the wrong place may well have the wrong sign. It is known
+    # from an intercept in that, away from any peak, its sign hardly matters.
+    fixed = scanned | [axis.infinite_ends == (False, True) for axis in problem.axes]
+    signs = product(*([1] if keep else [1, -1] for keep in fixed))
+    mirrors = [best * sign for sign in signs][1:]
+    floor = typical(best) - SIGN_SLACK if mirrors else np.inf
+    settings = [best, *(mirror for mirror in mirrors if typical(mirror) > floor)]
+    found = [_summits(problem, *boxes(setting)) for setting in settings]
     return Summits.joined(found, len(best))
 
 

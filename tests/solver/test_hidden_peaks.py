@@ -72,6 +72,17 @@ def test_a_frequency_and_a_phase():
     assert_on_grid(tb.solve(model)["speed"], speed, special.logsumexp(logs, axis=1))
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_cycle_in_counts_whose_height_is_integrated_too(seed):
+    rng = np.random.default_rng(seed)
+    t = rng.uniform(0, 400, 60)
+    y = rng.poisson(np.exp(2 + np.cos(2 * np.pi * t / 6.1)))
+    with pm.Model() as model:
+        wave = pt.cos(2 * np.pi * t / pm.Uniform("period", 2, 80))
+        pm.Poisson("y", pt.exp(pm.Normal("level", 0, 3) + pm.Normal("height") * wave), observed=y)
+    assert tb.solve(model)["period"].mean() == pytest.approx(6.1, abs=0.005)
+
+
 def test_periods_without_end_are_refused():
     t = np.arange(200.0)
     with pm.Model() as model:
