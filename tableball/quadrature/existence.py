@@ -11,7 +11,14 @@ from typing import NamedTuple
 import numpy as np
 
 from tableball.expr.kernels import Array, bisect
-from tableball.quadrature.far_ends import LEVEL, LogDensity, Rays, diverging_ray, overflows
+from tableball.quadrature.far_ends import (
+    ASYMPTOTIC,
+    LEVEL,
+    LogDensity,
+    Rays,
+    diverging_ray,
+    overflows,
+)
 from tableball.quadrature.problem import IMPOSSIBLE
 
 MAX_POLES = 32  # those in the densest places are approached
@@ -59,6 +66,7 @@ def finite_orders(
     with np.errstate(all="ignore"):
         logs = logs.reshape(rays.e_folds.shape)
         sizes = integrand.log_sizes(rays.columns).reshape(-1, *logs.shape)
+        sizes = _until_rounded(sizes, rays)
         orders = np.full(len(sizes), 2)
         for order in (2, 1):
             asked = orders == 2 if order == 2 else orders == 1
@@ -69,6 +77,18 @@ def finite_orders(
         if integrand.denominators is not None:
             orders = np.minimum(orders, _orders_at_poles(rays, log_density, integrand))
     return orders
+
+
+def _until_rounded(log_sizes: Array, rays: Rays) -> Array:
+    """Forget the rungs past a pole at a bound that floats stop just short of, as for tan(π/2).
+
+    Such a size grows steadily while the gap to the bound has digits, and then stands still.
+    """
+    e_folds = rays.e_folds[0]
+    last = int(np.searchsorted(e_folds, ASYMPTOTIC))
+    growing = log_sizes[..., last] - log_sizes[..., last - 1] > 1
+    still = np.ptp(log_sizes[..., e_folds >= 2 * ASYMPTOTIC], axis=-1) == 0
+    return np.where((growing & still)[..., None] & (e_folds > ASYMPTOTIC), np.nan, log_sizes)
 
 
 def orders_on_crests(rays: Rays, log_density: LogDensity, log_sizes: Rows, size: int) -> Array:

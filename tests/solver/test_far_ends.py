@@ -241,3 +241,11 @@ def test_a_pole_at_a_bound_that_has_next_to_no_density():
         pm.Normal("y", p, 0.1, observed=0.8)
         pm.Deterministic("time", (1 - p) / (1 + p))
     assert tb.solve(model)["time"].mean() == np.inf
+
+
+def test_a_pole_that_floats_stop_just_short_of():
+    with pm.Model() as model:
+        angle = pm.Uniform("angle", 0, np.pi / 2)
+        pm.Normal("y", angle, 0.05, observed=0.6)
+        pm.Deterministic("height", pt.tan(angle))
+    assert not np.isfinite(tb.solve(model)["height"].mean())
