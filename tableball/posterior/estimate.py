@@ -15,7 +15,7 @@ from tableball.expr.terms import expand
 from tableball.forms.estimate import ROUNDING, Estimate
 from tableball.forms.tails import has_heavy_tail
 from tableball.posterior.dispatch import Laws
-from tableball.posterior.growth import orders_around
+from tableball.posterior.growth import has_unknown_tail, orders_around
 from tableball.posterior.guided import guided
 from tableball.posterior.marginal import signed_mean
 from tableball.posterior.rounding import slack_of_draws
@@ -121,6 +121,7 @@ def _from_draws(solution: Solution, expr: Expr, draws: int, rng: np.random.Gener
     if not bounded:
         first = {variable: x[..., :1] for variable, x in point.items()}
         orders = orders_around(solution.factors, expr, first).reshape(expr.shape)
+        heavy |= has_unknown_tail(solution.leaves, expr)
     # With no variance, the draws' own spread says nothing of how far off their mean is.
     missing = signed_mean(np.array(np.nan), np.array(np.inf), expr.range)
     error = np.where(heavy | (orders < 2), np.inf, estimate.error + slack)

@@ -1,6 +1,6 @@
 """What an expression's form says about whether its moments exist."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache, partial
 from typing import NamedTuple
 
@@ -12,9 +12,11 @@ from tableball.exact.features import name_of
 from tableball.exact.part import Part
 from tableball.expr import algebra as a
 from tableball.expr import layout
+from tableball.expr.affine import obstacle
 from tableball.expr.incidence import incidence
 from tableball.expr.kernels import Array, flatten
 from tableball.expr.nodes import Expr, Point, Variable, ancestry, evaluate, fold, in_order, node
+from tableball.expr.terms import expand
 from tableball.factors import Factor
 from tableball.posterior.lifting import Lifted
 from tableball.posterior.rounding import inner_ends
@@ -25,6 +27,7 @@ from tableball.quadrature.problem import Axis
 
 MAX_ELEMENTS = 64  # spread evenly, that are moved out to their far ends
 ROUGH = 1e-12  # a gap from a bound that is a smaller share of the value has too few digits
+_EXPONENTIALS = ("exp", "expm1", "cosh", "sinh", "pow")
 TINY = np.finfo(float).tiny
 
 
@@ -49,7 +52,7 @@ def _is_exponential(part: Part, expr: Expr) -> bool:
     unbounded = (x for x in ancestry([expr]) if x.variables and x.range.high == np.inf)
     children = {f.variable for f in part.factors if len(f.variables) > 1}
     return any(
-        name_of(x) in ("exp", "expm1", "cosh", "sinh", "pow")
+        name_of(x) in _EXPONENTIALS
         or (x in children and x.range.low > -np.inf)  # it is integrated by its log
         for x in unbounded
     )
@@ -112,6 +115,35 @@ def denominators(expr: Expr) -> Expr | None:
         elif x.range.low < 0 < x.range.high:
             found[x] = None
     return layout.concat(found) if found else None
+
+
+def has_unknown_tail(leaves: Mapping[Variable, Factor], expr: Expr) -> bool:
+    """Say whether an expression grows with a prediction whose tail hangs on unknown parameters.
+
+    Rare values of those, which no draw visits, can cost it its moments: few degrees of freedom, a
+    small Weibull shape, or a large spread under an exp.
+    """
+    exps = [x for x in ancestry([expr]) if name_of(x) in _EXPONENTIALS and x.range.high == np.inf]
+    for leaf in expr.variables & leaves.keys():
+        prior = leaves[leaf]
+        if np.isfinite(leaf.range[:2]).all() or not prior.variables - {leaf}:
+            continue
+        spreads = prior.location_scale[1].variables if prior.location_scale else prior.variables
+        if spreads - {leaf} and any(leaf in x.variables for x in exps):
+            return True
+        if not _has_exponential_tail(prior, leaf):
+            return True
+    return False
+
+
+def _has_exponential_tail(prior: Factor, variable: Variable) -> bool:
+    """Say whether a log density has a term that falls at least linearly in its variable."""
+    for _, statistic, base in expand(prior.log_density, {variable}):
+        inner = base.args[0] if base.op in ("abs", "softplus", "exp", "gammaln") else base
+        grows = not isinstance(statistic, str) and statistic >= 1
+        if grows and variable in inner.variables and obstacle(inner, {variable}) is None:
+            return True
+    return False
 
 
 def orders_around(factors: Sequence[Factor], expr: Expr, draw: Point) -> Array:
@@ -191,9 +223,9 @@ class _Line(NamedTuple):
         else:
             x, log_slope = u, np.zeros(u.shape)
         gap = np.minimum(x - low, high - x)
-        return np.floor(x) if discrete else np.where(
-            gap > ROUGH * np.abs(x) + TINY, x, np.nan
-        ), log_slope
+        if discrete:
+            return np.floor(x), log_slope
+        return np.where(gap > ROUGH * np.abs(x) + TINY, x, np.nan), log_slope
 
     def _rows(self, expr: Expr, u: Array) -> Array:
         return self._at(expr, self._values(u[0])[0])

@@ -249,3 +249,22 @@ def test_a_pole_that_floats_stop_just_short_of():
         pm.Normal("y", angle, 0.05, observed=0.6)
         pm.Deterministic("height", pt.tan(angle))
     assert not np.isfinite(tb.solve(model)["height"].mean())
+
+
+@pytest.mark.parametrize(
+    ("predict", "trusted"),
+    [
+        (lambda shape: pm.Weibull("next", shape, 1), False),
+        (lambda shape: pm.StudentT("next", nu=shape), False),
+        (lambda shape: pt.exp(pm.Normal("next", 0, shape / 50)), False),
+        (lambda shape: pm.Gamma("next", shape, 1), True),
+        (lambda shape: pm.Normal("next", 0, shape), True),
+    ],
+    ids=["Weibull", "StudentT", "exp", "Gamma", "Normal"],
+)
+def test_draws_of_a_prediction_whose_tail_is_unknown(predict, trusted):
+    with pm.Model() as model:
+        total = predict(pm.Gamma("shape", 100, 10)) * pm.Beta("shares", 20, 20, shape=5).prod()
+    estimate = tb.solve(model).expect(total, draws=5000, random_seed=0)
+    assert estimate.method == "draws"
+    assert np.isfinite(estimate.error) == trusted
