@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tableball.expr.kernels import Array, distinct, logsumexp
+from tableball.quadrature.far_ends import LEVEL
 from tableball.quadrature.features import Kind, steps_between
 from tableball.quadrature.modes import ModeSearch
 from tableball.quadrature.problem import IMPOSSIBLE, Diverges, NoMass, Problem, Rule, Unresolved
@@ -201,9 +202,17 @@ class LatticeIntegral:
             u = frame.outward(self._indices(names[[cliff]]) * step)[0][:, 0]
             remoteness = [axis.remoteness(x) for axis, x in zip(self.problem.axes, u, strict=True)]
             if max(remoteness) > 100 and logs[cliff] > best - 2:
-                raise Diverges(self.problem.axes[int(np.argmax(remoteness))])
+                self._check_level(u, int(np.argmax(remoteness)))
             raise Unresolved("it is NaN, or out of range, right beside where it is large")
         return Patch(step, names, np.where(np.isnan(logs), -np.inf, logs))
+
+    def _check_level(self, u: Array, index: int) -> None:
+        """Raise `Diverges` unless the density is still falling, however slowly, at a far point."""
+        axis = self.problem.axes[index]
+        inner = np.where(np.arange(len(u)) == index, u / 2, u)
+        there, before = self.problem(np.column_stack([u, inner]))
+        if axis.infinite_ends is None or not before - there > -LEVEL * abs(u[index]) / 2:
+            raise Diverges(axis)
 
     def _patches(self, level: int) -> list[Patch]:
         while len(self._levels) <= level:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.polynomial import chebyshev
 
 from tableball.expr.kernels import Array, bisect, logsumexp
+from tableball.quadrature.far_ends import LEVEL
 from tableball.quadrature.problem import IMPOSSIBLE, Axis, Diverges, Unresolved
 
 DEGREE = 16
@@ -229,8 +230,11 @@ def _check_cliffs(panels: Panels, masses: Array, axis: Axis) -> None:
     cliffs = np.flatnonzero(cliffs & (logs > IMPOSSIBLE) & (logs > masses[line] - 18))
     for cliff in cliffs[np.argsort(-logs[cliffs])][:4]:
         same = (line == line[cliff]) & (logs > IMPOSSIBLE)
-        earlier = np.interp(0.9 * t[cliff], t[same], logs[same])
-        if remoteness[cliff] > 20 and logs[cliff] > earlier - 0.05:
+        # The mass in each e-fold: t counts those of a plain axis, and u those of a log.
+        heights = logs if axis.infinite_ends is None else logs - np.log(np.cosh(t))
+        inner = np.flatnonzero(same)[np.abs(t[same] - 0.9 * t[cliff]).argmin()]
+        fall, way = heights[inner] - heights[cliff], remoteness[cliff] - remoteness[inner]
+        if remoteness[cliff] > 20 and way > 0 and fall < -LEVEL * way:
             raise Diverges(axis)
     if len(cliffs):
         far = remoteness[cliffs[0]] > 200

@@ -1,5 +1,7 @@
 """Mass and moments that diverge where no node goes, and error bars that must cover the truth."""
 
+from contextlib import suppress
+
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
@@ -268,3 +270,12 @@ def test_draws_of_a_prediction_whose_tail_is_unknown(predict, trusted):
     estimate = tb.solve(model).expect(total, draws=5000, random_seed=0)
     assert estimate.method == "draws"
     assert np.isfinite(estimate.error) == trusted
+
+
+@pytest.mark.parametrize("dimensions", [1, 2, 3])
+def test_a_mean_that_only_just_exists_is_not_called_infinite(dimensions):
+    with pm.Model() as model:
+        factors = pm.Gamma("others", 5, 5, shape=dimensions - 1).prod()
+        pm.Deterministic("variance", factors / pm.Gamma("precision", 1.001, 1))
+    with suppress(tb.NoExactSolution):
+        assert tb.solve(model)["variance"].mean() == pytest.approx(1000, rel=1e-4)
