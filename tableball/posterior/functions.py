@@ -86,7 +86,7 @@ def moments_of(part: Part, expr: Expr, lift: Lifted) -> Array:
 
     growth = growth_of(part, expr, lift)
     found = moments(lift.measure, conditional, expr.size, bool(abrupt_in(part, expr)), growth)
-    if np.isnan(found.var).any():
+    if (np.isnan(found.var) & ~np.isfinite(found.mean)).any():
         raise NoExactSolution("it is NaN, or beyond floating point, for values that have mass")
     return np.stack(found)
 

@@ -100,7 +100,11 @@ class Marginal:
 
     def var(self) -> Array:
         """Return the variance, which is inf or NaN if it does not exist."""
-        return np.where(np.isnan(self.mean()), np.nan, self._moments[1])[()]
+        mean, var, _ = self._moments
+        if (np.isfinite(mean) & np.isnan(var)).any():
+            with refusing(self.name):
+                raise NoExactSolution("its variance lies too far out in its tails to be found")
+        return np.where(np.isnan(self.mean()), np.nan, var)[()]
 
     def std(self) -> Array:
         """Return the standard deviation."""

@@ -62,7 +62,8 @@ def summary_of(marginals: Sequence[Marginal], ci_prob: float | None = None) -> p
             continue
         figures = np.full((4, len(names)), np.nan)
         with suppress(NoExactSolution):
-            figures[:2] = np.reshape([marginal.mean(), marginal.std()], (2, -1))
+            figures[0] = np.ravel(marginal.mean())
+            figures[1] = np.ravel(marginal.std())
         with suppress(NoExactSolution):
             figures[2:] = np.reshape(marginal.interval(ci_prob), (2, -1))
         frames.append(pd.DataFrame(figures.T, names, columns))

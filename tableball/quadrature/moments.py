@@ -64,8 +64,9 @@ def moments(
 ) -> Moments:
     """Return the moments of `size` elements, given their means and variances at each point.
 
-    A mean that does not exist is NaN, and a variance that does not is inf. If the elements are
-    `abrupt`, they may do something between the nodes, and get an integration of their own.
+    A mean that does not exist is NaN, and a variance that does not is inf. A variance that cannot
+    be found, beside a mean that can, is NaN. If the elements are `abrupt`, they may do something
+    between the nodes, and get an integration of their own.
     """
     if (cells := size * len(measure.nodes(1).state)) > MAX_WORK / 20:
         raise Unresolved(
@@ -80,18 +81,32 @@ def moments(
 
     orders = _finite_orders(measure, conditional, size, growth or Growth())
     try:
-        sums, error = measure.settle(at, gap)
+        (sums, error), settled = measure.settle(at, gap), True
         awkward = sums.heavy | abrupt | _has_outlying_spread(measure, conditional, sums)
     except Unresolved:  # perhaps a kink, which the nodes do not resolve
-        sums, error, awkward = at(measure.nodes(1)), 0.0, np.ones(size, dtype=bool)
+        sums, error, settled = at(measure.nodes(1)), 0.0, False
+        awkward = np.ones(size, dtype=bool)
     found = Moments(sums.mean, sums.var, error * sums.spread)
-    for order, asked in ((2, awkward & (orders == 2)), (1, orders == 1)):
+
+    def follow(asked: Array, order: int) -> None:
         if asked.any():
             _follow_tails(measure, conditional, np.flatnonzero(asked), found, order)
             # Along a crest, the integrand can leave the range of floats and still turn down.
             figure = found.var if order == 2 else found.mean
             if growth and growth.exponential and not np.isfinite(figure[asked]).all():
                 raise Unresolved("its moments lie partly beyond the range of floating point")
+
+    awkward &= orders == 2
+    try:
+        follow(awkward, 2)
+    except Unresolved:
+        if abrupt or not settled:  # the trouble is not only in the tails
+            raise
+        follow(awkward, 1)
+        if not np.isfinite(found.mean[awkward]).all():
+            raise
+        found.var[awkward] = np.nan
+    follow(orders == 1, 1)
     found.mean[orders == 0], found.var[orders == 0] = np.nan, np.inf
     if measure.axes:  # never quite zero, which would claim a closed form
         found.error[:] += 1e-16 * np.abs(np.nan_to_num(found.mean)) + 1e-300

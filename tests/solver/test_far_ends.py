@@ -279,3 +279,12 @@ def test_a_mean_that_only_just_exists_is_not_called_infinite(dimensions):
         pm.Deterministic("variance", factors / pm.Gamma("precision", 1.001, 1))
     with suppress(tb.NoExactSolution):
         assert tb.solve(model)["variance"].mean() == pytest.approx(1000, rel=1e-4)
+
+
+def test_a_mean_is_given_where_only_the_variance_is_out_of_reach():
+    with pm.Model() as model:
+        pm.Deterministic("wait", 1 / pm.Gamma("rate", 2.001, 1))
+    wait = tb.solve(model)["wait"]
+    assert wait.mean() == pytest.approx(1 / 1.001, rel=1e-6)
+    with pytest.raises(tb.NoExactSolution, match="variance"):
+        wait.std()
