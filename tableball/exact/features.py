@@ -42,6 +42,7 @@ _WAVES = {"sin", "cos", "tan", "j0", "j1", "jv"}
 _REMAINDERS = {"remainder", "fmod"}
 _STAIRS = {"floor", "trunc", "ceil", "around", "round", "rint"}
 _SMOOTH_STEPS = {"sigmoid", "erfc", "erf", "tanh", "arctan", "cosh"}
+_SHAPES = {Kind.RESIDUAL, Kind.THRESHOLD, Kind.KINK}  # of which a repeating pulse is made
 
 type Found = Iterator[tuple[Kind, Expr]]
 
@@ -304,7 +305,7 @@ def features_of(
 
     # Telling how far a feature has moved takes about four operations.
     cost = count * (footprint(exprs.values())[1] + 4 * sum(rows.values()))
-    others = ancestry(x for kind, x in exprs.items() if kind not in (Kind.PHASE, Kind.OUTLIER))
+    others = ancestry(exprs[kind] for kind in exprs.keys() & _SHAPES)
     folded = any(x.variables and name_of(x) in _WAVES | _REMAINDERS for x in others)
     sampled = count < most or len(discrete) > 1
     return Features(values, rows, cost, _log_priors(factors, coordinates), folded, sampled)

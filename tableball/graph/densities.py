@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pymc as pm
+from scipy import special
 
 from tableball.expr import layout
 from tableball.expr.algebra import (
@@ -30,7 +31,7 @@ from tableball.expr.algebra import (
     total,
     weigh,
 )
-from tableball.expr.nodes import Expr, Variable, ancestry, constant
+from tableball.expr.nodes import Expr, Variable, ancestry, constant, rebuilt
 
 LOG_ROOT_TWO_PI = 0.5 * np.log(2 * np.pi)
 
@@ -233,6 +234,29 @@ def _poisson(mu: Expr) -> Density:
     return Density(formula, [_at_least(mu, 0)], 0)
 
 
+def _log_chances(p: Expr) -> Expr:
+    """Return log p, keeping the far tails of an ordered logistic: the gaps between sigmoids."""
+    if p.op == "gather":
+        return layout.gather(_log_chances(p.args[0]), p.data) if p.args[0].op == "sub" else log(p)
+    if p.op == "sub":
+        upper, lower = map(_logits, p.args)
+        if upper is not None and lower is not None and upper.variables and lower.variables:
+            return log(sub(apply("sigmoid", upper), apply("sigmoid", lower)))
+    return log(p)
+
+
+def _logits(chances: Expr) -> Expr | None:
+    """Return the log odds of an arrangement of sigmoids and constants, or None for any other."""
+    if chances.op == "sigmoid":
+        return chances.args[0]
+    if chances.op == "constant":
+        return constant(special.logit(chances.data))
+    if chances.op not in ("gather", "concat"):
+        return None
+    parts = [part for arg in chances.args if (part := _logits(arg)) is not None]
+    return rebuilt(chances, parts) if len(parts) == len(chances.args) else None
+
+
 def _categorical(p: Expr) -> Density:
     states = p.shape[-1]
 
@@ -244,7 +268,7 @@ def _categorical(p: Expr) -> Density:
         if x.range.low < 0 or x.range.high >= states:
             x = apply("minimum", apply("maximum", x, 0), states - 1)
         cell = ravel([row, x], [table.size // states, states])
-        return layout.lookup(layout.reshape(log(table), (table.size,)), cell)
+        return layout.lookup(layout.reshape(_log_chances(table), (table.size,)), cell)
 
     return Density(formula, _probabilities(p), 0, states - 1)
 

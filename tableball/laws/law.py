@@ -164,6 +164,22 @@ class Assembled(Law):
         return self._ask("entropy", (), elements)
 
 
+class WithoutMeans(Assembled):
+    """A law, some of whose elements are known to have no mean."""
+
+    def __init__(self, law: Law, lost: Array) -> None:
+        places = np.arange(len(lost))
+        super().__init__(lambda _: law, np.zeros_like(places), places, law.discrete)
+        self._lost = lost
+
+    def moments(self, elements: Array) -> Array:
+        """Return the means, variances and errors."""
+        found = np.tile([[np.nan], [np.inf], [0.0]], len(elements))
+        kept = ~self._lost[elements]
+        found[:, kept] = super().moments(elements[kept])
+        return found
+
+
 def selected(law: Law, places: Array) -> Law:
     """Return some of a law's elements, renumbered."""
     return Assembled(lambda _: law, np.zeros(places.size, np.intp), places.ravel(), law.discrete)

@@ -74,6 +74,7 @@ class _Piece:
             elif hasty and size > 10 * self.roughness:
                 break
         self._terms, self._orders = np.real(terms[:kept]), np.arange(1, kept + 1)
+        self.cut_short = kept > MAX_TERMS - _WINDOW
         self.tail_share = float(np.clip(self.roughness, SMALLEST_TAIL, tolerance / 5))
 
     def _gaps(self, x: Array) -> list[tuple[int, Array]]:
@@ -159,6 +160,8 @@ class Series:
     ----------
     roughness : float
         The size of the first coefficients left out, which exceeds the error of the cdf.
+    cut_short : bool
+        Whether the coefficients were still falling at the last term allowed.
     tail_error : float
         The mass in a tail that is only continued, by which a probability there may be off.
     grid : ndarray
@@ -171,6 +174,7 @@ class Series:
             self._pieces = [_best_piece(*mode, search) for mode in kept]
         self._mass = sum(piece.mass for piece in self._pieces)
         self.roughness = sum(piece.mass * piece.roughness for piece in self._pieces)
+        self.cut_short = any(piece.cut_short for piece in self._pieces)
         self.tail_error = max(piece.tail_share for piece in self._pieces)
         shares = special.ndtr(np.linspace(-7, 7, 29))
         self.grid = np.unique([np.interp(shares * w.sum(), np.cumsum(w), x) for x, w in kept])

@@ -17,12 +17,12 @@ from tableball.expr.nodes import Expr, Point, Variable, ancestry, evaluate, rebu
 from tableball.expr.ranges import ANYTHING
 from tableball.factors import Factor
 from tableball.laws.atoms import Atoms
-from tableball.laws.law import Assembled, Law, one_by_one, selected
+from tableball.laws.law import Assembled, Law, WithoutMeans, one_by_one, selected
 from tableball.laws.mapped import Curve, ElementCurve, Mapped
 from tableball.laws.mixture import Normal
 from tableball.posterior.counts import counted
 from tableball.posterior.functions import Scalar, curve_of, moments_of
-from tableball.posterior.growth import denominators
+from tableball.posterior.growth import denominators, divides_by_zero
 from tableball.posterior.lifting import abrupt_in, gaussian_block, lifted, on_outer, sources_of
 from tableball.posterior.mixtures import mixed
 from tableball.posterior.rounding import check_nodes, check_quantiles
@@ -67,7 +67,8 @@ class Laws:
             return one_by_one(partial(self._of_leaf, expr), expr.size, expr.discrete)
         part = self.solution.part_with(expr.variables)
         if all(variable.discrete for variable in expr.variables):
-            return counted(part, expr)
+            law, lost = counted(part, expr), divides_by_zero(part, expr)
+            return WithoutMeans(law, lost) if lost.any() else law
         if isinstance(expr, Variable) and isinstance(block := part.block_of.get(expr), Conjugate):
             return mixed(
                 part, lambda point: block.family.marginal(*block.parameters(point)), expr.size

@@ -11,7 +11,7 @@ from tableball.exact.solution import Solution
 from tableball.expr.curvature import degree
 from tableball.expr.kernels import Array
 from tableball.expr.nodes import Expr, evaluate
-from tableball.expr.terms import expand
+from tableball.expr.terms import Term, expand
 from tableball.forms.estimate import ROUNDING, Estimate
 from tableball.forms.tails import has_heavy_tail
 from tableball.posterior.dispatch import Laws
@@ -29,9 +29,18 @@ def _exact(laws: Laws, expr: Expr) -> Array:
     if terms and all(term.statistic == 1 for term in terms) and terms[0].base is not expr:
         with suppress(NoExactSolution), np.errstate(invalid="ignore"):
             total = sum(_weighed(term.weight.data, _of_law(laws, term.base)) for term in terms)
-            if np.isfinite(total).all():
+            if not np.isnan(total).any() and (np.isfinite(total).all() or _has_one_sign(terms)):
                 return np.reshape(total, (2, *expr.shape))
     return _of_law(laws, expr)
+
+
+def _has_one_sign(terms: list[Term]) -> bool:
+    """Say whether no term can cancel another, so that one infinite mean makes the sum's so."""
+    return all(
+        term.weight.range.low >= 0 and term.base.range.low > -np.inf
+        for term in terms
+        if term.base.variables
+    )
 
 
 def _weighed(weights: Array, parts: Array) -> Array:

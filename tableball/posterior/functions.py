@@ -25,6 +25,9 @@ from tableball.quadrature.moments import moments
 from tableball.quadrature.problem import BREACH, NoMass, Unresolved
 from tableball.quadrature.strip import StripIntegral
 
+# A term of order k adds at most 1 / k of its size to a cdf, and a series has at least this many.
+FEWEST_TERMS = 10
+
 
 class Scalar(Law):
     """One continuous element, whose moments and whose curve are each found when first needed."""
@@ -132,15 +135,16 @@ def _series(measure: Measure, function: Function, search: Search) -> tuple[Serie
         if nodes.weights[~known].sum() > 1e-12:
             raise NoExactSolution("it is NaN or infinite for some values that have mass")
         members = (known & (nodes.mode == mode) for mode in range(nodes.mode.max() + 1))
-        return Series([(values[own], nodes.weights[own]) for own in members], search)
+        series = Series([(values[own], nodes.weights[own]) for own in members], search)
+        if series.cut_short and series.roughness > FEWEST_TERMS * search.tolerance:
+            raise Unresolved("its density is too sharp for the length of its tails")
+        return series
 
     def gap(first: Series, second: Series) -> float:
         points = np.r_[second.grid, np.convolve(second.grid, [0.5, 0.5], "valid")]
         change = float(np.abs(first.tails(points)[0] - second.tails(points)[0]).max())
-        if len(measure.axes) == 2:  # where a finer lattice costs little
-            return change
-        # The change is the coarser series' error. The finer may show by itself that it is better.
-        return min(change, max(second.roughness, change / 30))
+        # Two series that stop at the same term agree, whatever both leave out.
+        return max(change, second.roughness / FEWEST_TERMS)
 
     series, error = measure.settle(at, gap)
     return series, error + series.tail_error

@@ -117,6 +117,18 @@ def denominators(expr: Expr) -> Expr | None:
     return layout.concat(found) if found else None
 
 
+def divides_by_zero(part: Part, expr: Expr) -> Array:
+    """Say which elements of a function of counts are infinite at one that is possible.
+
+    The tables cannot tell, if its probability is too small for a float.
+    """
+    lost = np.zeros(expr.size, dtype=bool)
+    divisions = (x for x in ancestry([expr]) if x.op in ("div", "power", "log") and x.variables)
+    if any(x.args[-1].range.low <= 0 and (x.op != "power" or x.data < 0) for x in divisions):
+        lost = orders_around(part.factors, expr, part.draw(1, np.random.default_rng(0))) == 0
+    return lost
+
+
 def has_unknown_tail(leaves: Mapping[Variable, Factor], expr: Expr) -> bool:
     """Say whether an expression grows with a prediction whose tail hangs on unknown parameters.
 
@@ -154,6 +166,8 @@ def orders_around(factors: Sequence[Factor], expr: Expr, draw: Point) -> Array:
     """
     orders = np.full(expr.size, 2)
     poles = denominators(expr)
+    if poles is not None and denominators(poles) is not None:
+        orders[:] = 1  # a pole within a denominator can hide its zero between two rungs
     exprs = [expr, log_magnitude(expr), *filter(None, [poles])]
     variables, skipped = in_order(expr.variables), np.zeros(expr.size, dtype=bool)
     for variable in variables:

@@ -85,7 +85,9 @@ class Case:
         agree = np.isclose(ours, theirs, rtol=1e-7, atol=1e-7)
         agree |= ~(theirs < np.inf) & ~np.isfinite(ours)
         if self.name in ROUNDED:
-            agree |= (theirs == -np.inf) & ~(ours > np.log(np.finfo(float).tiny))
+            # PyMC takes an ordered logistic's chance as a gap between two floats near 1.
+            least = np.finfo(float).eps if self.name == "OrderedLogistic" else np.finfo(float).tiny
+            agree |= (theirs == -np.inf) & ~(ours > np.log(least))
         assert [(points[i], ours[i], theirs[i]) for i in np.flatnonzero(~agree)] == []
 
     def check_as_a_prior(self):

@@ -288,3 +288,47 @@ def test_a_mean_is_given_where_only_the_variance_is_out_of_reach():
     assert wait.mean() == pytest.approx(1 / 1.001, rel=1e-6)
     with pytest.raises(tb.NoExactSolution, match="variance"):
         wait.std()
+
+
+def test_an_ordinal_link_keeps_the_far_states_of_a_wide_grid():
+    cuts, seen, grid = np.array([48.0, 50, 52]), [1, 2, 2], np.arange(101)
+    with pm.Model() as model:
+        pm.OrderedLogistic("y", pm.DiscreteUniform("t", 0, 100), cuts, observed=seen)
+    chances = np.diff(special.expit(np.r_[-np.inf, cuts, np.inf] - grid[:, None]))[:, seen].prod(1)
+    assert tb.solve(model)["t"].mean() == pytest.approx(chances @ grid / chances.sum(), abs=1e-10)
+
+
+def test_a_zero_whose_probability_underflows_still_divides():
+    with pm.Model() as model:
+        k = pm.DiscreteUniform("k", 0, 100)
+        pm.Normal("y", k, 0.5, observed=60.0)
+        pm.Deterministic("inverse", 1 / k)
+        pm.Deterministic("guarded", 1 / pt.maximum(k, 1))
+    posterior = tb.solve(model)
+    assert not np.isfinite(posterior["inverse"].mean())
+    assert posterior["guarded"].mean() == pytest.approx(1 / 60, rel=1e-3)
+
+
+def test_a_sum_of_positive_terms_with_no_mean_has_none():
+    with pm.Model() as model:
+        waits = 1 / pm.Gamma("rate", [0.9, 5, 5, 5, 5, 5], 1)
+    assert tb.solve(model).expect(waits.sum()).value == np.inf
+
+
+def test_a_log_density_far_out_in_an_ordered_logistic():
+    with pm.Model() as model:
+        pm.OrderedLogistic("y", pm.Bernoulli("k", 0.5), np.array([50.0, 200]), observed=1)
+    assert tb.solve(model).log_evidence == pytest.approx(np.log((1 + np.e) / 2) - 50, abs=1e-10)
+
+
+def test_the_cdf_of_a_cauchy_prediction_is_right_or_refused():
+    y = np.array([0.3, 1.9, -0.8, 1.1, 7.5, 0.9])
+    with pm.Model() as model:
+        place, width = pm.Uniform("place", -10, 10), pm.Uniform("width", 0, 10)
+        pm.Cauchy("y", place, width, observed=y)
+        pm.Cauchy("next", place, width)
+    a, b = np.meshgrid(np.linspace(-10, 10, 1001), np.arange(0.005, 10, 0.01))
+    weights = stats.cauchy.pdf(y[:, None, None], a, b).prod(axis=0)
+    truth = np.average(stats.cauchy.cdf(1, a, b), weights=weights)
+    with suppress(tb.NoExactSolution):
+        assert tb.solve(model)["next"].cdf(1) == pytest.approx(truth, abs=1e-4)
