@@ -11,13 +11,13 @@ import pymc as pm
 from scipy import special
 
 from tableball.errors import NoExactSolution, NoPosterior
-from tableball.exact.solution import Solution
 from tableball.expr import algebra as a
 from tableball.expr.nodes import Expr
 from tableball.expr.terms import expand
 from tableball.factors import Factor
 from tableball.inference import solve
 from tableball.posterior import Posterior
+from tableball.solving.solution import Solution
 
 Role = Literal["prior", "likelihood"]
 
@@ -87,7 +87,7 @@ def compare(
 
 
 def _potentials_of(posterior: Posterior) -> list[str]:
-    return list(posterior._reading.snapshot.potentials)
+    return list(posterior.reading.snapshot.potentials)
 
 
 def _constraints_on_parameters(posterior: Posterior) -> set[str]:
@@ -95,7 +95,7 @@ def _constraints_on_parameters(posterior: Posterior) -> set[str]:
 
     A constraint on any other variable may well be data, as in "the next one lasted ten years".
     """
-    reading = posterior._reading.first or posterior._reading
+    reading = posterior.reading.first or posterior.reading
     parameters = {v for f in reading.likelihoods if f.kind == "observed" for v in f.variables}
     for prior in reversed(reading.priors):
         if prior.variable in parameters:
@@ -146,7 +146,7 @@ def _check_same_data(posteriors: Mapping[str, Posterior], roles: Mapping[str, Ro
     groups = defaultdict(list)
     for name, posterior in posteriors.items():
         unseen = frozenset(p for p in _potentials_of(posterior) if roles[p] == "likelihood")
-        groups[unseen].append((name, posterior._reading.digest))
+        groups[unseen].append((name, posterior.reading.digest))
     for (one, digest), (other, next_digest) in chain(*map(pairwise, groups.values())):
         if not np.allclose(digest, next_digest, rtol=1e-7, atol=0):
             raise ValueError(
@@ -156,14 +156,14 @@ def _check_same_data(posteriors: Mapping[str, Posterior], roles: Mapping[str, Ro
 
 def _log_evidence(name: str, posterior: Posterior, roles: Mapping[str, Role]) -> float:
     """Return the log of the mass of prior × likelihood, over the mass of the prior."""
-    if posterior._powers:
+    if posterior.powers:
         raise ValueError(
             f"{name} is tempered, so its evidence is not the probability of the data. "
             "Solve it with no power"
         )
-    reading = posterior._reading.first or posterior._reading
+    reading = posterior.reading.first or posterior.reading
     shaping = [f for f in reading.likelihoods if f.kind == "potential" and roles[f.name] == "prior"]
-    return posterior._solution.log_mass - _log_prior_mass(name, reading.priors, shaping)
+    return posterior.solution.log_mass - _log_prior_mass(name, reading.priors, shaping)
 
 
 def _log_prior_mass(name: str, priors: Sequence[Factor], potentials: Sequence[Factor]) -> float:

@@ -8,9 +8,9 @@ from typing import Any, Literal
 import numpy as np
 
 from tableball.expr.kernels import Array
-from tableball.expr.nodes import Expr, Point, Variable
+from tableball.expr.nodes import Expr, PointDict, Variable
 
-type Draw = Callable[[Point, int, np.random.Generator], Array]
+type Draw = Callable[[PointDict, int, np.random.Generator], Array]
 type Kind = Literal["prior", "improper", "observed", "potential"]
 
 
@@ -28,7 +28,7 @@ class Factor:
     atoms: bool = False  # whether a continuous variable takes some exact values too
     # Draws the variable given its parents. Only a prior that integrates to one has this.
     draw: Draw | None = None
-    roam: Draw | None = None  # the same, but visiting a mixture's components equally
+    stratified_draw: Draw | None = None  # the same, but visiting a mixture's components equally
 
     @property
     def is_evidence(self) -> bool:

@@ -11,15 +11,16 @@ import pymc as pm
 import xarray as xr
 from pymc.step_methods import STEP_METHODS
 
-from tableball.errors import DivergentCorner, NoExactSolution, NoPosterior
+from tableball.arguments import Seed, at_least
+from tableball.errors import DivergentCorner, NoExactSolution, NoPosterior, reworded
 from tableball.expr.kernels import Array
-from tableball.forms.form import at_least
 from tableball.graph.reading import read
 from tableball.graph.snapshot import Snapshot, whole_model
 from tableball.mcmc import sample_by_mcmc
+from tableball.planning.plan import Plan
 from tableball.posterior.datatree import relabel
-from tableball.posterior.posterior import Posterior, Seed
-from tableball.posterior.tempering import Power, powers_by_name
+from tableball.posterior.posterior import Posterior, posterior_of
+from tableball.posterior.tempering import Power, powers_by_name, tempered_likelihoods
 
 # Under PyMC's logger, so that the route shows, or is silenced, along with PyMC's own messages.
 _log = logging.getLogger("pymc.tableball")
@@ -68,11 +69,34 @@ def solve(model: pm.Model | None = None, *, power: Power = 1.0) -> Posterior:
     snapshot = Snapshot.of(model)
     powers = _powers(snapshot, power)
     try:
-        return Posterior._of(read(snapshot), powers)
+        return posterior_of(read(snapshot), powers)
     except NoExactSolution as refusal:
-        raise type(refusal)(
-            f"{refusal}\nFor draws from such a model, tableball.sample runs MCMC."
+        raise reworded(
+            refusal, f"{refusal}\nFor draws from such a model, tableball.sample runs MCMC."
         ) from None
+
+
+def plan(model: pm.Model | None = None, *, power: Power = 1.0) -> Plan:
+    """Return how `solve` would treat each variable, and what that should cost. Nothing is solved.
+
+    Parameters
+    ----------
+    model, power
+        As for `solve`.
+
+    Returns
+    -------
+    Plan
+        Print it. If `solve` is sure to refuse, its ``refusal`` says why.
+
+    Raises
+    ------
+    NoExactSolution
+        If the model cannot be read.
+    """
+    snapshot = Snapshot.of(model)
+    powers, reading = _powers(snapshot, power), read(snapshot)
+    return Plan.of([*reading.priors, *tempered_likelihoods(reading, powers)])
 
 
 def _powers(snapshot: Snapshot, power: Power) -> dict[str, Array]:
@@ -189,7 +213,7 @@ def _try_exact(
     """Return exact draws and how they were made, or None and why there are none."""
     start = time.perf_counter()
     try:
-        posterior = Posterior._of(read(snapshot), powers)
+        posterior = posterior_of(read(snapshot), powers)
         idata = posterior.sample(draws, chains, random_seed, var_names=var_names)
         details = posterior.explain()
     except NoPosterior:

@@ -14,9 +14,9 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from tableball.errors import NoExactSolution
+from tableball import limits
+from tableball.errors import BudgetExceeded
 
-BUDGET = 1_600_000_000  # bytes
 CELL = 8  # bytes
 KEPT_SHARE = 0.5  # of the budget; the rest is always free for batches that reserve nothing
 WORKING_ARRAYS = 12  # as large as its input, which a formula may hold as it is evaluated
@@ -39,7 +39,7 @@ class Measurable(Protocol):
 
 def cells_at_once() -> int:
     """Return how large an array may be, in work that can be done a piece at a time."""
-    return int(PIECE_SHARE * BUDGET / CELL)
+    return int(PIECE_SHARE * limits.MEMORY_BYTES / CELL)
 
 
 def in_pieces(function: Callable[..., np.ndarray], width: int, *arrays: np.ndarray) -> np.ndarray:
@@ -56,21 +56,21 @@ def in_pieces(function: Callable[..., np.ndarray], width: int, *arrays: np.ndarr
 
 def is_slight(nbytes: float) -> bool:
     """Say whether so many bytes are too few to keep account of."""
-    return nbytes < SLIGHT_SHARE * BUDGET
+    return nbytes < SLIGHT_SHARE * limits.MEMORY_BYTES
 
 
 def fits(cells: float) -> bool:
     """Say whether a step with this peak can run within the steps that enclose it."""
-    return _reserved.get() + CELL * cells <= BUDGET
+    return _reserved.get() + CELL * cells <= limits.MEMORY_BYTES
 
 
 def check(cells: float, what: str) -> None:
     """Refuse a step whose peak is past the budget."""
     if not fits(cells):
         needed = _reserved.get() + CELL * cells
-        raise NoExactSolution(
+        raise BudgetExceeded(
             f"{what} would take {needed / 1e9:,.3g} GB of memory, "
-            f"and the budget is {BUDGET / 1e9:.3g} GB"
+            f"and the budget is {limits.MEMORY_BYTES / 1e9:.3g} GB"
         )
 
 
@@ -78,7 +78,7 @@ def make_room(cells: float, what: str) -> None:
     """Refuse a step, or drop kept results until it fits. Its peak must count any that it uses."""
     check(cells, what)
     if not is_slight(total := _reserved.get() + CELL * cells):
-        _shrink_to(BUDGET - total)
+        _shrink_to(limits.MEMORY_BYTES - total)
 
 
 @contextmanager
@@ -106,7 +106,10 @@ class kept[Owner, Value: Measurable]:
         nbytes = value.nbytes
         with _lock:
             if not is_slight(nbytes):
-                _shrink_to(min(KEPT_SHARE * BUDGET, BUDGET - _reserved.get()) - nbytes)
+                _shrink_to(
+                    min(KEPT_SHARE * limits.MEMORY_BYTES, limits.MEMORY_BYTES - _reserved.get())
+                    - nbytes
+                )
                 _ledger[owner] = _ledger.pop(owner, {}) | {self._name: nbytes}
             vars(owner)[self._name] = value
         return value

@@ -10,13 +10,15 @@ from numpy.typing import ArrayLike
 
 from tableball.errors import NoExactSolution, NoPosterior
 from tableball.expr.kernels import Array, flatten
-from tableball.expr.nodes import Point, evaluate
+from tableball.expr.nodes import PointDict, evaluate
 from tableball.graph.batches import rows_of
 from tableball.graph.reading import Reading, read
 from tableball.graph.snapshot import Snapshot
-from tableball.posterior import Marginal, Posterior, information
+from tableball.marginals import information
+from tableball.marginals.information import LogDensity, Step
+from tableball.posterior import Marginal, Posterior
 from tableball.posterior.datatree import LIBRARY
-from tableball.posterior.information import LogDensity, Step
+from tableball.posterior.posterior import posterior_of, prior_of
 from tableball.posterior.tempering import powers_by_name
 
 type Names = str | Sequence[str] | None
@@ -85,8 +87,8 @@ def mixture_path(
     steps, reading = _steps("shares", shares), read(Snapshot.of(model))
     if steps.max() > 1:
         raise ValueError(f"shares must lie between 0 and 1, not at {steps.max()}")
-    posterior = Posterior._of(reading, {})
-    prior = posterior._prior()
+    posterior = posterior_of(reading, {})
+    prior = prior_of(posterior)
 
     def describe(name: str) -> list[Step]:
         before, after = prior[name], posterior[name]
@@ -135,13 +137,13 @@ def _tempered_path(
     for step in steps:
         try:
             posteriors.append(
-                Posterior._of(reading, powers_by_name(power_at(step), names), *posteriors[-1:])
+                posterior_of(reading, powers_by_name(power_at(step), names), *posteriors[-1:])
             )
         except NoPosterior as failure:
             raise NoPosterior(f"at {dim} {step}, {failure}") from None
     prior = None
     with suppress(NoPosterior, NoExactSolution):
-        prior = posteriors[0]._prior()
+        prior = prior_of(posteriors[0])
 
     def describe(name: str) -> list[Step]:
         marginals, before = [posterior[name] for posterior in posteriors], None
@@ -161,16 +163,16 @@ def _tempered_path(
 
 def _log_prior(prior: Posterior, marginal: Marginal) -> LogDensity:
     """Return the prior's log density: its own formula if it has one, which holds in far tails."""
-    factor = next((f for f in prior._solution.leaves.values() if f.name == marginal.name), None)
+    factor = next((f for f in prior.solution.leaves.values() if f.name == marginal.name), None)
     if (
         factor is None
         or factor.variables != {factor.variable}
         or factor.log_density.shape != marginal.shape
     ):
-        return marginal._law.log_density
+        return marginal.distribution.log_density
 
     def log_density(elements: Array, x: Array) -> Array:
-        point: Point = {
+        point: PointDict = {
             variable: np.broadcast_to(x, (*marginal.shape, len(x))) for variable in factor.variables
         }
         logs = flatten(evaluate([factor.log_density], point)[0], 1)

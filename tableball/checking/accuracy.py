@@ -17,7 +17,9 @@ def estimated_error(margin: Any) -> NDArray:
     """Return the solver's estimate of the error in each element's probabilities. SciPy's is 0."""
     if not hasattr(margin, "_law"):
         return np.zeros(margin.shape)
-    return margin._law.accuracy(np.arange(np.prod(margin.shape, dtype=int))).reshape(margin.shape)
+    return margin.distribution.accuracy(np.arange(np.prod(margin.shape, dtype=int))).reshape(
+        margin.shape
+    )
 
 
 def slack_of(margin: Any) -> NDArray:

@@ -14,9 +14,9 @@ from tableball.checking.elements import LEVELS, QUARTILES, along_first_axis, lik
 from tableball.checking.references import as_reference
 from tableball.checking.report import Report
 from tableball.errors import NoExactSolution
-from tableball.forms.draws import element_names
+from tableball.marginals.information import picked
 from tableball.posterior import Marginal, Posterior
-from tableball.posterior.information import picked
+from tableball.text import element_names
 
 TOLERANCE = 1e-10
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from tableball.checking.accuracy import out_of_range, slack_of
 from tableball.checking.references import ScipyMargin
-from tableball.forms.draws import element_names
+from tableball.text import element_names
 
 # Draws are counted between these exact quantiles, so that no test needs a moment to exist.
 _LOWER_LEVELS = np.array([0.002, 0.01, 0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4])
@@ -128,7 +128,7 @@ def split(name: str, draws: xr.DataArray, margin: Any) -> Iterator[Element]:
         finite = np.where(impossible, quantiles[QUARTILES[1]], values)
         vanishes = _has_no_density(finite, margin, precision)
         if slack.any():  # a probability that was computed as zero may only be small
-            vanishes = np.where(slack, out_of_range(finite, margin._bounds, precision), vanishes)
+            vanishes = np.where(slack, out_of_range(finite, margin.bounds, precision), vanishes)
         impossible |= vanishes
         beyond = _beyond_extremes(finite, margin, precision)
 

@@ -17,7 +17,7 @@ from tableball.checking.densities import (
 )
 from tableball.expr import algebra as a
 from tableball.expr.kernels import flatten
-from tableball.expr.nodes import Expr, Point, Variable, evaluate, footprint
+from tableball.expr.nodes import Expr, PointDict, Variable, evaluate, footprint
 from tableball.factors import Factor
 from tableball.posterior import Posterior
 
@@ -51,14 +51,14 @@ class ModelDensity(Density):
     """The factors of a posterior that involve any of the variables in `names`."""
 
     def __init__(self, posterior: Posterior, names: Sequence[str]) -> None:
-        self._posterior, self._reading = posterior, posterior._reading
+        self._posterior, self._reading = posterior, posterior.reading
         self._priors = [prior for prior in self._reading.priors if prior.name in names]
         self._checked = {prior.variable for prior in self._priors}
         self._unchecked = [name for name in posterior.var_names if name not in names]
         self._has_deterministics = not set(names) <= set(posterior.var_names)
         self._factors = [
             factor
-            for factor in posterior._solution.factors
+            for factor in posterior.solution.factors
             if factor.log_density.variables & self._checked
         ]
         self._complete = np.array([f.variables <= self._checked for f in self._factors], bool)
@@ -190,7 +190,7 @@ class ModelDensity(Density):
         columns = []
         for start in range(0, count, step):
             width = min(step, count - start)
-            batch: Point = {
+            batch: PointDict = {
                 variable: values[..., start : start + step] if values.shape[-1] > 1 else values
                 for variable, values in point.items()
             }

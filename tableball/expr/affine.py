@@ -13,7 +13,7 @@ from tableball.expr import algebra as a
 from tableball.expr import layout
 from tableball.expr.incidence import element_map, starts_of
 from tableball.expr.kernels import Array, selection
-from tableball.expr.nodes import Expr, Point, Shape, Variable, ancestry, constant, fold, node
+from tableball.expr.nodes import Expr, PointDict, Shape, Variable, ancestry, constant, fold, node
 from tableball.expr.rows import Rows, assembled, stacked
 
 TALL = 20_000
@@ -96,9 +96,9 @@ class AffineSpace:
         columns = layout.gather(layout.concat([*totals, constant([1.0])]), unknowns)
         return layout.linear(form.matrix, a.mul(self.values(symbols), columns), shape)
 
-    def point(self, unknowns: Array) -> Point:
+    def point(self, unknowns: Array) -> PointDict:
         """Return the variables' values, given a row for each unknown."""
-        point: Point = {}
+        point: PointDict = {}
         for variable, start in self.starts.items():
             point[variable] = unknowns[start : start + variable.size].reshape(*variable.shape, -1)
             if variable in self._walks:

@@ -16,7 +16,7 @@ from tableball.expr.kernels import POINTWISE, REDUCTIONS, Array, flatten, run
 from tableball.expr.ranges import EVERYWHERE_DEFINED, TESTS
 
 if TYPE_CHECKING:
-    from tableball.expr.nodes import Expr, Point
+    from tableball.expr.nodes import Expr, PointDict
 
 _SATURATING = {"exp", "sigmoid", "softplus", "erfc", "pow", "prod"}
 _NEVER_SATURATING = (np.sin, np.cos, np.tan, np.mod, np.floor_divide)
@@ -72,7 +72,7 @@ def _saturates(op: str, data: Any) -> bool:
     return op in _SATURATING
 
 
-def nudged(point: Point, batch: int) -> Point:
+def nudged(point: PointDict, batch: int) -> PointDict:
     """Add a batch axis, on which the continuous values move a little to either side."""
     moved, count = {}, 0
     for step, value in point.items():

@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from tableball.errors import NoExactSolution
+from tableball import limits
+from tableball.errors import BudgetExceeded
 from tableball.expr.kernels import POINTWISE, REDUCTIONS, Array, kron, selection
 from tableball.expr.layout import positions
 from tableball.expr.nodes import Expr, Variable, fold
-
-MAX_LINKS = 50_000_000
 
 
 def element_map(step: Expr, position: int) -> Any:
@@ -40,8 +39,8 @@ def element_map(step: Expr, position: int) -> Any:
         lines = arg.size // arg.shape[-1 - position]
         results, inputs = (selection(index, lines) for index in shared)
         return results @ inputs.T
-    if step.size * arg.size > MAX_LINKS:
-        raise NoExactSolution(f"a {step.op} ties {arg.size:,} elements to {step.size:,} others")
+    if step.size * arg.size > limits.MAX_LINKS:
+        raise BudgetExceeded(f"a {step.op} ties {arg.size:,} elements to {step.size:,} others")
     if step.op == "cumsum":
         within = kron(np.tri(arg.shape[step.data]), prod(arg.shape[step.data + 1 :]))
         return sparse.kron(sparse.eye_array(prod(arg.shape[: step.data])), within)

@@ -71,6 +71,19 @@ def unrepeated(x: Expr) -> Expr:
     return move(x, compact)
 
 
+def places_in(x: Expr, source: Expr) -> Array | None:
+    """Return where each element of `x` lies in `source`, if `x` only picks elements from it."""
+    if x is source:
+        return np.arange(source.size)
+    if x.op == "gather" and (places := places_in(x.args[0], source)) is not None:
+        return places[x.data.ravel()]
+    if x.op == "concat":
+        parts = [places_in(part, source) for part in x.args]
+        found = [part for part in parts if part is not None]
+        return np.concatenate(found) if len(found) == len(parts) else None
+    return None
+
+
 def concat(parts: Iterable[Expr]) -> Expr:
     """Join expressions end to end, each flattened."""
     parts = [part for part in parts if part.size]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
 from functools import lru_cache
 from itertools import count
-from math import prod
+from math import inf, prod
 from operator import attrgetter
 from typing import Any
 from weakref import WeakValueDictionary
@@ -18,7 +18,7 @@ from tableball.expr.kernels import Array, compact, flatten, run
 from tableball.expr.ranges import ANYTHING, Range, range_of, range_of_values
 
 type Shape = tuple[int, ...]
-type Point = dict[Expr, Array]
+type PointDict = dict[Expr, Array]
 """Values for nodes, each with the node's shape followed by the batch axes."""
 
 VARIABLES = attrgetter("variables")
@@ -87,6 +87,11 @@ class Variable(Expr):
     def discrete(self) -> bool:
         """Whether it takes whole values only."""
         return self.range.integer
+
+    @property
+    def unbounded(self) -> bool:
+        """Whether it has no bound on either side."""
+        return self.range[:2] == (-inf, inf)
 
     @property
     def dimension(self) -> int:
@@ -174,7 +179,7 @@ def fold[T](
     return [results[output] for output in outputs]
 
 
-def evaluate(outputs: Sequence[Expr], point: Point, batch: int = 1) -> list[Array]:
+def evaluate(outputs: Sequence[Expr], point: PointDict, batch: int = 1) -> list[Array]:
     """Evaluate at a batch of points. A batch axis that a result does not vary on has length 1."""
 
     def rule(step: Expr, args: list[Array]) -> Array:
@@ -193,7 +198,7 @@ def _value(step: Expr, args: list[Array], batch: int) -> Array:
     return run(step.op, step.data, args, batch)
 
 
-def _rounded(log: Expr, infinite: Array, point: Point, batch: int) -> Array:
+def _rounded(log: Expr, infinite: Array, point: PointDict, batch: int) -> Array:
     """Return where a log is infinite only through rounding, and not at a true zero or a root."""
     [x] = log.args
     point = {step: value for step, value in point.items() if step.variables & x.variables}
@@ -213,7 +218,7 @@ def _rounded(log: Expr, infinite: Array, point: Point, batch: int) -> Array:
     return infinite & np.isinf(run(log.op, None, either_side, batch + 1)).any(axis=-1)
 
 
-def _inexact(x: Expr, point: Point, batch: int) -> Array:
+def _inexact(x: Expr, point: PointDict, batch: int) -> Array:
     """Evaluate again, and this time follow which values saturation may have touched."""
 
     def rule(step: Expr, pairs: list[tuple[Array, Array]]) -> tuple[Array, Array]:
@@ -234,6 +239,11 @@ def rebuilt(step: Expr, args: list[Expr]) -> Expr:
 def replace(outputs: Sequence[Expr], replacements: Mapping[Expr, Expr]) -> list[Expr]:
     """Return the outputs with some of their nodes swapped for others of the same shape."""
     return fold(outputs, rebuilt, replacements)
+
+
+def batch_of(point: PointDict) -> int:
+    """Return how many points a batch holds."""
+    return max([1, *(value.shape[-1] for value in point.values())])
 
 
 def footprint(outputs: Iterable[Expr]) -> tuple[int, int]:

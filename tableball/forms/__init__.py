@@ -2,12 +2,12 @@
 
 from tableball.forms.discarding import Forecast, OverBudget
 from tableball.forms.draws import Draws
-from tableball.forms.estimate import Estimate
 from tableball.forms.form import CannotAnswer, Form
 from tableball.forms.parametric import Parametric
 from tableball.forms.point import Point
 from tableball.forms.sampler import Sampler, Steered
 from tableball.forms.table import Table
+from tableball.montecarlo.estimate import Estimate
 
 __all__ = [
     "CannotAnswer",

@@ -10,8 +10,8 @@ import scipy  # which loads its slow `stats` only on first use
 from scipy import special
 
 from tableball.expr.kernels import Array
-from tableball.forms.estimate import short
 from tableball.forms.events import Condition
+from tableball.text import short
 
 type Where = Mapping[str, Condition]
 

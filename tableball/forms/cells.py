@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from tableball.arguments import at_least
 from tableball.expr.kernels import Array
 from tableball.forms.events import Condition
-from tableball.forms.form import CannotAnswer, at_least
+from tableball.forms.form import CannotAnswer
 
 MAX_CELLS = 10_000_000
 CELLS = 50  # along each continuous variable, by default

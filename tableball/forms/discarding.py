@@ -7,7 +7,7 @@ from math import ceil
 from time import perf_counter
 
 from tableball.forms.draws import Draws, joined
-from tableball.forms.estimate import ENOUGH_HITS, Estimate
+from tableball.montecarlo.estimate import ENOUGH_HITS, Estimate
 
 _log = logging.getLogger("pymc.tableball")
 

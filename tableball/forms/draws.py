@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
-from itertools import product
 from math import isqrt, prod
 from typing import Any, cast
 
@@ -11,17 +10,19 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
 
+from tableball.arguments import Seed
 from tableball.errors import NoPosterior
 from tableball.expr.kernels import Array
 from tableball.forms.cells import CELLS, Edges, cells_of, requested, require_room
-from tableball.forms.estimate import ENOUGH_HITS, UNKNOWN, Accuracy, Estimate
 from tableball.forms.events import Event, Values, is_numeric
-from tableball.forms.form import CannotAnswer, Form, Seed, continuous, require_apart
-from tableball.forms.levels import independent_families
+from tableball.forms.form import CannotAnswer, Form, continuous, require_apart
 from tableball.forms.parametric import Parametric
 from tableball.forms.point import Point
 from tableball.forms.table import Table, Tally, from_cells
-from tableball.forms.tails import has_heavy_tail
+from tableball.montecarlo.estimate import ENOUGH_HITS, UNKNOWN, Accuracy, Estimate
+from tableball.montecarlo.subset_simulation import independent_families
+from tableball.montecarlo.tails import has_heavy_tail
+from tableball.text import element_names
 
 
 class Draws(Form):
@@ -270,13 +271,6 @@ def joined(batches: Sequence[Draws]) -> Draws:
     )
     whole.calls = sum(batch.calls for batch in batches)
     return whole._marked(batches[0]._approximate)
-
-
-def element_names(name: str, coords: Sequence[Any]) -> list[str]:
-    """Name a variable's elements as ArviZ does, given the labels along each of its dims."""
-    return [
-        f"{name}[{', '.join(map(str, labels))}]" if labels else name for labels in product(*coords)
-    ]
 
 
 def _columns(name: str, x: Array, coords: Sequence[Any]) -> dict[str, Array]:

@@ -2,15 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from numbers import Integral
 from typing import Any, Self
 
-import numpy as np
-
-from tableball.forms.estimate import Estimate
 from tableball.forms.events import Event, EventLike
-
-type Seed = int | Sequence[int] | np.random.Generator | np.random.RandomState | None
+from tableball.montecarlo.estimate import Estimate
 
 
 class CannotAnswer(Exception):
@@ -113,13 +108,3 @@ def continuous(name: str) -> CannotAnswer:
         f"{name} is continuous, so any one value has probability zero. Give a range, as "
         f"{name}=slice(low, high). A Parametric has a density there, and can condition on it"
     )
-
-
-def at_least(least: int, **named: int) -> int:
-    """Return a count, after checking it."""
-    [(name, value)] = named.items()
-    if not isinstance(value, Integral):
-        raise TypeError(f"{name} must be an int, not the {type(value).__name__} {value!r}")
-    if value < least:
-        raise ValueError(f"{name} must be at least {least}, not {value}")
-    return value

@@ -25,11 +25,11 @@ from tableball.forms.blocks import (
     is_frozen,
 )
 from tableball.forms.cells import CELLS, Edges
-from tableball.forms.estimate import UNKNOWN, Accuracy, Estimate
 from tableball.forms.events import Condition, Event, Values, is_numeric, require_labels
 from tableball.forms.form import CannotAnswer, Form, continuous, require_apart
 from tableball.forms.point import Point
 from tableball.forms.table import Table
+from tableball.montecarlo.estimate import UNKNOWN, Accuracy, Estimate
 
 _WITHIN = "within the limits"  # a variable that a sampler has only until it has discarded by it
 
@@ -108,7 +108,7 @@ class Parametric(Form):
         return result
 
     @classmethod
-    def _normal(
+    def multivariate_normal(
         cls, names: Sequence[str], mean: Array, cov: Array, accuracy: Accuracy = UNKNOWN
     ) -> "Parametric":
         """Return a normal, which by default only stands in for some other distribution."""
@@ -130,7 +130,7 @@ class Parametric(Form):
         rows = np.array(list(points.values()), dtype=float).reshape(len(points), len(weights))
         gaps = rows - (rows @ weights)[:, None]
         cov = gaps * weights @ gaps.T + within * np.eye(len(rows))
-        return cls._normal(list(points), rows @ weights, cov)
+        return cls.multivariate_normal(list(points), rows @ weights, cov)
 
     @cached_property
     def _margins(self) -> dict[str, list[tuple[Any, Condition]]]:
@@ -277,7 +277,7 @@ class Parametric(Form):
 
     def to_normal(self) -> "Parametric":
         """Return the one normal with the same means and covariances. Labels are lost."""
-        return self._normal(*summaries.moments(self))
+        return self.multivariate_normal(*summaries.moments(self))
 
     def moments(self) -> tuple[pd.Series, pd.DataFrame]:
         """Return the means and the covariance matrix of the variables that are numbers."""

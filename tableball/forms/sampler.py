@@ -7,17 +7,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tableball.arguments import Seed, at_least
 from tableball.expr.kernels import Array
 from tableball.forms.cells import CELLS, Edges
 from tableball.forms.discarding import Discarding, Forecast
 from tableball.forms.draws import Draws, checked
-from tableball.forms.estimate import Estimate
 from tableball.forms.events import Event, EventLike, Values
-from tableball.forms.form import CannotAnswer, Form, Seed, at_least
-from tableball.forms.levels import Chains, Population, ascend
+from tableball.forms.form import CannotAnswer, Form
 from tableball.forms.parametric import Parametric
 from tableball.forms.point import Point
 from tableball.forms.table import Table
+from tableball.montecarlo.estimate import Estimate
+from tableball.montecarlo.subset_simulation import Chains, Population, ascend
 
 DRAWS = 10_000
 ACCEPTANCE = 0.45  # of steered moves: high, since every move is a call and is kept as a draw

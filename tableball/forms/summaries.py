@@ -22,10 +22,10 @@ from tableball.forms.cells import (
     requested,
     require_room,
 )
-from tableball.forms.estimate import UNKNOWN, Accuracy
 from tableball.forms.events import Condition
 from tableball.forms.form import CannotAnswer
 from tableball.forms.table import Table, from_cells
+from tableball.montecarlo.estimate import UNKNOWN, Accuracy
 
 if TYPE_CHECKING:
     from tableball.forms.parametric import Parametric

@@ -13,11 +13,11 @@ from tableball import forms
 from tableball.errors import NoPosterior
 from tableball.expr.kernels import Array
 from tableball.forms.cells import along, closed_ends, ends, is_cells, require_room, shares_within
-from tableball.forms.estimate import UNKNOWN, Accuracy, Estimate
 from tableball.forms.events import Event, Values, is_numeric, require_labels
 from tableball.forms.form import CannotAnswer, Form, continuous
 from tableball.forms.point import Point
 from tableball.forms.weights import labelled, log_weights, matched
+from tableball.montecarlo.estimate import UNKNOWN, Accuracy, Estimate
 
 
 @dataclass(frozen=True)

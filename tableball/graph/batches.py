@@ -15,14 +15,14 @@ from pytensor.scalar import Cast
 from tableball.errors import NoExactSolution, NoPosterior
 from tableball.expr.incidence import incidence, starts_of
 from tableball.expr.kernels import Array
-from tableball.expr.nodes import Point, Variable, constant, evaluate
+from tableball.expr.nodes import PointDict, Variable, constant, evaluate
 from tableball.expr.ranges import Range
 from tableball.expr.terms import conditions
 from tableball.factors import Factor
-from tableball.forms.estimate import short
 from tableball.graph.reading import Reading, digest_of, likelihood
 from tableball.graph.snapshot import Snapshot
 from tableball.graph.translate import Translator
+from tableball.text import short
 
 type Given = dict[Any, Any]
 """New values for `pm.Data` containers and observed variables."""
@@ -50,7 +50,7 @@ def read_batch(
     reading: Reading,
     new_data: Mapping[str, ArrayLike],
     coords: Mapping[str, ArrayLike],
-    probe: Callable[[], Point],
+    probe: Callable[[], PointDict],
 ) -> Reading:
     """Return the reading with new data, whose likelihoods are just the fresh copies.
 
@@ -200,7 +200,7 @@ class _Observed:
                 f"likelihood{settings}. It is out of range, or a parameter is: check the new data"
             )
 
-    def check_separate(self, point: Point) -> bool:
+    def check_separate(self, point: PointDict) -> bool:
         """Raise unless rows have the same densities together as apart.
 
         This catches centring on the mean, lags, and parameters that are tied to the old rows.

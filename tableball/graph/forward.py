@@ -11,7 +11,7 @@ from pytensor.tensor.random.op import RandomVariable
 
 from tableball.errors import NoExactSolution
 from tableball.expr.kernels import Array
-from tableball.expr.nodes import Point, Shape, evaluate
+from tableball.expr.nodes import PointDict, Shape, evaluate
 from tableball.graph.snapshot import Snapshot
 from tableball.graph.translate import Translator, is_numeric
 
@@ -26,7 +26,7 @@ class Forward(NamedTuple):
     rv: Any
     shape: Shape
 
-    def draw(self, point: Point, count: int, rng: np.random.Generator) -> Array:
+    def draw(self, point: PointDict, count: int, rng: np.random.Generator) -> Array:
         """Return one draw for each of `count` points, with the batch axis last."""
         op = self.rv.owner.op
         batched = isinstance(op, RandomVariable) and (
@@ -38,19 +38,21 @@ class Forward(NamedTuple):
             cause = f"{self.rv} cannot be drawn given its parents: {failure}"
             raise NoExactSolution(cause) from None
 
-    def roam(self, point: Point, count: int, rng: np.random.Generator) -> Array:
+    def stratified_draw(self, point: PointDict, count: int, rng: np.random.Generator) -> Array:
         """Draw as `draw` does, but from a mixture's components with equal weights."""
         owner = self.rv.owner
         if not isinstance(owner.op, pm.Mixture):
             return self.draw(point, count, rng)
         split, pool = len(self.shape) - owner.op.ndim_supp, []
         for rv in owner.op.dist_params(owner)[1:]:
-            values = self._replace(rv=rv, shape=self.translate.shape_of(rv)).roam(point, count, rng)
+            values = self._replace(rv=rv, shape=self.translate.shape_of(rv)).stratified_draw(
+                point, count, rng
+            )
             pool.append(np.moveaxis(values.reshape(-1, *self.shape[split:], count), -1, 1))
         picks = rng.integers(sum(map(len, pool)), size=(*self.shape[:split], count))
         return np.moveaxis(np.concatenate(pool)[picks, np.arange(count)], picks.ndim - 1, -1)
 
-    def _all_at_once(self, point: Point, count: int, rng: np.random.Generator) -> Array:
+    def _all_at_once(self, point: PointDict, count: int, rng: np.random.Generator) -> Array:
         op = self.rv.owner.op
         size = (count, *self.shape[: len(self.shape) - op.ndim_supp])
         graphs = op.dist_params(self.rv.owner)
@@ -64,7 +66,7 @@ class Forward(NamedTuple):
             parameters.append(value.astype(np.int64) if whole else value)
         return np.moveaxis(np.asarray(op.rng_fn(rng, *parameters, size), dtype=float), 0, -1)
 
-    def _one_by_one(self, point: Point, count: int, rng: np.random.Generator) -> Array:
+    def _one_by_one(self, point: PointDict, count: int, rng: np.random.Generator) -> Array:
         snapshot = self.snapshot
         behind = snapshot.behind(*self.rv.owner.inputs)
         shared = [v for v in behind if isinstance(v, SharedVariable)]

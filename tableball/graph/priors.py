@@ -18,7 +18,7 @@ from tableball.expr.kernels import distinct
 from tableball.expr.nodes import Expr, Variable, constant
 from tableball.expr.ranges import Range
 from tableball.factors import Factor
-from tableball.graph import supports
+from tableball.graph import transforms
 from tableball.graph.densities import FAMILIES
 from tableball.graph.forward import Forward
 from tableball.graph.log_densities import (
@@ -42,8 +42,8 @@ _LUMPY = (
 def read_prior(snapshot: Snapshot, translate: Translator, name: str) -> tuple[Expr, Factor | None]:
     """Return the expression for a free variable's value and, unless that is known, its prior."""
     rv = snapshot.free[name]
-    op, chain = rv.owner.op, supports.chain_of(snapshot.transforms[rv])
-    default, density = supports.is_default(rv, chain), written_density(rv, translate)
+    op, chain = rv.owner.op, transforms.chain_of(snapshot.transforms[rv])
+    default, density = transforms.is_default(rv, chain), written_density(rv, translate)
     scaled = isinstance(op, MinibatchRandomVariable)
     shape = translate(rv.owner.inputs[0]).shape if scaled else translate.shape_of(rv)
     integer = np.dtype(rv.dtype).kind in "iub"
@@ -64,20 +64,20 @@ def read_prior(snapshot: Snapshot, translate: Translator, name: str) -> tuple[Ex
         return _zero_sum(translate, name, rv, shape)
 
     def build(bounds: Range) -> tuple[Variable, LogDensity]:
-        variable = Variable(name, shape, supports.whole(bounds), simplex)
+        variable = Variable(name, shape, transforms.whole(bounds), simplex)
         if density:
             found = LogDensity(written_log_density(density, variable), list(density.valid))
         else:
             found = derived_log_density(snapshot, translate, rv, variable)
         if not (density and default):
-            for condition in supports.restrictions(rv, chain, variable, translate):
+            for condition in transforms.restrictions(rv, chain, variable, translate):
                 found = found._replace(expr=a.require(found.expr, layout.reduce("all", condition)))
         return variable, found
 
     low, high = (density.low, density.high) if density else (-np.inf, np.inf)
     variable, found = build(Range(constant(low).range.low, constant(high).range.high, integer))
     if not (density and default):  # with a tighter range, more of the density simplifies
-        variable, found = build(supports.narrowed(variable, found.expr))
+        variable, found = build(transforms.narrowed(variable, found.expr))
     ops = [type(op)] if density else _inner_ops(snapshot, rv)
     improper = any(issubclass(each, pm.Flat | pm.HalfFlat | pm.ICAR) for each in ops)
     drawable = not improper and _is_normalised(snapshot, translate, rv, ops)
@@ -91,7 +91,7 @@ def read_prior(snapshot: Snapshot, translate: Translator, name: str) -> tuple[Ex
         location_scale=_location_scale(translate, rv),
         atoms=not integer and any(issubclass(each, _LUMPY) for each in ops),
         draw=forward.draw if drawable and default and not found.leaks else None,
-        roam=forward.roam if drawable else None,
+        stratified_draw=forward.stratified_draw if drawable else None,
     )
 
 
@@ -125,7 +125,7 @@ def _zero_sum(
     """Read a ZeroSumNormal as independent normals on an orthonormal basis."""
     axes, sigma = rv.owner.op.ndim_supp, translate(rv.owner.op.dist_params(rv.owner)[0])
     reduced = shape[:-axes] + tuple(length - 1 for length in shape[-axes:])
-    variable, basis = Variable(name, reduced, Range()), supports.zero_sum_basis(shape, axes)
+    variable, basis = Variable(name, reduced, Range()), transforms.zero_sum_basis(shape, axes)
     log_density = written_log_density(FAMILIES[pm.Normal](constant(0.0), sigma), variable)
     return layout.linear(basis, variable, shape), Factor(
         name, log_density, "prior", variable, basis=basis

@@ -9,10 +9,10 @@ import numpy as np
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.shape import Shape, Shape_i
 
-from tableball.errors import NoExactSolution, NoPosterior
+from tableball.errors import NoExactSolution, NoPosterior, reworded
 from tableball.expr.guarding import guarded
 from tableball.expr.kernels import Array
-from tableball.expr.nodes import Expr, Point, ancestry
+from tableball.expr.nodes import Expr, PointDict, ancestry
 from tableball.factors import Factor
 from tableball.graph.log_densities import (
     derived_log_density,
@@ -112,9 +112,9 @@ class Reading:
             seen.add(v)
             waiting += [] if isinstance(v.owner.op, Shape | Shape_i) else v.owner.inputs
 
-    def point(self, values: dict[str, Array]) -> Point:
+    def point(self, values: dict[str, Array]) -> PointDict:
         """Return the point for values of the free variables, each with one batch axis last."""
-        point: Point = {}
+        point: PointDict = {}
         for prior in self.priors:
             variable, value = prior.variable, values[prior.name]
             if prior.basis is not None:
@@ -212,7 +212,7 @@ def _reading(name: str) -> Iterator[None]:
         with _refusing_failures():
             yield
     except NoExactSolution as refusal:
-        raise NoExactSolution(f"{name} cannot be read: {refusal}") from None
+        raise reworded(refusal, f"{name} cannot be read: {refusal}") from None
     except (ValueError, IndexError) as failure:
         failure.add_note(
             f"This arose in the model's variable {name}: do its data and shapes agree?"

@@ -21,7 +21,8 @@ from pytensor.tensor.random.op import RandomVariable, RNGConsumerOp
 from pytensor.xtensor.basic import xtensor_from_tensor
 from pytensor.xtensor.type import XTensorType
 
-from tableball.errors import NoExactSolution
+from tableball import limits
+from tableball.errors import BudgetExceeded, NoExactSolution
 from tableball.expr import layout
 from tableball.expr.kernels import Array
 from tableball.expr.nodes import Expr, Shape, Variable, constant, node
@@ -30,8 +31,6 @@ from tableball.graph.deferring import arguments_for, folded
 from tableball.graph.dtypes import in_dtype
 from tableball.graph.opaque import perform, perform_each, trial_shapes
 from tableball.graph.operations import translate_operation
-
-MAX_SCAN_STEPS = 20_000
 
 
 class Stray(Variable):
@@ -173,9 +172,9 @@ class Translator:
         if info.as_while or info.n_mit_mot or args[0].variables:
             raise NoExactSolution("a scan has no fixed number of steps, or is a gradient of one")
         steps = int(args[0].data)
-        if steps > MAX_SCAN_STEPS:
-            raise NoExactSolution(
-                f"a scan has {steps:,} steps, and the limit is {MAX_SCAN_STEPS:,}"
+        if steps > limits.MAX_SCAN_OP_STEPS:
+            raise BudgetExceeded(
+                f"a scan has {steps:,} steps, and the limit is {limits.MAX_SCAN_OP_STEPS:,}"
             )
         taps = [*info.mit_sot_in_slices, *info.sit_sot_in_slices]
         histories = [

@@ -8,10 +8,10 @@ import numpy as np
 import xarray as xr
 
 from tableball.checking.draws import SAMPLE_DIMS
+from tableball.marginals.information import picked
 from tableball.plots.distributions import Distribution, Empirical, Tabulated
 from tableball.plots.text import literal
 from tableball.posterior import Posterior
-from tableball.posterior.information import picked
 
 type Step = Posterior | xr.DataTree
 type Source = Step | Mapping[Any, Step]

@@ -14,9 +14,9 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from tableball.checking.elements import QUARTILES, CountedMargin, Element, along_first_axis
 from tableball.checking.margins import Judgement, frequency_gaps
 from tableball.checking.report import VERDICTS, Report
+from tableball.marginals.information import picked
 from tableball.plots.text import literal
 from tableball.posterior import Marginal
-from tableball.posterior.information import picked
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 CHAIN_COLORS = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#999999"]

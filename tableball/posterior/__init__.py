@@ -1,7 +1,7 @@
 """What `solve` returns: the posterior, its marginals and its draws."""
 
-from tableball.forms.estimate import Estimate
-from tableball.posterior.marginal import Marginal
+from tableball.marginals.marginal import Marginal
+from tableball.montecarlo.estimate import Estimate
 from tableball.posterior.posterior import Posterior
 
 __all__ = ["Estimate", "Marginal", "Posterior"]

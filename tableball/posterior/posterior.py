@@ -10,26 +10,27 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
 
+from tableball.arguments import Seed, at_least
+from tableball.conversions import Convertible
 from tableball.errors import NoExactSolution
-from tableball.exact.absorbing import absorbed
-from tableball.exact.solution import Solution
 from tableball.expr import algebra as a
 from tableball.expr.kernels import Array, flatten
-from tableball.expr.nodes import Expr, Point, evaluate, footprint
+from tableball.expr.nodes import Expr, PointDict, evaluate, footprint
 from tableball.factors import Factor
-from tableball.forms.estimate import Estimate
-from tableball.forms.form import Seed, at_least
 from tableball.graph.batches import read_batch
 from tableball.graph.reading import Reading
-from tableball.posterior.conversions import Convertible
+from tableball.marginals.marginal import Marginal, refusing
+from tableball.marginals.rules import Marginals
+from tableball.marginals.summary import as_html, summary_of
+from tableball.montecarlo.estimate import Estimate
+from tableball.planning.plan import Plan
 from tableball.posterior.datatree import dataset
-from tableball.posterior.dispatch import Laws
-from tableball.posterior.drawing import draws_of
-from tableball.posterior.estimate import expectation
-from tableball.posterior.marginal import Marginal, refusing
+from tableball.posterior.expectation import expectation
 from tableball.posterior.routes import routes
-from tableball.posterior.summary import as_html, summary_of
-from tableball.posterior.tempering import tempered
+from tableball.posterior.tempering import tempered, tempered_likelihoods
+from tableball.solving.absorbing import absorbed
+from tableball.solving.drawing import draws_of
+from tableball.solving.solution import Solution
 
 
 class Posterior(Convertible):
@@ -37,6 +38,12 @@ class Posterior(Convertible):
 
     It is a snapshot: a later `pm.set_data` does not change it. Index it by the name of a free
     variable or a Deterministic to get a `Marginal`.
+
+    Attributes
+    ----------
+    reading, solution, powers
+        The model's factors, the solver's result, and the power of each tempered likelihood. They
+        are for code that builds on the solver, and their types may change between releases.
     """
 
     def __init__(
@@ -47,31 +54,19 @@ class Posterior(Convertible):
         before: float | None = None,
         like: "Posterior | None" = None,
     ) -> None:
-        self._reading, self._evidence, self._powers = reading, evidence, powers
+        self.reading, self._evidence, self.powers = reading, evidence, powers
         self._before = before  # the log mass before the last update
-        earlier = None if like is None else like._solution
-        self._solution: Solution = Solution([*reading.priors, *evidence], earlier)
-        self._laws = Laws(self._solution)
-
-    @classmethod
-    def _of(
-        cls, reading: Reading, powers: Mapping[str, Array], like: "Posterior | None" = None
-    ) -> "Posterior":
-        evidence = [tempered(factor, powers.get(factor.name)) for factor in reading.likelihoods]
-        return cls(reading, evidence, powers, like=like)
-
-    def _prior(self) -> "Posterior":
-        """Return the model with no evidence, though still with its constraints."""
-        reading = self._reading.first or self._reading
-        return self._of(reading, {factor.name: np.zeros(()) for factor in reading.likelihoods})
+        earlier = None if like is None else like.solution
+        self.solution: Solution = Solution([*reading.priors, *evidence], earlier)
+        self._marginals = Marginals(self.solution)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # PyMC's graphs hold lambdas and classes made at run time, which only cloudpickle can store.
         # Pickled leaves first, long graphs need no deep recursion. Loading solves again.
-        densities = [f.log_density for f in [*self._reading.priors, *self._evidence]]
-        readings = filter(None, [self._reading.first, self._reading])
+        densities = [f.log_density for f in [*self.reading.priors, *self._evidence]]
+        readings = filter(None, [self.reading.first, self.reading])
         nodes = [reading.leaves_first(densities) for reading in readings]
-        arguments = self._reading, self._evidence, self._powers, self._before
+        arguments = self.reading, self._evidence, self.powers, self._before
         return _restored, (cloudpickle.dumps((nodes, arguments)),)
 
     def __repr__(self) -> str:
@@ -82,36 +77,36 @@ class Posterior(Convertible):
         evidence = f"{self.log_evidence:.6g}" if known else "undefined (improper prior)"
         details = f": log evidence {evidence}; numerical error {self.numerical_error:.1g} sd"
         marginals = map(self.__getitem__, self.var_names)
-        return as_html("Exact posterior", details, marginals, [*routes(self._solution)])
+        return as_html("Exact posterior", details, marginals, [*routes(self.solution)])
 
     @property
     def var_names(self) -> list[str]:
         """The names of the free variables."""
-        return list(self._reading.snapshot.free)
+        return list(self.reading.snapshot.free)
 
     @property
     def deterministic_names(self) -> list[str]:
         """The names of the Deterministics."""
-        return list(self._reading.snapshot.deterministics)
+        return list(self.reading.snapshot.deterministics)
 
     @property
     def log_evidence(self) -> float | None:
         """The log of p(data), with PyMC's normalising constants. None under an improper prior."""
-        improper = any(prior.kind == "improper" for prior in self._reading.priors)
-        return None if improper else self._solution.log_mass
+        improper = any(prior.kind == "improper" for prior in self.reading.priors)
+        return None if improper else self.solution.log_mass
 
     @property
     def log_predictive(self) -> float | None:
         """The log of p(new data | old data) for the last `update`; before any, `log_evidence`."""
-        return self.log_evidence if self._before is None else self._solution.log_mass - self._before
+        return self.log_evidence if self._before is None else self.solution.log_mass - self._before
 
     @property
     def numerical_error(self) -> float:
         """The estimated error, in posterior standard deviations. It is 0 for a closed form."""
-        return self._solution.error
+        return self.solution.error
 
     def __contains__(self, name: object) -> bool:
-        return name in self._reading.snapshot.free or name in self._reading.snapshot.deterministics
+        return name in self.reading.snapshot.free or name in self.reading.snapshot.deterministics
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.var_names + self.deterministic_names)
@@ -125,7 +120,7 @@ class Posterior(Convertible):
         return name
 
     def _expr(self, name: str) -> Expr:
-        return self._reading.value_of(self._known(name))
+        return self.reading.value_of(self._known(name))
 
     @property
     def posterior(self) -> Never:
@@ -133,17 +128,22 @@ class Posterior(Convertible):
         raise AttributeError("a Posterior holds no draws: its sample() returns them as a DataTree")
 
     def __getitem__(self, name: str) -> Marginal:
-        snapshot, name = self._reading.snapshot, getattr(name, "name", name)
+        snapshot, name = self.reading.snapshot, getattr(name, "name", name)
         with refusing(name):
             expr = self._expr(name)
-            law = self._laws(expr)
+            law = self._marginals(expr)
         return Marginal(
             name, law, expr.range, snapshot.coords_of(name, expr.shape), snapshot.labels_of(name)
         )
 
+    @property
+    def plan(self) -> Plan:
+        """The plan that was carried out, as `tableball.plan` describes it."""
+        return self.solution.plan
+
     def explain(self) -> str:
         """Return a line for each free variable that says how it was solved."""
-        return "\n".join(routes(self._solution))
+        return "\n".join(routes(self.solution))
 
     def summary(
         self, var_names: str | Sequence[str] | None = None, ci_prob: float | None = None
@@ -197,10 +197,10 @@ class Posterior(Convertible):
             is ``diverging``.
         """
         count = at_least(1, draws=draws) * at_least(1, chains=chains)
-        snapshot, rng = self._reading.snapshot, np.random.default_rng(random_seed)
+        snapshot, rng = self.reading.snapshot, np.random.default_rng(random_seed)
         names = list(self) if var_names is None else np.atleast_1d(var_names).tolist()
         exprs = [self._expr(name) for name in names]
-        rows = draws_of(self._solution, exprs, [*map(snapshot.dtype_of, names)], count, rng)
+        rows = draws_of(self.solution, exprs, [*map(snapshot.dtype_of, names)], count, rng)
         values = {
             name: x.reshape(chains, draws, *x.shape[1:])
             for name, x in zip(names, rows, strict=True)
@@ -213,7 +213,7 @@ class Posterior(Convertible):
         groups["posterior"].attrs |= {"route": "exact", "numerical_error": self.numerical_error}
         groups |= {
             name: dataset(snapshot, data)
-            for name, data in self._reading.data_groups().items()
+            for name, data in self.reading.data_groups().items()
             if data
         }
         return xr.DataTree.from_dict(groups)
@@ -230,7 +230,7 @@ class Posterior(Convertible):
         random_seed : int or numpy.random.Generator, optional
         """
         return expectation(
-            self._laws,
+            self._marginals,
             self._read(expr),
             at_least(2, draws=draws),
             np.random.default_rng(random_seed),
@@ -252,7 +252,7 @@ class Posterior(Convertible):
         return self.expect(event, draws=draws, random_seed=random_seed)
 
     def _read(self, expr: Any) -> Expr:
-        return self._expr(expr) if isinstance(expr, str) else self._reading.expression(expr)
+        return self._expr(expr) if isinstance(expr, str) else self.reading.expression(expr)
 
     def possible(self, values: Mapping[str, ArrayLike]) -> Array:
         """Say of each draw whether the posterior density is above zero there.
@@ -262,7 +262,7 @@ class Posterior(Convertible):
         values : mapping
             The draws of every free variable, along a leading axis.
         """
-        point = self._reading.point(
+        point = self.reading.point(
             {n: np.moveaxis(np.asarray(values[n], dtype=float), 0, -1) for n in self.var_names}
         )
         allowed = np.ones(len(np.asarray(values[self.var_names[0]])), dtype=bool)
@@ -270,11 +270,11 @@ class Posterior(Convertible):
             low, high, integer, _ = variable.range
             of_its_kind = value == np.floor(value) if integer else np.isfinite(value)
             allowed &= flatten((value >= low) & (value <= high) & of_its_kind, 1).all(axis=0)
-        totals = [a.total(factor.log_density) for factor in self._solution.factors]
+        totals = [a.total(factor.log_density) for factor in self.solution.factors]
         step = max(1, 4_000_000 // footprint(totals)[0])
         for start in range(0, len(allowed), step):
             some = slice(start, start + step)
-            batch: Point = {variable: value[..., some] for variable, value in point.items()}
+            batch: PointDict = {variable: value[..., some] for variable, value in point.items()}
             for logs in evaluate(totals, batch):
                 allowed[some] &= logs != -np.inf
         return allowed
@@ -302,20 +302,33 @@ class Posterior(Convertible):
             If an update would not equal solving all the data at once.
         """
         reading = read_batch(
-            self._reading,
+            self.reading,
             new_data,
             coords or {},
-            lambda: self._solution.draw(3, np.random.default_rng(0)),
+            lambda: self.solution.draw(3, np.random.default_rng(0)),
         )
         fresh = []
         for factor in reading.likelihoods:
-            if (power := self._powers.get(factor.name)) is not None and power.ndim:
+            if (power := self.powers.get(factor.name)) is not None and power.ndim:
                 raise NoExactSolution(
                     f"{factor.name} has a weight for each old row and none for the new: solve again"
                 )
             fresh.append(tempered(factor, power))
-        earlier = [factor for part in self._solution.parts for factor in absorbed(part)]
-        return Posterior(reading, [*earlier, *fresh], self._powers, self._solution.log_mass, self)
+        earlier = [factor for part in self.solution.parts for factor in absorbed(part)]
+        return Posterior(reading, [*earlier, *fresh], self.powers, self.solution.log_mass, self)
+
+
+def posterior_of(
+    reading: Reading, powers: Mapping[str, Array], like: Posterior | None = None
+) -> Posterior:
+    """Solve a model that has been read, with the plan of a `like` posterior if one is given."""
+    return Posterior(reading, tempered_likelihoods(reading, powers), powers, like=like)
+
+
+def prior_of(posterior: Posterior) -> Posterior:
+    """Solve the same model with no evidence, though still with its constraints."""
+    reading = posterior.reading.first or posterior.reading
+    return posterior_of(reading, {factor.name: np.zeros(()) for factor in reading.likelihoods})
 
 
 def _restored(pickled: bytes) -> Posterior:

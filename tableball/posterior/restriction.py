@@ -3,11 +3,11 @@
 import numpy as np
 
 from tableball.errors import NoExactSolution, NoPosterior
-from tableball.exact.solution import Solution
 from tableball.expr import algebra as a
 from tableball.expr.nodes import Expr, constant
 from tableball.factors import Factor
-from tableball.forms.estimate import ROUNDING, Estimate
+from tableball.montecarlo.estimate import ROUNDING, Estimate
+from tableball.solving.solution import Solution
 
 
 def chance_by_restriction(solution: Solution, event: Expr) -> Estimate | None:

@@ -2,18 +2,12 @@
 
 from collections.abc import Iterator
 
-import numpy as np
-
-from tableball.exact.conjugate import Conjugate
-from tableball.exact.gaussian import Gaussian
-from tableball.exact.part import Part
-from tableball.exact.recognition import is_gaussian
-from tableball.exact.solution import Solution
+from tableball.blocks.contract import describe_states
 from tableball.expr.curvature import is_log_concave
-from tableball.expr.kernels import Array
 from tableball.expr.nodes import Variable, in_order
-from tableball.quadrature.lattice import LatticeIntegral
-from tableball.quadrature.scan import whole_scan
+from tableball.integrate.safeguards.scan import whole_scan
+from tableball.solving.part import Part
+from tableball.solving.solution import Solution
 
 
 def routes(solution: Solution) -> Iterator[str]:
@@ -28,20 +22,10 @@ def routes(solution: Solution) -> Iterator[str]:
 def _route(part: Part, variable: Variable) -> str:
     block, roles = part.block_of.get(variable), part.roles
     given = f" given {', '.join(v.name for v in in_order(part.outer))}" if part.outer else ""
-    if isinstance(block, Conjugate):
-        if part.outer:
-            return f"{block.family.name}{given}, conjugate"
-        parameters = ", ".join(_short(p[..., 0]) for p in block.parameters({}))
-        return f"{block.family.name}({parameters}), conjugate"
-    if isinstance(block, Gaussian):
-        if part.outer or variable.size > 1:
-            return f"Normal{given}, linear-Gaussian"
-        mean, var = block.conditional(variable)({}).ravel()
-        return f"Normal({mean:.6g}, {np.sqrt(var):.6g}), linear-Gaussian"
+    if block is not None:
+        return f"{block.describe(variable, given)}, {block.method}"
     if variable.discrete:
-        states = part.states[variable]
-        cut = f", truncated to {states[0]}..{states[-1]}" * bool(np.isinf(variable.range[:2]).any())
-        return f"{len(states):,} states{cut}" + (f"{given}, table" if block else ", enumerated")
+        return f"{describe_states(variable, part.states[variable])}, enumerated"
     dimensions = f"{roles.dimensions} dimension{'s' * (roles.dimensions > 1)}"
     return (
         f"quadrature in {dimensions}, since {roles.reasons[variable]}; {_grounds(part, variable)}"
@@ -52,7 +36,7 @@ def _grounds(part: Part, variable: Variable) -> str:
     """Say why no mode of an integrated variable should have been missed."""
     measure = part.measure
     variables = {v for factor in part.factors for v in factor.variables}
-    locations = {v for v in variables if is_gaussian(v) and not v.discrete}
+    locations = {v for v in variables if v.unbounded and not v.discrete}
     if variable in locations and all(
         is_log_concave(f.log_density, locations) for f in part.factors
     ):
@@ -63,12 +47,4 @@ def _grounds(part: Part, variable: Variable) -> str:
     scan = whole_scan(measure.features, measure.axes)
     if measure.features and scan and scan.complete and not measure.features.sampled:
         return "it was scanned as finely as its phases, residuals and thresholds require"
-    by_lattice = isinstance(measure.integral, LatticeIntegral)
-    return "it was searched " + ("from many starts" if by_lattice else "end to end")
-
-
-def _short(values: Array) -> str:
-    text = np.array2string(
-        values, separator=", ", threshold=6, formatter={"float_kind": "{:.10g}".format}
-    )
-    return " ".join(text.split())
+    return f"it was searched {measure.integral.search}"

@@ -11,6 +11,7 @@ from tableball.expr.kernels import Array
 from tableball.expr.nodes import Expr, constant
 from tableball.expr.terms import expand
 from tableball.factors import Factor
+from tableball.graph.reading import Reading
 
 type Power = float | Mapping[str, ArrayLike]
 
@@ -48,6 +49,11 @@ def check_shape(name: str, weights: Array, shape: tuple[int, ...]) -> None:
         raise ValueError(
             f"the weights of {name} have shape {weights.shape}, but its observations have {shape}"
         )
+
+
+def tempered_likelihoods(reading: Reading, powers: Mapping[str, Array]) -> list[Factor]:
+    """Return the observed variables' and the Potentials' factors, each to its power."""
+    return [tempered(factor, powers.get(factor.name)) for factor in reading.likelihoods]
 
 
 def tempered(factor: Factor, weights: Array | None) -> Factor:

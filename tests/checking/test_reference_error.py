@@ -7,12 +7,12 @@ from scipy import stats
 
 import tableball as tb
 from tableball.checking.closed_form import compare_exact
-from tableball.laws.law import Law
+from tableball.marginals.distribution import Distribution
 
 ERROR = 1e-4
 
 
-class Blunted(Law):
+class Blunted(Distribution):
     """A law that has lost `ERROR` from each tail, and says so."""
 
     def __init__(self, law):
@@ -42,8 +42,8 @@ def blunted(distribution, *parameters):
     with pm.Model():
         distribution("x", *parameters)
         posterior = tb.solve()
-    exact = posterior._laws
-    posterior._laws = lambda expr: Blunted(exact(expr))
+    exact = posterior._marginals
+    posterior._marginals = lambda expr: Blunted(exact(expr))
     return posterior
 
 

@@ -11,7 +11,7 @@ from tableball.expr.nodes import evaluate
 from tableball.graph.reading import read
 from tableball.graph.snapshot import Snapshot
 from tests.graph.distributions import COUNTS, NO_ROW_NEEDED, REFUSED, ROUNDED, ROWS, SCALAR
-from tests.solver.oracles import draws_of, log_joint, rule
+from tests.oracles import draws_of, log_joint, rule
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore::UserWarning")
 

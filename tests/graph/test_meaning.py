@@ -8,7 +8,7 @@ import pytest
 from scipy import special, stats
 
 import tableball as tb
-from tests.solver.oracles import assert_law, assert_moments, rule
+from tests.oracles import assert_law, assert_moments, rule
 
 
 def assert_density(marginal, log_density, *edges):

@@ -21,7 +21,7 @@ from tableball.expr.nodes import Variable, ancestry, evaluate
 from tableball.expr.ranges import Range
 from tableball.graph import operations
 from tableball.graph.translate import Translator
-from tests.solver.oracles import MODE
+from tests.oracles import MODE
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 

@@ -1,0 +1,1 @@
+"""Variables whose conditional density is in an exponential family."""

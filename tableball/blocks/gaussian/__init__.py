@@ -1,0 +1,1 @@
+"""Variables that are jointly normal, given the rest."""

@@ -1,0 +1,1 @@
+"""Discrete variables, summed out by bucket elimination."""

@@ -1,1 +1,0 @@
-"""The solver: a planner, and one module for each way to remove a variable."""

@@ -1,0 +1,1 @@
+"""Numerical integration of a log density in a few dimensions."""

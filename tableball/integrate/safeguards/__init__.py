@@ -1,0 +1,1 @@
+"""Searches for what an integrator could miss: narrow peaks, far modes and divergent mass."""

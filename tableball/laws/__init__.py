@@ -1,1 +1,0 @@
-"""Distributions of numbered scalar elements. They know nothing of PyMC."""

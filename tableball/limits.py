@@ -1,0 +1,38 @@
+"""Every tolerance that the solver promises, and every budget past which it refuses.
+
+An *operation* is one array element computed at one point, and takes about a nanosecond and a half.
+A *cell* is one stored float or index. Constants that only tune an algorithm stay beside it.
+"""
+
+# Tolerances, in posterior standard deviations or in probability.
+FINE_TOLERANCE = 1e-6  # in one or two dimensions, where points are cheap
+COARSE_TOLERANCE = 1e-4  # in more, which is still far below the noise of a million draws
+FINE_DIMENSIONS = 2
+
+# Memory.
+MEMORY_BYTES = 1_600_000_000  # with Python and PyMC loaded, a process then stays within 2 GB
+
+# Time.
+MAX_OPERATIONS = 4e10  # in one integral or sum, which is about a minute
+MAX_POINTS = 20_000_000  # in one integral, however cheap each is
+# Of one lattice, by its number of dimensions. A density that needs more is not smooth.
+MAX_LATTICE_NODES = {2: 100_000, 3: 1_500_000, 4: 3_000_000}
+MAX_SCAN_OPERATIONS = MAX_OPERATIONS / 8  # the density is then evaluated in each cell several times
+MAX_SCAN_CELLS = 1_000_000  # in the scan for narrow peaks, which holds them all at once
+MAX_MOMENT_VALUES = MAX_OPERATIONS / 20  # elements times nodes; each takes about 20 operations
+MAX_LEVEL_OPERATIONS = 2e7  # to score one level's draws in subset simulation, for each move
+
+# Discrete variables.
+MAX_JOINT_STATES = 2_000_000  # of the enumerated variables, each of which costs a whole density
+MAX_WINDOW_VALUES = 2**24  # of an unbounded count, over all its elements: 128 MB for one array
+MAX_TABLE_CELLS = 200_000_000  # in all the tables. It bounds the time, as they need not be held
+MAX_PATH_STATES = 100_000  # of one variable along a path, which stores them all at every step
+
+# Reading a model.
+MAX_SCAN_OP_STEPS = 20_000  # of a PyTensor scan, which is unrolled into a node for each step
+MAX_LINKS = 50_000_000  # between an operation's inputs and outputs, which are held as a matrix
+
+
+def tolerance(dimensions: int) -> float:
+    """Return the error that is allowed in an integral over so many dimensions."""
+    return FINE_TOLERANCE if dimensions <= FINE_DIMENSIONS else COARSE_TOLERANCE

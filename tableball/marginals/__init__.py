@@ -1,0 +1,1 @@
+"""The distribution of any expression of a solved model."""

@@ -1,0 +1,88 @@
+"""The plan for a whole model, and how it prints."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from math import inf
+from types import MappingProxyType
+
+from tableball.blocks.contract import describe_states
+from tableball.errors import Refusal
+from tableball.expr.nodes import Variable, in_order
+from tableball.factors import Factor
+from tableball.planning.part_plan import PartPlan
+from tableball.planning.parts import connected, variables_of, without_leaves
+
+PARTS_SHOWN = 10  # in print, and
+ROWS_SHOWN = 30  # of each, so that a network of a thousand variables still fits a screen or two
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Plan:
+    """How a model is solved, and what that should cost, as `tableball.plan` returns it.
+
+    Print it to see each variable's role. It never changes, and making it integrates nothing.
+    """
+
+    parts: tuple[PartPlan, ...]
+    leaves: Mapping[Variable, Factor]  # the prior of each variable that no evidence depends on
+
+    @classmethod
+    def of(cls, factors: Sequence[Factor], earlier: "Plan | None" = None) -> "Plan":
+        """Plan for a model's factors, keeping what holds of a plan for other data or powers."""
+        kept, leaves = without_leaves(factors)
+        known = {variables_of(part.factors): part for part in earlier.parts} if earlier else {}
+        parts = (PartPlan.of(group, known.get(variables_of(group))) for group in connected(kept))
+        return cls(tuple(parts), MappingProxyType(leaves))
+
+    @property
+    def refusal(self) -> Refusal | None:
+        """The ``reason`` and the ``kind`` of the refusal that `solve` will give, if foreseen."""
+        return next((part.refusal for part in self.parts if part.refusal is not None), None)
+
+    @property
+    def operations(self) -> float:
+        """The forecast number of array elements computed, or inf if the plan is refused."""
+        if self.refusal is not None:
+            return inf
+        return sum(part.roles.points * part.collapse.cost for part in self.parts)
+
+    def __repr__(self) -> str:
+        parts = [part for part in self.parts if variables_of(part.factors) or part.refusal]
+        cost = "refused" if self.refusal else f"about {self.operations:.1e} operations"
+        lines = [f"Plan: {cost}"]
+        for number, part in enumerate(parts[:PARTS_SHOWN], 1):
+            lines += [f"part {number}: {_forecast(part)}", *_table(list(_rows(part)))]
+        if len(parts) > PARTS_SHOWN:
+            lines.append(f"and {len(parts) - PARTS_SHOWN:,} more parts")
+        if self.leaves:
+            rows = [(leaf, "drawn from its parents") for leaf in self.leaves]
+            lines += ["no evidence depends on:", *_table(rows)]
+        return "\n".join(lines)
+
+
+def _forecast(part: PartPlan) -> str:
+    if part.refusal is not None:
+        headline = part.refusal.reason.splitlines()[0].rstrip(":")
+        return f"{part.refusal.kind}, since {headline}"
+    points = f"about {part.roles.points:,.0f} points" if part.outer else "1 point"
+    return f"{points} of {part.collapse.cost:,.0f} operations"
+
+
+def _rows(part: PartPlan) -> Iterator[tuple[Variable, str]]:
+    """Yield each variable and its role, the outer ones first."""
+    roles = part.roles
+    for variable in roles.integrated:
+        yield variable, f"integrated, since {roles.reasons[variable]}"
+    for variable in roles.enumerated:
+        yield variable, f"enumerated: {describe_states(variable, roles.states[variable])}"
+    for variable in in_order(roles.eliminated):
+        yield variable, f"eliminated: {roles.eliminated[variable].method}"
+
+
+def _table(rows: Sequence[tuple[Variable, str]]) -> list[str]:
+    cells = [(v.name, f"({v.size:,})", role) for v, role in rows[:ROWS_SHOWN]]
+    names, sizes = (max((len(row[column]) for row in cells), default=0) for column in (0, 1))
+    lines = [f"  {name:{names}} {size:{sizes}}  {role}" for name, size, role in cells]
+    if len(rows) > ROWS_SHOWN:
+        lines.append(f"  and {len(rows) - ROWS_SHOWN:,} more")
+    return lines

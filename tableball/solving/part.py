@@ -1,0 +1,182 @@
+"""The posterior of one connected part: blocks in closed form, given a few outer variables."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, reduce
+from itertools import accumulate, pairwise, starmap
+from math import prod
+
+import numpy as np
+
+from tableball import memory
+from tableball.blocks.contract import Block
+from tableball.expr.kernels import Array, add_logs
+from tableball.expr.nodes import Expr, PointDict, Variable, ancestry, evaluate
+from tableball.integrate.measure import Measure, Nodes
+from tableball.integrate.target import penalised
+from tableball.planning.part_plan import Collapse, PartPlan
+from tableball.planning.windows import widened
+from tableball.solving.coordinates import Coordinates
+from tableball.solving.leads import features_of, seeds_of
+
+DRAW_PIECES = 4  # in a batch of draws, which is large because each batch prepares its blocks afresh
+LIGHTEST_NODE = -40.0  # in log weight. Lighter ones are lost in the rounding of a probability
+
+
+class Part:
+    """The posterior of some variables. Building it is quick, and `measure` does the integration.
+
+    Parameters
+    ----------
+    plan : PartPlan
+    collapse : Collapse
+        The plan's own, or one with safer blocks.
+    coordinates : Coordinates
+        Of the integrated variables.
+    hints : sequence of float
+        Along a single axis, where a like density had its mass.
+
+    Attributes
+    ----------
+    outer : frozenset of Variable
+        The integrated and the enumerated.
+    measure : Measure
+        Their collapsed density, over coordinates `u` and a numbered joint `state`.
+    """
+
+    def __init__(
+        self,
+        plan: PartPlan,
+        collapse: Collapse,
+        coordinates: Coordinates,
+        hints: Sequence[float] = (),
+    ) -> None:
+        self.plan, self.collapse, self.coordinates = plan, collapse, coordinates
+        self.factors, self.roles, self.states = plan.factors, plan.roles, plan.roles.states
+        self.outer = frozenset(plan.outer)
+        self.block_of = {v: block for block in collapse.blocks for v in block.variables}
+        self._radices = [len(self.states[v]) for v in self.roles.enumerated for _ in range(v.size)]
+        self.measure = Measure(
+            self._log_density,
+            coordinates.axes,
+            states=prod(self._radices),
+            width=collapse.width,
+            cost=collapse.cost,
+            features=features_of(plan, coordinates),
+            hints=hints,
+            seeds=seeds_of(plan, coordinates),
+            steps=len(ancestry(f.log_density for f in self.factors)) if self.outer else 1,
+        )
+
+    def block_for(self, expr: Expr) -> Block | None:
+        """Return the block of an expression's eliminated variables, if they are all in one."""
+        blocks = {self.block_of[variable] for variable in expr.variables - self.outer}
+        return blocks.pop() if len(blocks) == 1 else None
+
+    def point(self, u: Array, state: Array) -> PointDict:
+        """Return the values of the outer variables."""
+        return self.coordinates(u)[0] | self._enumerated(state)
+
+    def _enumerated(self, state: Array) -> PointDict:
+        """Decode joint states, whose digits in mixed radix are the elements' own states."""
+        digits = iter(np.unravel_index(state, self._radices) if self._radices else ())
+        point: PointDict = {}
+        for variable in self.roles.enumerated:
+            values = np.array([next(digits) for _ in range(variable.size)], dtype=float)
+            point[variable] = values.reshape(*variable.shape, -1) + self.states[variable].start
+        return point
+
+    def _log_density(self, u: Array, state: Array) -> Array:
+        """Return the log of prior × likelihood, with the blocks integrated out."""
+        point, log_jacobian = self.coordinates(u)
+        point |= self._enumerated(state)
+        [rest] = evaluate([self.collapse.rest], point)
+        masses = [block.log_mass(point) for block in self.collapse.blocks]
+        logs = add_logs(log_jacobian, rest, *masses)
+        if self.coordinates.violation is not None and (logs == -np.inf).any():
+            [violation] = evaluate([self.coordinates.violation], point)
+            logs = np.where((logs == -np.inf) & (violation > 0), penalised(violation), logs)
+        return logs
+
+    @cached_property
+    def truncation_error(self) -> float:
+        """The error from cutting off the unbounded counts."""
+        counts = self.roles.unbounded_counts
+        return sum(widened(v, self.states[v], self.probabilities(v))[1] for v in counts)
+
+    @property
+    def error(self) -> float:
+        """The estimated error from all sources, in standard deviations."""
+        of_blocks = sum(block.error for block in self.collapse.blocks)
+        return self.measure.error + self.truncation_error + of_blocks
+
+    def at(self, function: Callable[[PointDict], Array], nodes: Nodes, width: int = 1) -> Array:
+        """Evaluate a function of the outer variables at each node."""
+        return self.measure.map(
+            lambda u, state: function(self.point(u, state)), nodes.u, nodes.state, width
+        )
+
+    def batches(self, nodes: Nodes, width: int = 1) -> Iterator[tuple[PointDict, Array]]:
+        """Yield the points and weights of the nodes that matter, a few at a time."""
+        step = self.measure.batch_size(width)
+        lightest = LIGHTEST_NODE if self.measure.axes else -np.inf  # a plain sum stays exact
+        kept = np.flatnonzero(nodes.log_weights > lightest)
+        for some in np.split(kept, range(step, len(kept), step)):
+            yield self.point(nodes.u[:, some], nodes.state[some]), np.exp(nodes.log_weights[some])
+
+    def probabilities(self, variable: Variable) -> Array:
+        """Return a discrete variable's probabilities, a row for each element."""
+        if variable not in self.outer:
+            return self._in_blocks[self._places[variable]].reshape(variable.size, -1)
+        states = self.states[variable]
+
+        def tally(point: PointDict, weights: Array) -> Array:
+            values = point[variable].reshape(variable.size, -1).astype(np.intp) - states.start
+            return np.array([np.bincount(row, weights, len(states)) for row in values])
+
+        return self._averaged(tally)
+
+    @memory.kept
+    def _in_blocks(self) -> Array:
+        """Return the probabilities of all the eliminated discrete variables, in one pass."""
+
+        def end_to_end(point: PointDict, weights: Array) -> Array:
+            each = [b.probabilities(point, weights) for b in self.collapse.blocks if b.states]
+            return each[0] if len(each) == 1 else np.concatenate(each)  # a copy could be large
+
+        return self._averaged(end_to_end)
+
+    @cached_property
+    def _places(self) -> dict[Variable, slice]:
+        """Where each variable's probabilities lie among them all."""
+        states = {v: own for block in self.collapse.blocks for v, own in block.states.items()}
+        ends = accumulate((v.size * len(own) for v, own in states.items()), initial=0)
+        return dict(zip(states, starmap(slice, pairwise(ends)), strict=True))
+
+    def _averaged(self, weighted_sum: Callable[[PointDict, Array], Array]) -> Array:
+        """Add up some probabilities over the nodes, which are refined until those settle."""
+
+        def at(nodes: Nodes) -> Array:
+            return reduce(np.add, starmap(weighted_sum, self.batches(nodes)))
+
+        with np.errstate(all="ignore"):
+            return self.measure.refine(at, lambda old, new: float(np.abs(old - new).max()))[0]
+
+    def draw(self, count: int, rng: np.random.Generator) -> PointDict:
+        """Return independent joint draws: of the outer variables, and of each block given those."""
+        u, state = self.measure.draw(count, rng)
+        eliminated = sum(variable.size for variable in self.block_of)
+        step = max(1, DRAW_PIECES * memory.cells_at_once() // max(eliminated, 1))
+        if self.outer:
+            step = min(step, self.measure.batch_size())
+        variables = [*self.plan.outer, *self.block_of]
+        drawn: PointDict = {v: np.empty((*v.shape, count)) for v in variables}
+        with np.errstate(all="ignore"):
+            for start in range(0, count, step):
+                some = slice(start, start + step)
+                point = self.point(u[:, some], state[some])
+                for variable in self.outer:
+                    drawn[variable][..., some] = point[variable]
+                for block in self.collapse.blocks:
+                    for key, values in block.draw(point, len(state[some]), rng).items():
+                        drawn[key][..., some] = values
+        return drawn

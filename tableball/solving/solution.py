@@ -1,0 +1,165 @@
+"""Solve a whole model, part by part."""
+
+from collections import deque
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import cached_property
+from math import fsum, isfinite
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from tableball.errors import Refusal, RefusalKind, attempt, require
+from tableball.expr.kernels import Array
+from tableball.expr.nodes import PointDict, Variable, in_order
+from tableball.factors import Factor
+from tableball.planning.part_plan import PartPlan
+from tableball.planning.parts import connected, variables_of
+from tableball.planning.plan import Plan
+from tableball.solving.part import Part
+from tableball.solving.solve import solve_part
+
+RECENT_PARTS = 4  # that were solved for queries, and are kept though no marginal needs them
+
+
+class Solution:
+    """The posterior of all the free variables.
+
+    A query that spans parts, or involves a leaf, needs a larger part. Which one depends only on
+    the query, and never on what was asked before. Such parts are cached, and that is all.
+
+    Parameters
+    ----------
+    factors : sequence of Factor
+        With the priors in the model's order.
+    earlier : Solution, optional
+        Of the same model under other data or powers. Its plan is used again.
+
+    Attributes
+    ----------
+    plan : Plan
+        As it was carried out, with the windows that the unbounded counts turned out to need.
+    parts : list of Part
+    leaves : mapping
+        The prior of each variable that no evidence depends on.
+    """
+
+    def __init__(self, factors: Sequence[Factor], earlier: "Solution | None" = None) -> None:
+        plan = Plan.of(factors, earlier.plan if earlier else None)
+        for part in plan.parts:  # before any is integrated, so that a refusal is quick
+            if part.refusal_by_form is not None:
+                raise part.refusal_by_form.exception()
+        self.parts = [
+            solve_part(part, earlier._hints_for(part) if earlier else ()) for part in plan.parts
+        ]
+        self.factors, self.leaves = factors, plan.leaves
+        self.plan: Plan = replace(plan, parts=tuple(part.plan for part in self.parts))
+        self._home = {v: part for part in self.parts for v in variables_of(part.factors)}
+        self._cached = WeakValueDictionary({frozenset(part.factors): part for part in self.parts})
+        self._refusals: dict[frozenset[Factor], Refusal] = {}
+        self._recent: deque[Part] = deque(maxlen=RECENT_PARTS)
+        self._networks: dict[int, Part | Refusal] = {}
+
+    def _hints_for(self, plan: PartPlan) -> Sequence[float]:
+        """Return where the mass lay, if this solution integrated just the same variables."""
+        integrated = plan.roles.integrated
+        part = self._home.get(integrated[0]) if integrated else None
+        same = part is not None and part.roles.integrated == integrated
+        return part.measure.next_hints() if part and same else ()
+
+    @property
+    def log_mass(self) -> float:
+        """The log of the joint density, summed and integrated over all the variables."""
+        return fsum(part.measure.log_mass for part in self.parts)
+
+    @property
+    def error(self) -> float:
+        """The largest error of any part, in standard deviations."""
+        return max((part.error for part in self.parts), default=0.0)
+
+    def part_with(self, variables: Iterable[Variable]) -> Part:
+        """Return one part that holds all these variables, solving a larger one if need be."""
+        wanted = set(variables)
+        homes = {self._home.get(variable) for variable in wanted}
+        if len(homes) == 1 and (home := homes.pop()) is not None:
+            return home
+        is_one_leaf = len(wanted) == 1 and wanted <= self.network_leaves
+        if is_one_leaf and isinstance(network := self._network_with(*wanted), Part):
+            return network
+        return require(self._solved(self.factors_around(wanted)))
+
+    def factors_around(self, variables: Iterable[Variable]) -> list[Factor]:
+        """Return the factors that the joint posterior of these variables needs."""
+        wanted = set(variables)
+        groups = self._groups_with(wanted)
+        return [f for group in groups if not wanted.isdisjoint(variables_of(group)) for f in group]
+
+    def _groups_with(self, variables: Iterable[Variable]) -> list[list[Factor]]:
+        """Return the connected factors, once any leaves among or behind these are put back."""
+        restored, waiting = set(), list(variables)
+        while waiting:
+            if (leaf := waiting.pop()) in self.leaves and leaf not in restored:
+                restored.add(leaf)
+                waiting += self.leaves[leaf].variables
+        kept = [factor for part in self.parts for factor in part.factors]
+        return connected([*kept, *(self.leaves[leaf] for leaf in in_order(restored))])
+
+    def _solved(self, factors: list[Factor]) -> Part | Refusal:
+        key = frozenset(factors)
+        if (known := self._cached.get(key) or self._refusals.get(key)) is not None:
+            return known
+        outcome = attempt(lambda: solve_part(PartPlan.of(factors)))
+        if isinstance(outcome, Part):
+            self._cached[key] = outcome
+            self._recent.append(outcome)
+        elif outcome.kind is not RefusalKind.OVER_BUDGET:  # that may hang on what is in progress
+            self._refusals[key] = outcome
+        return outcome
+
+    @cached_property
+    def network_leaves(self) -> frozenset[Variable]:
+        """The leaves that are finite and discrete, and have only such parents."""
+        found: set[Variable] = set()
+        for leaf, prior in self.leaves.items():
+            parents = prior.variables - {leaf}
+            finite = all(
+                v.discrete and isfinite(v.range.high - v.range.low) for v in prior.variables
+            )
+            if finite and all(parent in found or parent not in self.leaves for parent in parents):
+                found.add(leaf)
+        return frozenset(found)
+
+    def _network_with(self, leaf: Variable) -> Part | Refusal:
+        """Return the part with all the network's leaves put back, so that one pass serves them."""
+        groups, group_of = self._network_groups
+        if (number := group_of[leaf]) not in self._networks:
+            self._networks[number] = self._solved(groups[number])
+        return self._networks[number]
+
+    @cached_property
+    def _network_groups(self) -> tuple[list[list[Factor]], dict[Variable, int]]:
+        groups = self._groups_with(self.network_leaves)
+        return groups, {v: number for number, own in enumerate(groups) for v in variables_of(own)}
+
+    def draw(self, count: int, rng: np.random.Generator) -> PointDict:
+        """Return independent joint draws of all the variables, the leaves by ancestral sampling."""
+        point: PointDict = {}
+        for part in self.parts:
+            drawn = part.draw(count, rng)
+            for variable in variables_of(part.factors):  # one at a time, so as not to hold two
+                point[variable] = _inside(variable, drawn.pop(variable))
+        for leaf, prior in self.leaves.items():
+            assert prior.draw is not None
+            values = prior.draw(point, count, rng)
+            point[leaf] = values if prior.atoms else _inside(leaf, values)
+        return point
+
+
+def _inside(variable: Variable, values: Array) -> Array:
+    """Keep continuous draws from rounding onto a bound, where a density is often not finite."""
+    low, high, integer, _ = variable.range
+    if integer:
+        return values
+    # The float next to zero is subnormal, and its reciprocal would overflow.
+    least = np.finfo(float).tiny if low == 0 else np.nextafter(low, high)
+    return np.clip(values, least, np.nextafter(high, low))

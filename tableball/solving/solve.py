@@ -1,0 +1,148 @@
+"""Carry out the plan for one part, and fall back on slower forms of it where that fails."""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from functools import partial
+from math import inf, isnan
+
+import numpy as np
+
+from tableball.errors import (
+    NoExactSolution,
+    NoPosterior,
+    NotConverged,
+    Refusal,
+    RefusalKind,
+    attempt,
+    require,
+)
+from tableball.expr.terms import conditions
+from tableball.factors import Factor
+from tableball.integrate.target import Diverges
+from tableball.planning.part_plan import Collapse, PartPlan, over_budget
+from tableball.planning.windows import past_features, widened
+from tableball.solving import diagnosis
+from tableball.solving.coordinates import Coordinates
+from tableball.solving.diagnosis import Impossible
+from tableball.solving.part import Part
+
+# With no more dimensions than this, panels follow a funnel, and it need not be straightened.
+PANEL_DIMENSIONS = 2
+
+
+def solve_part(plan: PartPlan, hints: Sequence[float] = ()) -> Part:
+    """Return the solved part. `hints` say where on a single axis a like density had its mass.
+
+    Raises
+    ------
+    NoExactSolution, NoPosterior
+    """
+    try:
+        return _with_wide_enough_windows(plan, hints)
+    except Impossible:
+        raise NoPosterior(_blame(plan.factors)) from None
+
+
+def _with_wide_enough_windows(plan: PartPlan, hints: Sequence[float] = ()) -> Part:
+    """Solve again with more values of each unbounded count, until those left out do not matter."""
+    counts = plan.roles.unbounded_counts
+    while True:
+        states = plan.roles.states
+        try:
+            part = _with_safe_enough_blocks(plan, hints)
+        except Impossible:
+            if not counts or _breaks_a_fixed_condition(plan.factors):
+                raise
+            windows = {v: widened(v, states[v], None)[0] for v in counts}
+        else:
+            windows = {v: widened(v, states[v], part.probabilities(v))[0] for v in counts}
+            if windows.items() <= states.items():
+                draw = partial(part.draw, rng=np.random.default_rng(0))
+                windows = {v: past_features(v, states[v], plan.factors, draw) for v in counts}
+            if windows.items() <= states.items():
+                return part
+        plan = plan.with_states({**states, **windows})
+
+
+def _breaks_a_fixed_condition(factors: Sequence[Factor]) -> bool:
+    """Say whether some condition fails whatever the variables are, so that no window can help."""
+    return any(
+        not condition.data[binding].all()
+        for factor in factors
+        for condition, binding in conditions(factor.log_density)
+        if not condition.variables
+    )
+
+
+def _with_safe_enough_blocks(plan: PartPlan, hints: Sequence[float]) -> Part:
+    if plan.refusal_by_form is not None:
+        raise plan.refusal_by_form.exception()
+    collapse = plan.collapse
+    diagnosis.check_constants(collapse)
+    try:
+        return _in_straight_enough_coordinates(plan, collapse, hints)
+    except (NoExactSolution, NoPosterior):  # rounding can pass for either
+        safer = tuple(block.safer() for block in collapse.blocks)
+        if safer == collapse.blocks:
+            raise
+    return _in_straight_enough_coordinates(plan, collapse._replace(blocks=safer), hints)
+
+
+def _in_straight_enough_coordinates(
+    plan: PartPlan, collapse: Collapse, hints: Sequence[float]
+) -> Part:
+    """Integrate in the centred coordinates or, if that fails in a funnel, in non-centred ones."""
+    centred = attempt(_integrated, Part(plan, collapse, Coordinates(plan), hints))
+    funnels = _funnels(plan)
+    if isinstance(centred, Refusal) and centred.kind is not RefusalKind.DIVERGENT and funnels:
+        non_centred = attempt(_integrated, Part(plan, collapse, Coordinates(plan, funnels), hints))
+        if isinstance(non_centred, Part):
+            return non_centred
+    return require(centred)
+
+
+def _funnels(plan: PartPlan) -> list[Factor]:
+    """List the priors of integrated variables whose scale is integrated too."""
+    if plan.roles.dimensions <= PANEL_DIMENSIONS:
+        return []
+    plain = {variable for variable in plan.roles.integrated if not variable.simplex}
+    return [
+        prior
+        for prior in plan.factors
+        if prior.location_scale and prior.location_scale[1].variables and prior.variables <= plain
+    ]
+
+
+def _integrated(part: Part) -> Part:
+    """Return the part once its mass has been found, or raise with the cause if it has none."""
+    if (refusal := over_budget(part.plan, part.collapse)) is not None:
+        raise refusal.exception()
+    try:
+        if part.measure.axes:
+            part.measure.check_corners()
+        log_mass = part.measure.log_mass
+    except Diverges as failure:
+        raise diagnosis.improper(failure) from None
+    except NotConverged as failure:
+        raise diagnosis.not_converged(part, failure) from None
+    if log_mass == -inf:
+        raise Impossible
+    if log_mass == inf or isnan(log_mass):
+        raise diagnosis.undefined(part)
+    return part
+
+
+def _blame(factors: Sequence[Factor]) -> str:
+    """Find, by bisection, the first piece of evidence that contradicts those before it."""
+    priors = [f for f in factors if not f.is_evidence]
+    evidence = [f for f in factors if f.is_evidence]
+
+    def is_impossible(count: int) -> bool:
+        try:
+            _with_wide_enough_windows(PartPlan.of(priors + evidence[:count]))
+        except (NoExactSolution, NoPosterior) as failure:
+            return isinstance(failure, Impossible)
+        return False
+
+    needed = bisect_left(range(len(evidence)), True, key=is_impossible)
+    return diagnosis.contradiction(priors, evidence[:needed])
