@@ -6,15 +6,21 @@ from typing import Any
 
 import numpy as np
 
+SHOWN_DIGITS = 6  # significant digits of a figure that is exact
+ROUNDED_PROBABILITY = 1e-12  # a probability this near to 0 or 1 differs from it only by rounding
+SMALLEST_PERCENT = 0.01
+
 
 def percent(probability: float) -> str:
     """Format a probability, keeping 0% and 100% for what is zero or one to rounding error."""
-    if 1e-12 < probability < 1e-4:
-        return "<0.01%"
-    if 1e-12 < 1 - probability < 1e-4:
-        return ">99.99%"
-    digits = 2 if probability < 0.1 else 3 if probability < 0.999 else 4
-    return f"{100 * round(probability, 10) + 0.0:.{digits}g}%"
+    if ROUNDED_PROBABILITY < probability < SMALLEST_PERCENT / 100:
+        return f"<{SMALLEST_PERCENT}%"
+    if ROUNDED_PROBABILITY < 1 - probability < SMALLEST_PERCENT / 100:
+        return f">{100 - SMALLEST_PERCENT}%"
+    value = 100 * round(probability, 10) + 0.0  # rounding error goes, and with it the sign of -0.0
+    if probability < 0.1:
+        return f"{value:.2g}%"
+    return f"{value:.3g}%" if probability < 0.999 else f"{value:.4g}%"
 
 
 def short(values: Any, digits: int) -> str:

@@ -13,12 +13,15 @@ from tableball.expr.kernels import Array
 from tableball.forms.events import Condition
 from tableball.forms.form import CannotAnswer
 
-MAX_CELLS = 10_000_000
+LARGEST_TABLE = 10_000_000  # cells, which is 80 MB. An operation makes a few such arrays
 CELLS = 50  # along each continuous variable, by default
 # Cells that are placed automatically leave this much in each tail, for one last cell.
 TAIL = 1e-4
 # A count with no bound is listed as far as this much is left beyond.
 NEGLIGIBLE = 1e-12
+# An edge such as 0.30000000000000004 is meant as the 0.3 of a range, and does not cut a cell.
+EDGE_ROUNDING = 1e-12
+MAX_SPELLED_DIGITS = 21  # of a number of cells in a message
 
 type Edges = int | ArrayLike | Mapping[str, int | ArrayLike]
 """A number of cells or their edges: for every continuous variable, or for each by name."""
@@ -27,11 +30,12 @@ type Edges = int | ArrayLike | Mapping[str, int | ArrayLike]
 def require_room(lengths: Iterable[float]) -> None:
     """Refuse a table of this shape if it is too large. Nothing has been allocated yet."""
     cells = prod(map(int, lengths))
-    if cells > MAX_CELLS:
+    if cells > LARGEST_TABLE:
         digits = int(log10(cells)) + 1
-        size = f"{cells:,} cells" if digits < 22 else f"a cell count of {digits:,} digits"
+        too_long = digits > MAX_SPELLED_DIGITS
+        size = f"a cell count of {digits:,} digits" if too_long else f"{cells:,} cells"
         raise CannotAnswer(
-            f"the Table would have {size}, and the limit is {MAX_CELLS:,}. Sum some variables out "
+            f"the Table would have {size}, and the limit is {LARGEST_TABLE:,}. Sum some variables out "
             "or widen the cells. A Parametric or a Sampler does not grow in this way"
         )
 
@@ -71,9 +75,10 @@ def cells_of(request: Any, bulk: Callable[[], Any], support: Any = None) -> pd.I
     if not np.ndim(request):
         low, high = bulk()
         edges = np.unique(np.linspace(low, high, request + 1))
-    if support is not None:
-        below, above = int(support[0] < edges[0]), int(support[1] > edges[-1])
-        edges = np.r_[[support[0]] * below, edges, [support[1]] * above]
+    if support is not None and support[0] < edges[0]:
+        edges = np.r_[support[0], edges]
+    if support is not None and support[1] > edges[-1]:
+        edges = np.r_[edges, support[1]]
     return pd.IntervalIndex.from_breaks(edges)
 
 
@@ -94,14 +99,16 @@ def closed_ends(cells: pd.IntervalIndex) -> tuple[Array, Array]:
 
 
 def shares_within(cells: pd.IntervalIndex, condition: Condition) -> Array:
-    """Return how much of each cell a range covers, taking the density to be level in a cell."""
+    """Return how much of each cell a range covers, taking the density to be level in a cell.
+
+    An open-ended cell that is partly covered counts as half, which is off by at most a half.
+    """
     left, right = ends(cells)
     low, high = np.maximum(left, condition.low), np.minimum(right, condition.high)
     with np.errstate(invalid="ignore"):
         shares = np.where(np.isinf(right - left), 0.5, (high - low) / (right - left))
     shares = np.select([(low == left) & (high == right), low >= high], [1.0, 0.0], shares)
-    # An edge such as 0.30000000000000004 is meant as the 0.3 of the range.
-    return np.where(np.abs(shares - shares.round()) < 1e-12, shares.round(), shares)
+    return np.where(np.abs(shares - shares.round()) < EDGE_ROUNDING, shares.round(), shares)
 
 
 def along(axis: int, count: int, values: Any) -> Array:

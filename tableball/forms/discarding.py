@@ -1,4 +1,4 @@
-"""Condition by throwing draws away: what it will cost, and when to give up."""
+"""Rejection sampling: condition by discarding draws, forecast the cost, and give up in time."""
 
 import logging
 from collections.abc import Callable, Iterator
@@ -6,12 +6,18 @@ from dataclasses import dataclass
 from math import ceil
 from time import perf_counter
 
-from tableball.forms.draws import Draws, joined
+from tableball.forms.base_draws import BaseDraws, joined
 from tableball.montecarlo.estimate import ENOUGH_HITS, Estimate
 
 _log = logging.getLogger("pymc.tableball")
 
-LARGEST_BATCH = 100_000
+LARGEST_BATCH = 100_000  # by then a call's overhead is negligible, and more would only take memory
+FORECAST_HITS = 100  # the rate then has a standard error of a tenth
+FORECAST_CONFIDENCE = 0.9  # of the bound on the rate that is given when too few draws are kept
+GIVE_UP_CONFIDENCE = 1 - 1e-6  # that the budget will not do. It is tested after every batch
+# The first batches are mostly overhead, so the pace is not judged until this share of time is up.
+TRIAL_SHARE_OF_TIME = 0.1
+CLOCK_TICK = 1e-9  # seconds. No batch is taken to be quicker
 _UNITS = {"years": 365.25 * 86_400, "days": 86_400, "hours": 3600, "s": 1}
 
 
@@ -68,14 +74,14 @@ class OverBudget(Exception):
     """
 
     forecast: Forecast
-    draws: Draws
+    draws: BaseDraws
 
 
-class Discarding:
+class Discarding[D: BaseDraws]:
     """Runs a sampler in batches that double, so that a slow one is found out after a few calls."""
 
     def __init__(
-        self, run: Callable[[int], Draws], wanted: int, max_calls: int, max_seconds: float
+        self, run: Callable[[int], D], wanted: int, max_calls: int, max_seconds: float
     ) -> None:
         if not max_seconds > 0:
             raise ValueError(f"max_seconds must be above 0, not {max_seconds}")
@@ -84,14 +90,14 @@ class Discarding:
         self._kept = self._calls = 0
         self._seconds = self._pace = 0.0
 
-    def _batches(self) -> Iterator[Draws]:
+    def _batches(self) -> Iterator[D]:
         size = 1
         while size >= 1:
             start = perf_counter()
             batch = self._run(size)
             elapsed = perf_counter() - start
             self._kept, self._calls = self._kept + len(batch), self._calls + size
-            self._seconds, self._pace = self._seconds + elapsed, max(elapsed, 1e-9) / size
+            self._seconds, self._pace = self._seconds + elapsed, max(elapsed, CLOCK_TICK) / size
             yield batch
             needed = ceil((self._wanted - self._kept) * self._calls / max(1, self._kept))
             affordable = min(
@@ -99,24 +105,24 @@ class Discarding:
             )
             size = int(min(self._calls, LARGEST_BATCH, affordable, max(needed, ENOUGH_HITS)))
 
-    def _hopeful(self, confidence: float) -> Forecast:
+    def _lower_bound(self, confidence: float) -> Forecast:
         """Return the least that the cost can be."""
         rate = float(Estimate.counted(self._kept, self._calls).interval(confidence)[1])
         return Forecast(self._wanted, rate, self._pace, at_least=True)
 
     def _expected(self) -> Forecast:
         if self._kept < ENOUGH_HITS:
-            return self._hopeful(0.9)
+            return self._lower_bound(FORECAST_CONFIDENCE)
         return Forecast(self._wanted, self._kept / self._calls, self._pace)
 
     def forecast(self) -> Forecast:
         """Run until the rate is known to a tenth, or the budget is spent."""
         for _ in self._batches():
-            if self._kept >= 100:
+            if self._kept >= FORECAST_HITS:
                 break
         return self._expected()
 
-    def collect(self) -> Draws:
+    def collect(self) -> D:
         """Run until enough draws are kept, or it is plain that the budget will not do."""
         batches, announced = [], False
         for batch in self._batches():
@@ -126,9 +132,9 @@ class Discarding:
             if not announced and ENOUGH_HITS <= self._kept < self._calls:
                 _log.info("Discarding: %s", self._expected())
                 announced = True
-            least = self._hopeful(1 - 1e-6)
-            # The first batches are mostly overhead, so their pace is no reason to give up.
-            slow = least.seconds > self._max_seconds and self._seconds > self._max_seconds / 10
+            least = self._lower_bound(GIVE_UP_CONFIDENCE)
+            past_trial = self._seconds > TRIAL_SHARE_OF_TIME * self._max_seconds
+            slow = past_trial and least.seconds > self._max_seconds
             if least.calls > self._max_calls or slow:
                 break
         error = OverBudget(

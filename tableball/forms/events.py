@@ -1,4 +1,4 @@
-"""What is asked about, or conditioned on."""
+"""Events: what a form is asked the probability of, or is conditioned on."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -10,6 +10,8 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from tableball.expr.kernels import Array
+
+MAX_SHOWN_STATES = 12  # in an error message
 
 type Values = Mapping[str, Array]
 """Each variable's values, with a row for each draw."""
@@ -61,7 +63,9 @@ class Condition:
         met = np.ones(values.shape, dtype=bool) if self.at is None else values == self.at
         if self.among is not None:
             met = met & pd.Index(values.ravel()).isin(self.among).reshape(values.shape)
-        return met & (self.low <= values) & (values <= self.high) if self.bounded else met
+        if self.bounded:
+            met = met & (self.low <= values) & (values <= self.high)
+        return met
 
     def __and__(self, other: "Condition") -> "Condition":
         among = self.among
@@ -120,7 +124,9 @@ class Event:
 
     def __str__(self) -> str:
         parts = [f"{name} {condition}" for name, condition in self.where.items()]
-        return " and ".join(parts + ["the function's event"] * (self.test is not None))
+        if self.test is not None:
+            parts.append("the function's event")
+        return " and ".join(parts)
 
 
 def is_numeric(values: Any) -> bool:
@@ -138,5 +144,7 @@ def require_labels(name: str, condition: Condition, labels: pd.Index) -> None:
     """Raise unless the condition makes sense for a variable with just these states."""
     require_order(name, condition, labels)
     if unknown := [x for x in condition.listed or () if not Condition(x).holds(labels).any()]:
-        shown = ", ".join(map(repr, labels[:12].tolist())) + ", ..." * (len(labels) > 12)
+        shown = ", ".join(map(repr, labels[:MAX_SHOWN_STATES].tolist()))
+        if len(labels) > MAX_SHOWN_STATES:
+            shown += ", ..."
         raise KeyError(f"{name} has no state {unknown[0]!r}; its states are {shown}")

@@ -1,4 +1,4 @@
-"""Check and label the weights of a table."""
+"""Check and label the weights of a table, and take moments with them."""
 
 from collections.abc import Mapping
 from functools import reduce
@@ -9,16 +9,18 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from tableball.expr.kernels import Array
 from tableball.forms.cells import is_cells, require_room
+from tableball.forms.events import MAX_SHOWN_STATES, Values
 
-USAGE = 'Table(coin={"heads": 1, "tails": 1}) or Table([1, 1], coin=["heads", "tails"])'
+TABLE_USAGE = 'Table(coin={"heads": 1, "tails": 1}) or Table([1, 1], coin=["heads", "tails"])'
 
 
 def log_weights(weights: Any, coords: Mapping[str, Any]) -> xr.DataArray:
     """Read the arguments of `Table`."""
     if weights is None:
         if not coords or not all(isinstance(states, Mapping) for states in coords.values()):
-            raise TypeError(f"a Table needs states and their weights, as in {USAGE}")
+            raise TypeError(f"a Table needs states and their weights, as in {TABLE_USAGE}")
         require_room(map(len, coords.values()))
         each = (log_weights(list(x.values()), {name: list(x)}) for name, x in coords.items())
         return reduce(add, each)
@@ -47,7 +49,7 @@ def labelled(values: Any, coords: Mapping[str, Any]) -> xr.DataArray:
         or isinstance(values, Mapping)
         or any(isinstance(x, Mapping) for x in coords.values())
     ):
-        raise TypeError(f"a Table needs a name for each variable, as in {USAGE}")
+        raise TypeError(f"a Table needs a name for each variable, as in {TABLE_USAGE}")
     array = np.asarray(values, dtype=float)
     axes = {name: _axis(name, states) for name, states in coords.items()}
     if array.shape != tuple(map(len, axes.values())):
@@ -75,7 +77,15 @@ def matched(array: xr.DataArray, model: xr.DataArray) -> xr.DataArray:
         theirs, ours = array.indexes[dim], model.indexes[dim]
         if not ours.equals(theirs):
             if odd := set(ours.tolist()) ^ set(theirs.tolist()):
-                shown = sorted(map(str, odd))[:6]
+                shown = sorted(map(str, odd))[:MAX_SHOWN_STATES]
                 raise ValueError(f"the states of {dim} do not match: only one table has {shown}")
             array = array.isel({dim: theirs.get_indexer(ours)})
     return array
+
+
+def weighted_moments(points: Values, weights: Array) -> tuple[Array, Array]:
+    """Return the mean and covariance of points whose weights add up to one."""
+    rows = np.array(list(points.values()), dtype=float).reshape(len(points), len(weights))
+    mean = rows @ weights
+    gaps = rows - mean[:, None]
+    return mean, gaps * weights @ gaps.T

@@ -39,5 +39,5 @@ def test_the_manual():
 def test_importing_the_forms_loads_no_slow_package():
     script = "import sys, tableball.forms; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert "tableball.forms.draws" in loaded
+    assert "tableball.forms.public" in loaded
     assert not {"arviz_base", "arviz_stats", "pymc", "scipy.stats", "scipy.optimize"} & {*loaded}

@@ -1,4 +1,8 @@
-"""The independent pieces of a `Parametric`: a SciPy distribution, a normal or a label."""
+"""The independent pieces of a `Parametric`: a SciPy distribution, a normal or a label.
+
+The probability of a box under a multivariate normal is SciPy's, which follows Genz (1992),
+"Numerical computation of multivariate normal probabilities".
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -11,16 +15,21 @@ from scipy import special
 
 from tableball.expr.kernels import Array
 from tableball.forms.events import Condition
-from tableball.text import short
+from tableball.text import SHOWN_DIGITS, short
 
 type Where = Mapping[str, Condition]
 
-# SciPy's error in the probability of a box: Genz's formula in two dimensions, and QMC in more.
-PLANE_ERROR, SPACE_ERROR = 1e-14, 1e-5
+# SciPy's error in the probability of a box. In more than two dimensions it uses quasi-Monte Carlo.
+BIVARIATE_BOX_ERROR = 1e-14
+MULTIVARIATE_BOX_ERROR = 1e-5
+# To include a count's lowest state, its cdf is read this far below: an absolute step, or a relative
+# one if that is larger. SciPy subtracts `loc` first, which would round a smaller step away.
+STEP_BELOW_STATE = 1e-9
+RELATIVE_STEP_BELOW_STATE = 1e-15
 
 
 @dataclass(frozen=True)
-class Block(ABC):
+class Piece(ABC):
     """Some variables, and the limits that conditioning has put on each.
 
     A variable that is summed out stays, with None for a name, since its limits still bind the rest.
@@ -34,7 +43,7 @@ class Block(ABC):
         pairs = zip(self.names, self.limits, strict=True)
         return [limit & where[name] if name and name in where else limit for name, limit in pairs]
 
-    def given(self, where: Where) -> tuple["Block | None", float]:
+    def given(self, where: Where) -> tuple["Piece | None", float]:
         """Return what these conditions leave, and the log density of the values they fix."""
         [condition] = self.asked(where)
         if condition.at is None:
@@ -54,12 +63,17 @@ class Block(ABC):
         """Return draws of each variable, without regard to the limits."""
 
     @abstractmethod
-    def margin(self, place: int) -> Any:
+    def marginal(self, place: int) -> Any:
         """Return one variable's SciPy distribution, without regard to the limits, or its label."""
+
+    def moments(self) -> tuple[Array, Array]:
+        """Return the mean vector and the covariance matrix, without regard to the limits."""
+        mean, variance = self.marginal(0).stats()
+        return np.array([mean]), np.array([[variance]])
 
 
 @dataclass(frozen=True)
-class Label(Block):
+class Label(Piece):
     """The state that marks one component of a mixture."""
 
     label: Any
@@ -73,29 +87,27 @@ class Label(Block):
         """Return the label, repeated."""
         return [np.full(size, self.label)]
 
-    def margin(self, place: int) -> Any:
+    def marginal(self, place: int) -> Any:
         """Return the label."""
         return self.label
 
 
 @dataclass(frozen=True)
-class Univariate(Block):
+class Univariate(Piece):
     """A frozen SciPy distribution."""
 
     distribution: Any
 
     def log_mass(self, where: Where) -> tuple[Array, Array]:
         """Return the log probability or density, twice."""
-        [condition], law = self.asked(where), self.distribution
+        [condition], distribution = self.asked(where), self.distribution
         if condition.listed is not None:
-            x, log_density = (
-                np.array(condition.listed),
-                law.logpmf if is_discrete(law) else law.logpdf,
-            )
+            x = np.array(condition.listed)
+            log_density = distribution.logpmf if is_discrete(distribution) else distribution.logpdf
             each = np.where(condition.holds(x), log_density(x), -np.inf)
             logs = np.logaddexp.reduce(each, axis=0, initial=-np.inf)
         elif condition.bounded:
-            logs = log_between(law, condition.low, condition.high)
+            logs = log_between(distribution, condition.low, condition.high)
         else:
             logs = np.zeros(np.broadcast(condition.low, condition.high).shape)
         return logs, logs
@@ -104,13 +116,13 @@ class Univariate(Block):
         """Return draws."""
         return [self.distribution.rvs(size=size, random_state=rng)]
 
-    def margin(self, place: int) -> Any:
+    def marginal(self, place: int) -> Any:
         """Return the distribution."""
         return self.distribution
 
 
 @dataclass(frozen=True)
-class Gaussian(Block):
+class MultivariateNormal(Piece):
     """A multivariate normal."""
 
     mean: Array
@@ -133,51 +145,59 @@ class Gaussian(Block):
         cov = self.cov[np.ix_(free, free)] - across.T @ gain
         return free, self.mean[free] + gaps @ gain, cov, logs
 
-    def given(self, where: Where) -> tuple[Block | None, float]:
+    def given(self, where: Where) -> tuple[Piece | None, float]:
         """Return the conditional normal, and the log density of the values that are fixed."""
         conditions = self.asked(where)
         free, mean, cov, log_density = self._split(conditions)
         names, limits = tuple(self.names[i] for i in free), tuple(conditions[i] for i in free)
-        return Gaussian(names, limits, mean, cov) if free else None, float(log_density)
+        return MultivariateNormal(names, limits, mean, cov) if free else None, float(log_density)
 
     def log_mass(self, where: Where) -> tuple[Array, Array]:
         """Return the log probability or density, then the same with its numerical error added."""
         conditions = self.asked(where)
         free, mean, cov, logs = self._split(conditions)
+        bounded = [k for k, i in enumerate(free) if conditions[i].bounded]
+        if not bounded:
+            return logs, logs
         sd = np.sqrt(np.diag(cov))
-        if not (boxed := [k for k, i in enumerate(free) if conditions[i].bounded]):
-            return logs, logs
-        low, high = np.broadcast_arrays(
-            *(
-                (_stacked([getattr(conditions[free[k]], end) for k in boxed]) - mean[..., boxed])
-                / sd[boxed]
-                for end in ("low", "high")
-            )
-        )
-        correlation = (cov / np.outer(sd, sd))[np.ix_(boxed, boxed)]
-        if not np.triu(correlation, 1).any():
-            logs = logs + log_between(scipy.stats.norm, low, high).sum(axis=-1)
-            return logs, logs
-        error = PLANE_ERROR if len(boxed) == 2 else SPACE_ERROR
-        chance = scipy.stats.multivariate_normal.cdf(
-            np.maximum(low, high), cov=correlation, lower_limit=low, abseps=error / 2, rng=0
-        )
-        possible = (low < high).all(axis=-1)
-        chance = np.maximum(np.reshape(chance, possible.shape), 0)
-        with np.errstate(divide="ignore"):
-            return logs + np.log(possible * chance), logs + np.log(possible * (chance + error))
+        box = [conditions[free[k]] for k in bounded]
+        low = (_stacked([side.low for side in box]) - mean[..., bounded]) / sd[bounded]
+        high = (_stacked([side.high for side in box]) - mean[..., bounded]) / sd[bounded]
+        correlation = (cov / np.outer(sd, sd))[np.ix_(bounded, bounded)]
+        log_box, log_box_with_error = _log_box(correlation, *np.broadcast_arrays(low, high))
+        return logs + log_box, logs + log_box_with_error
 
     def draw(self, size: int, rng: np.random.Generator) -> Sequence[Array]:
         """Return draws."""
         return list(rng.multivariate_normal(self.mean, self.cov, size, method="cholesky").T)
 
-    def margin(self, place: int) -> Any:
+    def marginal(self, place: int) -> Any:
         """Return a normal."""
         return scipy.stats.norm(self.mean[place], np.sqrt(self.cov[place, place]))
 
+    def moments(self) -> tuple[Array, Array]:
+        """Return the mean vector and the covariance matrix."""
+        return self.mean, self.cov
 
-def block_of(names: str | tuple[str, ...], distribution: Any) -> Block:
-    """Return the block for a frozen SciPy distribution, after checking it."""
+
+def _log_box(correlation: Array, low: Array, high: Array) -> tuple[Array, Array]:
+    """Return the log probability of a box under standard normals, then with its error added."""
+    if not np.triu(correlation, 1).any():
+        logs = log_between(scipy.stats.norm, low, high).sum(axis=-1)
+        return logs, logs
+    error = BIVARIATE_BOX_ERROR if len(correlation) == 2 else MULTIVARIATE_BOX_ERROR
+    chance = scipy.stats.multivariate_normal.cdf(
+        np.maximum(low, high), cov=correlation, lower_limit=low, abseps=error / 2, rng=0
+    )
+    is_empty = ~(low < high).all(axis=-1)
+    chance = np.maximum(np.reshape(chance, is_empty.shape), 0)
+    with np.errstate(divide="ignore"):
+        log_chance, log_with_error = np.log(chance), np.log(chance + error)
+    return np.where(is_empty, -np.inf, log_chance), np.where(is_empty, -np.inf, log_with_error)
+
+
+def piece_of(names: str | tuple[str, ...], distribution: Any) -> Piece:
+    """Return the piece for a frozen SciPy distribution, after checking it."""
     names = (names,) if isinstance(names, str) else names
     limits = (Condition(),) * len(names)
     if isinstance(distribution, type(scipy.stats.multivariate_normal())):
@@ -187,7 +207,7 @@ def block_of(names: str | tuple[str, ...], distribution: Any) -> Block:
             )
         if distribution.cov_object.rank < distribution.dim:
             raise ValueError(f"the covariance of {names} is singular. A Sampler can hold that")
-        return Gaussian(names, limits, distribution.mean.copy(), distribution.cov.copy())
+        return MultivariateNormal(names, limits, distribution.mean.copy(), distribution.cov.copy())
     if not is_frozen(distribution) or len(names) != 1:
         raise TypeError(
             f"{', '.join(names)} needs a frozen SciPy distribution, such as stats.norm(0, 1) or "
@@ -195,7 +215,7 @@ def block_of(names: str | tuple[str, ...], distribution: Any) -> Block:
         )
     if np.ndim(low := distribution.support()[0]) or np.isnan(low):
         raise ValueError(
-            f"{names[0]} has parameters that are invalid or not scalar: {called(distribution)}"
+            f"{names[0]} has parameters that are invalid or not scalar: {as_typed(distribution)}"
         )
     return Univariate(names, limits, distribution)
 
@@ -210,22 +230,23 @@ def is_discrete(distribution: Any) -> bool:
     return hasattr(distribution, "pmf")
 
 
-def called(distribution: Any) -> str:
+def as_typed(distribution: Any) -> str:
     """Return a frozen distribution as it would be typed."""
-    named = [f"{key}={short(value, 6)}" for key, value in distribution.kwds.items()]
-    listed = ", ".join([short(value, 6) for value in distribution.args] + named)
+    named = [f"{key}={short(value, SHOWN_DIGITS)}" for key, value in distribution.kwds.items()]
+    listed = ", ".join([short(value, SHOWN_DIGITS) for value in distribution.args] + named)
     return f"{distribution.dist.name}({listed})"
 
 
-def log_between(law: Any, low: Any, high: Any) -> Array:
+def log_between(distribution: Any, low: Any, high: Any) -> Array:
     """Return log P(low ≤ X ≤ high), from the nearer tail, where a small one keeps its digits."""
-    if is_discrete(law):
-        # SciPy subtracts `loc` first, which would round a smaller step away.
-        low = low - 1e-9 * np.maximum(1, np.abs(np.nan_to_num(low)) * 1e-6)
+    if is_discrete(distribution):
+        low = low - np.maximum(
+            STEP_BELOW_STATE, RELATIVE_STEP_BELOW_STATE * np.abs(np.nan_to_num(low))
+        )
     with np.errstate(all="ignore"):
-        left = law.cdf(low) < 0.5
-        whole = np.where(left, law.logcdf(high), law.logsf(low))
-        excess = np.where(left, law.logcdf(low), law.logsf(high))
+        in_lower_half = distribution.cdf(low) < 1 / 2
+        whole = np.where(in_lower_half, distribution.logcdf(high), distribution.logsf(low))
+        excess = np.where(in_lower_half, distribution.logcdf(low), distribution.logsf(high))
         return np.where(excess < whole, whole + np.log(-special.expm1(excess - whole)), -np.inf)
 
 

@@ -1,9 +1,9 @@
-"""A finite set of draws, and what can be counted from it."""
+"""The operations of `Draws`: estimates from a finite set of draws, with their errors."""
 
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from math import isqrt, prod
-from typing import Any, cast
+from typing import Any, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -13,34 +13,21 @@ from numpy.typing import ArrayLike
 from tableball.arguments import Seed
 from tableball.errors import NoPosterior
 from tableball.expr.kernels import Array
-from tableball.forms.cells import CELLS, Edges, cells_of, requested, require_room
+from tableball.forms.cells import Edges, cells_of, requested, require_room
 from tableball.forms.events import Event, Values, is_numeric
 from tableball.forms.form import CannotAnswer, Form, continuous, require_apart
-from tableball.forms.parametric import Parametric
-from tableball.forms.point import Point
-from tableball.forms.table import Table, Tally, from_cells
-from tableball.montecarlo.estimate import ENOUGH_HITS, UNKNOWN, Accuracy, Estimate
+from tableball.forms.weights import weighted_moments
+from tableball.montecarlo.estimate import ENOUGH_HITS, UNKNOWN, Estimate
 from tableball.montecarlo.subset_simulation import independent_families
 from tableball.montecarlo.tails import has_heavy_tail
 from tableball.text import element_names
 
+# No more draws than this cannot tell a continuous variable from a state that they happened to miss.
+SMALL_BATCH = 100
 
-class Draws(Form):
-    """The sampler form once it has run: a fixed set of draws, which are counted and never reused.
 
-    Parameters
-    ----------
-    source : DataTree, Dataset or mapping
-        The result of `pm.sample`, whose errors then allow for the dependence along each chain. Each
-        element becomes a variable, such as ``"theta[a]"``. Or independent draws, as arrays by name.
-    var_names : str or sequence of str, optional
-        By default, all.
-
-    Attributes
-    ----------
-    calls : int
-        How many draws were made, the discarded ones included. ``len`` gives how many are kept.
-    """
+class BaseDraws(Form):
+    """`Draws` without its conversions to other forms, which `public.py` adds."""
 
     def __init__(self, source: Any, var_names: str | list[str] | None = None) -> None:
         self._chains: tuple[int, int] | None = None
@@ -77,17 +64,17 @@ class Draws(Form):
     def __repr__(self) -> str:
         return f"<Draws of {list(self.names)}: {len(self):,} kept of {self.calls:,}>"
 
-    def _with(self, values: Values) -> "Draws":
+    def _with(self, values: Values) -> Self:
         changed = copy(self)
         changed._values = dict(values)
         return changed
 
-    def _only(self, rows: Any) -> "Draws":
+    def _only(self, rows: Any) -> Self:
         kept = self._with({name: x[rows] for name, x in self._values.items()})
         kept._places = self._places[rows]
         return kept
 
-    def _marked(self, approximate: bool) -> "Draws":
+    def _marked(self, approximate: bool) -> Self:
         marked = copy(self)
         marked._approximate |= approximate
         return marked
@@ -96,17 +83,16 @@ class Draws(Form):
         """Withhold the error of counting, if that is not all of the error."""
         return UNKNOWN.estimate(estimate.value) if self._approximate else estimate
 
-    def _worth(self, series: Array | None = None) -> float:
-        """Return how many independent draws would do as well: for this mean, or for any."""
+    def _effective_size(self, series: Array | None = None) -> float:
+        """Return the effective sample size of a series, or else the least of any variable."""
         if self._families is not None:
             return independent_families(self._families[self._places])
         if self._chains is None or len(self) < 2:
             return len(self)
         if series is None:
             scalars = [x if is_numeric(x) else pd.factorize(x)[0] for x in self._values.values()]
-            return min(
-                (self._worth(x) for x in scalars if x.ndim == 1 and (x != x[0]).any()), default=1.0
-            )
+            varying = [x for x in scalars if x.ndim == 1 and (x != x[0]).any()]
+            return min(map(self._effective_size, varying), default=1.0)
         from arviz_stats.base import array_stats
 
         # A mean over the kept draws errs by the sum of these residuals, which lie along the chains.
@@ -121,19 +107,18 @@ class Draws(Form):
             return np.zeros(0, dtype=bool)
         for name, condition in event.where.items():
             x = self._values[name]
-            # A small batch cannot tell a continuous variable from a state that it happened to miss.
-            unseen = condition.listed and len(x) > 100 and not condition.holds(x).any()
+            unseen = condition.listed and len(x) > SMALL_BATCH and not condition.holds(x).any()
             if unseen and _is_continuous(x):
                 raise continuous(name)
         return event.holds(self._values)
 
     def _prob(self, event: Event) -> Estimate:
         hit = self._holds(event)
-        count, worth = (int(hit.sum()), len(self), self.calls), self._worth(hit)
-        if not Estimate.counted(*count, worth).reliable:
+        count, effective = (int(hit.sum()), len(self), self.calls), self._effective_size(hit)
+        if not Estimate.counted(*count, effective).reliable:
             # A few hits cannot show how sticky the chains are, so assume the worst of any variable.
-            worth = min(worth, self._worth())
-        return self._reported(Estimate.counted(*count, worth))
+            effective = min(effective, self._effective_size())
+        return self._reported(Estimate.counted(*count, effective))
 
     def _density(self, event: Event) -> Estimate:
         if any(_is_continuous(self._values[name]) for name in event.where):
@@ -154,13 +139,15 @@ class Draws(Form):
             raise TypeError(
                 f"a mean needs one number for each draw, not {x.dtype} of shape {x.shape}"
             )
-        # Zeros alone may come from a rare payoff of any size.
+        # An indicator's mean is a probability. But zeros alone may hide a rare payoff of any size.
         if x.dtype == bool or np.array_equal(np.unique(x), [0, 1]):
             return self.prob(lambda _: x == 1)
         sd = np.inf if has_heavy_tail(x) else x.std(ddof=1)
-        return self._reported(Estimate.of_mean(x.mean(), sd, self._worth(x), len(self), self.calls))
+        return self._reported(
+            Estimate.of_mean(x.mean(), sd, self._effective_size(x), len(self), self.calls)
+        )
 
-    def multiply(self, other: Any, random_seed: Seed = None) -> "Draws":
+    def multiply(self, other: Any, random_seed: Seed = None) -> Self:
         """Return each draw with more variables beside it. `Sampler.multiply` describes `other`."""
         rng = np.random.default_rng(random_seed)
         if hasattr(other, "run"):
@@ -176,10 +163,10 @@ class Draws(Form):
         require_apart(self.names, values)
         return kept._with(kept._values | values)
 
-    def _sum_out(self, names: Sequence[str]) -> "Draws":
+    def _sum_out(self, names: Sequence[str]) -> Self:
         return self._with({name: self._values[name] for name in self._others(names)})
 
-    def _condition(self, event: Event) -> "Draws":
+    def _condition(self, event: Event) -> Self:
         return self._only(self._holds(event))._sum_out(event.fixed)
 
     def _require_some(self, least: int) -> None:
@@ -197,25 +184,17 @@ class Draws(Form):
             columns |= _columns(name, x, list(map(range, x.shape[1:])))
         return columns
 
-    def to_point(self) -> Point:
-        """Return the commonest state of the discrete variables, and the others' medians in it.
-
-        If no joint state recurs often enough to tell, each variable takes its own commonest.
-        """
+    def _typical(self) -> dict[str, Any]:
+        """Return the commonest state of the discrete variables, and the others' medians in it."""
         frame = pd.DataFrame(self._scalars())
         if discrete := [name for name in frame if not _is_continuous(frame[name].to_numpy())]:
             states = frame.groupby(discrete).ngroup()
             commonest = frame[states == states.mode()[0]]
             frame = commonest if len(commonest) >= ENOUGH_HITS else frame
-        return Point(
-            {name: x.mode()[0] if name in discrete else x.median() for name, x in frame.items()}
-        )
+        return {name: x.mode()[0] if name in discrete else x.median() for name, x in frame.items()}
 
-    def to_table(self, edges: Edges = CELLS) -> Table:
-        """Return the counts in each cell. `Parametric.to_table` describes `edges`.
-
-        The table remembers how many draws it holds, so its probabilities keep their errors.
-        """
+    def _histogram(self, edges: Edges) -> tuple[Array, dict[str, pd.Index]]:
+        """Return the number of draws in each cell, and the axes of the cells."""
         scalars, axes, places = self._scalars(), {}, []
         requests = requested(edges, (name for name, x in scalars.items() if _is_continuous(x)))
         for name, x in scalars.items():
@@ -228,22 +207,12 @@ class Draws(Form):
                 places.append(codes)
         require_room(shape := tuple(map(len, axes.values())))
         cells = np.ravel_multi_index(tuple(places), shape)
-        counts = np.bincount(cells, minlength=prod(shape)).reshape(shape)
-        tally = Tally(len(self), self.calls, self._worth() / len(self))
-        with np.errstate(divide="ignore"):
-            logs = np.log(counts)
-        if self._approximate:
-            return from_cells(logs, axes, UNKNOWN)
-        return from_cells(logs, axes, Accuracy(), tally)
+        return np.bincount(cells, minlength=prod(shape)).reshape(shape), axes
 
-    def to_parametric(self) -> Parametric:
-        """Return the normal with the same means and covariances. Variables with labels are lost."""
+    def _moments(self) -> tuple[list[str], Array, Array]:
+        """Return the names of the numeric variables, their means and their covariance."""
         numbers = {name: x for name, x in self._scalars().items() if is_numeric(x)}
-        return Parametric._fitted(numbers, np.full(len(self), 1 / len(self)))
-
-    def to_sampler(self) -> "Draws":
-        """Return these draws as they are: drawing from them again would only feign precision."""
-        return self
+        return list(numbers), *weighted_moments(numbers, np.full(len(self), 1 / len(self)))
 
 
 def checked(draws: Any, size: int | None = None) -> dict[str, Array]:
@@ -264,9 +233,9 @@ def checked(draws: Any, size: int | None = None) -> dict[str, Array]:
     return values
 
 
-def joined(batches: Sequence[Draws]) -> Draws:
+def joined[D: BaseDraws](batches: Sequence[D]) -> D:
     """Return batches of independent draws as one."""
-    whole = Draws(
+    whole = type(batches[0])(
         {name: np.concatenate([b._values[name] for b in batches]) for name in batches[0].names}
     )
     whole.calls = sum(batch.calls for batch in batches)
@@ -280,8 +249,11 @@ def _columns(name: str, x: Array, coords: Sequence[Any]) -> dict[str, Array]:
 
 def _is_continuous(x: Array) -> bool:
     """Guess from draws: floats are continuous unless they are whole, or just a few that recur."""
+    if x.dtype.kind != "f":
+        return False
     few = isqrt(len(x))
-    return x.dtype.kind == "f" and any(
-        (some != some.round()).any() and len(np.unique(some)) > few
-        for some in (x[: 4 * few], x)  # the first draws usually settle it
-    )
+
+    def has_many_values(some: Array) -> bool:
+        return bool((some != some.round()).any()) and len(np.unique(some)) > few
+
+    return has_many_values(x[: 2 * few]) or has_many_values(x)  # the first draws usually settle it

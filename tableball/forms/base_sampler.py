@@ -1,54 +1,38 @@
-"""A function that draws."""
+"""The operations of a `Sampler`. Each is recorded, and applied to draws once they are made."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from tableball.arguments import Seed, at_least
 from tableball.expr.kernels import Array
-from tableball.forms.cells import CELLS, Edges
+from tableball.forms.base_draws import BaseDraws, checked
 from tableball.forms.discarding import Discarding, Forecast
-from tableball.forms.draws import Draws, checked
 from tableball.forms.events import Event, EventLike, Values
 from tableball.forms.form import CannotAnswer, Form
-from tableball.forms.parametric import Parametric
-from tableball.forms.point import Point
-from tableball.forms.table import Table
 from tableball.montecarlo.estimate import Estimate
 from tableball.montecarlo.subset_simulation import Chains, Population, ascend
 
-DRAWS = 10_000
+SAMPLER_DRAWS = 10_000  # by default. A probability then has a standard error of at most 0.005
 ACCEPTANCE = 0.45  # of steered moves: high, since every move is a call and is kept as a draw
 
-type Step = Callable[[Draws, np.random.Generator], Draws]
+type Operation[D] = Callable[[D, np.random.Generator], D]
 
 
-class Steered(NamedTuple):
+class Steered[D: BaseDraws](NamedTuple):
     """Draws given a rare event, and that event's probability."""
 
-    draws: Draws
+    draws: D
     probability: Estimate
 
 
-class Sampler(Form):
-    """Any function that draws. It fits any shape and size, but every answer has to be counted.
+class BaseSampler[D: BaseDraws](Form):
+    """A `Sampler` without its conversions to other forms, which `public.py` adds."""
 
-    Nothing is drawn until a question is asked, so a wrong name is reported only then.
-
-    Parameters
-    ----------
-    draw : callable
-        Takes a number of draws and a `numpy.random.Generator`. Returns arrays by name, with a row
-        for each draw, or one array, which is then named "x". Each row counts as one call.
-
-    Examples
-    --------
-    >>> dice = Sampler(lambda size, rng: {"total": rng.integers(1, 7, (size, 2)).sum(axis=1)})
-    >>> estimate = dice.prob(total=7, draws=100_000)
-    """
+    _draws_class: type[D]  # what `run` returns
 
     def __init__(self, draw: Callable[[int, np.random.Generator], Any]) -> None:
         if not callable(draw):
@@ -56,11 +40,11 @@ class Sampler(Form):
                 "a Sampler needs a function draw(size, rng); Draws takes a set of draws"
             )
         self._draw = draw
-        self._steps: tuple[Step, ...] = ()
+        self._steps: tuple[Operation[D], ...] = ()
         self._noise: tuple[Callable[[Array], Any], tuple[int, ...]] | None = None
 
     @classmethod
-    def from_noise(cls, generate: Callable[[Array], Any], shape: int | Sequence[int]) -> "Sampler":
+    def from_noise(cls, generate: Callable[[Array], Any], shape: int | Sequence[int]) -> Self:
         """Return a sampler that can be steered, since its randomness comes from outside.
 
         Parameters
@@ -86,21 +70,23 @@ class Sampler(Form):
     def _require(self, names: Iterable[str]) -> None:
         """Leave it to the draws, since a call may be dear."""
 
-    def _then(self, step: Step) -> "Sampler":
+    def _then(self, step: Operation[D]) -> Self:
         longer = copy(self)
         longer._steps = (*self._steps, step)
         return longer
 
-    def _marked(self, approximate: bool) -> "Sampler":
+    def _marked(self, approximate: bool) -> Self:
         return self._then(lambda draws, _: draws._marked(approximate))
 
-    def _finished(self, output: Any, size: int, rng: np.random.Generator) -> Draws:
-        draws = Draws(checked(output if hasattr(output, "keys") else {"x": output}, size))
+    def _finished(self, output: Any, size: int, rng: np.random.Generator) -> D:
+        draws = self._draws_class(
+            checked(output if hasattr(output, "keys") else {"x": output}, size)
+        )
         for step in self._steps:
             draws = step(draws, rng)
         return draws
 
-    def run(self, draws: int = DRAWS, random_seed: Seed = None) -> Draws:
+    def run(self, draws: int = SAMPLER_DRAWS, random_seed: Seed = None) -> D:
         """Make this many draws, and return those that meet the conditions."""
         rng = np.random.default_rng(random_seed)
         return self._finished(self._draw(at_least(1, draws=draws), rng), draws, rng)
@@ -110,7 +96,7 @@ class Sampler(Form):
         event: EventLike = None,
         /,
         *,
-        draws: int = DRAWS,
+        draws: int = SAMPLER_DRAWS,
         random_seed: Seed = None,
         **where: Any,
     ) -> Estimate:
@@ -122,16 +108,14 @@ class Sampler(Form):
         at: Mapping[str, Any] | None = None,
         /,
         *,
-        draws: int = DRAWS,
+        draws: int = SAMPLER_DRAWS,
         random_seed: Seed = None,
         **values: Any,
     ) -> Estimate:
         """Count the probability of a discrete value. A continuous one has no density here."""
         return self.run(draws, random_seed).density(at, **values)
 
-    def multiply(
-        self, other: "Sampler | Callable[[Values, np.random.Generator], Any]"
-    ) -> "Sampler":
+    def multiply(self, other: Self | Callable[[Values, np.random.Generator], Any]) -> Self:
         """Return a sampler that draws more variables after these.
 
         Parameters
@@ -144,10 +128,10 @@ class Sampler(Form):
             self._require_alike(other)
         return self._then(lambda draws, rng: draws.multiply(other, rng))
 
-    def _sum_out(self, names: Sequence[str]) -> "Sampler":
+    def _sum_out(self, names: Sequence[str]) -> Self:
         return self._then(lambda draws, _: draws.sum_out(*names))
 
-    def _condition(self, event: Event) -> "Sampler":
+    def _condition(self, event: Event) -> Self:
         return self._then(lambda draws, _: draws._condition(event))
 
     def forecast(
@@ -168,7 +152,7 @@ class Sampler(Form):
         max_calls: int = 10_000_000,
         max_seconds: float = 60.0,
         random_seed: Seed = None,
-    ) -> Draws:
+    ) -> D:
         """Return this many draws that meet the conditions, by discarding the rest.
 
         It logs a forecast of the cost as soon as it has one.
@@ -180,7 +164,9 @@ class Sampler(Form):
         """
         return self._discarding(draws, max_calls, max_seconds, random_seed).collect()
 
-    def _discarding(self, draws: int, max_calls: int, max_seconds: float, seed: Seed) -> Discarding:
+    def _discarding(
+        self, draws: int, max_calls: int, max_seconds: float, seed: Seed
+    ) -> Discarding[D]:
         rng = np.random.default_rng(seed)
         counts = at_least(1, draws=draws), at_least(1, max_calls=max_calls)
         return Discarding(lambda size: self.run(size, rng), *counts, max_seconds)
@@ -190,10 +176,10 @@ class Sampler(Form):
         score: str | Callable[[Values], ArrayLike],
         above: float,
         *,
-        draws: int = DRAWS,
+        draws: int = SAMPLER_DRAWS,
         max_calls: int = 1_000_000,
         random_seed: Seed = None,
-    ) -> Steered:
+    ) -> Steered[D]:
         """Condition on the rare event ``score > above``, by subset simulation.
 
         The draws and the probability are those of the part of the event that the score leads to.
@@ -226,7 +212,7 @@ class Sampler(Form):
         at_least(at_least(2, draws=draws), max_calls=max_calls)
         (generate, shape), rng = self._noise, np.random.default_rng(random_seed)
 
-        def scored(noise: Array) -> tuple[Draws, Array]:
+        def scored(noise: Array) -> tuple[D, Array]:
             made = self._finished(generate(noise.copy()), len(noise), rng)
             return made, _scores(made, score)
 
@@ -248,24 +234,12 @@ class Sampler(Form):
         hits, families, probability = ascend(
             start, Chains([move], ACCEPTANCE), above, draws, max_calls
         )
-        found = Draws(dict(zip(first.names, hits[2:], strict=True)))
+        found = self._draws_class(dict(zip(first.names, hits[2:], strict=True)))
         found._families, found.calls = families, probability.calls or draws
         return Steered(found._marked(first._approximate), first._reported(probability))
 
-    def to_point(self, draws: int = DRAWS, random_seed: Seed = None) -> Point:
-        """Make this many draws, and return `Draws.to_point`."""
-        return self.run(draws, random_seed).to_point()
 
-    def to_table(self, edges: Edges = CELLS, draws: int = DRAWS, random_seed: Seed = None) -> Table:
-        """Make this many draws, and return `Draws.to_table`."""
-        return self.run(draws, random_seed).to_table(edges)
-
-    def to_parametric(self, draws: int = DRAWS, random_seed: Seed = None) -> Parametric:
-        """Make this many draws, and return `Draws.to_parametric`."""
-        return self.run(draws, random_seed).to_parametric()
-
-
-def _scores(draws: Draws, score: str | Callable[[Values], ArrayLike]) -> Array:
+def _scores(draws: BaseDraws, score: str | Callable[[Values], ArrayLike]) -> Array:
     if not len(draws):
         return np.empty(0)
     scores = np.asarray(score(dict(draws._values)) if callable(score) else draws[score])
