@@ -18,7 +18,7 @@ from tableball.forms.events import Event, Values, is_numeric
 from tableball.forms.form import CannotAnswer, Form, continuous, require_apart
 from tableball.forms.weights import weighted_moments
 from tableball.montecarlo.estimate import ENOUGH_HITS, UNKNOWN, Estimate
-from tableball.montecarlo.subset_simulation import independent_families
+from tableball.montecarlo.subset_simulation import effective_ancestors
 from tableball.montecarlo.tails import has_heavy_tail
 from tableball.text import element_names
 
@@ -31,7 +31,7 @@ class BaseDraws(Form):
 
     def __init__(self, source: Any, var_names: str | list[str] | None = None) -> None:
         self._chains: tuple[int, int] | None = None
-        self._families: Array | None = None
+        self._ancestors: Array | None = None  # of each draw, if subset simulation made them
         self._approximate = False  # whether what was drawn from only stands in for the truth
         if isinstance(source, xr.DataTree | xr.Dataset):
             from arviz_base import extract  # ArviZ is slow to load, and only chains need it
@@ -85,8 +85,8 @@ class BaseDraws(Form):
 
     def _effective_size(self, series: Array | None = None) -> float:
         """Return the effective sample size of a series, or else the least of any variable."""
-        if self._families is not None:
-            return independent_families(self._families[self._places])
+        if self._ancestors is not None:
+            return effective_ancestors(self._ancestors[self._places])
         if self._chains is None or len(self) < 2:
             return len(self)
         if series is None:

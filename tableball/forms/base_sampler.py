@@ -14,10 +14,11 @@ from tableball.forms.discarding import Discarding, Forecast
 from tableball.forms.events import Event, EventLike, Values
 from tableball.forms.form import CannotAnswer, Form
 from tableball.montecarlo.estimate import Estimate
-from tableball.montecarlo.subset_simulation import Chains, Population, ascend
+from tableball.montecarlo.subset_simulation import ConditionalChains, Population, subset_simulation
 
 SAMPLER_DRAWS = 10_000  # by default. A probability then has a standard error of at most 0.005
-ACCEPTANCE = 0.45  # of steered moves: high, since every move is a call and is kept as a draw
+# Of the chains in `steer`. It is high, since every step is a call and is kept as a draw.
+CRANK_NICOLSON_ACCEPTANCE = 0.45
 
 type Operation[D] = Callable[[D, np.random.Generator], D]
 
@@ -216,27 +217,33 @@ class BaseSampler[D: BaseDraws](Form):
             made = self._finished(generate(noise.copy()), len(noise), rng)
             return made, _scores(made, score)
 
-        def move(current: Population, step: float) -> Population:
-            # This blend leaves standard normal noise as it is, in any number of dimensions.
-            noise = np.sqrt(1 - step**2) * current[1] + step * rng.standard_normal(current[1].shape)
-            made, scores = scored(noise)
-            proposed = [np.full(len(noise), -np.inf), noise]
-            proposed[0][made._places] = scores
-            for old, new in zip(current[2:], made._values.values(), strict=True):
-                proposed.append(old.astype(np.result_type(old, new)))
-                proposed[-1][made._places] = new
-            return proposed
+        def crank_nicolson(current: Population, step: float) -> Population:
+            # This proposal (Cotter and others 2013) leaves standard normal noise as it is.
+            fresh = rng.standard_normal(current.positions.shape)
+            noise = np.sqrt(1 - step**2) * current.positions + step * fresh
+            return _with_discarded(*scored(noise), noise, current)
 
         noise = rng.standard_normal((draws, *shape))
         first, scores = scored(noise)
         first._require_some(1)
-        start = [scores, noise[first._places], *first._values.values()]
-        hits, families, probability = ascend(
-            start, Chains([move], ACCEPTANCE), above, draws, max_calls
-        )
-        found = self._draws_class(dict(zip(first.names, hits[2:], strict=True)))
-        found._families, found.calls = families, probability.calls or draws
-        return Steered(found._marked(first._approximate), first._reported(probability))
+        population = Population(scores, noise[first._places], tuple(first._values.values()))
+        chains = ConditionalChains([crank_nicolson], CRANK_NICOLSON_ACCEPTANCE)
+        result = subset_simulation(population, chains, above, draws, max_calls)
+        hits = self._draws_class(dict(zip(first.names, result.hits.attached, strict=True)))
+        hits._ancestors, hits.calls = result.ancestors, result.probability.calls or draws
+        return Steered(hits._marked(first._approximate), first._reported(result.probability))
+
+
+def _with_discarded(kept: BaseDraws, scores: Array, noise: Array, before: Population) -> Population:
+    """Return a proposal for each row of noise. One that the sampler discarded scores -inf."""
+    all_scores = np.full(len(noise), -np.inf)
+    all_scores[kept._places] = scores
+    variables = []
+    for old, new in zip(before.attached, kept._values.values(), strict=True):
+        values = old.astype(np.result_type(old, new))
+        values[kept._places] = new
+        variables.append(values)
+    return Population(all_scores, noise, tuple(variables))
 
 
 def _scores(draws: BaseDraws, score: str | Callable[[Values], ArrayLike]) -> Array:

@@ -35,8 +35,8 @@ def require_room(lengths: Iterable[float]) -> None:
         too_long = digits > MAX_SPELLED_DIGITS
         size = f"a cell count of {digits:,} digits" if too_long else f"{cells:,} cells"
         raise CannotAnswer(
-            f"the Table would have {size}, and the limit is {LARGEST_TABLE:,}. Sum some variables out "
-            "or widen the cells. A Parametric or a Sampler does not grow in this way"
+            f"the Table would have {size}, and the limit is {LARGEST_TABLE:,}. Sum some variables "
+            "out or widen the cells. A Parametric or a Sampler does not grow in this way"
         )
 
 

@@ -58,7 +58,8 @@ class Forecast:
     def __repr__(self) -> str:
         unit = next((unit for unit, length in _UNITS.items() if self.seconds >= 2 * length), "s")
         amount = self.seconds / _UNITS[unit]
-        time = f"{amount:,.0f}" if amount >= 10 else f"{amount:.2g}"
+        has_two_digits = amount >= 10
+        time = f"{amount:,.0f}" if has_two_digits else f"{amount:.2g}"
         about = "at least" if self.at_least else "about"
         return f"{self.draws:,} draws cost {about} {self.calls:,} calls ({time} {unit})"
 

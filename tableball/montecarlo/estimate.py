@@ -1,4 +1,8 @@
-"""A number together with how far it can be trusted."""
+"""An estimate together with its error, and the accuracy that a form passes on to its estimates.
+
+The interval of a counted probability is that of Clopper and Pearson (1934), "The use of confidence
+or fiducial limits illustrated in the case of the binomial".
+"""
 
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -7,7 +11,7 @@ import numpy as np
 from scipy import special
 
 from tableball.expr.kernels import Array
-from tableball.text import short
+from tableball.text import SHOWN_DIGITS, short
 
 type Method = Literal["exact", "quadrature", "cells", "approximation", "draws", "guided"]
 
@@ -17,6 +21,11 @@ ENOUGH_HITS = 10
 ROUNDING = 1e-14
 # A probability counted from ten million draws has at least this standard error.
 BELOW_COUNTING = 1e-7
+HITS_ROUNDING = 1e-6  # a count that is rebuilt from a share may fall short of whole by this much
+# Past this many draws, an interval's ends only scale with their number, and SciPy's inverse fails.
+LARGEST_BINOMIAL = 1e15
+MONTE_CARLO_DIGITS = 4  # that are printed of an estimate from draws
+NEGLIGIBLE_LOWER_END = 1e-3  # an interval's lower end prints as 0 below this share of its upper end
 
 
 @dataclass(frozen=True, repr=False)
@@ -31,6 +40,7 @@ class Estimate:
         numerical error. It is NaN if not known: for an approximation, or a mean of equal draws.
         It is infinite for a mean of draws whose tails are too heavy for a standard error.
     method : {"exact", "quadrature", "cells", "approximation", "draws", "guided"}
+        "guided" is subset simulation.
     kept : int or None
         How many draws met the conditions, and so were counted.
     hits : int, ndarray or None
@@ -58,8 +68,8 @@ class Estimate:
     ) -> "Estimate":
         """Return the share of hits among the kept draws, which by default are independent."""
         share = hits / kept if kept else np.nan
-        worth = kept if effective is None else effective
-        return cls.of_share(share, worth, "draws", kept, hits, kept if calls is None else calls)
+        effective = kept if effective is None else effective
+        return cls.of_share(share, effective, "draws", kept, hits, kept if calls is None else calls)
 
     @classmethod
     def of_share(
@@ -100,8 +110,7 @@ class Estimate:
         if self.hits is None or self.effective is None:
             reach = self.error * (1 if self.kept is None else -special.ndtri(tail))
             return self.value - reach, self.value + reach
-        # Past this, the ends only scale with the number of draws, and SciPy's inverse loses them.
-        shrink = max(1.0, self.effective / 1e15)
+        shrink = max(1.0, self.effective / LARGEST_BINOMIAL)
         hits = np.nan_to_num(self.value) * self.effective
         misses = self.effective / shrink - hits
         low = np.where(hits > 0, special.betaincinv(hits, misses + 1, tail), 0) / shrink
@@ -120,16 +129,20 @@ class Estimate:
     def __str__(self) -> str:
         source = self.method if self.kept is None else self._tally()
         if not self.reliable:
-            least, most = self.interval()
-            digits = 2 + int(-np.log10(1 - np.max(least)))  # more, to tell 0.9997 from 1
-            low, high = short(least * (least > most / 1000), digits), short(most, digits)
-            common = np.all(self.value * (self.effective or 0) >= ENOUGH_HITS)
-            lacking = "misses" if common else "hits"
-            return f"too few {lacking}: between {low} and {high} with 90% confidence ({source})"
+            return f"{self._bounds_in_words()} ({source})"
         if self.method in ("exact", "approximation"):
-            return f"{short(self.value, 6)} ({source})"
-        value = short(self.value, 6 if self.kept is None else 4)
+            return f"{short(self.value, SHOWN_DIGITS)} ({source})"
+        value = short(self.value, SHOWN_DIGITS if self.kept is None else MONTE_CARLO_DIGITS)
         return f"{value} ± {short(self.error, 2)} ({source})"
+
+    def _bounds_in_words(self) -> str:
+        low, high = self.interval()
+        leading_nines = int(-np.log10(1 - np.max(low)))
+        digits = 2 + leading_nines  # so that 0.9997 does not print as 1
+        low = np.where(low > NEGLIGIBLE_LOWER_END * high, low, 0)
+        has_hits = np.all(self.value * (self.effective or 0) >= ENOUGH_HITS)
+        ends = f"{short(low, digits)} and {short(high, digits)}"
+        return f"too few {'misses' if has_hits else 'hits'}: between {ends} with 90% confidence"
 
     def _tally(self) -> str:
         if self.method == "guided":
@@ -143,7 +156,7 @@ class Estimate:
             text += f", worth {self.effective:,.0f} independent ones"
         if np.ndim(self.hits):
             return f"{self.hits} hits in {text}"
-        return f"{self.hits:,} hit{'s' * int(self.hits != 1)} in {text}"
+        return f"{self.hits:,} {'hit' if self.hits == 1 else 'hits'} in {text}"
 
 
 @dataclass(frozen=True)
@@ -184,4 +197,4 @@ UNKNOWN = Accuracy("approximation", np.nan)
 
 
 def _has_enough(share: Any, effective: Any) -> Array:
-    return np.minimum(share, 1 - share) * effective > ENOUGH_HITS - 1e-6
+    return np.minimum(share, 1 - share) * effective > ENOUGH_HITS - HITS_ROUNDING

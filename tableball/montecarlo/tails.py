@@ -12,9 +12,10 @@ from tableball.expr.kernels import Array
 
 MAX_PARETO_K = 0.5  # from here on there is no variance
 UNRELIABLE_PARETO_K = 0.7  # from here on no practical number of draws settles a mean
-# A fitted k must be a standard error below that. The margin is capped, since on few draws the
-# fit's prior pulls even a normal's k towards 0.5.
-MAX_MARGIN = 0.2
+# A fitted k must be a standard error below its limit. That allowance is capped, since on few draws
+# the fit's prior pulls even a normal's k towards 0.5.
+MAX_K_ALLOWANCE = 0.2
+TAIL_DRAWS_PER_ROOT = 3  # ArviZ fits the tail to 3√n of n draws
 FEWEST_DRAWS = 100  # on fewer, the fit cannot tell a normal tail from a heavy one
 EXTREMES = 10  # the draws furthest from the mean
 # Their share of the variance vanishes if there is one, and is over a fifth at k = 0.5. Below this,
@@ -48,10 +49,10 @@ def has_heavy_tail(draws: ArrayLike, has_variance: bool = False) -> Array:
         return np.ones(values.shape[:-1], dtype=bool)
     shares = _share_of_extremes(rows)
     heavy = ~np.isfinite(rows).all(axis=1) | (shares > DOMINANT_SHARE)
-    fitted = 3 * np.sqrt(rows.shape[1])  # the number of draws that ArviZ takes as the tail
-    limit = (UNRELIABLE_PARETO_K if has_variance else MAX_PARETO_K) - min(
-        MAX_MARGIN, (1 + MAX_PARETO_K) / np.sqrt(fitted)
-    )
+    tail_draws = TAIL_DRAWS_PER_ROOT * np.sqrt(rows.shape[1])
+    standard_error = (1 + MAX_PARETO_K) / np.sqrt(tail_draws)
+    limit = UNRELIABLE_PARETO_K if has_variance else MAX_PARETO_K
+    limit -= min(MAX_K_ALLOWANCE, standard_error)
     for i in np.flatnonzero(~heavy & (shares > SUSPECT_SHARE)):
         heavy[i] = any(_pareto_k(sign * rows[i]) > limit for sign in (1, -1))
     return heavy.reshape(values.shape[:-1])

@@ -9,9 +9,27 @@ import xarray as xr
 
 from tableball import __version__
 from tableball.expr.kernels import Array
+from tableball.graph.reading import Reading
 from tableball.graph.snapshot import Snapshot
 
 LIBRARY = {"inference_library": "tableball", "inference_library_version": __version__}
+
+
+def datatree_of(
+    reading: Reading, draws: Mapping[str, Array], sample_shape: tuple[int, int], error: float
+) -> xr.DataTree:
+    """Return exact draws, whose leading axes are chain and draw, in the groups of `pm.sample`."""
+    snapshot, sample_dims = reading.snapshot, ("chain", "draw")
+    diverging = np.zeros(sample_shape, dtype=bool)
+    groups = {
+        "posterior": dataset(snapshot, draws, sample_dims),
+        "sample_stats": dataset(snapshot, {"diverging": diverging}, sample_dims),
+    }
+    groups["posterior"].attrs |= {"route": "exact", "numerical_error": error}
+    for name, data in reading.data_groups().items():
+        if data:
+            groups[name] = dataset(snapshot, data)
+    return xr.DataTree.from_dict(groups)
 
 
 def dataset(

@@ -1,7 +1,6 @@
 """The exact posterior of a model."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from typing import Any, Never
 
 import cloudpickle
@@ -12,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from tableball.arguments import Seed, at_least
 from tableball.conversions import Convertible
-from tableball.errors import NoExactSolution
+from tableball.errors import attempt
 from tableball.expr import algebra as a
 from tableball.expr.kernels import Array, flatten
 from tableball.expr.nodes import Expr, PointDict, evaluate, footprint
@@ -24,13 +23,17 @@ from tableball.marginals.rules import Marginals
 from tableball.marginals.summary import as_html, summary_of
 from tableball.montecarlo.estimate import Estimate
 from tableball.planning.plan import Plan
-from tableball.posterior.datatree import dataset
+from tableball.posterior.datatree import datatree_of
 from tableball.posterior.expectation import expectation
 from tableball.posterior.routes import routes
-from tableball.posterior.tempering import tempered, tempered_likelihoods
+from tableball.posterior.summarising import summary_of_all
+from tableball.posterior.tempering import tempered_likelihoods, tempered_new_likelihoods
 from tableball.solving.absorbing import absorbed
 from tableball.solving.drawing import draws_of
 from tableball.solving.solution import Solution
+
+EXPECTATION_DRAWS = 100_000  # by default. A mean then has a standard error of 0.003 sd
+PROBE_DRAWS = 3  # at which an update checks that new rows leave the old rows' densities alone
 
 
 class Posterior(Convertible):
@@ -113,10 +116,10 @@ class Posterior(Convertible):
 
     def _known(self, name: str) -> str:
         if name not in self:
-            hint = ". For one element, index the result, as in .mean()[0]" * ("[" in str(name))
-            raise KeyError(
-                f"{name!r} is not a free variable or a Deterministic; those are {list(self)}{hint}"
-            )
+            message = f"{name!r} is not a free variable or a Deterministic; those are {list(self)}"
+            if "[" in str(name):
+                message += ". For one element, index the result, as in .mean()[0]"
+            raise KeyError(message)
         return name
 
     def _expr(self, name: str) -> Expr:
@@ -131,9 +134,13 @@ class Posterior(Convertible):
         snapshot, name = self.reading.snapshot, getattr(name, "name", name)
         with refusing(name):
             expr = self._expr(name)
-            law = self._marginals(expr)
+            distribution = self._marginals(expr)
         return Marginal(
-            name, law, expr.range, snapshot.coords_of(name, expr.shape), snapshot.labels_of(name)
+            name,
+            distribution,
+            expr.range,
+            snapshot.coords_of(name, expr.shape),
+            snapshot.labels_of(name),
         )
 
     @property
@@ -156,19 +163,19 @@ class Posterior(Convertible):
         Parameters
         ----------
         var_names : str or sequence of str, optional
-            By default, every free variable and Deterministic that has an exact marginal. As in
-            ArviZ, names that start with ``~`` are the ones to leave out.
+            By default, every free variable and Deterministic that has a route to an exact marginal.
+            If that route is over budget or does not converge, the rows are NaN, and a warning says
+            why. As in ArviZ, names that start with ``~`` are the ones to leave out.
         ci_prob : float, optional
             By default, ArviZ's ``rcParams["stats.ci_prob"]``.
         """
         names = [] if var_names is None else np.atleast_1d(var_names).tolist()
-        if names and not all(str(name).startswith("~") and name not in self for name in names):
+        exclusions = [name for name in names if str(name).startswith("~") and name not in self]
+        if len(exclusions) < len(names):
             return summary_of([self[name] for name in names], ci_prob)
-        marginals, left_out = [], [self._known(name[1:]) for name in names]
-        for name in self:
-            with suppress(NoExactSolution):
-                marginals += [] if name in left_out else [self[name]]
-        return summary_of(marginals, ci_prob)
+        left_out = [self._known(name.removeprefix("~")) for name in exclusions]
+        outcomes = {name: attempt(self.__getitem__, name) for name in self if name not in left_out}
+        return summary_of_all(outcomes, self.reading, ci_prob)
 
     def sample(
         self,
@@ -205,20 +212,11 @@ class Posterior(Convertible):
             name: x.reshape(chains, draws, *x.shape[1:])
             for name, x in zip(names, rows, strict=True)
         }
-        diverging = np.zeros((chains, draws), dtype=bool)
-        groups = {
-            "posterior": dataset(snapshot, values, ("chain", "draw")),
-            "sample_stats": dataset(snapshot, {"diverging": diverging}, ("chain", "draw")),
-        }
-        groups["posterior"].attrs |= {"route": "exact", "numerical_error": self.numerical_error}
-        groups |= {
-            name: dataset(snapshot, data)
-            for name, data in self.reading.data_groups().items()
-            if data
-        }
-        return xr.DataTree.from_dict(groups)
+        return datatree_of(self.reading, values, (chains, draws), self.numerical_error)
 
-    def expect(self, expr: Any, *, draws: int = 100_000, random_seed: Seed = None) -> Estimate:
+    def expect(
+        self, expr: Any, *, draws: int = EXPECTATION_DRAWS, random_seed: Seed = None
+    ) -> Estimate:
         """Return the posterior mean of an expression of the model's variables.
 
         Parameters
@@ -236,12 +234,14 @@ class Posterior(Convertible):
             np.random.default_rng(random_seed),
         )
 
-    def prob(self, event: Any, *, draws: int = 100_000, random_seed: Seed = None) -> Estimate:
+    def prob(
+        self, event: Any, *, draws: int = EXPECTATION_DRAWS, random_seed: Seed = None
+    ) -> Estimate:
         """Return the posterior probability of an event, such as ``rate_b > rate_a``.
 
         The other parameters are those of `expect`. If the event is too rare for `draws` to see, or
-        for the quadrature to resolve, it is integrated alone or found by guided draws, `draws` / 20
-        at each level. Where neither is sure to find all of it, the answer is only a bound.
+        for the quadrature to resolve, it is integrated alone, or found by subset simulation
+        with `draws` / 20 at each level. If neither is sure to find all of it, it is only bounded.
         """
         if isinstance(event, bool):
             raise TypeError(
@@ -305,15 +305,9 @@ class Posterior(Convertible):
             self.reading,
             new_data,
             coords or {},
-            lambda: self.solution.draw(3, np.random.default_rng(0)),
+            lambda: self.solution.draw(PROBE_DRAWS, np.random.default_rng(0)),
         )
-        fresh = []
-        for factor in reading.likelihoods:
-            if (power := self.powers.get(factor.name)) is not None and power.ndim:
-                raise NoExactSolution(
-                    f"{factor.name} has a weight for each old row and none for the new: solve again"
-                )
-            fresh.append(tempered(factor, power))
+        fresh = tempered_new_likelihoods(reading, self.powers)
         earlier = [factor for part in self.solution.parts for factor in absorbed(part)]
         return Posterior(reading, [*earlier, *fresh], self.powers, self.solution.log_mass, self)
 

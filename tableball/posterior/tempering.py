@@ -1,4 +1,4 @@
-"""Raise likelihoods to a power."""
+"""Tempering: raise likelihoods to a power, as in a power posterior or a weighted likelihood."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tableball.errors import NoExactSolution
 from tableball.expr import algebra as a
 from tableball.expr.kernels import Array
 from tableball.expr.nodes import Expr, constant
@@ -43,9 +44,8 @@ def _checked(name: str, power: ArrayLike) -> Array:
 
 def check_shape(name: str, weights: Array, shape: tuple[int, ...]) -> None:
     """Raise unless the weights broadcast to the observations."""
-    if weights.ndim > len(shape) or any(
-        m not in (1, n) for m, n in zip(weights.shape[::-1], shape[::-1], strict=False)
-    ):
+    from_last_axis = zip(weights.shape[::-1], shape[::-1], strict=False)
+    if weights.ndim > len(shape) or any(own not in (1, wanted) for own, wanted in from_last_axis):
         raise ValueError(
             f"the weights of {name} have shape {weights.shape}, but its observations have {shape}"
         )
@@ -54,6 +54,16 @@ def check_shape(name: str, weights: Array, shape: tuple[int, ...]) -> None:
 def tempered_likelihoods(reading: Reading, powers: Mapping[str, Array]) -> list[Factor]:
     """Return the observed variables' and the Potentials' factors, each to its power."""
     return [tempered(factor, powers.get(factor.name)) for factor in reading.likelihoods]
+
+
+def tempered_new_likelihoods(batch: Reading, powers: Mapping[str, Array]) -> list[Factor]:
+    """Do the same for the new rows of an update, which can only inherit a power that is scalar."""
+    for factor in batch.likelihoods:
+        if np.ndim(powers.get(factor.name, 1.0)):
+            raise NoExactSolution(
+                f"{factor.name} has a weight for each old row and none for the new: solve again"
+            )
+    return tempered_likelihoods(batch, powers)
 
 
 def tempered(factor: Factor, weights: Array | None) -> Factor:
@@ -81,6 +91,7 @@ def _constraints(log_density: Expr) -> Expr:
 
 
 def _may_vanish(x: Expr) -> bool:
+    """Say whether a term of a log density may be -inf somewhere, so that the density is zero."""
     if x.op in ("log", "log_complement"):
         return not a.equals(a.apply("eq", x, -np.inf), 0)
     return x.op not in ("variable", "power", "abs", "exp", "softplus", "gammaln")
