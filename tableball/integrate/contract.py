@@ -1,4 +1,11 @@
-"""The questions that every integrator answers."""
+"""What an integrator must do.
+
+An integrator takes an unnormalised log density over a few free coordinates. It finds the total
+mass, gives weighted nodes on which to take expectations, and makes independent draws.
+
+To add one, subclass `Integrator` in a module of its own, list it in `integrators.INTEGRATORS`, and
+give it a row in ``tests/integrate/test_contract.py``, which also has a complete small example.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -6,50 +13,94 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from tableball.expr.kernels import Array
-from tableball.integrate.panels import Curves
+from tableball.errors import NotConverged
+from tableball.expr.kernels import Array, logsumexp
+from tableball.integrate.panels.distribution import PanelDistribution
 from tableball.integrate.safeguards.modes import ModeSearch
-from tableball.integrate.target import Target
+from tableball.integrate.target import NoMass, Target
+
+LIGHTEST_LOG_WEIGHT = -700.0  # of a node that is kept. A lighter weight would underflow
 
 
 class Survey(NamedTuple):
-    """What is known of a target before it is integrated. A plan knows only its dimensions."""
-
-    dimensions: int
-    modes: ModeSearch | None = None  # in two dimensions or more
-    rough_axes: tuple[int, ...] = ()  # those that move a phase, a residual or a threshold
-
-
-class Rule(NamedTuple):
-    """Weighted nodes that stand in for the normalised density."""
-
-    nodes: Array
-    log_weights: Array
-    fringe: Array  # the nodes at which the integration stopped following the tails
-    mode: Array  # which lattice each node is on, where there is one for each mode
-
-
-class Integrator(ABC):
-    """A way to integrate a target. The class forecasts, and making an instance does the work.
-
-    That raises `NotConverged` if the tolerance is not met, and the next cheapest is then tried.
+    """What is known of a target before it is integrated. A plan knows only its dimensions.
 
     Attributes
     ----------
-    log_mass : float
-    error : float
-        In standard deviations.
-    depth : float
-        In nats below the top, to which the nodes follow the density.
+    dimensions : int
+    modes : ModeSearch or None
+        The modes that a search has found. In one dimension there is no search.
+    rough_axes : tuple of int
+        The axes along which there may be narrow peaks or jumps, since they move a `Features` value.
     """
 
-    dimensions: ClassVar[range]  # that it can take
-    search: ClassVar[str]  # how it looks for modes, to follow the words "it was searched"
-    evenly_spaced: ClassVar[bool] = False  # whether the nodes round each mode form a regular grid
+    dimensions: int
+    modes: ModeSearch | None = None
+    rough_axes: tuple[int, ...] = ()
+
+
+class Rule(NamedTuple):
+    """A quadrature rule: weighted nodes that stand in for the normalised density.
+
+    Attributes
+    ----------
+    nodes : ndarray
+        With a row for each axis.
+    log_weights : ndarray
+        The weights add up to one.
+    fringe : ndarray of bool
+        The outermost nodes, at which the rule stops following the tails. If they hold much of a
+        moment, then so may the tails beyond, and that moment is integrated again by itself.
+    mode : ndarray of int
+        The number of the mode that each node belongs to, or 0 if the modes are not kept apart.
+    """
+
+    nodes: Array
+    log_weights: Array
+    fringe: Array
+    mode: Array
+
+    @classmethod
+    def normalised(
+        cls, nodes: Array, log_masses: Array, fringe: Array, mode: Array | None = None
+    ) -> "Rule":
+        """Return the rule for nodes that have these masses, without any that have none."""
+        log_weights = log_masses - logsumexp(log_masses)
+        kept = log_weights > LIGHTEST_LOG_WEIGHT
+        mode = np.zeros(len(kept), np.intp) if mode is None else mode
+        return cls(nodes[:, kept], log_weights[kept], fringe[kept], mode[kept])
+
+
+class Integrator(ABC):
+    """A method of integration. The class forecasts its cost, and making an instance does the work.
+
+    A subclass sets `dimensions` and writes the four abstract methods. The rest is optional.
+
+    Attributes
+    ----------
+    dimensions : range
+        The numbers of axes that it can take.
+    search : str
+        How it looks for modes, as `Posterior.explain` puts it after the words "it was searched".
+    evenly_spaced : bool
+        Whether the nodes round each mode form a regular grid, on which Fourier coefficients are
+        accurate. Marginal densities are then found as cosine series.
+    log_mass : float
+        The log of the integral.
+    error : float
+        An estimate of its error, and of the error of a mean in standard deviations.
+    depth : float
+        The nodes cover all places whose log density is within this much of the highest. Lower
+        modes are looked at separately, in case they matter to a moment.
+    """
+
+    dimensions: ClassVar[range]
+    search: ClassVar[str] = "from many starts"
+    evenly_spaced: ClassVar[bool] = False
 
     log_mass: float
     error: float
-    depth: float
+    depth: float = -np.log(np.finfo(float).eps)
 
     @classmethod
     @abstractmethod
@@ -57,17 +108,28 @@ class Integrator(ABC):
         """Return about how many points it would evaluate, or inf if it does not apply."""
 
     @abstractmethod
-    def __init__(self, target: Target, survey: Survey) -> None: ...
+    def __init__(self, target: Target, survey: Survey) -> None:
+        """Integrate the target, and set `log_mass` and `error`.
+
+        Raise `NotConverged` if the target's tolerance is not met; the next cheapest integrator is
+        then tried. Here and in the other methods, each piece of work that calls the target many
+        times takes a budget of its own, with `target.afresh()`.
+        """
 
     @abstractmethod
     def rule(self, level: int) -> Rule:
-        """Return a rule, finer at each level. Level 1 meets the tolerance, and 0 checks it."""
+        """Return a quadrature rule, or raise `NotConverged` if there is none so fine.
+
+        Level 1 meets the tolerance, and level 0 is another rule to check it against. Higher levels
+        are finer, for functions that are rougher than the density. A level always gives the same
+        rule, whatever has been asked before.
+        """
 
     @abstractmethod
     def draw(self, count: int, rng: np.random.Generator) -> Array:
-        """Return independent draws from the continuous density, a row for each axis."""
+        """Return independent draws from the density itself, not its nodes, a row for each axis."""
 
-    def curve(self, axis: int) -> Curves | None:
+    def curve(self, axis: int) -> PanelDistribution | None:
         """Return the marginal distribution of one axis, if the method yields that as it goes."""
         return None
 
@@ -78,5 +140,17 @@ class Integrator(ABC):
         count: int,
         rng: np.random.Generator,
     ) -> tuple[Array, Array] | None:
-        """Return draws and the term of each, if the density is a sum and there is a short cut."""
+        """Draw from a density that is a sum of terms, and say which term each draw came from.
+
+        `log_term` takes the numbers of terms, and a point for each. Return None if there is no
+        quicker way than to call `draw` and then evaluate every term at every draw.
+        """
         return None
+
+
+def check_converged(target: Target, log_mass: float, error: float) -> None:
+    """Refuse an integral that found no mass, or whose error is past the tolerance."""
+    if log_mass == -np.inf:
+        raise NoMass
+    if not error <= target.tolerance:
+        raise NotConverged(f"the error stays at {error:.0e}, above {target.tolerance:.0e}")

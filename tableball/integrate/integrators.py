@@ -2,10 +2,11 @@
 
 from math import inf
 
-from tableball.errors import Refusal, RefusalKind, attempt, require
+from tableball.errors import NoExactSolution, Refusal, RefusalKind, attempt, require
 from tableball.integrate.contract import Integrator, Survey
-from tableball.integrate.lattice import LatticeIntegral
-from tableball.integrate.line import LineIntegral, PlaneIntegral
+from tableball.integrate.lattice.integral import LatticeIntegral
+from tableball.integrate.line import LineIntegral
+from tableball.integrate.plane import PlaneIntegral
 from tableball.integrate.strip import StripIntegral
 from tableball.integrate.target import Target
 
@@ -17,27 +18,32 @@ def max_dimensions() -> int:
     return max(integrator.dimensions[-1] for integrator in INTEGRATORS)
 
 
-def cheapest_first(survey: Survey) -> list[type[Integrator]]:
-    """List the integrators that apply."""
-    forecasts = {
-        integrator: integrator.forecast(survey)
-        for integrator in INTEGRATORS
-        if survey.dimensions in integrator.dimensions
+def _forecasts(survey: Survey) -> dict[type[Integrator], float]:
+    return {
+        each: each.forecast(survey) for each in INTEGRATORS if survey.dimensions in each.dimensions
     }
-    return sorted((each for each in forecasts if forecasts[each] < inf), key=forecasts.__getitem__)
+
+
+def cheapest_first(survey: Survey) -> list[type[Integrator]]:
+    """List the integrators that apply, or raise `NoExactSolution` if none does."""
+    forecasts = {each: points for each, points in _forecasts(survey).items() if points < inf}
+    if not forecasts:
+        raise NoExactSolution(f"no integrator applies in its {survey.dimensions} dimensions")
+    return sorted(forecasts, key=lambda each: forecasts[each])
 
 
 def forecast_points(dimensions: int) -> float:
-    """Return about how many points an ordinary density takes. With no dimensions, that is one."""
-    survey = Survey(dimensions)
-    return cheapest_first(survey)[0].forecast(survey) if dimensions else 1
+    """Return about how many points an ordinary density takes, or inf if no integrator applies."""
+    if dimensions == 0:
+        return 1
+    return min(_forecasts(Survey(dimensions)).values(), default=inf)
 
 
 def integrate(target: Target, survey: Survey) -> Integrator:
     """Return the result of the cheapest integrator that converges, or raise the last's refusal."""
     *cheaper, last = cheapest_first(survey)
     for integrator in cheaper:
-        outcome = attempt(integrator, target.afresh(), survey)
+        outcome = attempt(integrator, target, survey)
         if not (isinstance(outcome, Refusal) and outcome.kind is RefusalKind.NOT_CONVERGED):
             return require(outcome)
-    return last(target.afresh(), survey)
+    return last(target, survey)

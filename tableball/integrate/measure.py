@@ -1,14 +1,18 @@
-"""A distribution over a few continuous axes and some states, known by its log density."""
+"""A distribution over a few continuous axes and some discrete states, known by its log density.
+
+This is how the rest of the solver uses the integrators. The states are summed, the cheapest
+integrator that converges takes the axes, and the result is offered as weighted nodes and as draws.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
-from itertools import count
+from math import sqrt
 from typing import NamedTuple
 
 import numpy as np
 
-from tableball import memory
+from tableball import limits, memory
 from tableball.errors import NotConverged
 from tableball.expr.kernels import Array, logsumexp
 from tableball.integrate.contract import Integrator, Rule, Survey
@@ -20,15 +24,28 @@ from tableball.integrate.safeguards.modes import ModeSearch, find_peaks
 from tableball.integrate.safeguards.scan import whole_scan
 from tableball.integrate.target import Axis, Target
 
-POINTS_AT_ONCE = 10_000
+# Small arrays stay in the processor's cache, but short batches spend their time in Python.
+POINTS_AT_ONCE = 10_000  # the best batch for a density of one cell for each point,
+ORDINARY_STEPS = 30  # and of up to this many array operations
+PAIRS_AT_ONCE = 2**22  # of a point and a state, whose log densities take 32 MB
 CELLS_PER_NODE = 8  # beside its coordinates, while the nodes of all the states are made
+
+LIGHTEST_STATE = -60.0  # in log share of its node. Lighter states are left out of an integral,
+LIGHTEST_EXACT_STATE = -745.0  # but out of a plain sum only when they underflow
+
+BULK_SHARES = (0.1, 0.5, 0.9)  # the quantiles that give the rays their centre and their unit
+ONE_SD_SHARES = (0.16, 0.84)  # the quantiles one standard deviation from the mean of a normal
+HINT_SDS = np.linspace(-10.5, 10.5, 11)  # a panel resolves two sds of a normal without halving
+
+# Refinement has stalled if the error is this many tolerances, and has fallen by less than a factor.
+STALLED_TOLERANCES, STALLED_FACTOR = 100, 1.5
 
 type Function = Callable[[Array, Array], Array]
 """Takes coordinates in columns and a state for each. The last axis of its result runs over them."""
 
 
 class Nodes(NamedTuple):
-    """Weighted points that stand in for a measure."""
+    """Weighted points that stand in for a measure: the nodes of a `Rule`, each with a state."""
 
     u: Array
     state: Array
@@ -60,25 +77,41 @@ class _Level:
 
 @dataclass(frozen=True, eq=False)
 class Measure:
-    """An unnormalised distribution. With no axes it is a plain sum, and exact."""
+    """An unnormalised distribution. With no axes it is a plain sum, and exact.
+
+    Attributes
+    ----------
+    log_density : Function
+    axes : sequence of Axis
+    states : int
+        How many there are. They are numbered from 0.
+    width : int
+        The cells that the density holds at once, for each point.
+    cost : float
+        The operations that it takes, for each point in one state.
+    features, hints, seeds
+        As for a `Target`.
+    steps : int
+        The array operations that it takes, for each batch of points.
+    """
 
     log_density: Function
     axes: Sequence[Axis] = ()
     states: int = 1
-    width: int = 1  # cells held at once, for each point
-    cost: float = 100.0  # cells computed, for each point
+    width: int = 1
+    cost: float = 100.0
     features: Features | None = None
     hints: Sequence[float] = ()
     seeds: Array | None = None
-    steps: int = 1  # operations, for each batch
+    steps: int = 1
 
     def batch_size(self, width: int = 1) -> int:
         """Return how many points to take at once, if each also needs this many cells."""
         width = max(self.width, width)
-        # Small arrays stay near the processor, but short batches spend their time in Python,
-        # and the more so where the work comes in many small steps.
-        best = POINTS_AT_ONCE * (max(1, self.steps / 30) / width) ** 0.5
-        return max(int(min(best, 2 * memory.cells_at_once() / width)), 1)
+        overhead = max(1, self.steps / ORDINARY_STEPS)
+        quickest = POINTS_AT_ONCE * sqrt(overhead / width)
+        largest = 2 * memory.cells_at_once() / width
+        return max(int(min(quickest, largest)), 1)
 
     def map(self, function: Function, u: Array, state: Array, width: int = 1) -> Array:
         """Call a function on many points, a few at a time."""
@@ -98,7 +131,9 @@ class Measure:
         return logs.reshape(self.states, -1)
 
     def _batches(self, u: Array) -> list[Array]:
-        return np.array_split(u, 1 + min(u.shape[1] - 1, u.shape[1] * self.states // 2**22), axis=1)
+        """Cut points into batches that are small enough to evaluate in every state."""
+        points = u.shape[1]
+        return np.array_split(u, min(points, 1 + points * self.states // PAIRS_AT_ONCE), axis=1)
 
     def _summed(self, u: Array) -> Array:
         if self.states == 1:
@@ -108,7 +143,7 @@ class Measure:
 
     @cached_property
     def target(self) -> Target:
-        """The integral over the axes, with the states summed."""
+        """The density over the axes, with the states summed."""
         return Target(
             self._summed, self.axes, self.cost * self.states, self.features, self.hints, self.seeds
         )
@@ -131,8 +166,8 @@ class Measure:
         return integrate(self.target, self.survey)
 
     def integrated_robustly(self, survey: Survey) -> Integrator:
-        """Return the integral by the last method that would be tried, which bears the most."""
-        return cheapest_first(survey)[-1](self.target.afresh(), survey)
+        """Return the integral by the costliest method, which copes with the roughest densities."""
+        return cheapest_first(survey)[-1](self.target, survey)
 
     def check_corners(self) -> None:
         """Raise `DivergentCorner` if there is infinite mass far from the modes."""
@@ -150,12 +185,9 @@ class Measure:
     def rays(self) -> Rays:
         """Probes from the middle of the mass out to the limits of double precision."""
         rule = self.integral.rule(0)
+        weights = np.exp(rule.log_weights)
         low, centre, high = np.quantile(
-            rule.nodes,
-            [0.1, 0.5, 0.9],
-            axis=1,
-            weights=np.exp(rule.log_weights),
-            method="inverted_cdf",
+            rule.nodes, BULK_SHARES, axis=1, weights=weights, method="inverted_cdf"
         )
         if len(self.axes) > 1:  # the medians need not lie on a curved ridge, or in one mode
             centre = rule.nodes[:, rule.log_weights.argmax()]
@@ -179,9 +211,11 @@ class Measure:
         """Return where the mass lies on a single axis, to speed the integral of a like density."""
         if len(self.axes) != 1:
             return ()
-        nodes = self.integral.rule(1)
-        low, high = np.interp([0.16, 0.84], np.cumsum(np.exp(nodes.log_weights)), nodes.nodes[0])
-        return ((low + high) / 2 + (high - low) / 2 * np.linspace(-10.5, 10.5, 11)).tolist()
+        rule = self.integral.rule(1)
+        order = np.argsort(rule.nodes[0], kind="stable")
+        cumulative = np.cumsum(np.exp(rule.log_weights[order]))
+        low, high = np.interp(ONE_SD_SHARES, cumulative, rule.nodes[0, order])
+        return ((low + high) / 2 + (high - low) / 2 * HINT_SDS).tolist()
 
     @property
     def log_mass(self) -> float:
@@ -203,40 +237,55 @@ class Measure:
         return lambda level: levels(level).nodes
 
     def _nodes(self, level: int) -> Nodes:
-        if not self.axes:
-            rule = Rule(
-                np.empty((0, 1)), np.zeros(1), np.zeros(1, dtype=bool), np.zeros(1, np.intp)
-            )
-        else:
+        """Return the integrator's nodes, with the weight of each shared out among the states."""
+        if self.axes:
             rule = self.integral.rule(level)
+        else:
+            rule = Rule.normalised(np.empty((0, 1)), np.zeros(1), fringe=np.zeros(1, bool))
+        size = len(rule.log_weights)
         if self.states == 1:
-            return Nodes(rule.nodes, np.zeros(len(rule.fringe), np.intp), *rule[1:])
+            state = np.zeros(size, np.intp)
+            return Nodes(rule.nodes, state, rule.log_weights, rule.fringe, rule.mode)
         memory.make_room(
-            (CELLS_PER_NODE + len(self.axes)) * self.states * len(rule.fringe),
-            f"{self.states:,} states at each of {len(rule.fringe):,} nodes",
+            (CELLS_PER_NODE + len(self.axes)) * self.states * size,
+            f"{self.states:,} states at each of {size:,} nodes",
         )
         logs = self.by_state(rule.nodes) if self.axes else self._logs_of_states
-        shares = logs - logsumexp(logs, axis=0)
-        state, column = np.nonzero(shares > (-60 if self.axes else -745))
-        log_weights = shares[state, column] + rule.log_weights[column]
-        return Nodes(
-            rule.nodes[:, column], state, log_weights, rule.fringe[column], rule.mode[column]
-        )
+        log_shares = logs - logsumexp(logs, axis=0)
+        lightest = LIGHTEST_STATE if self.axes else LIGHTEST_EXACT_STATE
+        state, node = np.nonzero(log_shares > lightest)
+        log_weights = log_shares[state, node] + rule.log_weights[node]
+        return Nodes(rule.nodes[:, node], state, log_weights, rule.fringe[node], rule.mode[node])
 
     def refine[T](self, at: Callable[[Nodes], T], gap: Callable[[T, T], float]) -> tuple[T, float]:
-        """Compute on ever finer nodes until two results agree. Return the last, and their gap."""
-        previous = at(self.nodes(0))
+        """Compute on ever finer nodes until two results agree. Return the last, and their gap.
+
+        Raises
+        ------
+        NotConverged
+            If the integrator has no finer rule, or the gap has stalled.
+        """
+        result = at(self.nodes(0))
         if not self.axes:
-            return previous, 0.0
-        last = np.inf
-        for level in count(1):
-            result = at(self.nodes(level))
-            if (error := gap(previous, result)) <= self.target.tolerance:
-                break
-            if error > 100 * self.target.tolerance and error > last / 1.5 and len(self.axes) > 2:
-                raise NotConverged(f"it is too rough: the error stays at {error:.0e}")
-            previous, last = result, error
-        return result, error
+            return result, 0.0
+        level, last_error = 1, np.inf
+        while True:
+            previous, result = result, at(self.nodes(level))
+            error = gap(previous, result)
+            if error <= self.target.tolerance:
+                return result, error
+            self._check_not_stalled(error, last_error)
+            level, last_error = level + 1, error
+
+    def _check_not_stalled(self, error: float, last_error: float) -> None:
+        """Refuse early if a large error has stopped falling, in dimensions where levels are costly.
+
+        This only saves time and memory. It makes no answer more accurate.
+        """
+        is_large = error > STALLED_TOLERANCES * self.target.tolerance
+        is_stuck = error > last_error / STALLED_FACTOR
+        if is_large and is_stuck and len(self.axes) > limits.FINE_DIMENSIONS:
+            raise NotConverged(f"it is too rough: the error stays at {error:.0e}")
 
     def draw(self, size: int, rng: np.random.Generator) -> tuple[Array, Array]:
         """Return independent draws of the coordinates and the state."""
@@ -244,15 +293,18 @@ class Measure:
             nodes = self.nodes(0)
             chances = nodes.weights / nodes.weights.sum()
             return np.empty((0, size)), rng.choice(nodes.state, size, p=chances)
-        if self.states > 1:
-
-            def density(state: Array, u: Array) -> Array:
-                return self.map(self.log_density, u[None], state)
-
-            if drawn := self.integral.draw_from_sum(density, self.states, size, rng):
-                return drawn
-        u = self.integral.draw(size, rng)
         if self.states == 1:
-            return u, np.zeros(size, np.intp)
-        logs = map(self.by_state, self._batches(u))
-        return u, np.concatenate([(x + rng.gumbel(size=x.shape)).argmax(axis=0) for x in logs])
+            return self.integral.draw(size, rng), np.zeros(size, np.intp)
+
+        def log_term(state: Array, u: Array) -> Array:
+            return self.map(self.log_density, np.atleast_2d(u), state)
+
+        if drawn := self.integral.draw_from_sum(log_term, self.states, size, rng):
+            return drawn
+        u = self.integral.draw(size, rng)
+        return u, np.concatenate([self._draw_states(some, rng) for some in self._batches(u)])
+
+    def _draw_states(self, u: Array, rng: np.random.Generator) -> Array:
+        """Draw a state given each point, by the Gumbel-max trick."""
+        logs = self.by_state(u)
+        return (logs + rng.gumbel(size=logs.shape)).argmax(axis=0)

@@ -1,7 +1,11 @@
 """Integrate over a plane that has many modes along one axis, and is smooth across it.
 
 That is the shape of a weak cycle: a peak at every side lobe of the period, each with much the same
-noise. Panels run along the rough axis, and one trapezoid rule serves every slice across it.
+noise. The method is iterated integration. Adaptive Clenshaw-Curtis panels run *along* the rough
+axis. *Across* it, one sinh-stretched trapezoid rule serves every slice (Trefethen and Weideman
+2014, "The exponentially convergent trapezoidal rule"), which takes far fewer points than panels.
+
+Distances across are in standard deviations of the highest mode.
 """
 
 from functools import cached_property, partial
@@ -11,28 +15,35 @@ import numpy as np
 from tableball.errors import NotConverged
 from tableball.expr.kernels import Array, logsumexp
 from tableball.integrate.contract import Integrator, Rule, Survey
-from tableball.integrate.line import LINE_POINTS, LINES_AT_ONCE, LineIntegral
-from tableball.integrate.panels import DEPTH, Curves, LineDensity, Panels, resolve
+from tableball.integrate.line import LINE_POINTS, LineIntegral
+from tableball.integrate.panels.adaptive import resolve
+from tableball.integrate.panels.chebyshev import ROUNDING_DEPTH, LineDensity, Panels
+from tableball.integrate.panels.distribution import PanelDistribution
+from tableball.integrate.panels.slices import SLICE_PANEL_TOLERANCE, in_batches, in_plane, on_slices
 from tableball.integrate.safeguards.modes import ModeSearch
 from tableball.integrate.safeguards.summits import RELEVANT, panel_edges
-from tableball.integrate.target import Target
+from tableball.integrate.target import Target, unknown_as_zero
 
-REACH = 150.0  # sds on each side, which is enough for the log of a height that may be zero
-NEAR = 15.0  # sds. A mode that is further to the side falls between the stretched steps
-STRETCH = 6.0  # steps are even out to this many sds, and then grow
-STEPS = (0.5, 0.25)  # in sds. A rule is checked against every second one of its nodes
-EDGES = np.array([-REACH, -30, -7, -3, 0, 3, 7, 30, REACH])  # in sds, of the first panels across
+HALF_WIDTH = 150.0  # of the strip, which is enough for the log of a height that may be zero
+EVEN_WIDTH = 6.0  # the steps across are even out to this distance, and then grow
+STEPS_ACROSS = (0.5, 0.25)  # that are tried in turn
 POINTS_ACROSS = 100  # about, at the first of those steps
-MAX_HALVINGS = 6
-SLICES = 16  # through the highest modes, which are searched from end to end
+FURTHEST_MODE = 15.0  # one that is further to the side could fall between the grown steps
+SLICES_SEARCHED = 16  # from end to end, through the highest modes
+
+# Marginals and draws need panels across too. These are their first edges.
+EDGES_ACROSS = np.array([-HALF_WIDTH, -30, -7, -3, 0, 3, 7, 30, HALF_WIDTH])
+MAX_HALVINGS = 6  # of those panels. A slice that needs more is not smooth
+MARGINAL_DEPTH = ROUNDING_DEPTH / 1.5  # nats (2e-11). Lighter slices are left out of the marginal
+STRIP_RULE_DEPTH = 2 * ROUNDING_DEPTH  # nats, to which nodes are kept for the sake of moments
 
 
 class StripIntegral(Integrator):
-    """An integral in two dimensions, of which only one axis moves any feature."""
+    """An integral in two dimensions, of which just one is rough."""
 
     dimensions = range(2, 3)
     search = "end to end"
-    depth = DEPTH
+    depth = ROUNDING_DEPTH
 
     @classmethod
     def forecast(cls, survey: Survey) -> float:
@@ -40,130 +51,146 @@ class StripIntegral(Integrator):
         return LINE_POINTS * POINTS_ACROSS if len(survey.rough_axes) == 1 else np.inf
 
     def __init__(self, target: Target, survey: Survey) -> None:
-        search, [rough] = survey.modes, survey.rough_axes
-        assert search is not None
-        self.target, self._rough, self._smooth = target, rough, 1 - rough
-        best = search.peaks.only(search.peaks.settled)
-        if not best.height.size:
+        assert survey.modes is not None
+        [self._rough] = survey.rough_axes
+        self._target, self._smooth = target, 1 - self._rough
+        modes = survey.modes.peaks.only(survey.modes.peaks.settled)
+        if not modes.height.size:
             raise NotConverged("it has no smooth mode")
-        self._centre, self._width = best.place[0, self._smooth], best.widths[0, self._smooth]
-        self._check_reach(search)
+        self._centre, self._width = modes.place[0, self._smooth], modes.widths[0, self._smooth]
+        self._check_modes_are_near(survey.modes)
+        self._check_nothing_beside(survey.modes)
         self._rules: dict[int, Rule] = {}
-        # A lesser mode leaves more noise, and so is seen best at its own place across.
-        relevant = best.place[best.height > best.height[0] - 2 * RELEVANT]
-        edges = panel_edges(
-            target, relevant[np.abs(relevant[:, 1 - rough] - self._centre).argmax()], rough
-        ).tolist()
-        for step in STEPS:
+        breakpoints = self._breakpoints(modes.place, modes.height)
+        for step in STEPS_ACROSS:
             self._step = step
-            self._line = LineIntegral(
-                Target(self._summed, [target.axes[rough]], hints=edges), Survey(1)
-            )
+            self._line = LineIntegral(self._marginal_target(breakpoints), Survey(1))
             self.log_mass, self.error = self._line.log_mass, self._line.error + self._error_across()
             if self.error <= target.tolerance:
                 return
-        raise NotConverged(f"it is not smooth along {target.axes[self._smooth].name}")
+        raise self._not_smooth()
 
-    def _check_reach(self, search: ModeSearch) -> None:
-        """Refuse if there is a mode to the side, as where an amplitude may have either sign."""
+    def _not_smooth(self) -> NotConverged:
+        return NotConverged(f"it is not smooth along {self._target.axes[self._smooth].name}")
+
+    def _check_modes_are_near(self, search: ModeSearch) -> None:
+        """Refuse if a mode that the search found lies too far to the side for the steps across."""
         peaks = search.peaks.only(search.peaks.height > search.peaks.height[0] - RELEVANT)
-        if np.abs(peaks.place[:, self._smooth] - self._centre).max() > NEAR * self._width:
-            raise NotConverged("it has modes along both axes")
-        along, target = peaks.place[:SLICES, self._rough], self.target.afresh()
-        density = partial(self._on_slices, target, along)
-        marks = self._centre + self._width * EDGES
-        whole, _ = resolve(density, len(along), target.axes[self._smooth], marks, 1e-7)
-        masses = whole.log_masses(len(along))
-        within = logsumexp(self._logs(along, STEPS[-1]), axis=1)
-        if not np.abs(logsumexp(masses) - logsumexp(within)) < target.tolerance:
+        if np.abs(peaks.place[:, self._smooth] - self._centre).max() > FURTHEST_MODE * self._width:
             raise NotConverged("it has modes along both axes")
 
-    def _across(self, step: float) -> tuple[Array, Array]:
+    def _check_nothing_beside(self, search: ModeSearch) -> None:
+        """Refuse if the slices through the highest modes have mass that the rule across misses.
+
+        An amplitude that may have either sign puts it there. Other slices are not searched.
+        """
+        peaks = search.peaks.only(search.peaks.height > search.peaks.height[0] - RELEVANT)
+        along = peaks.place[:SLICES_SEARCHED, self._rough]
+        density = on_slices(self._target.afresh(), self._rough, along)
+        axis, breakpoints = self._target.axes[self._smooth], self._first_edges_across
+        panels, _ = resolve(density, len(along), axis, breakpoints, SLICE_PANEL_TOLERANCE)
+        end_to_end = logsumexp(panels.log_masses(len(along)))
+        in_strip = logsumexp(self._log_masses(along, STEPS_ACROSS[-1]))
+        if not np.abs(end_to_end - in_strip) < self._target.tolerance:
+            raise NotConverged("it has modes along both axes")
+
+    def _breakpoints(self, places: Array, heights: Array) -> list[float]:
+        """Return edges for the panels along, from a scan through the mode furthest to the side.
+
+        A lesser mode leaves more noise, and so is seen best at its own place across.
+        """
+        places = places[heights > heights[0] - 2 * RELEVANT]
+        furthest = places[np.abs(places[:, self._smooth] - self._centre).argmax()]
+        return panel_edges(self._target.afresh(), furthest, self._rough).tolist()
+
+    def _rule_across(self, step: float) -> tuple[Array, Array]:
         """Return the nodes of the trapezoid rule, and the logs of their weights."""
-        count = int(STRETCH * np.arcsinh(REACH / STRETCH) / step)
-        t = np.arange(-count, count + 1) * step / STRETCH
-        return self._centre + self._width * STRETCH * np.sinh(t), np.log(
-            self._width * step * np.cosh(t)
-        )
+        each_side = int(EVEN_WIDTH * np.arcsinh(HALF_WIDTH / EVEN_WIDTH) / step)
+        t = np.arange(-each_side, each_side + 1) * step / EVEN_WIDTH
+        nodes = self._centre + self._width * EVEN_WIDTH * np.sinh(t)
+        return nodes, np.log(self._width * step * np.cosh(t))
 
-    def _points(self, along: Array, across: Array) -> Array:
-        pair = np.broadcast_arrays(along, across)
-        return np.reshape(pair if self._rough == 0 else pair[::-1], (2, -1))
+    def _log_masses(self, along: Array, step: float) -> Array:
+        """Return the log of the mass at each node across, a row for each slice."""
+        across, log_weights = self._rule_across(step)
+        logs = self._target(in_plane(self._rough, along[:, None], across))
+        return unknown_as_zero(logs).reshape(len(along), -1) + log_weights
 
-    def _logs(self, along: Array, step: float) -> Array:
-        """Return the log of the mass at each node, a row for each slice."""
-        across, log_weights = self._across(step)
-        logs = self.target(self._points(along[:, None], across)).reshape(len(along), -1)
-        return np.fmax(logs, -np.inf) + log_weights
+    def _log_marginal(self, u: Array) -> Array:
+        return logsumexp(self._log_masses(u[0], self._step), axis=1)
 
-    def _summed(self, u: Array) -> Array:
-        return logsumexp(self._logs(u[0], self._step), axis=1)
+    def _marginal_target(self, breakpoints: list[float]) -> Target:
+        """Return the density along the rough axis, with the other integrated out."""
+        axes, terms = [self._target.axes[self._rough]], len(self._rule_across(self._step)[0])
+        return Target(self._log_marginal, axes, self._target.cost, hints=breakpoints, terms=terms)
 
     def _error_across(self) -> float:
-        """Return the share of the mass at the rule's ends, or on which its two halves differ."""
+        """Return the error of the rule across, averaged over the slices.
+
+        It is the difference between the odd and the even nodes, plus what lies at the two ends.
+        """
         line = self._line.rule(0)
-        heavy = line.log_weights > -DEPTH
-        logs = self._logs(line.nodes[0, heavy], self._step)
+        heavy = line.log_weights > -ROUNDING_DEPTH
+        logs = self._log_masses(line.nodes[0, heavy], self._step)
         shares = np.exp(logs - logsumexp(logs, axis=1)[:, None])
-        gaps = np.abs(shares[:, ::2].sum(axis=1) - shares[:, 1::2].sum(axis=1))
-        # What lies at the ends is weighed as it would be in a variance.
-        ends = REACH**2 * (shares[:, 0] + shares[:, -1])
-        return float(np.exp(line.log_weights[heavy]) @ (gaps + ends))
+        differences = np.abs(shares[:, ::2].sum(axis=1) - shares[:, 1::2].sum(axis=1))
+        ends = HALF_WIDTH**2 * (shares[:, 0] + shares[:, -1])  # as they would weigh in a variance
+        return float(np.exp(line.log_weights[heavy]) @ (differences + ends))
 
     def rule(self, level: int) -> Rule:
-        """Return a rule, finer at each level."""
+        """Return the rule along times the rule across, whose step halves every second level."""
         if level not in self._rules:
-            self.target.used = 0
             line, step = self._line.rule(level), self._step * 2 ** ((1 - level) / 2)
-            logs = self._logs(line.nodes[0], step)
-            with np.errstate(invalid="ignore"):
+            along, (across, _) = line.nodes[0], self._rule_across(step)
+            logs = self._log_masses(along, step)
+            with np.errstate(invalid="ignore"):  # scale each slice to its share of the whole
                 logs += line.log_weights[:, None] - logsumexp(logs, axis=1)[:, None]
-            fringe = line.fringe[:, None] | (np.arange(logs.shape[1]) % (logs.shape[1] - 1) == 0)
-            kept = logs.ravel() > -2 * DEPTH
-            nodes = self._points(line.nodes[0, :, None], self._across(step)[0])[:, kept]
-            modes = np.zeros(kept.sum(), np.intp)
-            self._rules[level] = Rule(nodes, logs.ravel()[kept], fringe.ravel()[kept], modes)
+            fringe = np.repeat(line.fringe[:, None], len(across), axis=1)
+            fringe[:, [0, -1]] = True
+            kept = logs > -STRIP_RULE_DEPTH
+            nodes = in_plane(self._rough, along[:, None], across)[:, kept.ravel()]
+            self._rules[level] = Rule.normalised(nodes, logs[kept], fringe[kept])
         return self._rules[level]
 
-    def curve(self, axis: int) -> Curves:
+    def curve(self, axis: int) -> PanelDistribution:
         """Return the marginal distribution of an axis."""
         return self._line.curve(0) if axis == self._rough else self._curve_across
 
     @cached_property
-    def _curve_across(self) -> Curves:
-        line, target = self._line.rule(1), self.target.afresh()
-        heavy = line.log_weights > -DEPTH / 1.5
+    def _curve_across(self) -> PanelDistribution:
+        """The marginal of the smooth axis, as a mixture of the slices."""
+        line, work = self._line.rule(1), self._target.afresh()
+        heavy = line.log_weights > -MARGINAL_DEPTH
         along = line.nodes[0, heavy]
-        log_weights = line.log_weights[heavy] - self._summed(along[None])
+        log_weights = line.log_weights[heavy] - self._log_marginal(along[None])
 
-        def density(_: Array, u: Array) -> Array:
-            logs = target(self._points(along, u[:, None])).reshape(len(u), -1)
-            return logsumexp(np.fmax(logs, -np.inf) + log_weights, axis=1)
+        def log_mixture(line: Array, u: Array) -> Array:
+            logs = work(in_plane(self._rough, along, u[:, None])).reshape(len(u), -1)
+            return logsumexp(unknown_as_zero(logs) + log_weights, axis=1)
 
-        return Curves(self._resolved_across(density, 1), 1)
+        return self._distribution_across(log_mixture, 1)
 
-    def _resolved_across(self, density: LineDensity, lines: int) -> Panels:
-        """Cover each line across with panels, on the span that is known to hold the mass."""
-        edges = np.arcsinh(self._centre + self._width * EDGES)
-        centres, halves = (edges[1:] + edges[:-1]) / 2, np.diff(edges) / 2
-        line = np.repeat(np.arange(lines), len(centres))
-        panels = Panels.evaluated(density, line, np.tile(centres, lines), np.tile(halves, lines))
+    @property
+    def _first_edges_across(self) -> Array:
+        return self._centre + self._width * EDGES_ACROSS
+
+    def _distribution_across(self, density: LineDensity, lines: int) -> PanelDistribution:
+        """Cover some lines across with panels, within the strip alone, as that holds the mass."""
+        panels = Panels.between(density, lines, np.arcsinh(self._first_edges_across))
         with np.errstate(all="ignore"):
             for _ in range(MAX_HALVINGS):
-                rough = panels.shares(panels.log_masses(lines)[panels.line])[1] > 1e-7
-                if not rough.any():
-                    return panels
-                panels = Panels.joined(panels.only(~rough), panels.only(rough).halved(density))
-        raise NotConverged(f"it is not smooth along {self.target.axes[self._smooth].name}")
+                _, errors = panels.shares(panels.log_masses(lines)[panels.line])
+                unresolved = errors > SLICE_PANEL_TOLERANCE
+                if not unresolved.any():
+                    return PanelDistribution(panels, lines)
+                panels = panels.split(unresolved, density)
+        raise self._not_smooth()
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
-        """Return independent draws: along the rough axis, then across given that."""
-        along, across = self._line.draw(count, rng)[0], []
-        for some in np.array_split(along, -(-count // LINES_AT_ONCE)):
-            density = partial(self._on_slices, self.target.afresh(), some)
-            slices = Curves(self._resolved_across(density, len(some)), len(some))
-            across.append(slices.ppf(rng.random(len(some)), np.arange(len(some))))
-        return self._points(along, np.concatenate(across))
+        """Return independent draws: along the rough axis, and then across given that."""
+        [along] = self._line.draw(count, rng)
+        return in_plane(self._rough, along, in_batches(partial(self._draw_across, rng), along))
 
-    def _on_slices(self, target: Target, along: Array, line: Array, u: Array) -> Array:
-        return target(self._points(along[line], u))
+    def _draw_across(self, rng: np.random.Generator, along: Array) -> Array:
+        density = on_slices(self._target.afresh(), self._rough, along)
+        return self._distribution_across(density, len(along)).draw_on_each_line(rng)

@@ -3,8 +3,8 @@ import pytest
 from scipy import stats
 
 from tableball.integrate.contract import Survey
-from tableball.integrate.lattice import LatticeIntegral
-from tableball.integrate.rejection import cells_of, draw_by_rejection
+from tableball.integrate.lattice.integral import LatticeIntegral
+from tableball.integrate.lattice.rejection import draw_by_rejection, envelope_of
 from tableball.integrate.safeguards.modes import find_peaks
 from tableball.integrate.target import Axis, Target
 
@@ -43,7 +43,7 @@ def test_a_density_that_leaves_its_bounds_between_the_nodes_is_still_drawn_from(
 
     beside = np.stack([np.r_[1 : len(nodes), -1], np.arange(len(nodes)) - 1])[:, None]
     _, [offsets] = draw_by_rejection(
-        cells_of(log_density(nodes), beside, floor=-31),
+        envelope_of(log_density(nodes), beside, floor=-31),
         lambda cell, offset: log_density(nodes[cell] + offset[0]),
         20_000,
         np.random.default_rng(0),
