@@ -6,26 +6,25 @@ import numpy as np
 from numpy.typing import NDArray
 
 # The solver's errors are estimates, not bounds.
-NUMERICAL_MARGIN = 10
+ERROR_SAFETY_FACTOR = 10
 # Quadrature aims no higher than this, so a smaller estimate says nothing about the far tails.
 QUADRATURE_TOLERANCE = 1e-6
 # An error this small comes from rounding, or from a tail that no run could reach.
 NEGLIGIBLE_ERROR = 1e-12
 
 
-def estimated_error(margin: Any) -> NDArray:
+def estimated_error(marginal: Any) -> NDArray:
     """Return the solver's estimate of the error in each element's probabilities. SciPy's is 0."""
-    if not hasattr(margin, "_law"):
-        return np.zeros(margin.shape)
-    return margin.distribution.accuracy(np.arange(np.prod(margin.shape, dtype=int))).reshape(
-        margin.shape
-    )
+    if not hasattr(marginal, "distribution"):  # naming the class `Marginal` would load PyMC
+        return np.zeros(marginal.shape)
+    elements = np.arange(np.prod(marginal.shape, dtype=int))
+    return marginal.distribution.accuracy(elements).reshape(marginal.shape)
 
 
-def slack_of(margin: Any) -> NDArray:
+def slack_of(marginal: Any) -> NDArray:
     """Return the absolute error that tests must grant to each element's cdf."""
-    error = estimated_error(margin)
-    granted = np.maximum(NUMERICAL_MARGIN * error, QUADRATURE_TOLERANCE)
+    error = estimated_error(marginal)
+    granted = np.maximum(ERROR_SAFETY_FACTOR * error, QUADRATURE_TOLERANCE)
     return np.where(error > NEGLIGIBLE_ERROR, granted, 0.0)
 
 

@@ -8,9 +8,9 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
-from tableball.checking.accuracy import NUMERICAL_MARGIN, estimated_error
+from tableball.checking.accuracy import ERROR_SAFETY_FACTOR, estimated_error
 from tableball.checking.draws import in_order_of, require_names
-from tableball.checking.elements import LEVELS, QUARTILES, along_first_axis, likely_states
+from tableball.checking.elements import QUANTILE_LEVELS, QUARTILES, along_first_axis, likely_states
 from tableball.checking.references import as_reference
 from tableball.checking.report import Report
 from tableball.errors import NoExactSolution
@@ -18,7 +18,7 @@ from tableball.marginals.information import picked
 from tableball.posterior import Marginal, Posterior
 from tableball.text import element_names
 
-TOLERANCE = 1e-10
+CLOSED_FORM_TOLERANCE = 1e-10
 
 
 def compare_exact(
@@ -26,18 +26,22 @@ def compare_exact(
 ) -> Report:
     """Compare each marginal's probabilities, and its mean and sd in units of the sd."""
     truth = as_reference(reference, var_names)
-    require_names(list(truth.margins), list(posterior), "the posterior")
-    tolerance = TOLERANCE + NUMERICAL_MARGIN * (posterior.numerical_error + truth.numerical_error)
+    require_names(list(truth.marginals), list(posterior), "the posterior")
+    tolerance = CLOSED_FORM_TOLERANCE + ERROR_SAFETY_FACTOR * (
+        posterior.numerical_error + truth.numerical_error
+    )
 
     rows = {}
-    for name, margin in truth.margins.items():
-        if margin is None:
+    for name, true_marginal in truth.marginals.items():
+        if true_marginal is None:
             raise NoExactSolution(f"The reference has no exact marginal for {name!r}.")
         marginal = posterior[name]
         places = np.arange(np.prod(marginal.shape, dtype=int)).reshape(marginal.shape)
-        order = in_order_of(margin, name, xr.DataArray(places, marginal.coords, marginal.dims))
+        order = in_order_of(
+            true_marginal, name, xr.DataArray(places, marginal.coords, marginal.dims)
+        )
         marginal = picked(marginal, order.values)
-        statistics, *columns = zip(*_comparisons(marginal, margin), strict=True)
+        statistics, *columns = zip(*_comparisons(marginal, true_marginal), strict=True)
         expected, solved, errors = (np.reshape(each, (len(statistics), -1)) for each in columns)
         names = element_names(name, [order[dim].values for dim in order.dims])
         for position, element in enumerate(names):
@@ -64,40 +68,46 @@ def compare_exact(
 
 
 def _comparisons(
-    marginal: Marginal, margin: Any
+    marginal: Marginal, true_marginal: Any
 ) -> Iterator[tuple[str, NDArray, NDArray, NDArray]]:
     """Yield a statistic's name, the reference's value, the posterior's, and the error."""
-    quantiles = np.asarray(margin.ppf(along_first_axis(LEVELS, margin)), float)
-    sd = np.broadcast_to(margin.std(), margin.shape)
+    quantiles = np.asarray(
+        true_marginal.ppf(along_first_axis(QUANTILE_LEVELS, true_marginal)), float
+    )
+    sd = np.broadcast_to(true_marginal.std(), true_marginal.shape)
     scale = np.where(np.isfinite(sd), sd, np.ptp(quantiles[QUARTILES], axis=0))
     # A nearly certain state has a tiny sd, which would magnify the rounding in its probability.
-    scale = np.maximum(scale, 1.0 if margin.discrete else np.finfo(float).tiny)
+    scale = np.maximum(scale, 1.0 if true_marginal.discrete else np.finfo(float).tiny)
     # Far from zero, neighbouring floats are themselves a visible part of an sd apart.
     rounding = 4 * np.spacing(np.abs(quantiles[QUARTILES[1]])) / scale
-    slack = NUMERICAL_MARGIN * (estimated_error(marginal) + estimated_error(margin))
+    slack = ERROR_SAFETY_FACTOR * (estimated_error(marginal) + estimated_error(true_marginal))
 
     def compare(statistic: str, expected: Any, solved: Any, unit: Any = None) -> tuple:
         """Compare two moments in some unit, or else two probabilities."""
         unit, allowed = (1.0, rounding + slack) if unit is None else (unit, rounding)
-        expected, solved = (np.broadcast_to(each, margin.shape) for each in (expected, solved))
+        expected, solved = (
+            np.broadcast_to(each, true_marginal.shape) for each in (expected, solved)
+        )
         with np.errstate(invalid="ignore"):
             error = np.maximum(np.abs(solved - expected) / unit - allowed, 0)
         neither_exists = ~np.isfinite(expected) & ~np.isfinite(solved)
         error = np.where(neither_exists, 0, np.where(np.isnan(error), np.inf, error))
         return statistic, expected, solved, error
 
-    for state, label in enumerate(marginal.labels if marginal.labels and margin.discrete else ()):
-        yield compare(f"P({label})", margin.pmf(state), marginal.pmf(state))
-    yield compare("mean", margin.mean(), marginal.mean(), scale)
-    if margin.discrete:
+    for state, label in enumerate(
+        marginal.labels if marginal.labels and true_marginal.discrete else ()
+    ):
+        yield compare(f"P({label})", true_marginal.pmf(state), marginal.pmf(state))
+    yield compare("mean", true_marginal.mean(), marginal.mean(), scale)
+    if true_marginal.discrete:
         # The root would turn a rounding error of 1e-16 in a certain state into 1e-8.
         yield compare("variance", sd**2, marginal.var(), scale**2)
     else:
         yield compare("sd", sd, marginal.std(), scale)
-    below = margin.cdf(quantiles), marginal.cdf(quantiles)
-    for level, *values in zip(LEVELS, *below, strict=True):
+    below = true_marginal.cdf(quantiles), marginal.cdf(quantiles)
+    for level, *values in zip(QUANTILE_LEVELS, *below, strict=True):
         yield compare(f"cdf at the {100 * level:g}% quantile", *values)
-    if margin.discrete and marginal.discrete:
+    if true_marginal.discrete and marginal.discrete:
         states = likely_states(quantiles)
-        for masses in zip(margin.pmf(states), marginal.pmf(states), strict=True):
+        for masses in zip(true_marginal.pmf(states), marginal.pmf(states), strict=True):
             yield compare("probability of a state", *masses)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from tableball.checking.densities import Arrays, Statistics, rounded
 from tableball.checking.dependence import exact_column
-from tableball.checking.elements import LEVELS, Element
+from tableball.checking.elements import QUANTILE_LEVELS, Element
 
 COMPONENTS_AT_EACH_END = 8
 # In units of the scalars' own spreads. Along an exact constraint there is only rounding error,
@@ -21,7 +21,7 @@ RESOLUTION = 2.0**-7
 MAX_SPREADS = 1e4
 NAMED_SCALARS = 3
 
-_ABOUT_ONE_SD = np.searchsorted(LEVELS, [0.15, 0.5, 0.85])
+_ABOUT_ONE_SD = np.searchsorted(QUANTILE_LEVELS, [0.15, 0.5, 0.85])
 
 
 def principal_components(elements: Sequence[Element], exact: Arrays) -> Statistics:
@@ -57,4 +57,4 @@ def principal_components(elements: Sequence[Element], exact: Arrays) -> Statisti
 
 def _largest(direction: NDArray, elements: Sequence[Element]) -> str:
     names = [elements[i].name for i in np.argsort(-np.abs(direction))[:NAMED_SCALARS]]
-    return ", ".join(names) + ", …" * (len(elements) > NAMED_SCALARS)
+    return ", ".join([*names, "…"] if len(elements) > NAMED_SCALARS else names)

@@ -26,7 +26,7 @@ class Statistics(NamedTuple):
     exact: NDArray
 
 
-class Density:
+class JointDensity:
     """A joint density, as far as it concerns the variables that are checked."""
 
     def gaps(self) -> list[str]:
@@ -52,7 +52,7 @@ def rounded(values: NDArray, resolution: float) -> NDArray:
         return np.rint(values / resolution) * resolution
 
 
-class DirichletDensity(Density):
+class DirichletDensity(JointDensity):
     """The density of a Dirichlet, up to a constant."""
 
     def __init__(self, name: str, alpha: NDArray) -> None:
@@ -71,7 +71,7 @@ class DirichletDensity(Density):
         yield _one_statistic("log density", self._name, *logs)
 
 
-class EllipticalDensity(Density):
+class EllipticalDensity(JointDensity):
     """A multivariate normal or t, whose density falls with the Mahalanobis distance."""
 
     def __init__(self, name: str, centre: NDArray, shape: NDArray) -> None:

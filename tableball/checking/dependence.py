@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 
 from tableball.checking.densities import Arrays
 from tableball.checking.elements import QUARTILES, Element
-from tableball.checking.events import Event, JointFault, judge_event, shortlist
+from tableball.checking.events import JointEvent, JointFault, judge_event, shortlist
 from tableball.checking.evidence import critical_gap
-from tableball.checking.margins import Judgement
+from tableball.checking.scalars import Judgement
 
 # Groups are formed within blocks of this many scalars, so that the cost grows linearly.
 BLOCK = {2: 500, 3: 40}
@@ -32,7 +32,7 @@ def find_dependence_faults(
 ) -> Iterator[JointFault]:
     """Yield what is wrong with groups of `order` scalars."""
     for block in batched(judgements, BLOCK[order]):
-        # A wrong margin would upset all of its groups, and has been reported already.
+        # A wrong marginal would upset all of its groups, and has been reported already.
         sound = [each for each in block if each.verdict != "fail" and each.mixing.moves]
         if len(sound) >= order:
             rate = false_alarm_rate * len(block) / len(judgements)
@@ -57,7 +57,7 @@ def _test_block(
         owners, kinds = np.divmod(groups[place], each_has)
         *first, last = (_describe(elements[i], k) for i, k in zip(owners, kinds, strict=True))
         outcome = "both true or both false" if order == 2 else "true an even number of times"
-        event = Event(
+        event = JointEvent(
             name=" & ".join(elements[i].name for i in owners),
             statistic="P(agree)" if order == 2 else "P(even)",
             fault="the draws have the wrong dependence",

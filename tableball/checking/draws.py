@@ -75,7 +75,7 @@ def require_shape(name: str, shape: tuple[int, ...], expected: tuple[int, ...]) 
         )
 
 
-def align(name: str, draws: xr.DataArray, margin: Any) -> xr.DataArray:
+def align(name: str, draws: xr.DataArray, marginal: Any) -> xr.DataArray:
     """Order dims and coords as the reference does, after chain and draw."""
     if not set(SAMPLE_DIMS) <= set(draws.dims):
         raise ValueError(
@@ -87,24 +87,24 @@ def align(name: str, draws: xr.DataArray, margin: Any) -> xr.DataArray:
     if draws.dtype.kind not in "biuf":
         raise TypeError(f"The draws of {name!r} must be real numbers, not {draws.dtype}.")
     draws = draws.transpose(*SAMPLE_DIMS, ...)
-    if margin is None:
+    if marginal is None:
         return draws
-    if draws.shape[1:] == tuple(margin.shape):
+    if draws.shape[1:] == tuple(marginal.shape):
         raise ValueError(
             f"The draws of {name!r} have shape {draws.shape}, which must be (chain, draw) and then "
-            f"the variable's shape, {margin.shape}. {_ONE_CHAIN}"
+            f"the variable's shape, {marginal.shape}. {_ONE_CHAIN}"
         )
-    return in_order_of(margin, name, draws)
+    return in_order_of(marginal, name, draws)
 
 
-def in_order_of(margin: Any, name: str, values: xr.DataArray) -> xr.DataArray:
+def in_order_of(marginal: Any, name: str, values: xr.DataArray) -> xr.DataArray:
     """Put a variable's elements in the reference's order: by label, if both have labels."""
     dims = [dim for dim in values.dims if dim not in SAMPLE_DIMS]
-    if set(margin.dims) == set(dims):
-        values, dims = values.transpose(..., *margin.dims), margin.dims
-    require_shape(name, tuple(values.sizes[dim] for dim in dims), tuple(margin.shape))
-    for dim, theirs in zip(dims, margin.dims, strict=False):  # SciPy's have no dims
-        index, wanted = values.get_index(dim), pd.Index(margin.coords[theirs])
+    if set(marginal.dims) == set(dims):
+        values, dims = values.transpose(..., *marginal.dims), marginal.dims
+    require_shape(name, tuple(values.sizes[dim] for dim in dims), tuple(marginal.shape))
+    for dim, theirs in zip(dims, marginal.dims, strict=False):  # SciPy's have no dims
+        index, wanted = values.get_index(dim), pd.Index(marginal.coords[theirs])
         if index.is_unique and set(index) == set(wanted):
             values = values.isel({dim: index.get_indexer(wanted)})
         elif not (index.equals(wanted) or _is_numbering(index) or _is_numbering(wanted)):

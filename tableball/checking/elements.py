@@ -9,16 +9,16 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from tableball.checking.accuracy import out_of_range, slack_of
-from tableball.checking.references import ScipyMargin
+from tableball.checking.references import ScipyMarginal
 from tableball.text import element_names
 
 # Draws are counted between these exact quantiles, so that no test needs a moment to exist.
 _LOWER_LEVELS = np.array([0.002, 0.01, 0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4])
-LEVELS = np.concatenate([_LOWER_LEVELS, [0.5], 1 - _LOWER_LEVELS[::-1]])
-QUARTILES = np.searchsorted(LEVELS, [0.25, 0.5, 0.75])
+QUANTILE_LEVELS = np.concatenate([_LOWER_LEVELS, [0.5], 1 - _LOWER_LEVELS[::-1]])
+QUARTILES = np.searchsorted(QUANTILE_LEVELS, [0.25, 0.5, 0.75])
 
 # A count that ranges over more states than this is judged by its quantiles.
-MAX_STATES = 1024
+MAX_TESTED_STATES = 1024
 
 
 @dataclass(frozen=True)
@@ -29,8 +29,8 @@ class Element:
     variable: str
     position: int  # in the flattened variable
     draws: NDArray  # (chain, draw)
-    margin: Any  # of the whole variable
-    quantiles: NDArray  # at LEVELS
+    marginal: Any  # of the whole variable
+    quantiles: NDArray  # at QUANTILE_LEVELS
     below: NDArray  # the probability up to and including each quantile
     slack: float  # how far off the reference's cdf may be
     states: NDArray  # empty if continuous
@@ -43,7 +43,7 @@ class Element:
     @property
     def exact_size(self) -> float:
         """The number of exact draws behind the probabilities, infinite if they were computed."""
-        return self.margin.size if isinstance(self.margin, CountedMargin) else np.inf
+        return self.marginal.size if isinstance(self.marginal, CountedMarginal) else np.inf
 
     @property
     def top_mass(self) -> float:
@@ -52,13 +52,13 @@ class Element:
 
     def state_name(self, state: float) -> str:
         """Return a state's label, or its number."""
-        labels = self.margin.labels
+        labels = self.marginal.labels
         if labels is not None and state in range(len(labels)):
             return str(labels[int(state)])
         return f"{state:.12g}"
 
 
-class CountedMargin:
+class CountedMarginal:
     """Stands in for a marginal that cannot be evaluated, by counting exact draws."""
 
     labels = None
@@ -91,9 +91,9 @@ class CountedMargin:
     std = mean
 
 
-def along_first_axis(points: NDArray, margin: Any) -> NDArray:
+def along_first_axis(points: NDArray, marginal: Any) -> NDArray:
     """Shape a vector of points to broadcast against a variable."""
-    return points.reshape(-1, *[1] * len(margin.shape))
+    return points.reshape(-1, *[1] * len(marginal.shape))
 
 
 def likely_states(quantiles: NDArray) -> NDArray:
@@ -102,35 +102,35 @@ def likely_states(quantiles: NDArray) -> NDArray:
     They depend on the reference alone: to test whichever states were drawn would bias the test.
     """
     width = np.max(quantiles[-1] - quantiles[0], initial=0)
-    if not width < MAX_STATES or np.any(quantiles % 1):
+    if not width < MAX_TESTED_STATES or np.any(quantiles % 1):
         return quantiles
     return np.minimum(np.add.outer(np.arange(width + 1), quantiles[0]), quantiles[-1])
 
 
-def split(name: str, draws: xr.DataArray, margin: Any) -> Iterator[Element]:
+def split(name: str, draws: xr.DataArray, marginal: Any) -> Iterator[Element]:
     """Evaluate the reference for the whole variable at once, then yield its scalars."""
     chains, length, *shape = draws.shape
     values = draws.values.astype(float).reshape(chains * length, *shape)
     precision = draws.dtype if draws.dtype.kind == "f" else np.dtype(float)
-    quantiles = np.asarray(margin.ppf(along_first_axis(LEVELS, margin)), float)
-    if margin.discrete:
+    quantiles = np.asarray(marginal.ppf(along_first_axis(QUANTILE_LEVELS, marginal)), float)
+    if marginal.discrete:
         states = likely_states(quantiles)
-        masses = margin.pmf(states)
+        masses = marginal.pmf(states)
     else:
-        quantiles = _rounding_edge(_above_underflow(quantiles, margin, precision), precision)
+        quantiles = _rounding_edge(_above_underflow(quantiles, marginal, precision), precision)
         states = masses = np.empty((0, *shape))
-    below, slack = margin.cdf(quantiles), slack_of(margin)
-    mean, sd = np.broadcast_to(margin.mean(), shape), np.broadcast_to(margin.std(), shape)
+    below, slack = marginal.cdf(quantiles), slack_of(marginal)
+    mean, sd = np.broadcast_to(marginal.mean(), shape), np.broadcast_to(marginal.std(), shape)
 
     impossible = ~np.isfinite(values)
     beyond = np.ones((2, *shape))
-    if not isinstance(margin, CountedMargin):
+    if not isinstance(marginal, CountedMarginal):
         finite = np.where(impossible, quantiles[QUARTILES[1]], values)
-        vanishes = _has_no_density(finite, margin, precision)
+        vanishes = _has_no_density(finite, marginal, precision)
         if slack.any():  # a probability that was computed as zero may only be small
-            vanishes = np.where(slack, out_of_range(finite, margin.bounds, precision), vanishes)
+            vanishes = np.where(slack, out_of_range(finite, marginal.bounds, precision), vanishes)
         impossible |= vanishes
-        beyond = _beyond_extremes(finite, margin, precision)
+        beyond = _beyond_extremes(finite, marginal, precision)
 
     names = element_names(name, [draws[dim].values for dim in draws.dims[2:]])
     for position, index in enumerate(np.ndindex(*shape)):
@@ -142,7 +142,7 @@ def split(name: str, draws: xr.DataArray, margin: Any) -> Iterator[Element]:
             variable=name,
             position=position,
             draws=own.reshape(chains, length),
-            margin=margin,
+            marginal=marginal,
             quantiles=quantiles[column],
             below=below[column],
             slack=float(slack[index]),
@@ -155,9 +155,9 @@ def split(name: str, draws: xr.DataArray, margin: Any) -> Iterator[Element]:
         )
 
 
-def _above_underflow(points: NDArray, margin: Any, precision: np.dtype) -> NDArray:
+def _above_underflow(points: NDArray, marginal: Any, precision: np.dtype) -> NDArray:
     """Move points off a bound at zero, where underflow piles up the draws of a sharp pole."""
-    return np.maximum(points, margin.support()[0] + float(np.finfo(precision).tiny))
+    return np.maximum(points, marginal.support()[0] + float(np.finfo(precision).tiny))
 
 
 def _rounding_edge(points: NDArray, precision: np.dtype) -> NDArray:
@@ -168,27 +168,29 @@ def _rounding_edge(points: NDArray, precision: np.dtype) -> NDArray:
     return (nearest.astype(float) + np.nextafter(nearest, np.inf)) / 2
 
 
-def _has_no_density(values: NDArray, margin: Any, precision: np.dtype) -> NDArray:
-    lowest, highest = np.array(np.broadcast_arrays(*margin.support()), precision)
+def _has_no_density(values: NDArray, marginal: Any, precision: np.dtype) -> NDArray:
+    lowest, highest = np.array(np.broadcast_arrays(*marginal.support()), precision)
     outside = (values < lowest) | (values > highest)
-    if margin.discrete:
+    if marginal.discrete:
         distinct = np.unique(values)
         if len(distinct) >= len(values):
-            return outside | (margin.pmf(values) == 0)
-        masses = margin.pmf(along_first_axis(distinct, margin))
+            return outside | (marginal.pmf(values) == 0)
+        masses = marginal.pmf(along_first_axis(distinct, marginal))
         return outside | np.take_along_axis(masses == 0, distinct.searchsorted(values), axis=0)
     # A Posterior finds the gaps in its support more cheaply, from its joint density.
-    if isinstance(margin, ScipyMargin):
+    if isinstance(marginal, ScipyMarginal):
         with np.errstate(all="ignore"):
-            outside |= np.isneginf(margin.logpdf(values)) & (lowest < values) & (values < highest)
+            outside |= np.isneginf(marginal.logpdf(values)) & (lowest < values) & (values < highest)
     return outside
 
 
-def _beyond_extremes(values: NDArray, margin: Any, precision: np.dtype) -> NDArray:
+def _beyond_extremes(values: NDArray, marginal: Any, precision: np.dtype) -> NDArray:
     least, greatest = values.min(axis=0), values.max(axis=0)
-    if margin.discrete:
-        return np.stack([margin.cdf(least), margin.sf(greatest) + margin.pmf(greatest)])
+    if marginal.discrete:
+        return np.stack([marginal.cdf(least), marginal.sf(greatest) + marginal.pmf(greatest)])
     # A draw stands for all the numbers that round to it.
     least = np.nextafter(least.astype(precision), np.inf).astype(float)
     greatest = np.nextafter(greatest.astype(precision), -np.inf).astype(float)
-    return np.stack([margin.cdf(_above_underflow(least, margin, precision)), margin.sf(greatest)])
+    return np.stack(
+        [marginal.cdf(_above_underflow(least, marginal, precision)), marginal.sf(greatest)]
+    )

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from tableball.checking.evidence import Mixing, autocorrelation_time, deviance
 from tableball.checking.findings import Finding
-from tableball.checking.margins import MISSABLE_MASS, SUSPECT_ERROR
+from tableball.checking.scalars import MISSABLE_MASS, SUSPECT_ERROR
 from tableball.text import percent
 
 SHORTLIST = 10
@@ -28,7 +28,7 @@ class JointFault(NamedTuple):
     finding: Finding
 
 
-class Event(NamedTuple):
+class JointEvent(NamedTuple):
     """Something that is true or false of each draw."""
 
     name: str  # of its row in the report
@@ -48,7 +48,7 @@ def shortlist(sampled: NDArray, exact: NDArray, variance: NDArray) -> NDArray:
 
 
 def judge_event(
-    event: Event, mixing: Mixing, scalars: Sequence[Mixing], critical: float
+    event: JointEvent, mixing: Mixing, scalars: Sequence[Mixing], critical: float
 ) -> JointFault | None:
     """Test an event, which is taken to be no quicker than `mixing` or the scalars behind it."""
     sampled = float(event.happens.mean())

@@ -18,6 +18,10 @@ MOVES_PER_DOF = 5.0
 # a lag-one correlation of 0.99, or a multiple of the estimate if that is longer.
 GENEROUS_TIME = 200.0
 GENEROUS_FACTOR = 4.0
+NEAR_CERTAINTY = 1e-15  # probabilities are kept this far from 0 and 1, so that logs are finite
+PROFILE_POINTS = 33  # at which the probability that suits two counts best is sought
+# For a power of 90%, 1.28 would do if the time were known and the bins lost no information.
+POWER_SCORE = 1.7
 
 
 def autocorrelation_time(series: NDArray) -> NDArray:
@@ -50,7 +54,7 @@ def deviance(sampled: Values, exact: Values, size: float, time: Values = 1.0) ->
     `time`, and the binomial deviance at time 1. Unlike a normal approximation, it holds for rare
     events, whose visits come in a few clumps of uneven length.
     """
-    x, p = sampled, np.clip(exact, 1e-15, 1 - 1e-15)
+    x, p = sampled, np.clip(exact, NEAR_CERTAINTY, 1 - NEAR_CERTAINTY)
     memory = 1 - 2 / (time + 1)
     root = 1 + np.sqrt(1 + 4 * memory * x * (1 - x) / (p * (1 - p) * (1 - memory) ** 2))
     inside = special.xlogy(x, (1 - 2 * (1 - x) / root) / (p + (1 - p) * memory))
@@ -111,7 +115,7 @@ class Mixing:
         if np.isinf(exact_size):
             return np.sign(error) * np.sqrt(self._surprise(corrected, exact, time))
         # The best value is usually close to the reference's, so the grid is densest there.
-        truth = exact + np.multiply.outer(np.linspace(0, 1, 33) ** 2, corrected - exact)
+        truth = exact + np.multiply.outer(np.linspace(0, 1, PROFILE_POINTS) ** 2, corrected - exact)
         total = self._surprise(corrected, truth, time) + deviance(exact, truth, exact_size)
         return np.sign(error) * np.sqrt(total.min(axis=0))
 
@@ -121,8 +125,7 @@ class Mixing:
             return np.inf
         dof = self.dof(self.location_time)
         student = -special.stdtrit(dof, special.ndtr(-critical))
-        # 1.28 would do if the time were known and the quantile bins lost no information.
-        return float((student + 1.7) * np.sqrt(self.location_time / self.size))
+        return float((student + POWER_SCORE) * np.sqrt(self.location_time / self.size))
 
     def _surprise(self, sampled: Values, exact: Values, time: Values) -> NDArray:
         """Return the strongest of three arguments that chance is not to blame, as a squared z."""

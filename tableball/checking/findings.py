@@ -7,6 +7,9 @@ import numpy as np
 from tableball.checking.elements import QUARTILES, Element
 from tableball.text import percent
 
+HEADLINE_MASS = 0.3  # a state that is likelier than this says more than the mean does
+LARGEST_TAIL = 0.26  # a side that holds up to about a quarter is called a tail
+
 
 class Finding(NamedTuple):
     """A statistic, its exact and sampled values, and their gap in standard errors."""
@@ -26,7 +29,7 @@ def number(value: float, scale: float) -> str:
 
 def headline(element: Element, ess: float) -> Finding:
     """Summarise a scalar by its likeliest state, its mean or, if it has no sd, its median."""
-    if element.margin.labels is not None or element.top_mass > 0.3:
+    if element.marginal.labels is not None or element.top_mass > HEADLINE_MASS:
         state = element.states[element.masses.argmax()]
         statistic = f"P({element.state_name(state)})"
         exact, sampled = element.top_mass, np.mean(element.draws == state)
@@ -94,9 +97,9 @@ def frequency(
             exact, sampled, gap = 1 - exact, 1 - sampled, -gap
             side, statistic, place = "upper", f"P(> {end})", f"lie above {end}"
         else:
-            below = "at or below" if element.margin.discrete else "below"
+            below = "at or below" if element.marginal.discrete else "below"
             side, statistic, place = "lower", f"P(≤ {end})", f"lie {below} {end}"
-        part = "tail" if exact < 0.26 else "part"
+        part = "tail" if exact < LARGEST_TAIL else "part"
         fault = f"{'crowd' if gap > 0 else 'miss'} the {side} {part}"
     message = f"the draws {fault}; {percent(exact)} should {place} and {percent(sampled)} do"
     return Finding(statistic, exact, sampled, gap, message)

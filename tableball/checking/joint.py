@@ -14,8 +14,8 @@ from tableball.checking.dependence import BLOCK, find_dependence_faults
 from tableball.checking.elements import QUARTILES
 from tableball.checking.events import JointFault
 from tableball.checking.findings import Finding
-from tableball.checking.margins import Judgement
 from tableball.checking.references import Joint
+from tableball.checking.scalars import Judgement
 from tableball.checking.statistics import find_statistic_faults
 
 # These share the false-alarm rate equally: pairs, factors, terms, triples, components and strays.

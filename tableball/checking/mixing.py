@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from tableball.checking.elements import LEVELS, QUARTILES, Element
+from tableball.checking.elements import QUANTILE_LEVELS, QUARTILES, Element
 from tableball.checking.evidence import Mixing, autocorrelation_time
 
 # A lone chain that is only drifting can appear to have this many effective draws.
@@ -20,7 +20,7 @@ RESAMPLED_SHARE = 0.1
 # Rounded values lie on a grid. Others have a least gap below this part of their median gap.
 OFF_GRID = 0.1
 
-_RANK_SCORES = special.ndtri(np.convolve([0, *LEVELS, 1], [0.5, 0.5], "valid"))
+_RANK_SCORES = special.ndtri(np.convolve([0, *QUANTILE_LEVELS, 1], [0.5, 0.5], "valid"))
 
 
 def count_moves(draws: NDArray) -> NDArray:
@@ -49,7 +49,7 @@ def exploring_time(draws: NDArray) -> float:
 
 def _rank_scores(draws: NDArray, ordered: NDArray) -> NDArray:
     """Return each draw's normal score among the draws, and the size of that score."""
-    cuts = ordered[(LEVELS * draws.size).astype(int)]
+    cuts = ordered[(QUANTILE_LEVELS * draws.size).astype(int)]
     scores = _RANK_SCORES[bin_of(draws, cuts)]
     if len(np.unique(cuts)) < len(cuts):
         scores = (scores + _RANK_SCORES[cuts.searchsorted(draws, "right")]) / 2
@@ -62,7 +62,7 @@ def hidden_slowness(element: Element, ordered: NDArray, mixing: Mixing) -> str:
         return ""
     if _walks_in_a_heavy_tail(element, mixing):
         return "short steps cross so heavy a tail too seldom to rule out chance"
-    if not element.margin.discrete and _repeats_out_of_order(ordered, mixing):
+    if not element.marginal.discrete and _repeats_out_of_order(ordered, mixing):
         return "values recur out of order, and resampling or shuffling hides autocorrelation"
     return ""
 

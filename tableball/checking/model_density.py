@@ -11,7 +11,7 @@ from tableball.checking.densities import (
     LOG_RESOLUTION,
     NEAR_ZERO,
     Arrays,
-    Density,
+    JointDensity,
     Statistics,
     rounded,
 )
@@ -26,10 +26,10 @@ BATCH_CELLS = 250_000
 # But each batch pays for a walk over the graph, so it holds at least this many draws.
 MIN_BATCH = 16
 # The smallest factors are also tested term by term, up to this many terms in all.
-MAX_TERMS = 1000
+MAX_TESTED_TERMS = 1000
 # Exact draws to evaluate: as many as this many operations pay for, within these bounds.
 EXACT_OPERATIONS = 50_000_000
-EXACT_DRAWS = (1_000, 4_000)
+DENSITY_DRAWS_RANGE = (1_000, 4_000)
 # Draws may have been stored with six digits, or in single precision.
 STORED_PRECISION = 1e-5
 # The draws of lowest density are tested as strays, by shrinking them to these parts of their
@@ -47,7 +47,7 @@ def exact_draws(
     return {name: draws[name].values[0] for name in names}
 
 
-class ModelDensity(Density):
+class ModelDensity(JointDensity):
     """The factors of a posterior that involve any of the variables in `names`."""
 
     def __init__(self, posterior: Posterior, names: Sequence[str]) -> None:
@@ -126,7 +126,7 @@ class ModelDensity(Density):
         if not self._factors:
             return
         affordable = EXACT_OPERATIONS // max(footprint(self._outputs)[1], 1)
-        size = int(np.clip(affordable, *EXACT_DRAWS))
+        size = int(np.clip(affordable, *DENSITY_DRAWS_RANGE))
         inside = self._off_the_bounds(draws)
         unchanged = all(np.array_equal(values, draws[name]) for name, values in inside.items())
         sampled = self._at_draws(draws) if unchanged else self._evaluate(inside)
@@ -163,7 +163,7 @@ class ModelDensity(Density):
     def _by_term(self) -> list[Factor]:
         vectors = [factor for factor in self._factors if factor.log_density.size > 1]
         vectors.sort(key=lambda factor: factor.log_density.size)
-        fits = np.cumsum([factor.log_density.size for factor in vectors]) <= MAX_TERMS
+        fits = np.cumsum([factor.log_density.size for factor in vectors]) <= MAX_TESTED_TERMS
         return vectors[: fits.sum()]
 
     @cached_property

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from tableball.checking.densities import Arrays, Density, DirichletDensity, EllipticalDensity
-from tableball.errors import NoExactSolution
+from tableball.checking.densities import Arrays, DirichletDensity, EllipticalDensity, JointDensity
+from tableball.errors import Refusal, attempt
 
 # SciPy does not export the classes of its frozen distributions.
 DIRICHLET = type(stats.dirichlet([1, 1]))
@@ -17,7 +17,7 @@ MULTIVARIATE_NORMAL = type(stats.multivariate_normal())
 MULTIVARIATE_T = type(stats.multivariate_t())
 
 
-class ScipyMargin:
+class ScipyMarginal:
     """A SciPy distribution, old style or new, with the interface of a `Marginal`."""
 
     labels = None
@@ -51,7 +51,7 @@ class ScipyMargin:
 
 
 def _univariate(distribution: Any) -> Any:
-    """Return the margins of a multivariate distribution, and any other as it is."""
+    """Return the marginals of a multivariate distribution, and any other as it is."""
     if isinstance(distribution, DIRICHLET):
         return stats.beta(distribution.alpha, distribution.alpha.sum() - distribution.alpha)
     if isinstance(distribution, MULTIVARIATE_NORMAL):
@@ -70,14 +70,14 @@ class Joint:
 
     names: Sequence[str]
     sample: Callable[[int, np.random.Generator], Arrays]
-    density: Density
+    density: JointDensity
 
 
 @dataclass(frozen=True)
 class Reference:
-    """The truth. A variable's margin is None where it can be drawn from but not evaluated."""
+    """The truth. A variable's marginal is None where it can be drawn from but not evaluated."""
 
-    margins: dict[str, Any]
+    marginals: dict[str, Any]
     joints: list[Joint] = field(default_factory=list)
     numerical_error: float = 0.0
 
@@ -87,7 +87,7 @@ def as_reference(reference: Any, var_names: Sequence[str] | None) -> Reference:
     if isinstance(reference, Mapping):
         names = _select(var_names, list(reference), list(reference))
         return Reference(
-            {name: ScipyMargin(name, reference[name]) for name in names},
+            {name: ScipyMarginal(name, reference[name]) for name in names},
             [
                 _scipy_joint(name, reference[name])
                 for name in names
@@ -128,17 +128,16 @@ def _select(var_names: Sequence[str] | None, default: list[str], known: list[str
 
 
 def _marginal(posterior: Any, name: str) -> Any:
-    try:
-        return posterior[name]
-    except NoExactSolution:
-        return None
+    """Return None for any kind of refusal. Exact draws then stand in, and are as sound."""
+    marginal = attempt(posterior.__getitem__, name)
+    return None if isinstance(marginal, Refusal) else marginal
 
 
 def _scipy_joint(name: str, distribution: Any) -> Joint:
     def sample(size: int, rng: np.random.Generator) -> Arrays:
         return {name: distribution.rvs(size, random_state=rng).reshape(size, -1)}
 
-    density: Density
+    density: JointDensity
     if isinstance(distribution, DIRICHLET):
         density = DirichletDensity(name, distribution.alpha)
     elif isinstance(distribution, MULTIVARIATE_NORMAL):

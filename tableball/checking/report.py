@@ -9,11 +9,11 @@ import pandas as pd
 
 from tableball.checking.events import JointFault
 from tableball.checking.findings import Finding, number
-from tableball.checking.margins import Judgement
 from tableball.checking.mixing import INDEPENDENT_TIME, count_moves
+from tableball.checking.scalars import Judgement
 
 VERDICTS = ("fail", "inconclusive", "pass")  # worst first
-MAX_ROWS = 12
+MAX_REPORT_ROWS = 12
 MAX_SENTENCES = 6
 
 
@@ -74,7 +74,11 @@ class Report:
         return self.table.iloc[np.lexsort([-size, severity])]
 
     def _formatted(self) -> pd.DataFrame:
-        rows = self.table if len(self.table) <= MAX_ROWS else self._worst_first()[:MAX_ROWS]
+        rows = (
+            self.table
+            if len(self.table) <= MAX_REPORT_ROWS
+            else self._worst_first()[:MAX_REPORT_ROWS]
+        )
         shown = rows.drop(columns=["message", "detectable"], errors="ignore")
         first, second = shown.columns[1:3]
         # Show enough digits to see a difference, but not down to rounding error.
@@ -90,7 +94,7 @@ class Report:
         messages = self._worst_first()["message"]
         faults = [f"{name}: {message}." for name, message in messages.items() if message]
         lines = faults[:MAX_SENTENCES]
-        if len(self.table) > MAX_ROWS or len(faults) > MAX_SENTENCES:
+        if len(self.table) > MAX_REPORT_ROWS or len(faults) > MAX_SENTENCES:
             counts = self.table["verdict"].value_counts()
             tally = ", ".join(f"{counts[each]:,} {each}" for each in VERDICTS if each in counts)
             lines.append(f"The worst are shown. Report.table has every row: {tally}.")
@@ -136,8 +140,8 @@ def report_on_draws(
 
 
 def _listed(names: Sequence[str]) -> str:
-    more = f" and {len(names) - MAX_ROWS} more" if len(names) > MAX_ROWS else ""
-    return ", ".join(names[:MAX_ROWS]) + more
+    more = f" and {len(names) - MAX_REPORT_ROWS} more" if len(names) > MAX_REPORT_ROWS else ""
+    return ", ".join(names[:MAX_REPORT_ROWS]) + more
 
 
 def _resting_chains(judgements: Sequence[Judgement]) -> list[str]:

@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tableball.checking.densities import Statistics
-from tableball.checking.events import Event, JointFault, judge_event, shortlist
+from tableball.checking.events import JointEvent, JointFault, judge_event, shortlist
 from tableball.checking.evidence import critical_gap
 from tableball.checking.findings import number
-from tableball.checking.margins import Judgement
 from tableball.checking.mixing import count_moves, measure_mixing
+from tableball.checking.scalars import Judgement
 
 # Each event is that a statistic lies outside two exact quantiles; 0 and 1 stand for no limit.
 # Ties count as inside, so a statistic that is all but constant still has events on both sides.
@@ -37,7 +37,7 @@ def find_statistic_faults(
         values = sampled[row].reshape(judgements[0].element.draws.shape)
         low, high = limits[row, kind]
         description = _describe(low, high, ordered[row])
-        event = Event(
+        event = JointEvent(
             name=names[row],
             statistic=f"P({description})",
             fault="the draws have the wrong joint distribution",

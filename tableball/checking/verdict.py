@@ -9,23 +9,23 @@ import xarray as xr
 
 from tableball.checking.densities import Arrays
 from tableball.checking.draws import align, read_draws, require_names, require_shape
-from tableball.checking.elements import CountedMargin, Element, split
+from tableball.checking.elements import CountedMarginal, Element, split
 from tableball.checking.events import JointFault
 from tableball.checking.joint import find_joint_faults, gaps_in_coverage
-from tableball.checking.margins import judge, required_ess
 from tableball.checking.references import as_reference
 from tableball.checking.report import Report, report_on_draws
-from tableball.errors import NoExactSolution
+from tableball.checking.scalars import judge, required_ess
+from tableball.errors import Refusal, attempt
 
 FALSE_ALARM_RATE = 0.002
 JOINT_SHARE = 0.2
 
-NO_JOINT = "dependence, because the reference gives only margins"
+NO_JOINT = "dependence, because the reference gives only marginals"
 NO_JOINT_BETWEEN = "dependence between variables, because the reference gives none"
 
 # Exact draws to take from a joint: as many as fit in about 160 MB, within these bounds.
 EXACT_VALUES = 20_000_000
-EXACT_DRAWS = (1_000, 10_000)
+EXACT_DRAWS_RANGE = (1_000, 10_000)
 
 
 def check(
@@ -83,8 +83,8 @@ def check(
     """
     given = read_draws(idata)
     truth = as_reference(reference, var_names)
-    require_names(list(truth.margins), list(given), "the draws")
-    draws = {name: align(name, given[name], margin) for name, margin in truth.margins.items()}
+    require_names(list(truth.marginals), list(given), "the draws")
+    draws = {name: align(name, given[name], marginal) for name, marginal in truth.marginals.items()}
     if len(sizes := {values.shape[:2]: name for name, values in draws.items()}) > 1:
         found = " and ".join(f"{name!r} has {size}" for size, name in sizes.items())
         raise ValueError(f"Every variable needs the same numbers of chains and draws, but {found}.")
@@ -94,18 +94,19 @@ def check(
 
     # A stream of its own, in case the draws were made from the same seed.
     [rng] = np.random.default_rng(random_seed).spawn(1)
-    exact_size = int(np.clip(EXACT_VALUES // scalars, *EXACT_DRAWS))
+    exact_size = int(np.clip(EXACT_VALUES // scalars, *EXACT_DRAWS_RANGE))
 
     @cache
     def exact_draws(joint: int) -> Arrays:
         return truth.joints[joint].sample(exact_size, rng)
 
     # Each variable gets an equal share, so that a long vector does not drown a scalar.
-    rate = FALSE_ALARM_RATE * (1 - JOINT_SHARE * bool(truth.joints)) / len(draws)
+    scalar_share = 1 - JOINT_SHARE if truth.joints else 1
+    rate = FALSE_ALARM_RATE * scalar_share / len(draws)
     min_ess = required_ess(scalars)
     judgements = []
     for name, values in draws.items():
-        elements = _elements(name, values, truth.margins[name], partial(exact_draws, 0))
+        elements = _elements(name, values, truth.marginals[name], partial(exact_draws, 0))
         judgements += [judge(element, rate / len(elements), min_ess) for element in elements]
 
     joint_faults: list[JointFault] = []
@@ -123,14 +124,13 @@ def check(
 
 
 def _elements(
-    name: str, draws: xr.DataArray, margin: Any, exact_draws: Callable[[], Arrays]
+    name: str, draws: xr.DataArray, marginal: Any, exact_draws: Callable[[], Arrays]
 ) -> list[Element]:
     """Split a variable, counting exact draws if its marginal cannot be evaluated."""
-    if margin is not None:
-        try:
-            return list(split(name, draws, margin))
-        except NoExactSolution:
-            pass
-    counted = CountedMargin(exact_draws()[name])
+    if marginal is not None:
+        elements = attempt(lambda: list(split(name, draws, marginal)))
+        if not isinstance(elements, Refusal):
+            return elements
+    counted = CountedMarginal(exact_draws()[name])
     require_shape(name, draws.shape[2:], counted.shape)
     return list(split(name, draws, counted))

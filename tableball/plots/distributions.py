@@ -7,13 +7,13 @@ import xarray as xr
 from numpy.typing import ArrayLike
 from scipy import interpolate, stats
 
-from tableball.checking.elements import CountedMargin
+from tableball.checking.elements import CountedMarginal
 from tableball.posterior import Marginal
 
 MAX_LOST_MASS = 0.02  # between the points of a path's grid, beyond which its curve is visibly off
 
 
-class Empirical(CountedMargin):
+class Empirical(CountedMarginal):
     """The draws of some elements, in a column each."""
 
     def between(self, lower: float, upper: float) -> np.ndarray:

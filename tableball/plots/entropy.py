@@ -13,8 +13,8 @@ from tableball.plots.distributions import Empirical, Tabulated
 from tableball.plots.layout import add_legend, lay_out, targets
 from tableball.plots.steps import Source, as_mapping, step_dim
 from tableball.plots.text import literal, name_ticks
-from tableball.plots.tracks import Track, read_along, read_tracks
-from tableball.plots.variables import Variable
+from tableball.plots.tracks import PlottedTrack, read_along, read_tracks
+from tableball.plots.variables import PlottedVariable
 
 HEADINGS = {"entropy": "entropy (nats)", "kl_divergence": "KL divergence\nfrom the prior (nats)"}
 ESTIMATE: dict[str, Any] = {"marker": "o", "linestyle": "", "color": "black", "mfc": "white"}
@@ -84,13 +84,15 @@ def plot_entropy(
     return collection
 
 
-def _values(variable: Variable, kind: str) -> np.ndarray:
+def _values(variable: PlottedVariable, kind: str) -> np.ndarray:
     if kind != "entropy" and not all(isinstance(step, Tabulated) for step in variable.steps):
         raise ValueError("The divergence from the prior needs a path, such as power_path returns.")
     return np.stack([getattr(step, kind)() for step in variable.steps], axis=-1)
 
 
-def _draw(axes: Axes, tracks: Sequence[Track], nats: np.ndarray, estimated: np.ndarray) -> None:
+def _draw(
+    axes: Axes, tracks: Sequence[PlottedTrack], nats: np.ndarray, estimated: np.ndarray
+) -> None:
     dims = dict.fromkeys(track.steps.dim for track in tracks if track.steps.dim)
     labels = [label for track in tracks for label in track.steps.by_label]
     places = np.array(labels) if dims else np.arange(len(labels))

@@ -11,7 +11,7 @@ from arviz_base.labels import BaseLabeller
 from arviz_plots import PlotCollection
 from matplotlib.axes import Axes
 
-from tableball.plots.variables import Variable
+from tableball.plots.variables import PlottedVariable
 
 MARGIN_INCHES = 2  # beside the panels, for a legend or the names of rows
 
@@ -41,7 +41,9 @@ def lay_out(
     )
 
 
-def targets(collection: PlotCollection, variable: Variable) -> Iterator[tuple[str, Axes, int]]:
+def targets(
+    collection: PlotCollection, variable: PlottedVariable
+) -> Iterator[tuple[str, Axes, int]]:
     """Yield the title and axes of each of the variable's elements, and its place among them."""
     name, elements = variable.name, collection.data[variable.name]
     elements = elements.copy(data=np.arange(elements.size).reshape(elements.shape))

@@ -15,7 +15,7 @@ from tableball.plots.panels import Panel, draw_bars, draw_curves, name_rows, pri
 from tableball.plots.profiles import profile, state_probabilities
 from tableball.plots.steps import Source, Steps, check_step
 from tableball.plots.text import literal
-from tableball.plots.variables import Variable, read_variables
+from tableball.plots.variables import PlottedVariable, read_variables
 from tableball.text import percent
 
 MAX_LEGEND_ROWS = 11  # a longer path names only some of its steps
@@ -122,7 +122,7 @@ def _check_arguments(
         check_step(label, step)
 
 
-def _painter(variable: Variable, labels: Sequence[str] | None) -> Callable[[Panel], Axes]:
+def _painter(variable: PlottedVariable, labels: Sequence[str] | None) -> Callable[[Panel], Axes]:
     """Evaluate all the elements to plot at once, and return what draws any one of them."""
     if bars := variable.bars(labels):
         states, names = bars

@@ -16,7 +16,7 @@ ROW_HEIGHT = 0.8  # of a ridge's tallest point, where rows are 1 apart
 HEADROOM = 1.2  # how far above a curve's peak its draws may rise
 CLOSE_UP_RATIO = 12  # a curve this many times narrower than its panel gets a close-up
 MAX_PRINTED_BARS = 16  # across a panel, beyond which their printed probabilities would collide
-SHADE = "0.9"
+RANGE_SHADE = "0.9"
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ def draw_curves(panel: Panel, steps: Sequence[Profile], draws: Sequence[Profile 
         for number in shown:
             _draw_curve(axes, panel, number, steps[number], draws[number])
         if panel.between:
-            axes.axvspan(*np.clip(panel.between, *limits), color=SHADE, zorder=0)
+            axes.axvspan(*np.clip(panel.between, *limits), color=RANGE_SHADE, zorder=0)
         axes.hlines(panel.baselines, *limits, color="0.8", linewidth=0.6, zorder=0.5)
         axes.set(xlim=limits, ylim=(0, panel.baselines[0] + HEADROOM * panel.height), yticks=[])
     if not panel.ridge:
@@ -121,7 +121,7 @@ def draw_bars(
     if panel.between:
         lower, upper = panel.between
         first, last = np.searchsorted(states, lower), np.searchsorted(states, upper, side="right")
-        axes.axvspan(first - 0.5, last - 0.5, color=SHADE, zorder=0)
+        axes.axvspan(first - 0.5, last - 0.5, color=RANGE_SHADE, zorder=0)
     name_ticks(axes, [literal(name) for name in names])
     if panel.ridge:
         axes.set_ylim(0, len(steps))

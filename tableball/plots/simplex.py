@@ -12,11 +12,11 @@ from tableball.plots.layout import add_legend, lay_out, targets
 from tableball.plots.profiles import state_probabilities
 from tableball.plots.steps import Source, as_mapping, step_dim
 from tableball.plots.text import literal
-from tableball.plots.tracks import Track, read_along, read_tracks
-from tableball.plots.variables import Variable
+from tableball.plots.tracks import PlottedTrack, read_along, read_tracks
+from tableball.plots.variables import PlottedVariable
 
 CORNERS = np.array([[0, 0], [1, 0], [0.5, np.sqrt(3) / 2]])
-LEVELS = (0.2, 0.4, 0.6, 0.8)
+GRID_LINES = (0.2, 0.4, 0.6, 0.8)
 MARKERS = "osD^vP"
 
 
@@ -95,7 +95,7 @@ def _sources(paths: Source) -> dict[Any, Any]:
 
 
 def _triple(
-    variable: Variable, labels: Sequence[str] | None
+    variable: PlottedVariable, labels: Sequence[str] | None
 ) -> tuple[list[str], np.ndarray] | None:
     """Return the names of three states and their chances at each step, if there are no others."""
     bars = variable.bars(labels)
@@ -106,7 +106,7 @@ def _triple(
     return (names, chances) if np.allclose(chances.sum(axis=-1), 1, rtol=0, atol=1e-9) else None
 
 
-def _styles(tracks: Sequence[Track]) -> list[dict[str, Any]]:
+def _styles(tracks: Sequence[PlottedTrack]) -> list[dict[str, Any]]:
     """Keep the style of each path, and give each single belief a marker of its own."""
     styles = [track.style for track in tracks]
     points = [number for number, track in enumerate(tracks) if len(track.steps.by_label) == 1]
@@ -120,7 +120,7 @@ def _draw_triangle(axes: Axes, names: Sequence[str]) -> None:
     axes.fill(*CORNERS.T, facecolor="none", edgecolor="0.3", linewidth=1)
     for state, name in enumerate(names):
         own, after, before = np.roll(CORNERS, -state, axis=0)
-        for level in LEVELS:
+        for level in GRID_LINES:
             tick, end = level * own + (1 - level) * np.array([before, after])
             axes.plot(*zip(tick, end, strict=True), color="0.88", linewidth=0.6, zorder=0)
             # Each scale continues its own grid lines, and grows towards its own corner.

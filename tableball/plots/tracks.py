@@ -8,14 +8,14 @@ import xarray as xr
 from matplotlib.colors import to_rgb
 
 from tableball.plots.steps import Source, Steps
-from tableball.plots.variables import Variable, read_variables
+from tableball.plots.variables import PlottedVariable, read_variables
 
 LINE_STYLES = ("-", "--", "-.", ":")
 MAX_MARKED_STEPS = 16  # beyond which dots would hide the line
 
 
 @dataclass(frozen=True)
-class Track:
+class PlottedTrack:
     """A path, or any other steps, and where they stand among those of all the tracks."""
 
     label: Any
@@ -24,7 +24,9 @@ class Track:
     style: dict[str, Any]
 
 
-def read_tracks(sources: Mapping[Any, Source], coords: Mapping[str, Any] | None) -> list[Track]:
+def read_tracks(
+    sources: Mapping[Any, Source], coords: Mapping[str, Any] | None
+) -> list[PlottedTrack]:
     """Read each source, and give it the next colour of the style in use."""
     if not sources:
         raise ValueError("paths is empty: give at least one path.")
@@ -39,14 +41,16 @@ def read_tracks(sources: Mapping[Any, Source], coords: Mapping[str, Any] | None)
             "marker": "o" if count <= MAX_MARKED_STEPS else "",
             "markersize": 4.5,
         }
-        tracks.append(Track(label, steps, slice(start, start + count), style))
+        tracks.append(PlottedTrack(label, steps, slice(start, start + count), style))
         start += count
     return tracks
 
 
 def read_along(
-    tracks: Sequence[Track], var_names: str | Sequence[str] | None, coords: Mapping[str, Any] | None
-) -> tuple[list[Variable], xr.Dataset]:
+    tracks: Sequence[PlottedTrack],
+    var_names: str | Sequence[str] | None,
+    coords: Mapping[str, Any] | None,
+) -> tuple[list[PlottedVariable], xr.Dataset]:
     """Find the variables, by default the first track's, at every step of every track."""
     steps = {
         label if track.label is None else (track.label, label): step

@@ -14,7 +14,7 @@ MAX_BARS = 30  # an unlabelled variable with more states than this is drawn as a
 
 
 @dataclass(frozen=True)
-class Variable:
+class PlottedVariable:
     """The elements of a variable to plot, at each step and in any draws to compare with it."""
 
     name: str
@@ -63,7 +63,7 @@ def read_variables(
     draws: Mapping[Any, Step],
     coords: Mapping[str, Any] | None,
     step_dims: Sequence[str | None],
-) -> tuple[list[Variable], xr.Dataset]:
+) -> tuple[list[PlottedVariable], xr.Dataset]:
     """Return the variables, cut down to what `coords` selects, and those elements with labels."""
     whole = {name: _positions(name, [*steps.items(), *draws.items()]) for name in names}
     wanted = {dim: at for dim, at in (coords or {}).items() if dim not in step_dims}
@@ -72,7 +72,7 @@ def read_variables(
         if (places := elements[name].values.ravel()).size:
             main = [find(name, step, places) for step in steps.values()]
             beside = [find(name, draws[at], places) if at in draws else None for at in steps]
-            variables.append(Variable(name, tuple(map(str, whole[name].dims)), main, beside))
+            variables.append(PlottedVariable(name, tuple(map(str, whole[name].dims)), main, beside))
     if not variables:
         raise ValueError("There is no element to plot: coords selects nothing.")
     return variables, elements

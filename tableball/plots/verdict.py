@@ -11,9 +11,9 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from tableball.checking.elements import QUARTILES, CountedMargin, Element, along_first_axis
-from tableball.checking.margins import Judgement, frequency_gaps
+from tableball.checking.elements import QUARTILES, CountedMarginal, Element, along_first_axis
 from tableball.checking.report import VERDICTS, Report
+from tableball.checking.scalars import Judgement, frequency_gaps
 from tableball.marginals.information import picked
 from tableball.plots.text import literal
 from tableball.posterior import Marginal
@@ -21,7 +21,7 @@ from tableball.posterior import Marginal
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 CHAIN_COLORS = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#999999"]
 ALARM = "#d55e00"
-SHADE = "0.88"
+EXACT_SHADE = "0.88"
 BINS = 30
 MAX_NAMED_STATES = 12
 
@@ -105,7 +105,9 @@ def _draw_states(axes: Axes, element: Element) -> None:
     drawn, counts = np.unique(element.draws[np.isfinite(element.draws)], return_counts=True)
     states = np.union1d(element.states, drawn[counts > 0.01 * element.draws.size])
     places = np.arange(len(states))
-    axes.bar(states.searchsorted(element.states), element.masses, color=SHADE, edgecolor="black")
+    axes.bar(
+        states.searchsorted(element.states), element.masses, color=EXACT_SHADE, edgecolor="black"
+    )
     offsets = np.linspace(-0.4, 0.4, len(element.draws) + 2)[1:-1]
     for chain, draws in enumerate(element.draws):
         shares = (draws == states[:, None]).mean(axis=1)
@@ -126,18 +128,18 @@ def _name_states(axes: Axes, element: Element, states: np.ndarray) -> None:
 def _draw_density(axes: Axes, element: Element) -> None:
     """Draw the exact density over each chain's histogram, where most of either lies."""
     edges = np.linspace(*_limits(element), BINS + 1)
-    margin = element.margin
-    smooth = not (margin.discrete or isinstance(margin, CountedMargin))
-    if margin.discrete and not np.any(element.quantiles % 1):
+    marginal = element.marginal
+    smooth = not (marginal.discrete or isinstance(marginal, CountedMarginal))
+    if marginal.discrete and not np.any(element.quantiles % 1):
         edges = np.floor(edges[0]) - 0.5 + np.ceil(edges[1] - edges[0]) * np.arange(BINS + 2)
     for chain, draws in enumerate(element.draws):
         heights = np.histogram(draws, edges)[0] / len(draws) / np.diff(edges)
         axes.stairs(heights, edges, color=_color(chain), linewidth=1)
 
     def exact(query: str, points: np.ndarray) -> np.ndarray:
-        if isinstance(margin, Marginal):  # the other elements may be thousands
-            return getattr(picked(margin, np.array(element.position)), query)(points)
-        values = getattr(margin, query)(along_first_axis(points, margin))
+        if isinstance(marginal, Marginal):  # the other elements may be thousands
+            return getattr(picked(marginal, np.array(element.position)), query)(points)
+        values = getattr(marginal, query)(along_first_axis(points, marginal))
         return values.reshape(len(points), -1)[:, element.position]
 
     if smooth:
@@ -171,7 +173,9 @@ def _draw_ecdf_difference(axes: Axes, judgement: Judgement) -> None:
     differences = (element.draws[:, None] <= cuts[:, None]).mean(axis=2) - exact
     levels = np.linspace(0, 1, 201)
     lowest, highest = _band(judgement, levels)
-    axes.fill_between(levels, lowest, highest, color=SHADE, linewidth=0, label="within chance")
+    axes.fill_between(
+        levels, lowest, highest, color=EXACT_SHADE, linewidth=0, label="within chance"
+    )
     axes.axhline(0, color="0.5", linewidth=0.6)
 
     def draw(difference: np.ndarray, **style: Any) -> None:

@@ -110,7 +110,7 @@ def test_new_style_distributions(rng, new_style):
         stats.multivariate_t([1, 2], [[4, 1], [1, 1]], df=2),
     ],
 )
-def test_right_margins_with_lost_dependence_fail(rng, exact):
+def test_right_marginals_with_lost_dependence_fail(rng, exact):
     draws = exact.rvs(SIZE, random_state=rng)
     assert check(draws, exact).passed
     table = check(rng.permuted(draws, axis=1), exact).table

@@ -1,4 +1,4 @@
-"""Faults that no margin shows, and few pairs."""
+"""Faults that no marginal shows, and few pairs."""
 
 import numpy as np
 import pymc as pm
@@ -130,7 +130,7 @@ def test_underflow_at_a_pole_is_no_fault_in_the_log_density(rng):
 
 def test_the_report_says_what_was_not_checked(rng):
     wide = {"x": rng.normal(size=(2, 200, 501))}
-    assert "gives only margins" in str(tb.check(wide, {"x": stats.norm(np.zeros(501))}))
+    assert "gives only marginals" in str(tb.check(wide, {"x": stats.norm(np.zeros(501))}))
     with pm.Model() as model:
         pm.Normal("x", shape=501)
         pm.Normal("z", pm.Normal("hidden", 0, 0.6), 0.8)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy import special
 
 from tableball.checking import findings
-from tableball.checking.elements import LEVELS, Element
+from tableball.checking.elements import QUANTILE_LEVELS, Element
 from tableball.checking.evidence import (
     Mixing,
     autocorrelation_time,
@@ -48,8 +48,14 @@ NEGLECT = 0.25
 # benchmarks/check_error_rates.py measures the false alarms that remain.
 HIDDEN_TIME = 50.0
 
+MANY_SCALARS = 200  # the required effective sample size falls to half of `MIN_ESS` at this many
+# A fault in location or spread is easier to read, so another must be this much worse.
+BROAD_FAULT_PREFERENCE = 1.2
+FEW_STATES = 5  # so few are tested one by one, and not for location, spread and tails
+LEAST_SCORED_TAIL = 1e-4  # it keeps the normal score of an empty end bin finite
 
-class Events(NamedTuple):
+
+class ScalarEvents(NamedTuple):
     """Intervals (lower, upper], or single states where the ends are equal."""
 
     lower: NDArray
@@ -75,7 +81,7 @@ def required_ess(scalars: int) -> float:
 
     The estimates are noisy: the least of 200 can be a quarter of the truth.
     """
-    return float(np.interp(np.log(scalars), np.log([1, 200]), [MIN_ESS, MIN_ESS / 2]))
+    return float(np.interp(np.log(scalars), np.log([1, MANY_SCALARS]), [MIN_ESS, MIN_ESS / 2]))
 
 
 def judge(element: Element, false_alarm_rate: float, min_ess: float) -> Judgement:
@@ -110,25 +116,25 @@ def judge(element: Element, false_alarm_rate: float, min_ess: float) -> Judgemen
 
 
 def _clearest_fault(
-    element: Element, mixing: Mixing, events: Events, critical: float, false_alarm_rate: float
+    element: Element, mixing: Mixing, events: ScalarEvents, critical: float, false_alarm_rate: float
 ) -> Finding | None:
     """Return the fault with the widest gap, favouring "too high" or "too wide" in a near tie."""
     broad = _test_location_and_spread(element, mixing, false_alarm_rate)
     local = _test_frequencies(element, mixing, events, critical)
-    faults = [(1.2 * abs(each.gap), each) for each in broad]
+    faults = [(BROAD_FAULT_PREFERENCE * abs(each.gap), each) for each in broad]
     faults += [(abs(each.gap), each) for each in local]
     return max(faults)[1] if faults else next(_test_extremes(element, false_alarm_rate), None)
 
 
-def _count_events(element: Element, ordered: NDArray) -> Events:
+def _count_events(element: Element, ordered: NDArray) -> ScalarEvents:
     """Count the draws up to each quantile, between neighbouring ones, and at each state."""
     cuts, first = np.unique(element.quantiles, return_index=True)
     below, states = element.below[first], element.states
     up_to = ordered.searchsorted(cuts, "right")
     at = ordered.searchsorted(states, "right") - ordered.searchsorted(states, "left")
-    if element.masses.sum() > LEVELS[-1] - LEVELS[0] and not _is_graded(element):
-        return Events(states, states, element.masses, at / len(ordered))
-    return Events(
+    if element.masses.sum() > QUANTILE_LEVELS[-1] - QUANTILE_LEVELS[0] and not _is_graded(element):
+        return ScalarEvents(states, states, element.masses, at / len(ordered))
+    return ScalarEvents(
         lower=np.concatenate([np.full(len(cuts), -np.inf), cuts[:-1], states]),
         upper=np.concatenate([cuts, cuts[1:], states]),
         exact=np.concatenate([below, np.diff(below), element.masses]),
@@ -138,7 +144,7 @@ def _count_events(element: Element, ordered: NDArray) -> Events:
 
 def _is_graded(element: Element) -> bool:
     """Whether states are ordered and many, so that location, spread and tails mean something."""
-    return element.margin.labels is None and not 0 < len(element.states) <= 5
+    return element.marginal.labels is None and not 0 < len(element.states) <= FEW_STATES
 
 
 def frequency_gaps(
@@ -151,7 +157,7 @@ def frequency_gaps(
     """
     times = np.full(sampled.shape, mixing.time)
     neglected = (sampled < NEGLECT * exact) | (1 - sampled < NEGLECT * (1 - exact))
-    if not element.margin.discrete and neglected.any():
+    if not element.marginal.discrete and neglected.any():
         # One chain that gets stuck ruins the joint ESS, but does not excuse the others for
         # staying out of a region. This is how a funnel shows.
         times[neglected] = min(mixing.time, exploring_time(element.draws))
@@ -166,7 +172,7 @@ def _frequency_gap(
 
 
 def _test_frequencies(
-    element: Element, mixing: Mixing, events: Events, critical: float
+    element: Element, mixing: Mixing, events: ScalarEvents, critical: float
 ) -> Iterator[Finding]:
     gaps, times = frequency_gaps(element, mixing, events.sampled, events.exact)
     # An event may be slower still, which matters only if it would otherwise fail.
@@ -176,7 +182,7 @@ def _test_frequencies(
         inside = draws == upper if lower == upper else (lower < draws) & (draws <= upper)
         time = np.maximum(autocorrelation_time(inside), times[index])
         # In a discrete space a state can be far stickier than its neighbours.
-        moves = int(count_moves(inside).sum()) if element.margin.discrete else 0
+        moves = int(count_moves(inside).sum()) if element.marginal.discrete else 0
         own = replace(mixing, moves=moves or mixing.moves)
         gap = float(_frequency_gap(element, own, sampled, exact, time))
         if abs(gap) > critical:
@@ -190,7 +196,8 @@ def _test_location_and_spread(
     masses = np.maximum(np.diff(element.below, prepend=0, append=1), 0)
     if not _is_graded(element) or masses.max() > 0.5:
         return
-    normal = special.ndtri(np.clip(masses.cumsum() - masses / 2, 1e-4, 1 - 1e-4))
+    middles = masses.cumsum() - masses / 2
+    normal = special.ndtri(np.clip(middles, LEAST_SCORED_TAIL, 1 - LEAST_SCORED_TAIL))
     bins = bin_of(element.draws, element.quantiles)
     shares = np.bincount(bins.ravel(), minlength=len(masses)) / bins.size
     # Chains that happen to miss the tails also look quicker in spread than they are, so the
@@ -237,9 +244,11 @@ def _doubt(element: Element, mixing: Mixing, moves: NDArray, min_ess: float) -> 
     if not mixing.moves:
         missable = np.clip(MISSABLE_DRAWS / mixing.size, *MISSABLE_MASS)
         return "" if 1 - element.top_mass <= missable else "no chain ever moves"
-    if moves.min() == 0 and (moves.mean() >= LIVELY_MOVES or not element.margin.discrete):
+    if moves.min() == 0 and (moves.mean() >= LIVELY_MOVES or not element.marginal.discrete):
         return f"chain {moves.argmin()} never moves"
-    if not element.margin.discrete and len({each.tobytes() for each in element.draws}) < len(moves):
+    if not element.marginal.discrete and len({each.tobytes() for each in element.draws}) < len(
+        moves
+    ):
         return "some chains are copies of each other; give each its own seed"
     # A lopsided variable needs fewer draws for the same precision in its probabilities.
     top = max(element.top_mass, 0.5)
@@ -252,7 +261,7 @@ def _doubt(element: Element, mixing: Mixing, moves: NDArray, min_ess: float) -> 
     return ""
 
 
-def _suspicion(element: Element, mixing: Mixing, events: Events, critical: float) -> str:
+def _suspicion(element: Element, mixing: Mixing, events: ScalarEvents, critical: float) -> str:
     """Describe a large error that only doubt about the autocorrelation kept from failing."""
     errors = np.abs(events.sampled - events.exact)
     time = mixing.time + mixing.size / element.exact_size
