@@ -10,7 +10,7 @@ import pandas as pd
 import pymc as pm
 from scipy import special
 
-from tableball.errors import NoExactSolution, NoPosterior
+from tableball.errors import NoExactSolution, NoPosterior, reworded
 from tableball.expr import algebra as a
 from tableball.expr.nodes import Expr
 from tableball.expr.terms import expand
@@ -20,6 +20,7 @@ from tableball.posterior import Posterior
 from tableball.solving.solution import Solution
 
 Role = Literal["prior", "likelihood"]
+DIGEST_TOLERANCE = 1e-7  # the same data may be stored in single precision in one of the models
 
 
 def compare(
@@ -148,7 +149,7 @@ def _check_same_data(posteriors: Mapping[str, Posterior], roles: Mapping[str, Ro
         unseen = frozenset(p for p in _potentials_of(posterior) if roles[p] == "likelihood")
         groups[unseen].append((name, posterior.reading.digest))
     for (one, digest), (other, next_digest) in chain(*map(pairwise, groups.values())):
-        if not np.allclose(digest, next_digest, rtol=1e-7, atol=0):
+        if not np.allclose(digest, next_digest, rtol=DIGEST_TOLERANCE, atol=0):
             raise ValueError(
                 f"{one} and {other} observe different data, so their evidence cannot be compared"
             )
@@ -183,7 +184,7 @@ def _log_prior_mass(name: str, priors: Sequence[Factor], potentials: Sequence[Fa
     except NoPosterior as failure:
         raise improper(f" ({failure})") from None
     except NoExactSolution as refusal:
-        raise NoExactSolution(f"the prior of {name} cannot be renormalised: {refusal}") from None
+        raise reworded(refusal, f"the prior of {name} cannot be renormalised: {refusal}") from None
 
 
 def _integrates_to_one(prior: Factor) -> bool:

@@ -22,13 +22,15 @@ from tableball.factors import Factor
 from tableball.graph.reading import Reading, digest_of, likelihood
 from tableball.graph.snapshot import Snapshot
 from tableball.graph.translate import Translator
-from tableball.text import short
+from tableball.text import SHOWN_DIGITS, short
 
 type Given = dict[Any, Any]
 """New values for `pm.Data` containers and observed variables."""
 
 _ONE_ROW = (pm.Multinomial, pm.DirichletMultinomial, pm.Dirichlet)
-_ROWS = 5
+_ROWS = 5  # of unknown values, which are enough to show that one row's density reads another row
+_TELLING_ROWS = 4  # on fewer, a computation across rows may well agree with one within them
+_SAME_DENSITY = 1e-9  # the relative difference that rounding can make
 _AGAIN = "Solve the model again with all the data"
 
 
@@ -116,9 +118,8 @@ def _checked(snapshot: Snapshot, name: str, values: ArrayLike) -> tuple[Any, Arr
             target = graph  # so that whatever else reads the container sees the new rows too
     if array.ndim == target.ndim - 1:  # a single row
         array = array[None]
-    several = (
-        target in snapshot.observations and target.ndim == _support_dims(target) == array.ndim - 1
-    )
+    was_one_row = target in snapshot.observations and target.ndim == _support_dims(target)
+    several = was_one_row and array.ndim == target.ndim + 1
     if array.ndim != target.ndim and not several:
         raise ValueError(
             f"the new data for {name} have shape {array.shape}, but the old have {target.ndim} axes"
@@ -188,14 +189,15 @@ class _Observed:
                 continue
             values = batch(self.rv).data
             place = np.argwhere(broken)[0].tolist() if broken.shape == values.shape else []
-            settings = "".join(
-                f", with {v.name} = {short(batch(v).data, 6)}"
-                + " (the model's own value, since the new data give none)" * (v not in self.given)
-                for v in self.sources
-                if v not in self.holders and batch(v).size == 1
-            )
+            settings = ""
+            for source in self.sources:
+                if source not in self.holders and batch(source).size == 1:
+                    settings += f", with {source.name} = {short(batch(source).data, SHOWN_DIGITS)}"
+                    if source not in self.given:
+                        settings += " (the model's own value, since the new data give none)"
+            value = short(values[*place], SHOWN_DIGITS)
             raise NoPosterior(
-                f"the new observation {self.name}{place or ''} = {short(values[*place], 6)} is "
+                f"the new observation {self.name}{place or ''} = {value} is "
                 f"impossible under its {type(self.rv.owner.op).__name__.removesuffix('RV')} "
                 f"likelihood{settings}. It is out of range, or a parameter is: check the new data"
             )
@@ -228,15 +230,10 @@ class _Observed:
 
         try:
             together = densities(0, None)
-            separate = all(
-                np.allclose(
-                    np.concatenate([densities(0, cut), densities(cut, None)]),
-                    together,
-                    1e-9,
-                    equal_nan=True,
-                )
-                for cut in {1, self.first.translate(self.rv).shape[0]} - {len(together)}
-            )
+            old_rows = self.first.translate(self.rv).shape[0]
+            cuts = {1, old_rows} - {len(together)}
+            apart = (np.concatenate([densities(0, cut), densities(cut, None)]) for cut in cuts)
+            separate = all(np.allclose(x, together, _SAME_DENSITY, equal_nan=True) for x in apart)
         except (ValueError, IndexError):
             separate = False
         if not separate:
@@ -245,7 +242,7 @@ class _Observed:
                 "by a latent variable for each row, "
                 f"a covariate that is not a pm.Data, or a computation across rows. {_AGAIN}"
             )
-        return len(together) > 3 and self._is_rowwise(axes)
+        return len(together) >= _TELLING_ROWS and self._is_rowwise(axes)
 
     def _is_rowwise(self, axes: Mapping[Any, int]) -> bool:
         """Say whether, with unknown values in a few rows, each density reads its own row alone."""
@@ -263,9 +260,9 @@ class _Observed:
             links = incidence(log_density, *starts_of(list(stand_ins.values()))).tocoo()
         except (NoExactSolution, ValueError):
             return False
-        return bool(
-            (links.row // (log_density.size // _ROWS) == np.concatenate(rows)[links.col]).all()
-        )
+        row_of_density = links.row // (log_density.size // _ROWS)
+        row_that_it_reads = np.concatenate(rows)[links.col]
+        return bool((row_of_density == row_that_it_reads).all())
 
 
 def _check_uses(snapshot: Snapshot, given: Given, observed: list[_Observed]) -> None:
@@ -278,9 +275,8 @@ def _check_uses(snapshot: Snapshot, given: Given, observed: list[_Observed]) -> 
     for name, graph in (snapshot.free | snapshot.potentials).items():
         inputs = graph.owner.inputs if name in snapshot.free else [graph]
         if fed := [v.name for v in snapshot.behind(*inputs) if v in changed]:
-            raise NoExactSolution(
-                f"{fed[0]} feeds {'the prior of ' * (name in snapshot.free)}{name}. {_AGAIN}"
-            )
+            target = f"the prior of {name}" if name in snapshot.free else name
+            raise NoExactSolution(f"{fed[0]} feeds {target}. {_AGAIN}")
     for each in observed:
         op = each.rv.owner.op
         coupled = _support_dims(each.rv) == each.rv.ndim > 0 and not isinstance(op, _ONE_ROW)

@@ -17,7 +17,7 @@ from tableball.expr.ranges import Range
 
 # Beyond these arguments, a function is within about 1e-8 of a limit, and half its digits are lost.
 _REACH = {scalar.Sigmoid: 18.0, scalar.Tanh: 9.0, scalar.Erf: 4.0, scalar.Erfc: 4.0}
-# What may stand between such a function and its log.
+# The operations that may lie between such a function and the log that is taken of it.
 _ON_THE_WAY = (Elemwise, DimShuffle, TypeCastingOp, Subtensor, AdvancedSubtensor, Join, MakeVector)
 
 

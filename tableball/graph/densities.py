@@ -34,6 +34,8 @@ from tableball.expr.algebra import (
 from tableball.expr.nodes import Expr, Variable, ancestry, constant, rebuilt
 
 LOG_ROOT_TWO_PI = 0.5 * np.log(2 * np.pi)
+# PyMC tests that probabilities sum to one with `isclose`, whose tolerances these are.
+SUM_RTOL, SUM_ATOL = 1e-5, 1e-8
 
 
 class Density(NamedTuple):
@@ -67,10 +69,12 @@ def _at_least(x: Operand, y: Operand) -> Expr:
 
 
 def _may_be_undefined(*operands: Operand) -> bool:
-    """Say whether a NaN must fail a check, as in PyMC. One from overflow leaves it unknown."""
+    """Say whether these may hold a NaN that must fail a parameter check, as it does in PyMC.
+
+    Three kinds of NaN leave the check's result unknown instead: one from overflow, one from a
+    failed factorisation, which may be rounding, and one in the data, which is reported as missing.
+    """
     doubtful = [x for x in operands if isinstance(x, Expr) and x.may_be_nan]
-    # So does a failed factorisation, which may be rounding, and a NaN in the data, which the
-    # solver then reports as a missing value.
     return bool(doubtful) and not any(
         x.may_be_nan and x.op in ("cholesky", "constant") for x in ancestry(doubtful)
     )
@@ -92,14 +96,14 @@ def _probabilities(p: Expr) -> list[Expr]:
 def _sums_to_one(p: Expr) -> Expr:
     if _is_simplex(p) and not p.may_be_nan:
         return constant(1.0)
-    return _at_least(1e-5 + 1e-8, apply("abs", sub(total(p, [-1]), 1)))  # as in PyMC's isclose
+    return _at_least(SUM_RTOL + SUM_ATOL, apply("abs", sub(total(p, [-1]), 1)))
 
 
 def _is_simplex(p: Expr) -> bool:
     """Say whether the last axis is known to sum to one."""
     match p.op, p.args:
         case "constant", _:
-            return bool((np.abs(p.data.sum(-1) - 1) <= 1e-5).all())
+            return bool((np.abs(p.data.sum(-1) - 1) <= SUM_RTOL).all())
         case "exp", (logs,) if logs.op == "sub":  # a softmax
             return logs is sub(logs.args[0], layout.reduce("logsumexp", logs.args[0], [-1], True))
         case "lookup", (table, _) if len(table.shape) > 1:

@@ -15,7 +15,7 @@ from pytensor.tensor.extra_ops import CumOp
 from tableball.expr import algebra as a
 from tableball.expr.nodes import Expr
 
-# Sums and multiples of counts stay far below 2⁶³. These need not, or may divide by zero.
+# Sums and multiples of counts stay far below 2⁶³, but these may overflow, or divide by zero.
 _EXPLOSIVE = (scalar.Pow, scalar.Sqr, scalar.IntDiv, scalar.Mod)
 
 

@@ -9,7 +9,7 @@ from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.replace import clone_replace
 from pytensor.tensor.random.op import RandomVariable
 
-from tableball.errors import NoExactSolution
+from tableball.errors import NoExactSolution, reworded
 from tableball.expr.kernels import Array
 from tableball.expr.nodes import PointDict, Shape, evaluate
 from tableball.graph.snapshot import Snapshot
@@ -34,6 +34,9 @@ class Forward(NamedTuple):
         )
         try:
             return (self._all_at_once if batched else self._one_by_one)(point, count, rng)
+        except NoExactSolution as refusal:
+            cause = f"{self.rv} cannot be drawn given its parents: {refusal}"
+            raise reworded(refusal, cause) from None
         except Exception as failure:
             cause = f"{self.rv} cannot be drawn given its parents: {failure}"
             raise NoExactSolution(cause) from None

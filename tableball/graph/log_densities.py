@@ -95,7 +95,8 @@ def derived_log_density(
 def _checks(rv: Any, graph: Any, translate: Translator, value: Expr) -> tuple[list[Expr], bool]:
     """Return the checks that bind every value, and whether any other depends on the parameters."""
     steps = [v for v in ancestors([graph]) if v.owner]
-    # A mixture outlives an invalid component, so only its own, outermost check always binds.
+    # A mixture can have density where one component's parameters are invalid. So only the
+    # mixture's own check, which is the outermost, makes the density zero for every value.
     mixed = any(isinstance(v.owner.op, LogSumExp) for v in steps) or _has_point_mass(rv)
     valid, leaks = [], False
     for check in (v for v in steps if isinstance(v.owner.op, CheckParameterValue)):

@@ -9,7 +9,7 @@ from tableball.errors import NoExactSolution
 from tableball.expr.kernels import Array
 from tableball.expr.nodes import Expr, Shape
 
-_TRIALS = 3
+_SHAPE_TRIALS = 3
 
 
 def perform(output: Any, values: Sequence[Array]) -> Array:
@@ -34,7 +34,7 @@ def perform_each(output: Any, shape: Shape, batch: int, *args: Array) -> Array:
         try:
             value = perform(output, [arg[(..., *point)] for arg in full])
         except (ArithmeticError, IndexError, ValueError):
-            continue  # the search visits extreme points, at which the value stays unknown
+            continue  # it stays NaN. The search for modes visits extreme points, which may fail
         if value.shape != shape:
             raise NoExactSolution(f"the shape of {output} depends on a random variable")
         result[(..., *point)] = value
@@ -44,7 +44,7 @@ def perform_each(output: Any, shape: Shape, batch: int, *args: Array) -> Array:
 def trial_shapes(output: Any, args: Sequence[Expr]) -> set[Shape]:
     """Return the shapes that an output takes at a few ordinary points. Raise if none works."""
     rng, shapes, failures = np.random.default_rng(0), set(), []
-    for trial in range(_TRIALS):
+    for trial in range(_SHAPE_TRIALS):
         values = [_trial_value(arg, trial, rng) for arg in args]
         try:
             shapes.add(perform(output, values).shape)

@@ -54,7 +54,8 @@ def read_prior(snapshot: Snapshot, translate: Translator, name: str) -> tuple[Ex
         )
     if isinstance(op, pm.DiracDelta):
         value = without_strays(translate(op.dist_params(rv.owner)[0]))
-        if not (integer := value.range.integer):  # it has no density, and is only another name
+        integer = value.range.integer
+        if not integer:  # a continuous point mass has no density, and just stands for its value
             return layout.broadcast(value, shape), None
     simplex = density.simplex if density else any(type(link) is SimplexTransform for link in chain)
     zero_sum = isinstance(op, pm.ZeroSumNormal) and default

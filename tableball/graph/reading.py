@@ -158,7 +158,8 @@ def _read(snapshot: Snapshot) -> Reading:
     for name, rv in snapshot.free.items():
         with _reading(name):
             translate.known[rv], prior = read_prior(snapshot, translate, name)
-        reading.priors += [prior] if prior else []
+        if prior is not None:
+            reading.priors.append(prior)
     reading.likelihoods += [likelihood(snapshot, translate, name) for name in snapshot.observed]
     for name, potential in snapshot.potentials.items():
         with _reading(name):
@@ -166,7 +167,7 @@ def _read(snapshot: Snapshot) -> Reading:
                 Factor(name, guarded(without_strays(translate(potential))), "potential")
             )
     for graph in snapshot.deterministics.values():
-        # Now, while shared variables hold what they held.
+        # Translate it now, before a shared variable can change. A query will raise any refusal.
         with suppress(NoExactSolution), _refusing_failures():
             translate(graph)
     return reading

@@ -33,7 +33,7 @@ from tableball.solving.drawing import draws_of
 from tableball.solving.solution import Solution
 
 EXPECTATION_DRAWS = 100_000  # by default. A mean then has a standard error of 0.003 sd
-PROBE_DRAWS = 3  # at which an update checks that new rows leave the old rows' densities alone
+PROBE_DRAWS = 3  # at which an update checks that each row's density is free of the other rows
 
 
 class Posterior(Convertible):
