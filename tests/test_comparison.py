@@ -106,3 +106,19 @@ def test_data_are_compared_wherever_they_can_be_seen():
 def test_slips_are_named(given, message):
     with pytest.raises(ValueError, match=message):
         evidence(lifetime(cut=True), potentials=given)
+
+
+def test_compare_follows_the_data_through_updates():
+    def solved(data, **options):
+        with pm.Model():
+            pm.Bernoulli("y", pm.Beta("p", 1, 1), observed=data)
+            return tb.solve(**options)
+
+    updated = solved([0, 1]).update({"y": [1, 1]})
+    np.testing.assert_allclose(
+        tb.compare({"a": updated, "b": solved([1, 1, 1, 0])})["posterior"], 0.5
+    )
+    with pytest.raises(ValueError, match="different data"):
+        tb.compare({"a": updated, "b": solved([0, 1])})
+    with pytest.raises(ValueError, match="tempered"):
+        tb.compare({"a": solved([0, 1], power=0.1), "b": solved([0, 1])})

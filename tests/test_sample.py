@@ -37,10 +37,21 @@ def test_the_result_is_laid_out_like_pymcs(regression):
             assert ours[group][name].coords.equals(array.coords)
 
 
+def log_evidence_of(x, y):
+    """The regression's: y is normal given sigma, which is integrated on a grid."""
+    sigmas = np.linspace(0.1, 4, 80)
+    covariances = x @ x.T + sigmas[:, None, None] ** 2 * np.eye(len(y))
+    likelihoods = [stats.multivariate_normal.pdf(y, cov=cov) for cov in covariances]
+    return np.log(np.trapezoid(stats.halfnorm.pdf(sigmas) * likelihoods, sigmas))
+
+
 def test_the_result_works_with_arviz_and_pymc(regression, tmp_path):
     idata = tb.sample(model=regression, random_seed=0, idata_kwargs={"log_likelihood": True})
     assert list(az.summary(idata, var_names="beta").index) == ["beta[a]", "beta[b]"]
-    assert -40 < az.loo(idata).elpd < -20
+    x, y = idata["constant_data"]["x"].values, idata["observed_data"]["y"].values
+    left_out = [log_evidence_of(np.delete(x, i, axis=0), np.delete(y, i)) for i in range(len(y))]
+    exact_loo = log_evidence_of(x, y) - np.array(left_out)
+    np.testing.assert_allclose(az.loo(idata, pointwise=True).elpd_i, exact_loo, rtol=0.03)
     pm.sample_posterior_predictive(idata, regression, extend_inferencedata=True, progressbar=False)
     idata.to_netcdf(tmp_path / "run.nc")
     again = az.from_netcdf(tmp_path / "run.nc")

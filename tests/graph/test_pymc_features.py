@@ -216,6 +216,9 @@ def test_bambi(formula):
     posterior = tb.solve(built.backend.model)
     assert "x: Normal given" in posterior.explain()
     assert abs(posterior["x"].mean() - 2) < 3 * posterior["x"].std()
+    # A wide posterior would pass that. Pooling the groups, or not, changes the sd only a little.
+    least_squares = stats.linregress(data["x"], data["y"])
+    assert 0.5 < posterior["x"].std() / least_squares.stderr < 2
 
 
 def test_unbounded_and_wrapped_discrete_priors():

@@ -272,3 +272,10 @@ def test_a_notebook_shows_names_as_text():
         assert "&lt;b&gt;p" in html
         assert "<b>p" not in html
         assert "0.6667" in html
+
+
+def test_a_paths_grid_holds_two_narrow_modes():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("x", 0, 10) ** 2, 0.1, observed=100.0)
+    path = tb.power_path(1, model)
+    assert np.trapezoid(path["density"]["x"][0], path["grid"]["x"][0]) == pytest.approx(1, abs=0.01)
