@@ -1,4 +1,7 @@
-"""Find the operations by which a function can be flat in most places, and not in all."""
+"""Recognise the operations by which a function can be flat in most places, and change in a few.
+
+Nodes that fall only on the flat parts give no sign of the rest, so such a function needs a search.
+"""
 
 from collections.abc import Iterable
 
@@ -7,17 +10,25 @@ import numpy as np
 from tableball.expr import algebra as a
 from tableball.expr.nodes import Expr
 
+VANISHING_EXPONENT = -30  # below which an exponential, at 1e-13, is as good as flat
+
 
 def is_abrupt(step: Expr) -> bool:
-    """Say whether an operation may be flat in most places and not in others: a step, or a bump."""
-    exponential = step.op == "exp" or (step.op == "map" and step.data is np.expm1)
-    bump = exponential and step.args[0].range.high < np.inf and step.args[0].range.low < -30
-    return bump or step.op in ("gt", "ge", "floor", "trunc", "sign")
+    """Say whether an operation makes a jump, or a bump such as exp(-x²)."""
+    return step.op in ("gt", "ge", "floor", "trunc", "sign") or _is_bump(step)
 
 
-def mixes(step: Expr) -> bool:
+def _is_bump(step: Expr) -> bool:
+    """Say whether an operation is an exponential that is bounded, and that can all but vanish."""
+    if not (step.op == "exp" or (step.op == "map" and step.data is np.expm1)):
+        return False
+    exponent = step.args[0].range
+    return exponent.high < np.inf and exponent.low < VANISHING_EXPONENT
+
+
+def may_mix(step: Expr) -> bool:
     """Say whether an operation may blend, or choose between, densities that lie far apart."""
-    if step.op in ("log", "log_complement"):
+    if step.op in ("log", "log_complement"):  # the log of a sum is a mixture written by hand
         return step.args[0].op in ("add", "sum", "linear", "complement")
     return is_abrupt(step) or step.op in ("logsumexp", "logaddexp", "switch", "maximum")
 

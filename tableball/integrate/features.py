@@ -1,8 +1,12 @@
 """The inner quantities of a density that say how finely it must be looked at.
 
-A narrow peak may leave no trace a few of its widths away, so no search on the density alone can be
-sure to find it. But a peak is made by something: a phase that comes into step, or a residual that
-passes through zero. Those can be followed from afar.
+A narrow mode may leave no trace a few of its widths away, so no search on the density alone can be
+sure to find it. But a mode is made by something: a phase that comes into step with the data, or a
+residual that passes through zero. Those quantities are called *features*, and they can be followed
+from afar. In ``exp(-((x - place) / width) ** 2)`` the feature is ``(x - place) / width``.
+
+Each kind of feature has a *step*: how far it may move between two nodes, if nothing is to happen
+unseen between them.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -14,16 +18,18 @@ import numpy as np
 
 from tableball.expr.kernels import Array
 
-# A residual of this many widths is out of play: neither it nor its slope can make a narrow peak.
-FAR = 30.0
+# Beyond this many widths, neither a residual nor its slope can make a narrow mode.
+FAR_RESIDUAL = 30.0
 # A kink leaves the density continuous, so this share of the rows may pass theirs in one step.
 KINK_SHARE = 0.05
-# Thresholds this close, as a share of the step, are one threshold that several rows have.
-TIED = 1e-9
+# Thresholds this close, as a share of the way between two points, are one that several rows have.
+SAME_THRESHOLD = 1e-9
+# A second difference that is less than this share of the value may be only rounding.
+LEAST_SECOND_DIFFERENCE = 1e-9
 
 
 class Kind(Enum):
-    """What a feature is, which sets how far it may move between two nodes."""
+    """What a feature is, which sets its step."""
 
     PHASE = auto()  # of a periodic function, in radians
     RESIDUAL = auto()  # of a bump, a smooth step or a mixture's component, in its own widths
@@ -48,13 +54,15 @@ class Features:
     rows : mapping
         How many features there are of each kind, for each setting of any discrete variables.
     cost : float
-        The cells computed for each point.
+        The operations for each point.
     log_priors : sequence
         For each coordinate, its log prior density up to a constant, or None if that is not known.
     folded : bool
         Whether a phase lies inside another feature, as in a pulse that repeats.
     sampled : bool
         Whether they are those of only some states of the discrete variables.
+    scans : dict
+        A cache. A scan depends only on the features, so densities that share them share it.
     """
 
     values: Callable[[Array], Values]
@@ -63,7 +71,7 @@ class Features:
     log_priors: Sequence[Callable[[Array], Array] | None]
     folded: bool = False
     sampled: bool = False
-    scans: dict[Any, Any] = field(default_factory=dict)  # they do not depend on the density
+    scans: dict[Any, Any] = field(default_factory=dict)
 
     def at(self, u: Array) -> Values:
         """Return the values at points that may have further coordinates."""
@@ -71,26 +79,50 @@ class Features:
 
 
 def steps_between(kind: Kind, before: Array, middle: Array | None, after: Array) -> Array:
-    """Return into how many steps the way between two points must be cut, for each pair.
+    """Return how many steps some features move at most, for each of some pairs of points.
 
-    Only a component needs its value in the middle.
+    The values have a row for each feature and a column for each pair. Only a component needs its
+    values half way between the points. A feature that is NaN does not count.
     """
     with np.errstate(all="ignore"):
-        if kind is Kind.COMPONENT:  # take the residual of the parabola through the three values
-            assert middle is not None
-            slope, bend = (after - before) / 2, 2 * middle - before - after
-            root = np.sqrt(np.where(bend > 1e-9 * np.abs(middle), bend, np.nan))
-            return steps_between(Kind.RESIDUAL, slope / root + root, None, slope / root - root)
-        if kind is Kind.PHASE:
-            return np.fmax.reduce(np.abs(after - before), initial=0.0)
-        if kind in (Kind.RESIDUAL, Kind.OUTLIER):
-            # Steps are one width near zero, and grow in proportion further out.
-            low = np.clip(np.minimum(before, after), -FAR, FAR)
-            high = np.clip(np.maximum(before, after), -FAR, FAR)
-            nearest = np.maximum(np.maximum(low, -high), 1)
-            return np.log2(1 + np.fmax.reduce((high - low) / nearest, initial=0.0))
-        crossed = before * after < 0
-        places = np.where(crossed, before / (before - after), np.nan)
-        several = np.fmax.reduce(places) - np.fmin.reduce(places) > TIED
-        allowed = 1.0 if kind is Kind.THRESHOLD else max(1.0, KINK_SHARE * len(before))
-        return several * crossed.sum(axis=0) / allowed
+        match kind:
+            case Kind.PHASE:  # a step is one radian
+                return np.fmax.reduce(np.abs(after - before), initial=0.0)
+            case Kind.RESIDUAL | Kind.OUTLIER:
+                return _residual_steps(before, after)
+            case Kind.COMPONENT:
+                assert middle is not None
+                return _residual_steps(*_implied_residuals(before, middle, after))
+            case Kind.THRESHOLD:
+                return _crossings(before, after)
+            case Kind.KINK:
+                return _crossings(before, after) / max(1.0, KINK_SHARE * len(before))
+
+
+def _residual_steps(before: Array, after: Array) -> Array:
+    """Count steps that are one width long near zero, and grow in proportion further out."""
+    low = np.clip(np.minimum(before, after), -FAR_RESIDUAL, FAR_RESIDUAL)
+    high = np.clip(np.maximum(before, after), -FAR_RESIDUAL, FAR_RESIDUAL)
+    distance_from_zero = np.maximum(low, -high)
+    relative_move = (high - low) / np.maximum(distance_from_zero, 1)
+    return np.log2(1 + np.fmax.reduce(relative_move, initial=0.0))
+
+
+def _implied_residuals(before: Array, middle: Array, after: Array) -> tuple[Array, Array]:
+    """Return the residuals at both ends, of the normal density through three log densities.
+
+    They are NaN where the three are not concave.
+    """
+    slope, curvature = (after - before) / 2, 2 * middle - before - after
+    concave = curvature > LEAST_SECOND_DIFFERENCE * np.abs(middle)
+    half_way_in_widths = np.sqrt(np.where(concave, curvature, np.nan))
+    at_middle = slope / half_way_in_widths
+    return at_middle + half_way_in_widths, at_middle - half_way_in_widths
+
+
+def _crossings(before: Array, after: Array) -> Array:
+    """Count the features that change sign. If all do so at one place, nothing lies between them."""
+    crossed = before * after < 0
+    places = np.where(crossed, before / (before - after), np.nan)
+    apart = np.fmax.reduce(places) - np.fmin.reduce(places) > SAME_THRESHOLD
+    return np.where(apart, crossed.sum(axis=0), 0.0)

@@ -1,54 +1,56 @@
-"""Means and variances under a measure, with a verdict on whether they exist."""
+"""Means and variances under a measure, with a verdict on whether they exist.
 
-from dataclasses import replace
+There are three steps. Probes along rays say which moments exist (`safeguards.existence`). The
+measure's own nodes give those that they cover (`moment_sums`). Each of the others gets an integral
+of its own, tilted towards where it lies (`tilting`).
+"""
+
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from tableball import limits
-from tableball.errors import NotConverged
-from tableball.expr.kernels import Array, logsumexp
-from tableball.integrate.measure import Function, Measure, Nodes
+from tableball.errors import BudgetExceeded, NotConverged, Refusal, RefusalKind, attempt, require
+from tableball.expr.kernels import Array
+from tableball.integrate.measure import Function, Measure
+from tableball.integrate.moment_sums import (
+    ABOVE_ZERO,
+    Moments,
+    MomentSums,
+    disagreements,
+    moment_sums,
+)
 from tableball.integrate.safeguards.existence import (
     Integrand,
-    Rows,
+    RowsAt,
     finite_orders,
     log_sizes_of,
-    orders_on_crests,
+    orders_on_curved_ridges,
 )
-from tableball.integrate.target import IMPOSSIBLE, Diverges
+from tableball.integrate.target import IMPOSSIBLE
+from tableball.integrate.tilting import with_tilted_moments
 
-MAX_SEPARATE = 64  # elements whose tails are followed one by one
-# The far ends are probed in the likeliest states: in a few, or in many if an element has a pole,
-# an exponential or a shape that only some state may turn against it.
-FEW_STATES, MANY_STATES = 8, 256
-# A minor mode that was found stands for others like it that were not.
-UNSEEN_MODES = 100.0
+# The tails are probed in the likeliest states: in a few, or in many if an element has a pole, an
+# exponential or a shape, any of which may cost it a moment in only some of the states.
+FEW_PROBED_STATES, MANY_PROBED_STATES = 8, 256
+UNSEEN_MODES = 100.0  # a minor mode that was found stands for so many like it that were not
 LEAST_LOG_WEIGHT = -1420.0  # that the square of the largest float can make up for
-
-
-class Moments(NamedTuple):
-    """For each element: its mean, its variance, and the estimated error of the mean."""
-
-    mean: Array
-    var: Array
-    error: Array
-
-
-class _Sums(NamedTuple):
-    mean: Array
-    var: Array
-    spread: Array  # a scale that needs only the first moment
-    heavy: Array  # whether the second moment has not died out at the fringe
+# As shares of the mean: the least sd that rounding lets one see, and the least error reported.
+LEAST_VISIBLE_SD, LEAST_REPORTED_ERROR = 1e-14, 1e-16
 
 
 class Growth(NamedTuple):
     """What else is known of some elements, to tell whether their moments exist.
 
-    The first two are as in `Integrand`. `orders` gives, at each point, how many of an element's
-    first two moments exist given that point. An `exponential` element outgrows any power of
-    some coordinate.
+    Attributes
+    ----------
+    log_sizes, denominators : callable or None
+        As in `Integrand`.
+    orders : callable or None
+        How many of each element's first two moments exist, given a point.
+    exponential : bool
+        Whether some element may outgrow every power of a coordinate.
     """
 
     log_sizes: Function | None = None
@@ -64,237 +66,165 @@ def moments(
     abrupt: bool = False,
     growth: Growth | None = None,
 ) -> Moments:
-    """Return the moments of `size` elements, given their means and variances at each point.
+    """Return the moments of some elements.
 
-    A mean that does not exist is NaN, and a variance that does not is inf. A variance that cannot
-    be found, beside a mean that can, is NaN. If the elements are `abrupt`, they may do something
-    between the nodes, and get an integration of their own.
+    Parameters
+    ----------
+    measure : Measure
+    conditional : callable
+        Gives the elements' means and variances at each of some points, stacked in that order.
+    size : int
+        The number of elements.
+    abrupt : bool
+        Whether they may have a step or a bump between the nodes, and so need their own integral.
+    growth : Growth, optional
+
+    Returns
+    -------
+    Moments
+        A mean that does not exist is NaN, and a variance that does not is inf. A variance that
+        cannot be found, beside a mean that can, is NaN.
     """
     if (cells := size * len(measure.nodes(1).state)) > limits.MAX_MOMENT_VALUES:
-        raise NotConverged(
+        raise BudgetExceeded(
             f"its {size:,} elements have {cells:,} values at the nodes, too many to add"
         )
+    growth = growth or Growth()
+    orders = _finite_orders(measure, conditional, size, growth)
+    found, uncovered, smooth = _at_own_nodes(measure, conditional, orders)
+    tilt = partial(_tilted, measure, conditional, growth)
 
-    def at(nodes: Nodes) -> _Sums:
-        return _sums(measure, nodes, conditional, size)
+    asked = (uncovered | abrupt) & (orders == 2)
+    outcome = attempt(tilt, found, asked, order=2)
+    if _did_not_converge(outcome) and smooth and not abrupt:
+        # The trouble is only in the tails, where the variance reaches further than the mean.
+        means_only = tilt(found, asked, order=1)
+        if np.isfinite(means_only.mean[asked]).all():
+            outcome = means_only._replace(var=np.where(asked, np.nan, means_only.var))
+    mean, var, error = tilt(require(outcome), orders == 1, order=1)
 
-    def gap(first: _Sums, second: _Sums) -> float:
-        return _gap(first, second, ~second.heavy & (orders == 2))
+    mean, var = np.where(orders == 0, np.nan, mean), np.where(orders == 0, np.inf, var)
+    if measure.axes:  # an error of exactly zero would claim a closed form
+        error = error + (LEAST_REPORTED_ERROR * np.abs(np.nan_to_num(mean)) + ABOVE_ZERO)
+    return Moments(mean, var, error)
 
-    orders = _finite_orders(measure, conditional, size, growth or Growth())
-    try:
-        (sums, error), settled = measure.refine(at, gap), True
-        awkward = sums.heavy | abrupt | _has_outlying_spread(measure, conditional, sums)
-    except NotConverged:  # perhaps a kink, which the nodes do not resolve
-        sums, error, settled = at(measure.nodes(1)), 0.0, False
-        awkward = np.ones(size, dtype=bool)
-    found = Moments(sums.mean, sums.var, error * sums.spread)
 
-    def follow(asked: Array, order: int) -> None:
-        if asked.any():
-            _follow_tails(measure, conditional, np.flatnonzero(asked), found, order)
-            # Along a crest, the integrand can leave the range of floats and still turn down.
-            figure = found.var if order == 2 else found.mean
-            if growth and growth.exponential and not np.isfinite(figure[asked]).all():
-                raise NotConverged("its moments lie partly beyond the range of floating point")
+def _did_not_converge(outcome: object) -> bool:
+    return isinstance(outcome, Refusal) and outcome.kind is RefusalKind.NOT_CONVERGED
 
-    awkward &= orders == 2
-    try:
-        follow(awkward, 2)
-    except NotConverged:
-        if abrupt or not settled:  # the trouble is not only in the tails
-            raise
-        follow(awkward, 1)
-        if not np.isfinite(found.mean[awkward]).all():
-            raise
-        found.var[awkward] = np.nan
-    follow(orders == 1, 1)
-    found.mean[orders == 0], found.var[orders == 0] = np.nan, np.inf
-    if measure.axes:  # never quite zero, which would claim a closed form
-        found.error[:] += 1e-16 * np.abs(np.nan_to_num(found.mean)) + 1e-300
+
+def _at_own_nodes(
+    measure: Measure, conditional: Function, orders: Array
+) -> tuple[Moments, Array, bool]:
+    """Return the moments at the measure's own nodes, and which elements these do not cover.
+
+    The last result says whether finer nodes agreed. If not, as at a kink, no element is covered.
+    """
+    size = len(orders)
+    sums_at = partial(moment_sums, measure, conditional=conditional, size=size)
+
+    def disagreement(coarse: MomentSums, fine: MomentSums) -> float:
+        covered = ~fine.heavy_tailed & (orders == 2)
+        return float(disagreements(coarse, fine, order=2)[covered].max(initial=0.0))
+
+    outcome = attempt(measure.refine, sums_at, disagreement)
+    if _did_not_converge(outcome):
+        return sums_at(measure.nodes(1)).with_error(0.0), np.ones(size, dtype=bool), False
+    sums, error = require(outcome)
+    uncovered = sums.heavy_tailed | _has_outlying_variance(measure, conditional, sums)
+    return sums.with_error(error), uncovered, True
+
+
+def _tilted(
+    measure: Measure,
+    conditional: Function,
+    growth: Growth,
+    found: Moments,
+    asked: Array,
+    order: int,
+) -> Moments:
+    """Return `found`, with the moments that are asked for, which do exist, integrated afresh."""
+    if not asked.any():
+        return found
+    found = with_tilted_moments(found, measure, conditional, np.flatnonzero(asked), order)
+    # Along a curved ridge, the integrand can leave the range of floats and still turn down.
+    moment = found.var if order == 2 else found.mean
+    if growth.exponential and not np.isfinite(moment[asked]).all():
+        raise NotConverged("its moments lie partly beyond the range of floating point")
     return found
 
 
-def _likeliest_states(measure: Measure, most: int = FEW_STATES) -> Array:
+def _likeliest_states(measure: Measure, most: int) -> list[int]:
     nodes = measure.nodes(0)
     masses = np.bincount(nodes.state, nodes.weights)
-    return np.argsort(-masses)[: min(most, np.count_nonzero(masses))]
+    return np.argsort(-masses)[: min(most, np.count_nonzero(masses))].tolist()
 
 
 def _finite_orders(measure: Measure, conditional: Function, size: int, growth: Growth) -> Array:
     """Return how many of each element's first two moments exist, in every likely state."""
     if not measure.axes:
         return np.full(size, 2)
+    risky = growth.denominators or growth.orders or growth.exponential
+    states = _likeliest_states(measure, MANY_PROBED_STATES if risky else FEW_PROBED_STATES)
+    by_state = [_finite_orders_in(state, measure, conditional, size, growth) for state in states]
+    return np.min(by_state, axis=0)
 
-    def log_sizes(u: Array, state: Array) -> Array:
-        means, variances = conditional(u, state)
+
+def _finite_orders_in(
+    state: int, measure: Measure, conditional: Function, size: int, growth: Growth
+) -> Array:
+    def in_state(function: Function) -> RowsAt:
+        return lambda u: measure.map(function, u, np.full(u.shape[1], state), size)
+
+    @in_state
+    def log_density(u: Array, states: Array) -> Array:
+        return measure.log_density(u, states) - measure.log_mass
+
+    @in_state
+    def log_sizes(u: Array, states: Array) -> Array:
+        means, variances = conditional(u, states)
         sizes = np.hypot(means, np.sqrt(variances))
         if growth.log_sizes is None:
             return np.log(sizes)
-        return log_sizes_of(sizes, partial(growth.log_sizes, u, state))
+        return log_sizes_of(sizes, partial(growth.log_sizes, u, states))
 
-    def in_state(state: int) -> Array:
-        def rows(function: Function) -> Rows:
-            return lambda u: measure.map(function, u, np.full(u.shape[1], state), size)
-
-        density = rows(lambda u, state: measure.log_density(u, state) - measure.log_mass)
-        integrand = Integrand(rows(log_sizes), growth.denominators and rows(growth.denominators))
-        orders = finite_orders(measure.rays, measure.on_rays(state), density, integrand)
-        if growth.exponential and orders.any():
-            crests = orders_on_crests(measure.rays, density, integrand.log_sizes, size)
-            orders = np.minimum(orders, crests)
-        if growth.orders is not None:  # a moment that is lost at any possible point is lost
-            given = rows(growth.orders)(measure.rays.columns)[
-                :, measure.on_rays(state) > IMPOSSIBLE
-            ]
-            orders = np.minimum(orders, given.min(axis=1, initial=2))
-        return orders
-
-    risky = growth.denominators or growth.orders or growth.exponential
-    states = _likeliest_states(measure, MANY_STATES if risky else FEW_STATES)
-    return np.min([in_state(state) for state in states.tolist()], axis=0)
+    rays, logs = measure.rays, measure.on_rays(state)
+    denominators = None if growth.denominators is None else in_state(growth.denominators)
+    orders = finite_orders(rays, logs, log_density, Integrand(log_sizes, denominators))
+    if growth.exponential and orders.any():
+        orders = np.minimum(orders, orders_on_curved_ridges(rays, log_density, log_sizes, size))
+    if growth.orders is not None:  # a moment that is lost given any possible point is lost
+        given_probes = in_state(growth.orders)(rays.columns)[:, logs > IMPOSSIBLE]
+        orders = np.minimum(orders, given_probes.min(axis=1, initial=2))
+    return orders
 
 
-def _has_outlying_spread(measure: Measure, conditional: Function, sums: _Sums) -> Array:
-    """Say which variances would notice a minor mode or a far end, too light for the nodes."""
+def _has_outlying_variance(measure: Measure, conditional: Function, sums: MomentSums) -> Array:
+    """Say which variances would notice a minor mode or a far tail that is too light for the nodes.
+
+    It looks only at the modes that the search found, and at the probes of the rays.
+    """
     size = len(sums.mean)
     if len(measure.axes) < 2:  # on a single axis, the nodes go everywhere
         return np.zeros(size, dtype=bool)
-    rays, peaks = measure.rays, measure.search.peaks.only(measure.search.peaks.settled)
-    u = np.hstack([rays.columns, peaks.place.T])
-    volumes = peaks.log_mass - peaks.height + np.log(UNSEEN_MODES)
-    volumes = np.r_[rays.log_volumes.ravel(), volumes]
-    floor = measure.search.peaks.height[0] - measure.log_mass - measure.integral.depth
-    shares = np.zeros(size)
-    for state in _likeliest_states(measure).tolist():
-        states = np.full(u.shape[1], state)
-        logs = np.r_[measure.on_rays(state), peaks.height - measure.log_mass]
-        outlying = (logs < floor) & (logs + volumes > LEAST_LOG_WEIGHT)
+    ends_of_climbs, rays = measure.search.peaks, measure.rays
+    modes = ends_of_climbs.only(ends_of_climbs.settled)
+    u = np.hstack([rays.columns, modes.place.T])
+    mode_log_volumes = modes.log_mass - modes.height + np.log(UNSEEN_MODES)
+    log_volumes = np.concatenate([rays.log_volumes.ravel(), mode_log_volumes])
+    lowest_node = ends_of_climbs.height[0] - measure.log_mass - measure.integral.depth
+    outlying_variance = np.zeros(size)
+    for state in _likeliest_states(measure, FEW_PROBED_STATES):
+        logs = np.concatenate([measure.on_rays(state), modes.height - measure.log_mass])
+        log_weights = logs + log_volumes
+        outlying = (logs < lowest_node) & (log_weights > LEAST_LOG_WEIGHT)
         if not outlying.any():
             continue
-        means, variances = measure.map(conditional, u[:, outlying], states[outlying], size)
-        log_weights = (logs + volumes)[outlying]
+        states = np.full(outlying.sum(), state)
+        means, variances = measure.map(conditional, u[:, outlying], states, size)
         with np.errstate(all="ignore"):
-            squares = 2 * np.log(np.hypot(means - sums.mean[:, None], np.sqrt(variances)))
-            shares += np.nansum(
-                np.exp(np.where(squares < np.inf, squares, np.nan) + log_weights), 1
-            )
-    return shares > measure.target.tolerance * sums.var + (1e-14 * sums.mean) ** 2 + 1e-300
-
-
-def _sums(measure: Measure, nodes: Nodes, conditional: Function, size: int) -> _Sums:
-    """Add up over the nodes, a few at a time, so that memory does not grow with their number."""
-    weights, step = nodes.weights, measure.batch_size(size)
-    means = _typical(measure, nodes, conditional, size)[0]
-    # Distances from a typical value keep their digits, and a constant comes out exactly.
-    origin = np.nan_to_num(np.sort(means)[:, [means.shape[1] // 2]], posinf=0, neginf=0)
-
-    def add_up(fringe: Array, forgiven: Array | None) -> tuple[Array, Array, float]:
-        totals, lost_weight, heaviest_lost = np.zeros((4, size)), np.zeros(size), -np.inf
-        for start in range(0, len(weights), step):
-            some = slice(start, start + step)
-            means, variances = measure.map(conditional, nodes.u[:, some], nodes.state[some], size)
-            gaps, own = means - origin, weights[some]
-            distances = np.sqrt(gaps * gaps + variances)
-            if not np.isfinite(distances).all():
-                distances = np.hypot(gaps, np.sqrt(variances))  # slower, but does not overflow
-                lost = ~np.isfinite(distances)
-                lost_weight += lost @ (own + 1e-300)
-                slight = (lost & (own < 1e-11)).any(axis=0)
-                heaviest_lost = nodes.log_weights[some][slight].max(initial=heaviest_lost)
-                if forgiven is not None:
-                    gaps[lost & forgiven] = distances[lost & forgiven] = 0.0
-            squares = (distances * np.sqrt(own)) ** 2
-            outer = squares[:, fringe[some]].sum(axis=1)
-            totals += gaps @ own, distances @ own, squares.sum(axis=1), outer
-        return totals, lost_weight, heaviest_lost
-
-    with np.errstate(all="ignore"):
-        totals, lost_weight, heaviest_lost = add_up(nodes.fringe, None)
-        forgiven = (lost_weight > 0) & (lost_weight < 1e-11) & bool(measure.axes)
-        if forgiven.any():
-            # Far out, a value may overflow or round onto a pole. It is left out, and what lies
-            # just inside it shows whether that mattered.
-            fringe = nodes.fringe | (nodes.log_weights < heaviest_lost + 3)
-            totals = add_up(fringe, forgiven[:, None])[0]
-        shift, spread, squares, outer = totals
-        var = np.where(
-            np.isinf(shift) | np.isinf(squares), np.inf, np.maximum(squares - shift**2, 0)
-        )
-        died_out = outer < 0.1 * measure.target.tolerance * var + 1e-300
-        heavy = ((lost_weight == 0) | forgiven) & ~died_out
-    return _Sums(origin[:, 0] + shift, var, spread, heavy)
-
-
-def _typical(measure: Measure, nodes: Nodes, conditional: Function, size: int) -> Array:
-    typical = np.searchsorted(np.cumsum(nodes.weights), np.linspace(0.05, 0.95, 19))
-    return measure.map(conditional, nodes.u[:, typical], nodes.state[typical], size)
-
-
-def _gap(first: _Sums, second: _Sums, which: Array, order: int = 2) -> float:
-    with np.errstate(all="ignore"):
-        sd = np.sqrt(second.var)
-        scale = np.where(np.isfinite(sd) & (order == 2), sd, second.spread)
-        scale = np.where(np.isfinite(scale), scale, np.abs(second.mean))
-        gaps = np.abs(first.mean - second.mean)
-        if order == 2:
-            gaps = np.fmax(gaps, np.abs(np.sqrt(first.var) - sd))
-        gaps = gaps / (scale + 1e-8 * np.abs(second.mean) + 1e-100)
-    return float(np.fmax.reduce(gaps[which], initial=0.0))
-
-
-def _follow_tails(
-    measure: Measure, conditional: Function, elements: Array, found: Moments, order: int = 2
-) -> None:
-    """Integrate afresh, tilted by the moment of this order, which diverges if that is infinite."""
-    try:
-        _tilted(measure, conditional, elements, found, order)
-    except Diverges:
-        if len(elements) > MAX_SEPARATE:
-            raise NotConverged(f"some of {len(elements):,} elements have no variance") from None
-        if len(elements) > 1:
-            for element in elements:
-                _follow_tails(measure, conditional, np.array([element]), found, order)
-        elif order == 2:
-            _follow_tails(measure, conditional, elements, found, order=1)
-        else:
-            found.mean[elements] = np.nan
-    if order == 1:
-        found.var[elements] = np.inf
-
-
-def _tilted(
-    measure: Measure, conditional: Function, elements: Array, found: Moments, order: int
-) -> None:
-    def parts(u: Array, state: Array) -> Array:
-        return measure.map(conditional, u, state, len(found.mean))[:, elements]
-
-    means, variances = _typical(measure, measure.nodes(1), parts, len(elements))
-    scale = np.sqrt(means.var(axis=1) + np.median(variances, axis=1))[:, None]
-    scale = np.where(scale > 0, scale, 1.0)
-    origin = np.median(means, axis=1)[:, None] - scale  # off centre, so the tilt sees odd moments
-
-    def log_tilt(u: Array, state: Array) -> Array:
-        means, variances = parts(u, state)
-        distances = np.hypot(means - origin, np.sqrt(variances)) / scale
-        return order * np.log(np.hypot(1, np.hypot.reduce(distances, axis=0)))
-
-    def log_density(u: Array, state: Array) -> Array:
-        logs = measure.log_density(u, state)
-        return np.where(logs > -np.inf, logs + log_tilt(u, state), logs)
-
-    def at(nodes: Nodes) -> _Sums:
-        log_weights = nodes.log_weights - measure.map(log_tilt, nodes.u, nodes.state)
-        plain = nodes._replace(log_weights=log_weights - logsumexp(log_weights))
-        return _sums(measure, plain, parts, len(elements))
-
-    everything = np.ones(len(elements), dtype=bool)
-    tilted = replace(
-        measure,
-        log_density=log_density,
-        cost=3 * measure.cost + len(found.mean),
-        width=max(measure.width, len(found.mean)),
-    )
-    sums, error = tilted.refine(at, lambda first, second: _gap(first, second, everything, order))
-    found.mean[elements], found.var[elements] = sums.mean, sums.var
-    found.error[elements] = error * sums.spread
+            log_squares = 2 * np.log(np.hypot(means - sums.mean[:, None], np.sqrt(variances)))
+            terms = np.exp(log_squares + log_weights[outlying])
+            outlying_variance += terms.sum(axis=1, where=log_squares < np.inf)
+    rounding = (LEAST_VISIBLE_SD * sums.mean) ** 2 + ABOVE_ZERO
+    return outlying_variance > measure.target.tolerance * sums.var + rounding

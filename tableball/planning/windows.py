@@ -1,6 +1,12 @@
-"""Choose the finite window of values over which an unbounded count is summed."""
+"""Choose the finite window of values over which an unbounded count is summed.
 
-from collections.abc import Callable, Sequence
+The sum is truncated, and the window is doubled until what it leaves out does not matter. Three
+rules each widen it. It must hold the prior (`first_windows`), the posterior must have died out at
+its edges (`widened`), and it must reach every place where a term of the density could make another
+mode (`past_features`). The second alone is enough if the posterior has a single mode.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from math import inf, isfinite
 
 import numpy as np
@@ -11,153 +17,235 @@ from tableball.expr import algebra as a
 from tableball.expr.abruptness import residuals_in
 from tableball.expr.affine import obstacle
 from tableball.expr.kernels import Array, flatten
-from tableball.expr.nodes import (
-    VARIABLES,
-    Expr,
-    PointDict,
-    Variable,
-    ancestry,
-    constant,
-    evaluate,
-    footprint,
-    in_order,
-)
+from tableball.expr.nodes import Expr, PointDict, Variable, ancestry, evaluate, footprint, in_order
 from tableball.factors import Factor
 from tableball.integrate.features import Kind
 from tableball.integrate.safeguards.feature_finder import features_in
-from tableball.planning.prior_draws import ancestors_of, has_gaps, trials
+from tableball.planning.prior_draws import ancestors_of, may_be_multimodal, stratified_draws
 
-# The most that the outer quarter of a window may add to the variance, as a share of it.
-NEGLIGIBLE = 1e-13
-_TRIALS = 32  # settings of the other variables
-_LADDER = np.round(np.geomspace(1, 2**40, 81))  # counts, each about 1.4 times the last
+FIRST_WINDOW_LENGTH = 32
+MAX_BOUNDED_LENGTH = 2**62  # of a bounded variable's range, whose length must be a 64-bit integer
+OTHER_VARIABLE_DRAWS = 32  # at which a count's prior, or its features, are evaluated
+
+PRIOR_LEFT_OUT = 1e-9  # the most of a prior's mass that a window may miss, and still hold it
+# The most values, over all its elements, to which a window is doubled to hold its prior. Past the
+# first, a prior that may have several modes is refused. For one that has a single mode the doubling
+# just stops, and it stops sooner if each value must be evaluated at many draws of the parents.
+MULTIMODAL_PRIOR_VALUES, FIXED_PRIOR_VALUES, HIERARCHICAL_PRIOR_VALUES = 2**18, 2**17, 2**11
+
+# A window's edge is its outer quarter, which may add at most this share to the variance.
+EDGE_PARTS, EDGE_VARIANCE_SHARE = 4, 1e-13
+
+_PROBED_COUNTS = np.round(np.geomspace(1, 2**40, 81))  # each about 1.4 times the last
+LEAST_RISE = 1e-9  # as a share of a log density. A smaller change may be only rounding
 
 
 def first_windows(factors: Sequence[Factor]) -> dict[Variable, range]:
-    """Return each discrete variable's values or, if unbounded, a window that holds its prior.
-
-    The posterior may have a second mode wherever the prior has mass, however deep the gap.
-    """
+    """Return each discrete variable's values or, if it is unbounded, a window to start from."""
     priors = {factor.variable: factor for factor in factors if factor.variable is not None}
     windows: dict[Variable, range] = {}
     for variable in in_order(v for v in priors if v.discrete):
-        low, high, *_ = variable.range
-        if isfinite(high - low):
-            if high - low > 2**62:
-                raise BudgetExceeded(f"{variable.name} takes {high - low:.0e} values")
-            # An empty range gets one value, which its density rules out, and is named for.
-            windows[variable] = range(int(low), int(max(low, high)) + 1)
-            continue
-        start = int(low) if low > -inf else int(high) - 31 if high < inf else -16
-        window, lineage = range(start, start + 32), ancestors_of([variable], priors)
-        gaps = has_gaps(lineage, priors) or _repeats(variable, factors)
-        parents = trials(lineage[:-1], priors, windows, _TRIALS)
-        while not _holds_prior(priors[variable], window, parents):
-            if len(window) * variable.size >= (2**18 if gaps else 2**11 if parents else 2**17):
-                if not gaps:  # a vague prior with one mode: the posterior's own tail will tell
-                    break
-                raise BudgetExceeded(
-                    f"{variable.name} is unbounded, and may have modes "
-                    f"beyond the {len(window):,} values that can be summed"
-                )
-            window = widened(variable, window, None)[0]
-        windows[variable] = window
+        if isfinite(variable.range.high - variable.range.low):
+            windows[variable] = _all_values(variable)
+        else:
+            windows[variable] = _window_holding_prior(variable, factors, priors, windows)
     return windows
 
 
-def _repeats(variable: Variable, factors: Sequence[Factor]) -> bool:
-    """Say whether the density is periodic in a count, and so may peak anywhere in its prior."""
-    touching = (f.log_density for f in factors if variable in f.variables)
-    return Kind.PHASE in features_in(touching, {variable})
+def _all_values(variable: Variable) -> range:
+    low, high = variable.range.low, variable.range.high
+    if high - low > MAX_BOUNDED_LENGTH:
+        raise BudgetExceeded(f"{variable.name} takes {high - low:.0e} values")
+    # An empty range gets one value. Its density rules that out, and the error then names it.
+    return range(int(low), int(max(low, high)) + 1)
 
 
-def past_features(
-    variable: Variable, window: range, factors: Sequence[Factor], draw: Callable[[int], PointDict]
+def _window_holding_prior(
+    variable: Variable,
+    factors: Sequence[Factor],
+    priors: Mapping[Variable, Factor],
+    earlier_windows: Mapping[Variable, range],
 ) -> range:
-    """Return the window, widened past the last place at which any term could peak or jump.
+    """Return a window that holds a count's prior, at each of some draws of its parents.
 
-    A sum of concave terms has one mode, and the window's edge shows whether it holds that. Any
-    other term has its own where a residual is zero. The other variables come from `draw`.
+    The posterior may have another mode wherever the prior has mass, however deep the gap before it.
+    A vague prior with a single mode need not be held, since the posterior's own tail will tell.
     """
-    touching = [f.log_density for f in factors if variable in f.variables]
-    found = features_in(touching, {variable})
-    found.pop(Kind.PHASE, None)
-    curved = [x for x in residuals_in(ancestry(touching)) if obstacle(x, {variable})]
-    components = found.pop(Kind.COMPONENT, constant([]))
-    if not (found or curved or components.size):
-        return window
-    point = {key: value[..., None] for key, value in draw(_TRIALS).items()}
-    low, high, *_ = variable.range
-    values = np.unique(np.clip(np.r_[-_LADDER, 0, _LADDER], low, high))
+    ancestors = ancestors_of([variable], priors)
+    multimodal = may_be_multimodal(ancestors, priors) or _is_periodic_in(variable, factors)
+    parents = stratified_draws(ancestors[:-1], priors, earlier_windows, OTHER_VARIABLE_DRAWS)
+    if multimodal:
+        most_values = MULTIMODAL_PRIOR_VALUES
+    else:
+        most_values = HIERARCHICAL_PRIOR_VALUES if parents else FIXED_PRIOR_VALUES
+    window = _smallest_window(variable)
+    while not _holds_prior(window, variable, priors[variable], parents):
+        if len(window) * variable.size >= most_values:
+            if not multimodal:
+                break
+            raise BudgetExceeded(
+                f"{variable.name} is unbounded, and may have modes "
+                f"beyond the {len(window):,} values that can be summed"
+            )
+        window, _ = widened(variable, window, None)
+    return window
+
+
+def _smallest_window(variable: Variable) -> range:
+    """Return a few values beside the variable's one bound, or round zero if it has none."""
+    if variable.range.low > -inf:
+        start = int(variable.range.low)
+    elif variable.range.high < inf:
+        start = int(variable.range.high) + 1 - FIRST_WINDOW_LENGTH
+    else:
+        start = -FIRST_WINDOW_LENGTH // 2
+    return range(start, start + FIRST_WINDOW_LENGTH)
+
+
+def _is_periodic_in(variable: Variable, factors: Sequence[Factor]) -> bool:
+    """Say whether the density has a phase that moves with a count, and so modes all along it."""
+    return Kind.PHASE in features_in(_log_densities_with(variable, factors), {variable})
+
+
+def _log_densities_with(variable: Variable, factors: Sequence[Factor]) -> list[Expr]:
+    return [factor.log_density for factor in factors if variable in factor.variables]
+
+
+def _crossed_with(draws: PointDict, variable: Variable, values: Array) -> PointDict:
+    """Return points with two batch axes: one over some draws, and one over a count's values."""
+    point: PointDict = {other: drawn[..., None] for other, drawn in draws.items()}
     point[variable] = np.broadcast_to(values, (*variable.shape, 1, len(values)))
-    turning = np.zeros(len(values) - 1, dtype=bool)
-    for expr in [*found.values(), *curved, *filter(VARIABLES, [components])]:
-        step = max(1, memory.cells_at_once() // (footprint([expr])[0] * len(values)))
-        for start in range(0, _TRIALS, step):
-            some = {
-                v: x if v is variable else x[..., start : start + step, :] for v, x in point.items()
-            }
-            rows = evaluate([expr], some, batch=2)[0].reshape(-1, len(values))
-            with np.errstate(all="ignore"):
-                if expr is components:  # it peaks where it stops rising, by more than rounding
-                    rises = np.diff(rows, prepend=rows[:, :1]) / (np.abs(rows) + 1)
-                    turning |= ((rises[:, :-1] > 1e-9) & (rises[:, 1:] < -1e-9)).any(axis=0)
-                else:
-                    turning |= ((rows[:, :-1] * rows[:, 1:] <= 0) & (np.diff(rows) != 0)).any(
-                        axis=0
-                    )
-    places = np.r_[values[:-1][turning], values[1:][turning], window[0], window[-1]]
-    wider = range(int(places.min()), int(places.max()) + 1)
-    if len(wider) * variable.size > limits.MAX_WINDOW_VALUES and wider != window:
-        far = places[np.abs(places).argmax()]
-        raise BudgetExceeded(
-            f"{variable.name} is unbounded, and may have another mode near {far:.1e}; the budget "
-            f"is {limits.MAX_WINDOW_VALUES:,} values over all its elements. "
-            "Bound it, as with pm.Truncated"
-        )
-    return wider
+    return point
 
 
-def _holds_prior(prior: Factor, window: range, parents: PointDict) -> bool:
-    variable = prior.variable
-    if variable is None or prior.draw is None or prior.log_density.shape != variable.shape:
+def _holds_prior(window: range, variable: Variable, prior: Factor, parents: PointDict) -> bool:
+    """Say whether the prior adds up to 1 over a window, wherever its parameters are valid."""
+    if prior.draw is None or prior.log_density.shape != variable.shape:
         return True  # there is no total of 1 to compare with
-    point: PointDict = {key: value[..., None] for key, value in parents.items()}
-    point[variable] = np.broadcast_to(
-        np.array(window, dtype=float), (*variable.shape, 1, len(window))
-    )
-    logs, *valid = evaluate(
-        [prior.log_density, *map(a.total, map(_unmet, prior.valid))], point, batch=2
-    )
-    held = np.nansum(np.exp(flatten(logs, 2)), axis=-1).min(axis=0) > 1 - 1e-9
-    return bool((held | (sum(valid, np.zeros((1, 1)))[:, 0] > 0)).all())
-
-
-def _unmet(condition: Expr) -> Expr:
-    return a.apply("not", condition)
+    point = _crossed_with(parents, variable, np.array(window, dtype=float))
+    breaches = [a.total(a.apply("not", condition)) for condition in prior.valid]
+    logs, *breach_counts = evaluate([prior.log_density, *breaches], point, batch=2)
+    totals = np.nansum(np.exp(flatten(logs, 2)), axis=-1)  # by element and draw
+    excused = totals.min(axis=0) > 1 - PRIOR_LEFT_OUT
+    for count in breach_counts:
+        excused = excused | (count[:, 0] > 0)
+    return bool(excused.all())
 
 
 def widened(variable: Variable, window: range, chances: Array | None) -> tuple[range, float]:
-    """Return the window, doubled on each open side where mass is left, and how much is there.
+    """Double a window on each unbounded side at which the posterior has not died out.
 
-    With no probabilities to go by, every open side is doubled.
+    Parameters
+    ----------
+    variable : Variable
+    window : range
+    chances : ndarray or None
+        The posterior over the window, a row for each element. With None, nothing has died out.
+
+    Returns
+    -------
+    window : range
+    error : float
+        The share of the variance that lies at the unbounded edges of the old window.
     """
-    shares, rising = np.ones(2), np.zeros(2, dtype=bool)
-    if chances is not None:
-        values, quarter = np.arange(len(window)), len(window) // 4
-        spread = chances * (1 + (values - (chances @ values)[:, None]) ** 2)
-        spread /= spread.sum(axis=1, keepdims=True)
-        shares = np.array(
-            [side.sum(axis=1).max() for side in (spread[:, :quarter], spread[:, -quarter:])]
-        )
-        rising = (chances[:, [0, -1]] > chances[:, [1, -2]]).any(axis=0)
-    open_sides = np.isinf(variable.range[:2])
-    below, above = (open_sides & ((shares > NEGLIGIBLE) | rising)).tolist()
-    wider = range(window.start - below * len(window), window.stop + above * len(window))
-    if len(wider) * variable.size > limits.MAX_WINDOW_VALUES and wider != window:
+    is_unbounded = np.isinf([variable.range.low, variable.range.high])
+    if chances is None:
+        shares, alive = np.ones(2), np.ones(2, dtype=bool)
+    else:
+        shares = _variance_shares_at_edges(chances)
+        rising_outwards = (chances[:, [0, -1]] > chances[:, [1, -2]]).any(axis=0)
+        alive = (shares > EDGE_VARIANCE_SHARE) | rising_outwards
+    widen_below, widen_above = is_unbounded & alive
+    wider = range(
+        window.start - len(window) if widen_below else window.start,
+        window.stop + len(window) if widen_above else window.stop,
+    )
+    if _grows_past_budget(variable, window, wider):
         raise BudgetExceeded(
             f"{variable.name} is unbounded, and its posterior is not confined to the first "
             f"{len(window):,} values; "
             f"the budget is {limits.MAX_WINDOW_VALUES:,} over all its elements"
         )
-    return wider, float(shares @ open_sides)
+    return wider, float(shares[is_unbounded].sum())
+
+
+def _variance_shares_at_edges(chances: Array) -> Array:
+    """Return the most that the lower edge, and the upper, adds to any element's 1 + variance."""
+    values = np.arange(chances.shape[1])
+    terms = chances * (1 + (values - (chances @ values)[:, None]) ** 2)
+    terms /= terms.sum(axis=1, keepdims=True)
+    edge = len(values) // EDGE_PARTS
+    return np.array([terms[:, :edge].sum(axis=1).max(), terms[:, -edge:].sum(axis=1).max()])
+
+
+def _grows_past_budget(variable: Variable, window: range, wider: range) -> bool:
+    return wider != window and len(wider) * variable.size > limits.MAX_WINDOW_VALUES
+
+
+def past_features(
+    variable: Variable, window: range, factors: Sequence[Factor], draw: Callable[[int], PointDict]
+) -> range:
+    """Return the window, widened past the last place at which any term could have a mode or a jump.
+
+    A sum of concave terms has one mode, and the window's edge shows whether it holds that. Any
+    other term has its own where a residual is zero, or where a mixture's component is highest.
+    Those places are sought out to 1e12, with the other variables from `draw`. One that exists only
+    at quite different values of the other variables is missed.
+    """
+    residuals, components = _features_of_count(variable, factors)
+    if not (residuals or components):
+        return window
+    both_ways = np.concatenate([-_PROBED_COUNTS, [0], _PROBED_COUNTS])
+    values = np.unique(np.clip(both_ways, variable.range.low, variable.range.high))
+    draws = draw(OTHER_VARIABLE_DRAWS)
+    marked = np.zeros(len(values) - 1, dtype=bool)  # the intervals between the values
+    with np.errstate(all="ignore"):
+        for exprs, marks in ((residuals, _changes_sign), (components, _stops_rising)):
+            for expr in exprs:
+                for rows in _rows_at(expr, draws, variable, values):
+                    marked |= marks(rows).any(axis=0)
+    places = np.concatenate([values[:-1][marked], values[1:][marked], [window[0], window[-1]]])
+    wider = range(int(places.min()), int(places.max()) + 1)
+    if _grows_past_budget(variable, window, wider):
+        farthest = places[np.abs(places).argmax()]
+        raise BudgetExceeded(
+            f"{variable.name} is unbounded, and may have another mode near {farthest:.1e}; "
+            f"the budget is {limits.MAX_WINDOW_VALUES:,} values over all its elements. "
+            "Bound it, as with pm.Truncated"
+        )
+    return wider
+
+
+def _features_of_count(
+    variable: Variable, factors: Sequence[Factor]
+) -> tuple[list[Expr], list[Expr]]:
+    """List the quantities that matter where they are zero, and those that matter where highest."""
+    log_densities = _log_densities_with(variable, factors)
+    features = features_in(log_densities, {variable})
+    features.pop(Kind.PHASE, None)  # these never end, and the first window allows for them
+    components = [features.pop(Kind.COMPONENT)] if Kind.COMPONENT in features else []
+    # Even a normal term is not concave in the count, if its residual is not affine in it.
+    not_affine = [x for x in residuals_in(ancestry(log_densities)) if obstacle(x, {variable})]
+    return [*features.values(), *not_affine], components
+
+
+def _rows_at(expr: Expr, draws: PointDict, variable: Variable, values: Array) -> Iterator[Array]:
+    """Yield an expression at a count's values, a row for each element and draw, in batches."""
+    largest_intermediate, _ = footprint([expr])
+    at_once = max(1, memory.cells_at_once() // (largest_intermediate * len(values)))
+    for done in range(0, OTHER_VARIABLE_DRAWS, at_once):
+        batch = {other: drawn[..., done : done + at_once] for other, drawn in draws.items()}
+        [rows] = evaluate([expr], _crossed_with(batch, variable, values), batch=2)
+        yield rows.reshape(-1, len(values))
+
+
+def _changes_sign(rows: Array) -> Array:
+    """Say, for each interval between columns, whether a row reaches zero in it."""
+    before, after = rows[:, :-1], rows[:, 1:]
+    return (before * after <= 0) & (after - before != 0)
+
+
+def _stops_rising(rows: Array) -> Array:
+    """Say, for each interval between columns, whether a row falls in it, having risen before."""
+    rises = np.diff(rows, prepend=rows[:, :1]) / (np.abs(rows) + 1)
+    return (rises[:, :-1] > LEAST_RISE) & (rises[:, 1:] < -LEAST_RISE)

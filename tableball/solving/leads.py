@@ -1,6 +1,11 @@
-"""What the form of a part's density says about where its modes could hide."""
+"""Read from the form of a part's density where the search for its modes should look.
 
-from collections.abc import Callable, Sequence
+The integrators see only a function of free coordinates. This module gives them two things that only
+the model's expressions can tell: draws from a prior that may have several modes, to start from, and
+the density's features (`tableball.integrate.features`), as a function of those coordinates.
+"""
+
+from collections.abc import Mapping, Set
 from functools import partial
 
 import numpy as np
@@ -8,91 +13,114 @@ import numpy as np
 from tableball.expr import algebra as a
 from tableball.expr import layout
 from tableball.expr.kernels import Array
-from tableball.expr.nodes import Expr, PointDict, evaluate, footprint
+from tableball.expr.nodes import Expr, PointDict, Variable, evaluate, footprint
 from tableball.factors import Factor
 from tableball.integrate.features import Features, Kind, Values
 from tableball.integrate.safeguards.feature_finder import features_in, has_phase_inside
+from tableball.integrate.safeguards.scan_scale import LogPrior
 from tableball.planning.part_plan import PartPlan
-from tableball.planning.prior_draws import ancestors_of, has_gaps, trials
+from tableball.planning.prior_draws import ancestors_of, may_be_multimodal, stratified_draws
 from tableball.solving.coordinates import Coordinates
 
-SEEDS = 256
+PRIOR_STARTS = 256  # enough to visit each of a few dozen components or states
 # Under heavy tails a mode needs a fair share of the rows, so this many stand for them all.
-MAX_OUTLIERS = 200
+MAX_OUTLIER_ROWS = 200
 # Features are followed at evenly spread states of the discrete variables: at all of them if that
-# makes no more than so many values, and at no fewer than this many.
-MAX_VALUES = 8192
-FEWEST_STATES = 16
+# makes no more than so many values, and at no fewer than so many states.
+MAX_FEATURE_VALUES, FEWEST_FEATURE_STATES = 8192, 16
+STEP_OPERATIONS = 4  # to tell how far one feature has moved
 
 
 def seeds_of(plan: PartPlan, coordinates: Coordinates) -> Array | None:
-    """Return the coordinates of draws from the prior, if it may have modes far apart."""
+    """Return the coordinates of draws from the prior, if it may have modes far apart.
+
+    They start the search in each of the prior's components, however narrow or light. They say
+    nothing of modes that the data make.
+    """
     priors = {factor.variable: factor for factor in plan.factors if factor.variable is not None}
     ancestors = ancestors_of(plan.roles.integrated, priors)
-    if not ancestors or not has_gaps(ancestors, priors):
+    if not ancestors or not may_be_multimodal(ancestors, priors):
         return None
     with np.errstate(all="ignore"):
-        return coordinates.inverse(trials(ancestors, priors, plan.roles.states, SEEDS))
+        draws = stratified_draws(ancestors, priors, plan.roles.states, PRIOR_STARTS)
+        return coordinates.inverse(draws)
 
 
 def features_of(plan: PartPlan, coordinates: Coordinates) -> Features | None:
     """Return the features of a part's density, or None if it has none."""
-    factors, roles, states = plan.factors, plan.roles, plan.roles.states
-    if not roles.integrated:
-        return None
-    closed = frozenset(v for v in roles.eliminated if not v.discrete)
-    exprs = features_in((f.log_density for f in factors), frozenset(roles.integrated), closed)
+    exprs = _feature_expressions(plan)
     if not exprs:
         return None
-    if Kind.OUTLIER in exprs:
-        exprs[Kind.OUTLIER] = _some(exprs[Kind.OUTLIER], MAX_OUTLIERS)
-    discrete = {v for expr in exprs.values() for v in expr.variables if v.discrete}
     rows = {kind: expr.size for kind, expr in exprs.items()}
-    most = max((len(states[variable]) for variable in discrete), default=1)
-    count = min(most, max(FEWEST_STATES, MAX_VALUES // sum(rows.values())))
+    all_rows = sum(rows.values())
+    discrete = {v for expr in exprs.values() for v in expr.variables if v.discrete}
+    most_states = max((len(plan.roles.states[variable]) for variable in discrete), default=1)
+    count = min(most_states, max(FEWEST_FEATURE_STATES, MAX_FEATURE_VALUES // all_rows))
+    states = _evenly_spread_states(discrete, plan.roles.states, count)
+    _, operations = footprint(exprs.values())
+    return Features(
+        partial(_feature_values, exprs, coordinates, states),
+        rows,
+        cost=count * (operations + STEP_OPERATIONS * all_rows),
+        log_priors=_log_priors(plan, coordinates),
+        folded=has_phase_inside(exprs),
+        sampled=count < most_states or len(discrete) > 1,
+    )
+
+
+def _feature_expressions(plan: PartPlan) -> dict[Kind, Expr]:
+    closed = frozenset(v for v in plan.roles.eliminated if not v.discrete)
+    log_densities = (factor.log_density for factor in plan.factors)
+    exprs = features_in(log_densities, frozenset(plan.roles.integrated), closed)
+    if Kind.OUTLIER in exprs:
+        outliers = exprs[Kind.OUTLIER]
+        evenly_spread = np.linspace(0, outliers.size - 1, MAX_OUTLIER_ROWS).astype(int)
+        exprs[Kind.OUTLIER] = layout.gather(outliers, np.unique(evenly_spread))
+    return exprs
+
+
+def _evenly_spread_states(
+    variables: Set[Variable], states: Mapping[Variable, range], count: int
+) -> PointDict:
+    """Return states from all over each variable's range, along the first of two batch axes."""
     settings: PointDict = {}
-    for variable in discrete:
-        some = np.linspace(states[variable][0], states[variable][-1], count).round()
-        settings[variable] = np.broadcast_to(some[:, None], (*variable.shape, count, 1))
-
-    def values(u: Array) -> Values:
-        with np.errstate(all="ignore"):
-            point = {key: value[..., None, :] for key, value in coordinates(u)[0].items()}
-        found = evaluate(list(exprs.values()), point | settings, batch=2)
-        return {
-            kind: np.broadcast_to(x, (*x.shape[:-1], u.shape[1])).reshape(-1, u.shape[1])
-            for kind, x in zip(exprs, found, strict=True)
-        }
-
-    # Telling how far a feature has moved takes about four operations.
-    cost = count * (footprint(exprs.values())[1] + 4 * sum(rows.values()))
-    folded = has_phase_inside(exprs)
-    sampled = count < most or len(discrete) > 1
-    return Features(values, rows, cost, _log_priors(factors, coordinates), folded, sampled)
+    for variable in variables:
+        values = np.linspace(states[variable][0], states[variable][-1], count).round()
+        settings[variable] = np.broadcast_to(values[:, None], (*variable.shape, count, 1))
+    return settings
 
 
-def _some(x: Expr, most: int) -> Expr:
-    return layout.gather(x, np.unique(np.linspace(0, x.size - 1, most).astype(int)))
+def _feature_values(
+    exprs: Mapping[Kind, Expr], coordinates: Coordinates, states: PointDict, u: Array
+) -> Values:
+    """Evaluate the features, with a row for each at each of the states, and a column for each u."""
+    with np.errstate(all="ignore"):
+        point, _ = coordinates(u)
+    continuous = {key: value[..., None, :] for key, value in point.items()}
+    values, count = evaluate(list(exprs.values()), continuous | states, batch=2), u.shape[1]
+    return {
+        kind: np.broadcast_to(x, (*x.shape[:-1], count)).reshape(-1, count)
+        for kind, x in zip(exprs, values, strict=True)
+    }
 
 
-def _log_priors(
-    factors: Sequence[Factor], coordinates: Coordinates
-) -> list[Callable[[Array], Array] | None]:
+def _log_priors(plan: PartPlan, coordinates: Coordinates) -> list[LogPrior | None]:
     """Return the log prior along each axis, where it is proper and depends on no other axis."""
-
-    def log_prior(prior: Factor, axis: int, u: Array) -> Array:
-        everywhere = np.outer(np.arange(len(coordinates.axes)) == axis, u)
-        with np.errstate(all="ignore"):
-            point, log_jacobian = coordinates(everywhere)
-            logs = evaluate([a.total(prior.log_density)], point)[0] + log_jacobian
-        return np.broadcast_to(logs, u.shape)
-
-    found: list[Callable[[Array], Array] | None] = [None] * len(coordinates.axes)
-    for prior in factors:
+    log_priors: list[LogPrior | None] = [None] * len(coordinates.axes)
+    for prior in plan.factors:
         variable = prior.variable
         if variable in coordinates.plain and prior.kind == "prior" and len(prior.variables) == 1:
             assert variable is not None
             for element in range(variable.size):
                 if (axis := coordinates.own_axis(variable, element)) is not None:
-                    found[axis] = partial(log_prior, prior, axis)
-    return found
+                    log_priors[axis] = partial(_log_prior_along, axis, prior, coordinates)
+    return log_priors
+
+
+def _log_prior_along(axis: int, prior: Factor, coordinates: Coordinates, u: Array) -> Array:
+    on_axis = np.zeros((len(coordinates.axes), len(u)))
+    on_axis[axis] = u
+    with np.errstate(all="ignore"):
+        point, log_jacobian = coordinates(on_axis)
+        [log_prior] = evaluate([a.total(prior.log_density)], point)
+        return np.broadcast_to(log_prior + log_jacobian, u.shape)

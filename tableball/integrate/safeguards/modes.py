@@ -1,7 +1,18 @@
-"""Search widely for the modes of a log density, by Newton's method from many starts at once."""
+"""Search for all the modes of a log density, by multi-start local optimisation.
 
-from functools import cache
-from itertools import combinations
+Newton's method climbs from the local maxima of the scans, which lead to the narrow modes, and from
+rounds of quasi-random starts, which lead to the wide ones. Each round is twice as large as the
+last. The search ends when a round finds nothing new and the Good–Turing estimate of the chance of
+an unseen mode is small enough.
+
+It finds each mode that a scan resolves or that one of the starts leads to. It cannot promise one
+whose basin of attraction is small and that no feature points to.
+
+References: Rinnooy Kan and Timmer (1987), Stochastic global optimization methods; Good (1953), The
+population frequencies of species and the estimation of population parameters.
+"""
+
+from itertools import combinations, product
 from typing import NamedTuple
 
 import numpy as np
@@ -10,281 +21,229 @@ from scipy.stats import qmc
 from tableball.expr.kernels import Array
 from tableball.integrate.features import Kind
 from tableball.integrate.safeguards.far_ends import rays_from
+from tableball.integrate.safeguards.flat_ridges import check_flat_ridges
+from tableball.integrate.safeguards.newton import Peaks, climb, heights_at
 from tableball.integrate.safeguards.summits import (
     RELEVANT,
     Summits,
     summits_of_lines,
     summits_of_whole,
 )
-from tableball.integrate.target import IMPOSSIBLE, Diverges, Target
+from tableball.integrate.target import IMPOSSIBLE, Target
 
-MAX_ITERATIONS = 60
-MAX_STARTS = 512
-NEGLIGIBLE = 30.0  # in log mass, below the best mode
-SUMMITS_AT_ONCE = 12
-FEW = 4  # modes, as many as a swap and a change of sign make
-MAX_SUMMITS = 120  # that matter. More are better integrated as one rough surface
-_STRIDES = np.array([32, 8, 2, 1, 0.4, 0.1, 0.01, 1e-3])
+# A mode is important if its mass is within so many nats of the heaviest's, which is 1e-13 of it.
+# Any point is important if its height is within so many of the highest's.
+IMPORTANT_MASS_NATS, IMPORTANT_HEIGHT_NATS = 30.0, 15.0
+CLEARLY_HIGHER = 1.0  # nats by which a point must beat the best so far, to count as a new best
+SYMMETRIC_MODES = 4  # as many as a swap and a change of sign make. A density with more is rugged
 
+# The size of the first round, for a density that costs less than so many operations at a point.
+FIRST_ROUND_SIZES = {1e4: 32, 1e5: 16, np.inf: 4}
+MAX_ROUND_SIZE = 512
+MAX_UNSEEN_SHARE = 0.4  # of starts that would lead to a new mode, at which the search may end
+# Evaluating a point is far cheaper than climbing from it. So for each unit of a round's size, so
+# many points are scattered, and starts are picked among them.
+FIRST_POINTS, LATER_POINTS = 8, 4
+WIDE_STARTS_RATIO = 4  # of the size to the wide starts, which are half as many as the near ones
+# The points are Cauchy, cut off at about six scales: the tangent of an angle within this range.
+CAUCHY_ANGLES = 2.8
+FIRST_SCALES = (0.5, 1, 2, 10)  # round the origin, where the coordinates of most models are
+WIDE_SCALES = (1, 3, 30, 1000)  # round the origin too, in later rounds
+NEAR_SCALES = (3, 10, 100, 1000)  # round the best mode, in its widths
+MAX_RAY_STARTS = 12  # the highest of the local maxima along the rays
 
-class Peaks(NamedTuple):
-    """Points that have been climbed to. Each basis takes standard normal steps to local ones."""
-
-    place: Array
-    height: Array
-    basis: Array
-    settled: Array
-    visits: Array
-
-    def only(self, which: Array) -> "Peaks":
-        """Return some of the peaks."""
-        return Peaks(*(field[which] for field in self))
-
-    @property
-    def log_mass(self) -> Array:
-        """The mass near each, up to a constant, were the density normal there."""
-        return self.height + np.linalg.slogdet(self.basis)[1]
-
-    @property
-    def widths(self) -> Array:
-        """The standard deviation along each axis, were the density normal there."""
-        return np.linalg.norm(self.basis, axis=2)
+MODES_SCANNED_THROUGH = 6  # the highest, through each of which every axis is scanned
+CANDIDATES_AT_ONCE = 12  # of a scan's local maxima, which are climbed from until a batch adds none
+# If so many candidates lead to so many important modes, the density is better integrated as one
+# rough surface. If they lead to fewer, twice as many are tried, and the rest are too light.
+MANY_CANDIDATES, TOO_MANY_MODES = 120, 60
 
 
 class ModeSearch(NamedTuple):
     """The outcome of a search for modes."""
 
-    peaks: Peaks  # all that were climbed to, highest first
+    peaks: Peaks  # every point that a climb ended at, highest first
     exhaustive: bool  # whether further starts had stopped finding more
 
     @property
     def important(self) -> Peaks:
-        """The modes that matter, and any high points that did not settle."""
-        return self.peaks.only(_important(self.peaks))
+        """The modes whose mass matters, and any high points at which a climb did not converge."""
+        return self.peaks.only(_is_important(self.peaks))
 
     @property
     def is_rugged(self) -> bool:
         """Whether there are too many modes that could matter to lay a lattice round each."""
-        heights = self.peaks.height[self.peaks.settled]
-        return not self.exhaustive or (heights > self.peaks.height[0] - RELEVANT).sum() > FEW
+        return not self.exhaustive or _count_relevant(self.peaks) > SYMMETRIC_MODES
 
 
 def find_peaks(target: Target) -> ModeSearch:
-    """Climb from the summits of the scans, and from scattered starts until they find no more."""
-    dimensions = len(target.axes)
-    count = 32 if target.cost < 1e4 else 16 if target.cost < 1e5 else 4
-    sobol = qmc.Sobol(dimensions, rng=0)  # the same model always gets the same answer
+    """Search for the modes of a density in two dimensions or more.
 
-    def scatter(size: int, scales: list[float]) -> Array:
-        return np.resize(scales, size)[:, None] * np.tan(2.8 * (sobol.random(size) - 0.5))
-
-    peaks = _climb(target, _starts(target, scatter(8 * count, [0.5, 1, 2, 10]), count // 2))
-    peaks, exhaustive = _climb_summits(target, summits_of_whole(target, peaks.place[0]), peaks)
-    if not (exhaustive and peaks.height[0] > IMPOSSIBLE):
-        return ModeSearch(peaks, False)
-    _check_rays(target, peaks.only(np.arange(1)))
-    # Where phases make modes by the thousand, the scan has seen them all, and chance need not.
-    counted = target.features is not None and Kind.PHASE in target.features.rows
+    Raises
+    ------
+    Diverges
+        If the density stays level along a direction in which the prior is flat.
+    """
+    size = next(size for cost, size in FIRST_ROUND_SIZES.items() if target.cost < cost)
+    sobol = qmc.Sobol(len(target.axes), rng=0)  # the same model always gets the same answer
+    scattered = _scatter(sobol, FIRST_POINTS * size, FIRST_SCALES)
+    modes = climb(target, _high_and_varied(target, scattered, size // 2))
+    modes, exhaustive = _climb_from_whole_scan(target, modes)
+    if not (exhaustive and modes.height[0] > IMPOSSIBLE):
+        return ModeSearch(modes, exhaustive=False)
+    check_flat_ridges(target, modes)
     while True:
-        # Other modes tend to lie some widths away, or at a mirror image or a relabelling.
-        best = peaks.place[0]
-        near = best + scatter(4 * count, [3, 10, 100, 1000]) @ peaks.basis[0].T
-        mirrors = best * (1 - 2 * np.array(list(np.ndindex((2,) * dimensions)))[1:])
-        swaps = [best[_swapped(dimensions, i, j)] for i, j in combinations(range(dimensions), 2)]
-        wide = scatter(4 * count, [1, 3, 30, 1000])
-        starts = [_starts(target, near, count // 2), _starts(target, wide, count // 4)]
-        starts.append(_starts(target, np.vstack([mirrors, *swaps]), 2 * count, spread=False))
-        starts.append(_far_summits(target, peaks))
-        if target.seeds is not None:
-            starts.append(target.seeds.T[: 2 * count])
-        before = peaks.only(peaks.settled)
-        peaks = _climb(target, np.vstack(starts), peaks)
-        through = peaks.place[_important(peaks) & peaks.settled][:6].T
-        if through.size:
-            summits = summits_of_lines(target, through, peaks.widths[0])
-            peaks = _climb_summits(target, summits, peaks)[0]
-        if peaks.height[0] > before.height.max(initial=-np.inf) + 1:  # the other axes have moved
-            peaks, exhaustive = _climb_summits(
-                target, summits_of_whole(target, peaks.place[0]), peaks
-            )
-        found = peaks.only(peaks.settled)
-        fresh = (
-            _important(found).sum() > _important(before).sum()
-            or peaks.height[0] > before.height.max(initial=-np.inf) + 1
-        )
-        # Many modes that were each reached only once suggest many more that were missed.
-        lonely = not counted and (found.visits == 1).sum() > 0.4 * peaks.visits.sum()
-        if not found.height.size or not (fresh or lonely) or not peaks.settled[0]:
-            return ModeSearch(peaks, exhaustive)
-        count *= 2
-        if count > MAX_STARTS or not exhaustive:
-            return ModeSearch(peaks, False)
+        before = modes.only(modes.settled)
+        modes = climb(target, _starts_of_round(target, modes, sobol, size), modes)
+        modes = _climb_from_line_scans(target, modes)
+        if _has_new_best(modes, before):  # the axes that are not scanned were held at the old best
+            modes, exhaustive = _climb_from_whole_scan(target, modes)
+        if not _needs_another_round(target, modes, before):
+            return ModeSearch(modes, exhaustive)
+        size *= 2
+        if size > MAX_ROUND_SIZE or not exhaustive:
+            return ModeSearch(modes, exhaustive=False)
 
 
-def _climb_summits(target: Target, summits: Summits, peaks: Peaks) -> tuple[Peaks, bool]:
-    """Climb from the highest summits until some add nothing. Say whether that came about."""
-
-    def relevant(peaks: Peaks) -> int:
-        return int((peaks.settled & (peaks.height > peaks.height[0] - RELEVANT)).sum())
-
-    for start in range(0, len(summits.height), SUMMITS_AT_ONCE):
-        if start >= MAX_SUMMITS and _important(peaks).sum() > MAX_SUMMITS / 2:
-            return peaks, False
-        place, _, width = (field[start : start + SUMMITS_AT_ONCE] for field in summits)
-        before, top = relevant(peaks), peaks.height[0]
-        widths = np.where(width > 0, width / 2, np.minimum(peaks.widths[0], 1))
-        peaks = _climb(target, place, peaks, widths)
-        gained = relevant(peaks) > before or peaks.height[0] > top + 1
-        if not gained or start >= 2 * MAX_SUMMITS:  # by then, the gains are too light to matter
-            break
-    return peaks, True
+def _needs_another_round(target: Target, modes: Peaks, before: Peaks) -> bool:
+    """Say whether the last round found something new, or suggests that more is to be found."""
+    if not modes.settled[0]:  # the highest point is no smooth mode, and more starts will not help
+        return False
+    converged = modes.only(modes.settled)
+    found_more = _is_important(converged).sum() > _is_important(before).sum()
+    return found_more or _has_new_best(modes, before) or _suggests_unseen_modes(target, modes)
 
 
-def _far_summits(target: Target, peaks: Peaks) -> Array:
-    """Return the places on the rays from the best peak where mass that matters rises again."""
-    rays = rays_from(peaks.place[0], peaks.widths[0], target.axes)
-    heights = _heights(target, np.moveaxis(rays.points, 0, -1))
+def _suggests_unseen_modes(target: Target, modes: Peaks) -> bool:
+    """Say whether so many modes were reached only once that others were probably not reached.
+
+    The share of starts that led to such modes is the Good–Turing estimate of the chance that one
+    more start finds a new mode. It says nothing of the mass that the new mode would have.
+    """
+    if target.features is not None and Kind.PHASE in target.features.rows:
+        return False  # a phase makes modes by the thousand, but the scan has seen them all
+    reached_once = (modes.settled & (modes.visits == 1)).sum()
+    return reached_once > MAX_UNSEEN_SHARE * modes.visits.sum()
+
+
+def _has_new_best(modes: Peaks, before: Peaks) -> bool:
+    return modes.height[0] > before.height.max(initial=-np.inf) + CLEARLY_HIGHER
+
+
+def _is_important(modes: Peaks) -> Array:
+    log_mass = modes.log_mass
+    heaviest = log_mass[modes.settled].max(initial=-np.inf)
+    heavy = modes.settled & (log_mass > heaviest - IMPORTANT_MASS_NATS)
+    high = modes.height > modes.height.max(initial=-np.inf) - IMPORTANT_HEIGHT_NATS
+    return heavy | high
+
+
+def _count_relevant(modes: Peaks) -> int:
+    """Count the modes that are high enough to show in any figure."""
+    return int((modes.settled & (modes.height > modes.height[0] - RELEVANT)).sum())
+
+
+def _starts_of_round(target: Target, modes: Peaks, sobol: qmc.Sobol, size: int) -> Array:
+    """Return starts in the places where further modes tend to be."""
+    best = modes.place[0]
+    near = best + _scatter(sobol, LATER_POINTS * size, NEAR_SCALES) @ modes.basis[0].T
+    wide = _scatter(sobol, LATER_POINTS * size, WIDE_SCALES)
+    starts = [
+        _high_and_varied(target, near, size // 2),
+        _high_and_varied(target, wide, size // WIDE_STARTS_RATIO),
+        _highest_first(target, np.vstack([_reflections(best), _swaps(best)]))[: 2 * size],
+        _maxima_along_rays(target, modes),
+    ]
+    if target.seeds is not None:
+        starts.append(target.seeds.T[: 2 * size])
+    return np.vstack(starts)
+
+
+def _scatter(sobol: qmc.Sobol, count: int, scales: tuple[float, ...]) -> Array:
+    """Return heavy-tailed points round the origin, at each of the scales in turn."""
+    standard = np.tan(CAUCHY_ANGLES * (sobol.random(count) - 1 / 2))
+    return np.resize(scales, count)[:, None] * standard
+
+
+def _reflections(point: Array) -> Array:
+    """Return the point with every other choice of signs.
+
+    These find the twins of a mode when the data see only a square or a product, if the symmetry is
+    about zero.
+    """
+    _unchanged, *signs = product([1, -1], repeat=len(point))
+    return point * np.array(signs)
+
+
+def _swaps(point: Array) -> Array:
+    """Return the point with each pair of coordinates exchanged.
+
+    These find the twins that label switching makes, if each label has a single coordinate.
+    """
+    pairs = list(combinations(range(len(point)), 2))
+    swapped = np.tile(point, (len(pairs), 1))
+    for row, (i, j) in zip(swapped, pairs, strict=True):
+        row[i], row[j] = point[j], point[i]
+    return swapped
+
+
+def _maxima_along_rays(target: Target, modes: Peaks) -> Array:
+    """Return the places on the rays from the best mode where mass that matters rises again.
+
+    These find a wide mode many orders of magnitude away, but only if a ray passes through it.
+    """
+    rays = rays_from(modes.place[0], modes.widths[0], target.axes)
+    points = np.moveaxis(rays.points, 0, -1)
+    heights = heights_at(target, points)
     rising = heights[:, 1:] > heights[:, :-1]
-    heavy = (heights + rays.log_volumes > peaks.log_mass[0] - NEGLIGIBLE)[:, 1:-1]
-    summits = rising[:, :-1] & ~rising[:, 1:] & heavy
-    order = np.argsort(-heights[:, 1:-1][summits])[:SUMMITS_AT_ONCE]
-    return rays.points[:, :, 1:-1][:, summits].T[order]
+    heavy = heights + rays.log_volumes > modes.log_mass[0] - IMPORTANT_MASS_NATS
+    inner = np.s_[:, 1:-1]  # the probes that have a neighbour on each side
+    maxima = rising[:, :-1] & ~rising[:, 1:] & heavy[inner]
+    order = np.argsort(-heights[inner][maxima])
+    return points[inner][maxima][order[:MAX_RAY_STARTS]]
 
 
-def _swapped(length: int, i: int, j: int) -> list[int]:
-    return [j if k == i else i if k == j else k for k in range(length)]
+def _highest_first(target: Target, points: Array) -> Array:
+    """Sort some points, and drop those of zero density as long as one point is left."""
+    heights = heights_at(target, points)
+    possible = max(1, (heights > -np.inf).sum())
+    return points[np.argsort(-heights)[:possible]]
 
 
-def _important(peaks: Peaks) -> Array:
-    mass = peaks.log_mass
-    high = peaks.height > peaks.height.max(initial=-np.inf) - NEGLIGIBLE / 2
-    return high | (peaks.settled & (mass > mass[peaks.settled].max(initial=-np.inf) - NEGLIGIBLE))
+def _high_and_varied(target: Target, points: Array, count: int) -> Array:
+    """Pick points at geometrically spaced ranks, since the very highest may all share one mode."""
+    points = _highest_first(target, points)
+    if len(points) <= count:
+        return points
+    ranks = np.unique(np.geomspace(1, len(points), count).astype(int))
+    return points[ranks - 1]
 
 
-def _starts(target: Target, candidates: Array, count: int, spread: bool = True) -> Array:
-    """Pick the highest candidates and, since the highest may share one hill, some others."""
-    heights = np.nan_to_num(target(candidates.T), nan=-np.inf, neginf=-np.inf)
-    order = np.argsort(-heights)[: max(1, (heights > -np.inf).sum())]
-    if not spread or len(order) <= count:
-        return candidates[order[:count]]
-    return candidates[order[np.unique(np.geomspace(1, len(order), count).astype(int)) - 1]]
+def _climb_from_whole_scan(target: Target, modes: Peaks) -> tuple[Peaks, bool]:
+    return _climb_from_candidates(target, summits_of_whole(target, modes.place[0]), modes)
 
 
-@cache
-def _stencil(dimensions: int) -> Array:
-    unit = np.eye(dimensions)
-    half = np.vstack([unit, *(unit[i] + unit[j] for i, j in combinations(range(dimensions), 2))])
-    return np.vstack([half, -half])
+def _climb_from_line_scans(target: Target, modes: Peaks) -> Peaks:
+    through = modes.place[_is_important(modes) & modes.settled][:MODES_SCANNED_THROUGH]
+    if not len(through):
+        return modes
+    candidates = summits_of_lines(target, through.T, modes.widths[0])
+    return _climb_from_candidates(target, candidates, modes)[0]
 
 
-def _heights(target: Target, points: Array) -> Array:
-    values = target(points.reshape(-1, points.shape[-1]).T).reshape(points.shape[:-1])
-    return np.where(np.isnan(values), -np.inf, values)
+def _climb_from_candidates(target: Target, candidates: Summits, modes: Peaks) -> tuple[Peaks, bool]:
+    """Climb from a scan's local maxima, highest first, until a batch of them adds nothing.
 
-
-def _climb(
-    target: Target, starts: Array, known: Peaks | None = None, widths: Array | None = None
-) -> Peaks:
-    """Climb from each start. Those that come with widths are from a scan, and not by chance."""
-    count, dimensions = starts.shape
-    basis = np.eye(dimensions) * (np.ones(starts.shape) if widths is None else widths)[:, None]
-    visits = np.full(count, 1.0 if widths is None else 0.0)
-    peaks = Peaks(starts, _heights(target, starts), basis, np.zeros(count, bool), visits)
-    stalls = np.zeros(count)
-    if known is not None:
-        peaks = Peaks(*map(np.concatenate, zip(known, peaks, strict=True)))
-        stalls = np.r_[np.full(len(known.height), np.inf), stalls]
-    with np.errstate(all="ignore"):
-        for iteration in range(MAX_ITERATIONS):
-            moving = ~peaks.settled & (stalls < 12) & (peaks.height > -np.inf)
-            if not moving.any():
-                break
-            moved = _newton_step(target, peaks.only(moving))
-            gain = moved.height - peaks.height[moving]
-            # Give up on a climb that, at its present pace, would never come to matter.
-            hopeless = (iteration > 5) & (moved.height + 100 * gain < peaks.height.max() - 100)
-            stalls[moving] = np.where(gain > 1e-3, 0, stalls[moving] + 1)
-            stalls[moving] += 4 * hopeless * (iteration - 5)
-            for field, update in zip(peaks, moved, strict=True):
-                field[moving] = update
-            order = _merge(peaks)
-            peaks, stalls = peaks.only(order), stalls[order]
-    return peaks
-
-
-def _newton_step(target: Target, peaks: Peaks) -> Peaks:
-    place, height, basis, _, visits = peaks
-    dimensions = place.shape[1]
-    # Far from a mode the log density is huge, and its differences must stand clear of rounding.
-    reach = np.maximum(0.05, 1e-5 * np.sqrt(np.abs(height)))[:, None]
-    offsets = reach[..., None] * (_stencil(dimensions) @ basis.mT)
-    ahead, behind = np.split(_heights(target, place[:, None] + offsets), 2, axis=1)
-    slope = (ahead - behind)[:, :dimensions] / (2 * reach)
-    bends = (2 * height[:, None] - ahead - behind) / reach**2
-    curvature = bends[:, :dimensions, None] * np.eye(dimensions)
-    for pair, (i, j) in enumerate(combinations(range(dimensions), 2), start=dimensions):
-        curvature[:, i, j] = curvature[:, j, i] = (bends[:, pair] - bends[:, i] - bends[:, j]) / 2
-    at_edge = (height > IMPOSSIBLE) & (np.minimum(ahead, behind) < IMPOSSIBLE).any(axis=1)
-    blocked = at_edge | ~np.isfinite(curvature).all(axis=(1, 2))
-    curvature[blocked], slope[blocked] = 100 * np.eye(dimensions), 0
-    values, vectors = np.linalg.eigh(curvature)
-    # A step that straddles a cliff overstates the curvature, so the basis changes by degrees.
-    rescale = vectors / np.sqrt(np.clip(np.abs(values), 1 / 64, 1e6))[:, None, :]
-    along = (slope[:, None] @ vectors)[:, 0] / np.maximum(np.abs(values), 1 / 64)
-    step = (basis @ vectors @ along[..., None])[..., 0]
-    trials = place[:, None] + _STRIDES[:, None] * step[:, None]
-    trials = np.concatenate([place[:, None], trials, place[:, None] + offsets], axis=1)
-    reached = _heights(target, trials[:, 1 : 1 + len(_STRIDES)])
-    heights = np.column_stack([height, reached, ahead, behind])
-    best = np.arange(len(place)), heights.argmax(axis=1)
-    steady = ((values > 0.25) & (values < 4)).all(axis=1)
-    settled = steady & (heights[best] - height < 0.01) & ((slope**2).sum(axis=1) < 0.1)
-    basis = basis @ rescale
-    usable = np.isfinite(basis).all(axis=(1, 2)) & (np.abs(np.linalg.det(basis)) > 1e-300)
-    basis[~usable] = np.eye(dimensions)
-    return Peaks(trials[best], heights[best], basis, settled & (height > IMPOSSIBLE), visits)
-
-
-def _merge(peaks: Peaks) -> Array:
-    """Return the distinct peaks, highest first, and credit each with the visits of its doubles."""
-    order = np.argsort(-peaks.height, kind="stable")
-    alive = np.ones(len(order), dtype=bool)
-    for index in order[peaks.settled[order]]:
-        if alive[index]:
-            steps = (peaks.place - peaks.place[index]) @ np.linalg.pinv(peaks.basis[index], 0).T
-            distance = (steps**2).sum(axis=1)
-            # Close by, or on the way up a hill that is as good as normal.
-            fall = peaks.height[index] - peaks.height
-            same = (distance < 0.5) | (
-                (distance < 9) & (np.abs(fall - distance / 2) < 0.1 * distance)
-            )
-            same &= alive & (fall > -0.1)
-            same[index] = False
-            peaks.visits[index] += peaks.visits[same].sum()
-            alive &= ~same
-    return order[alive[order]]
-
-
-def _check_rays(target: Target, best: Peaks) -> None:
-    """Raise if, under flat priors, the density stays level along a ridge or out from the origin."""
-    flat = np.array([axis.improper for axis in target.axes])
-    limits = np.array([min(1e7, -axis.limits[0], axis.limits[1]) for axis in target.axes])
-    widest = np.linalg.svd(best.basis[0])[0][:, 0]
-    for direction in np.vstack([widest, -widest, best.place[0]]) * flat:
-        if np.abs(direction).max() > 1e-3:
-            far = 0.5 * np.min(limits / (np.abs(direction) + 1e-300))
-            ray = best.place[0] + np.array([1e-2, 0.1, 1])[:, None] * far * direction
-            if (_heights(target, ray) > best.height[0] - 1e-2).all() and not _is_wide(
-                target, best, far * direction
-            ):
-                raise Diverges(target.axes[int(np.abs(direction).argmax())])
-
-
-def _is_wide(target: Target, best: Peaks, step: Array) -> bool:
-    """Say whether a level stretch is only the top of a very wide mode, which falls in the end."""
-    width = np.linalg.norm(best.basis[0], 2)
-    return (
-        bool(best.settled[0])
-        and np.linalg.cond(best.basis[0] / np.linalg.norm(best.basis[0], axis=1)[:, None]) < 1e8
-        and width > np.abs(step).max()
-    )
+    Return all the modes so far, and whether they were few enough to be listed.
+    """
+    for done in range(0, len(candidates.height), CANDIDATES_AT_ONCE):
+        if done >= MANY_CANDIDATES and _is_important(modes).sum() > TOO_MANY_MODES:
+            return modes, False
+        batch = slice(done, done + CANDIDATES_AT_ONCE)
+        cell_widths = candidates.width[batch]
+        widths = np.where(cell_widths > 0, cell_widths / 2, np.minimum(modes.widths[0], 1))
+        before, modes = modes, climb(target, candidates.place[batch], modes, widths)
+        gained = _count_relevant(modes) > _count_relevant(before) or _has_new_best(modes, before)
+        if not gained or done >= 2 * MANY_CANDIDATES:
+            break
+    return modes, True

@@ -1,127 +1,110 @@
 """Cut space into cells across which no feature moves by more than one step.
 
-The cells are the leaves of a k-d tree. Those that must be resolved are split first, and then the
-others in order of their prior mass, for as long as the allowance lasts.
+This is adaptive mesh refinement, and the cells are the leaves of a k-d tree. It evaluates only the
+features, and never the density. A cell is *resolved* if no feature moves by more than a step across
+it, and then a mode that the features make cannot hide inside it. The cells that must be resolved
+are split first. The others follow in order of their prior mass, for as long as an allowance lasts.
+
+Reference: Bentley (1975), Multidimensional binary search trees used for associative searching.
 """
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from tableball import limits
-from tableball.errors import NotConverged
+from tableball.errors import BudgetExceeded
 from tableball.expr.kernels import Array
 from tableball.integrate.features import Features, Kind, steps_between
+from tableball.integrate.safeguards.scan_scale import SCAN_LIMIT, PriorInCells, ScanScale
 from tableball.integrate.target import Axis
 
-WORK_AT_ONCE = 1_000_000  # small enough to stay near the processor
-# Phases are followed at least to where the prior has fallen by this many nats, or to 1e-11.
-PRIOR_DEPTH = 25.0
-# A width that is itself unknown can be as small as one likes, so its scan never ends. This many
-# cells for each row reach widths as fine as the spacing of the rows.
-CELLS_PER_ROW = 8
-FEWEST_CELLS = 600
-WIDEST = 2.0  # on a ruler. A wider cell could hide a feature that goes out and comes back
-LIMIT = 1e15  # on an unbounded axis, past which floats are further apart than any likely width
-MAX_PIECES = 32  # from one cell in one round
-BAND = 6.0  # nats of prior mass, within which cells are split in the same round
+# A width that is itself unknown can be as small as one likes, so its scan never ends. The allowance
+# of optional cells reaches widths as fine as the spacing of the rows of data.
+OPTIONAL_CELLS_PER_ROW = 8
+FEWEST_OPTIONAL_CELLS = 600
+LINE_SCAN_OPERATIONS = limits.MAX_SCAN_OPERATIONS / 20  # since each round of a search has its own
 
-_TICKS = np.linspace(-40, 40, 641)  # places on a ruler at which the prior is tabulated
+MAX_CELL_SPAN = 2.0  # in positions. A wider cell could hide a feature that goes out and comes back
+MAX_CELL_PIECES = 32  # from one cell in one round
+SPARE_PIECES = 1.1  # features seldom move evenly, so a tenth more pieces often saves a round
+# A cell is split only if each piece would still span eight floats. Near a centre of zero, floats
+# are taken to be no finer than they are at this share of the scale's unit.
+FEWEST_FLOATS_IN_CELL = 8 * MAX_CELL_PIECES
+FINEST_SHARE_OF_UNIT = 1e-15
 
+# One round splits the optional cells whose prior mass is within so many nats of the heaviest's.
+# It uses half of what is left of the allowance, or all of it once that is only so many cells.
+ROUND_NATS = 6.0
+LAST_ROUND_CELLS = 4 * MAX_CELL_PIECES
 
-class Ruler(NamedTuple):
-    """A scale for each axis that is even near a centre, and logarithmic further out."""
-
-    centre: Array
-    unit: Array
-    depths: Array  # how far the prior has fallen for good, by axis and tick
-
-    @classmethod
-    def around(cls, centre: Array, unit: Array) -> "Ruler":
-        """Return a ruler that knows no prior, and only favours what is near."""
-        depths = np.tile(np.abs(_TICKS) * PRIOR_DEPTH / (2 * _TICKS[-1]), (len(centre), 1))
-        return cls(centre, unit, depths)
-
-    @classmethod
-    def of_priors(cls, log_priors: Sequence[Callable[[Array], Array] | None]) -> "Ruler":
-        """Return a ruler that is centred on each axis's prior, and has its width for a unit."""
-        ruler = cls.around(np.zeros(len(log_priors)), np.ones(len(log_priors)))
-        for axis, log_prior in enumerate(log_priors):
-            if log_prior is not None:
-                ruler.centre[axis], ruler.unit[axis], ruler.depths[axis] = _profile(log_prior)
-        return ruler
-
-    def inward(self, u: Array) -> Array:
-        """Return the places of coordinates on the ruler."""
-        return np.arcsinh((u - self.centre[:, None]) / self.unit[:, None])
-
-    def outward(self, t: Array) -> Array:
-        """Return the coordinates of places on the ruler."""
-        return self.centre[:, None] + self.unit[:, None] * np.sinh(t)
+# Features are evaluated in batches that stay in the processor's cache, of at least a few cells.
+SCAN_BATCH_OPERATIONS, FEWEST_CELLS_IN_BATCH = 1_000_000, 4
+DEPENDENCE_TRIALS = 8  # random points at which an axis is moved, to see whether a feature moves
 
 
-def _profile(log_prior: Callable[[Array], Array]) -> tuple[float, float, Array]:
-    """Return a prior's mode, its width, and how far it has fallen at each tick."""
+class ScanCells(NamedTuple):
+    """Boxes, with a row for each axis and a column for each box.
 
-    def heights(u: Array) -> Array:
-        logs = log_prior(u)
-        return np.where(logs < np.inf, logs, -np.inf)
-
-    grid = np.sinh(_TICKS)
-    for _ in range(8):  # each pass is 32 times finer
-        best = int(heights(grid).argmax())
-        mode = grid[best]
-        grid = np.linspace(grid[max(best - 1, 0)], grid[min(best + 1, len(grid) - 1)], 65)
-    steps = np.geomspace(1e-12, LIMIT, 91)
-    top, *sides = heights(mode + np.r_[0, -steps, steps])
-    fallen = np.reshape(sides, (2, -1)).min(axis=0) < top - 0.5
-    unit = steps[fallen.argmax()] if fallen.any() else 1.0
-    logs, middle = heights(mode + unit * np.sinh(_TICKS)), len(_TICKS) // 2
-    left = np.maximum.accumulate(logs[:middle])
-    right = np.maximum.accumulate(logs[: middle - 1 : -1])[::-1]
-    with np.errstate(invalid="ignore"):
-        depths = np.nan_to_num(logs.max() - np.r_[left, right], nan=0.0, posinf=1e300)
-    return mode, unit, depths
-
-
-class Boxes(NamedTuple):
-    """Boxes, with a row for each axis. A box is flat along any axis that is not scanned."""
+    A box has no width along an axis that is not scanned.
+    """
 
     low: Array
     high: Array
-    steps: Array  # into how many each axis has yet to be cut
+    steps: Array  # the most that any feature moves across the box, along each axis
     phase_steps: Array  # the same, for the phases alone
 
-    def only(self, which: Array) -> "Boxes":
+    def only(self, which: Array) -> "ScanCells":
         """Return some of the cells."""
-        return Boxes(*(field[:, which] for field in self))
+        return ScanCells(*(field[:, which] for field in self))
 
     @property
-    def centres(self) -> Array:
-        """The middle of each."""
-        return (self.low + self.high) / 2
+    def unresolved(self) -> Array:
+        """Whether any feature moves by more than a step across each cell."""
+        return self.steps.max(axis=0) > 1
+
+    @property
+    def phase_unresolved(self) -> Array:
+        """Whether any phase does."""
+        return self.phase_steps.max(axis=0) > 1
+
+    @property
+    def deciding_steps(self) -> Array:
+        """The steps by which each cell is split: those of the phases, until these are resolved."""
+        return np.where(self.phase_unresolved, self.phase_steps, self.steps)
+
+    @property
+    def pieces(self) -> Array:
+        """Into how many pieces each cell would be split."""
+        wanted = np.ceil(SPARE_PIECES * self.deciding_steps.max(axis=0))
+        return np.clip(wanted, 2, MAX_CELL_PIECES).astype(np.intp)
 
 
 class Scan(NamedTuple):
     """Cells, and whether they resolve every feature wherever the prior has mass."""
 
-    cells: Boxes
+    cells: ScanCells
     complete: bool
 
     @property
     def axes(self) -> list[int]:
-        """Those that move a feature, and were scanned."""
+        """The axes that move a feature, and so were scanned."""
         return np.flatnonzero(self.cells.high[:, 0] > self.cells.low[:, 0]).tolist()
 
 
 def whole_scan(features: Features | None, axes: Sequence[Axis]) -> Scan | None:
     """Scan all the axes that move a feature together, or return None if none does.
 
+    Wherever the prior has mass, this is sure to resolve the phases. It resolves the other features
+    too if a single axis moves them, or if they repeat with a phase. Otherwise it does what its
+    allowance permits, and says whether that was complete. Outliers are left to the line scans.
+
     Raises
     ------
-    NotConverged
-        If phases, what is made of them, or a single axis cannot be resolved within the budget.
+    BudgetExceeded
+        If what it must resolve would take more cells than the budget allows.
     """
     if features is None:
         return None
@@ -134,179 +117,198 @@ def _whole_scan(features: Features, axes: Sequence[Axis]) -> Scan | None:
     kinds = features.rows.keys() - {Kind.OUTLIER}
     if not kinds:
         return None
-    ruler = Ruler.of_priors(features.log_priors)
-    moving = _moving(features, kinds, ruler)
+    scale = ScanScale.of_priors(features.log_priors)
+    moving = _axes_that_move(features, kinds, scale)
     if not moving.any():
         return None
-    low, high = np.where(moving, _limits(axes), ruler.centre)[..., None]
-    scanner = _Scanner(features, kinds, ruler, limits.MAX_SCAN_OPERATIONS)
-    names = " and ".join(dict.fromkeys(a.name for a, m in zip(axes, moving, strict=True) if m))
-    try:
-        return scanner.run(low, high, insist=moving.sum() == 1 or features.folded)
-    except NotConverged as failure:
-        advice = "Bound its prior more tightly"
-        if Kind.PHASE in kinds:
-            advice += ", away from very short periods, and measure time from the data's middle"
-        raise NotConverged(
-            f"along {names}, a narrow peak could lie in {failure}. {advice}"
-        ) from None
+    low, high = np.where(moving, _ends_of(axes), scale.centre)[..., None]
+    scanner = _Scanner(
+        features,
+        kinds,
+        scale,
+        axes=[axes[index] for index in np.flatnonzero(moving).tolist()],
+        dimensions=int(moving.sum()),
+        operations=limits.MAX_SCAN_OPERATIONS,
+        must_resolve_all=moving.sum() == 1 or features.folded,
+    )
+    return scanner.run(low, high)
 
 
 def line_scans(
-    features: Features, axes: Sequence[Axis], through: Array, ruler: Ruler
-) -> Boxes | None:
-    """Scan along each axis through each of some points, given in columns.
+    features: Features | None, axes: Sequence[Axis], through: Array, widths: Array
+) -> ScanCells | None:
+    """Scan along each axis through some points, which are given in columns.
 
-    That is for the features that the whole scan leaves unresolved. If there are none, return None.
+    This is for the features that the whole scan leaves unresolved, and returns None if there are
+    none. The cells are finest within `widths` of the first point. It finds a mode that differs from
+    a known one along a single axis, as far as the allowance lasts, and never refuses.
     """
+    if features is None:
+        return None
     whole = whole_scan(features, axes)
-    unfinished = whole is not None and not whole.complete
-    kinds = features.rows.keys() & ({*Kind} - {Kind.PHASE} if unfinished else {Kind.OUTLIER})
+    if whole is None or whole.complete:
+        kinds = features.rows.keys() & {Kind.OUTLIER}
+    else:
+        kinds = features.rows.keys() - {Kind.PHASE}
     if not kinds:
         return None
     dimensions, count = through.shape
     along = np.repeat(np.eye(dimensions, dtype=bool), count, axis=1)
-    low, high = np.where(along, _limits(axes)[..., None], np.tile(through, dimensions))
-    return (
-        _Scanner(features, kinds, ruler, limits.MAX_SCAN_OPERATIONS / 20)
-        .run(low, high, insist=False)
-        .cells
-    )
+    low, high = np.where(along, _ends_of(axes)[..., None], np.tile(through, dimensions))
+    scale = ScanScale.around(through[:, 0], widths)
+    scanner = _Scanner(features, kinds, scale, axes, dimensions=1, operations=LINE_SCAN_OPERATIONS)
+    return scanner.run(low, high).cells
 
 
-def _limits(axes: Sequence[Axis]) -> Array:
-    return np.clip(np.transpose([axis.limits for axis in axes]), -LIMIT, LIMIT)
+def _ends_of(axes: Sequence[Axis]) -> Array:
+    """Return the lowest coordinate that is scanned on each axis, and then the highest."""
+    return np.clip(np.transpose([axis.limits for axis in axes]), -SCAN_LIMIT, SCAN_LIMIT)
 
 
-def _moving(features: Features, kinds: Collection[Kind], ruler: Ruler) -> Array:
+def _axes_that_move(features: Features, kinds: Collection[Kind], scale: ScanScale) -> Array:
     """Say which axes any feature depends on, by moving each at a few scattered points."""
-    dimensions, rng = len(ruler.centre), np.random.default_rng(0)
-    first, second = (ruler.outward(rng.normal(size=(dimensions, 8))) for _ in range(2))
-    before, moving = features.at(first), []
-    for axis in np.eye(dimensions, dtype=bool):
-        after = features.at(np.where(axis[:, None], second, first))
-        moving.append(any(not np.array_equal(before[k], after[k], equal_nan=True) for k in kinds))
+    dimensions, rng = len(scale.centre), np.random.default_rng(0)
+    points, others = map(scale.coordinates, rng.normal(size=(2, dimensions, DEPENDENCE_TRIALS)))
+    before, moving = features.at(points), []
+    for along in np.eye(dimensions, dtype=bool):
+        after = features.at(np.where(along[:, None], others, points))
+        unchanged = all(np.array_equal(before[k], after[k], equal_nan=True) for k in kinds)
+        moving.append(not unchanged)
     return np.array(moving)
 
 
+@dataclass(frozen=True)
 class _Scanner:
-    def __init__(
-        self, features: Features, kinds: Collection[Kind], ruler: Ruler, work: float
-    ) -> None:
-        self.features, self.kinds, self.ruler, self.work = features, kinds, ruler, work
+    """The settings of one scan."""
 
-    def run(self, low: Array, high: Array, insist: bool) -> Scan:
-        """Split these boxes. Phases must be resolved and, if we `insist`, so must the rest."""
-        dimensions = int((high > low).sum(axis=0).max())
-        most = min(
-            limits.MAX_SCAN_CELLS, self.work / (2 * dimensions * self.features.cost)
-        )  # for its faces
-        rows = max((self.features.rows[kind] for kind in self.kinds), default=0)
+    features: Features
+    kinds: Collection[Kind]
+    scale: ScanScale
+    axes: Sequence[Axis]  # to name in a refusal
+    dimensions: int  # of each cell
+    operations: float  # the budget
+    must_resolve_all: bool = False  # phases must be resolved in any case
+
+    @property
+    def max_cells(self) -> float:
+        """The most cells that the budget allows. Features are evaluated on each face of each."""
+        faces = 2 * self.dimensions
+        return min(limits.MAX_SCAN_CELLS, self.operations / (faces * self.features.cost))
+
+    def run(self, low: Array, high: Array) -> Scan:
+        """Split the boxes with these corners, round by round, until no more need or may be."""
         cells = self._measured(low, high)
-        required, optional = 0, 0  # how many cells had to be made, and how many more have been
+        required_cells, optional_cells = 0, 0
         while True:
-            depths, deepest, log_masses = self._prior(cells)
-            likely, unresolved = depths <= PRIOR_DEPTH, cells.steps.max(axis=0) > 1
-            phased = cells.phase_steps.max(axis=0) > 1
-            # On a single axis, all but phases come to an end, however far out they are followed.
-            chosen = unresolved & np.where(phased, likely, insist & (likely | (dimensions == 1)))
+            prior = self.scale.prior_in(cells.low, cells.high)
+            chosen = self._must_be_split(cells, prior)
             if chosen.any():
-                steps = (cells.steps if insist else cells.phase_steps)[:, chosen]
-                # Of a cell that reaches past the prior, only a part may need to be resolved.
-                cap = np.where(deepest[chosen] <= PRIOR_DEPTH, limits.MAX_SCAN_CELLS, 2)
-                needed = len(chosen) + np.prod(np.clip(steps, 1, cap), axis=0).sum()
-                if needed > most:
-                    raise NotConverged(f"over {most:,.0f} places, which is past the budget")
-                required = int(needed)
+                forecast = self._forecast_cells(cells, chosen, prior)
+                if forecast > self.max_cells:
+                    raise BudgetExceeded(self._over_budget())
+                required_cells = int(forecast)
             else:
-                wanted = max(FEWEST_CELLS, CELLS_PER_ROW * rows)
-                if not insist and self.kinds != {Kind.PHASE}:
-                    wanted += CELLS_PER_ROW * required
-                room = min(wanted - optional, most - len(chosen))
-                chosen = _heaviest(unresolved, log_masses, _pieces(cells), room)
+                allowance = self._allowance(required_cells) - optional_cells
+                chosen = _heaviest(cells, prior, min(allowance, self.max_cells - len(chosen)))
                 if not chosen.any():
-                    return Scan(cells, not (unresolved & likely).any())
-                optional += int(_pieces(cells)[chosen].sum())
-            fresh = self._measured(*self._split(cells.only(chosen)))
-            cells = Boxes(*map(np.hstack, zip(cells.only(~chosen), fresh, strict=True)))
+                    return Scan(cells, complete=not (cells.unresolved & prior.partly_likely).any())
+                optional_cells += int(cells.pieces[chosen].sum())
+            pieces = self._measured(*self._split(cells.only(chosen)))
+            cells = ScanCells(*map(np.hstack, zip(cells.only(~chosen), pieces, strict=True)))
 
-    def _prior(self, cells: Boxes) -> tuple[Array, Array, Array]:
-        """Return how far the prior has fallen in each cell, at least and at most, and its mass."""
-        low, high = self.ruler.inward(cells.low), self.ruler.inward(cells.high)
-        scanned = high > low
+    def _must_be_split(self, cells: ScanCells, prior: PriorInCells) -> Array:
+        if not self.must_resolve_all:
+            return cells.phase_unresolved & prior.partly_likely
+        if self.dimensions > 1:
+            return cells.unresolved & prior.partly_likely
+        # Along a single axis only phases go on for ever, so the rest are followed past the prior.
+        return cells.unresolved & (prior.partly_likely | ~cells.phase_unresolved)
 
-        def depths(places: Array) -> Array:
-            pairs = zip(places, self.ruler.depths, strict=True)
-            return scanned * [np.interp(t, _TICKS, row) for t, row in pairs]
+    def _forecast_cells(self, cells: ScanCells, chosen: Array, prior: PriorInCells) -> float:
+        """Return about how many cells there will be once the chosen ones are resolved."""
+        steps = cells.steps if self.must_resolve_all else cells.phase_steps
+        # Of a cell that reaches past the prior, only a small part may need to be resolved.
+        most_pieces = np.where(prior.wholly_likely[chosen], limits.MAX_SCAN_CELLS, 2)
+        return len(chosen) + np.clip(steps[:, chosen], 1, most_pieces).prod(axis=0).sum()
 
-        least = depths(np.clip(0.0, low, high)).sum(axis=0)
-        widths = np.where(scanned, np.minimum(high - low, 1), 1)
-        most = np.maximum(depths(low), depths(high)).sum(axis=0)
-        return least, most, np.log(widths).sum(axis=0) - least
+    def _allowance(self, required_cells: int) -> int:
+        """Return how many cells may be made beyond those that are required."""
+        rows = max(self.features.rows[kind] for kind in self.kinds)
+        allowance = max(FEWEST_OPTIONAL_CELLS, OPTIONAL_CELLS_PER_ROW * rows)
+        if not self.must_resolve_all and self.kinds != {Kind.PHASE}:
+            # The other features have yet to be resolved within each cell that the phases needed.
+            allowance += OPTIONAL_CELLS_PER_ROW * required_cells
+        return allowance
 
-    def _measured(self, low: Array, high: Array) -> Boxes:
+    def _over_budget(self) -> str:
+        names = " and ".join(dict.fromkeys(axis.name for axis in self.axes))
+        advice = "Bound its prior more tightly"
+        if Kind.PHASE in self.kinds:
+            advice += ", away from very short periods, and measure time from the data's middle"
+        return (
+            f"along {names}, a narrow peak could lie in over {self.max_cells:,.0f} places, "
+            f"which is past the budget. {advice}"
+        )
+
+    def _measured(self, low: Array, high: Array) -> ScanCells:
         """Return the cells, with how far the features move between the centres of their faces."""
-        spans = self.ruler.inward(high) - self.ruler.inward(low)
-        cells = Boxes(low, high, spans / WIDEST, np.zeros(low.shape))
-        middles = self.ruler.outward(self.ruler.inward(low) + spans / 2)
-        middles = np.where(high > low, middles, low)
-        # Past this, floats cannot tell the pieces of a cell apart.
-        divisible = high - low > 8 * MAX_PIECES * np.spacing(np.abs(middles) + self._origin())
-        axes, places = np.nonzero(divisible)
-        at_once = max(4, int(WORK_AT_ONCE / self.features.cost))
-        for start in range(0, len(axes), at_once):
-            axis, place = axes[start : start + at_once], places[start : start + at_once]
+        start = self.scale.positions(low)
+        spans = self.scale.positions(high) - start
+        centres = np.where(high > low, self.scale.coordinates(start + spans / 2), low)
+        cells = ScanCells(low, high, spans / MAX_CELL_SPAN, np.zeros(low.shape))
+        axes, columns = np.nonzero(high - low > FEWEST_FLOATS_IN_CELL * self._spacing(centres))
+        at_once = max(FEWEST_CELLS_IN_BATCH, int(SCAN_BATCH_OPERATIONS / self.features.cost))
+        for done in range(0, len(axes), at_once):
+            axis, cell = axes[done : done + at_once], columns[done : done + at_once]
             along = np.arange(len(low))[:, None] == axis
-            faces = [np.where(along, end[:, place], middles[:, place]) for end in (low, high)]
-            if Kind.COMPONENT in self.kinds:
-                faces.append((faces[0] + faces[1]) / 2)
-            values = self.features.at(np.hstack(faces))
-            for kind in self.kinds:
-                before, after, *middle = np.split(values[kind], len(faces), axis=1)
-                steps = steps_between(kind, before, middle[0] if middle else None, after)
-                cells.steps[axis, place] = np.maximum(cells.steps[axis, place], steps)
+            low_face = np.where(along, low[:, cell], centres[:, cell])
+            high_face = np.where(along, high[:, cell], centres[:, cell])
+            for kind, steps in self._steps_by_kind(low_face, high_face).items():
+                cells.steps[axis, cell] = np.maximum(cells.steps[axis, cell], steps)
                 if kind is Kind.PHASE:
-                    cells.phase_steps[axis, place] = steps
+                    cells.phase_steps[axis, cell] = steps
         return cells
 
-    def _origin(self) -> Array:
-        return np.abs(self.ruler.centre[:, None]) + 1e-15 * self.ruler.unit[:, None]
+    def _spacing(self, u: Array) -> Array:
+        """Return the spacing of floats at some coordinates, as the scale computes them."""
+        offset = np.abs(self.scale.centre) + FINEST_SHARE_OF_UNIT * self.scale.unit
+        return np.spacing(np.abs(u) + offset[:, None])
 
-    def _split(self, cells: Boxes) -> tuple[Array, Array]:
-        """Cut each cell into equal pieces on the ruler, along the axis that needs it most."""
-        pieces = _pieces(cells)
-        parent = np.repeat(np.arange(len(pieces)), pieces)
-        rank = np.arange(len(parent)) - np.repeat(np.cumsum(pieces) - pieces, pieces)
-        along = np.arange(len(cells.low))[:, None] == _urgency(cells).argmax(axis=0)[parent]
+    def _steps_by_kind(self, start: Array, end: Array) -> dict[Kind, Array]:
+        """Return how many steps each kind of feature moves, between pairs of points."""
+        points = [start, end, (start + end) / 2] if Kind.COMPONENT in self.kinds else [start, end]
+        values, steps = self.features.at(np.hstack(points)), {}
+        for kind in self.kinds:
+            before, after, *middle = np.split(values[kind], len(points), axis=1)
+            steps[kind] = steps_between(kind, before, middle[0] if middle else None, after)
+        return steps
+
+    def _split(self, cells: ScanCells) -> tuple[Array, Array]:
+        """Cut each cell into equal pieces on the scale, along the axis that needs it most."""
+        counts = cells.pieces
+        parent = np.repeat(np.arange(len(counts)), counts)
+        rank = np.arange(len(parent)) - (np.cumsum(counts) - counts)[parent]  # among its siblings
+        along = np.arange(len(cells.low))[:, None] == cells.deciding_steps.argmax(axis=0)[parent]
         low, high = cells.low[:, parent], cells.high[:, parent]
-        start = self.ruler.inward(low)
-        width = (self.ruler.inward(high) - start) / pieces[parent]
+        start = self.scale.positions(low)
+        span = (self.scale.positions(high) - start) / counts[parent]
+        # The outer faces are copied, and not computed again, so that neighbours touch exactly.
+        is_first, is_last = rank == 0, rank == counts[parent] - 1
         return (
-            np.where(along & (rank > 0), self.ruler.outward(start + rank * width), low),
-            np.where(
-                along & (rank + 1 < pieces[parent]),
-                self.ruler.outward(start + (rank + 1) * width),
-                high,
-            ),
+            np.where(along & ~is_first, self.scale.coordinates(start + rank * span), low),
+            np.where(along & ~is_last, self.scale.coordinates(start + (rank + 1) * span), high),
         )
 
 
-def _urgency(cells: Boxes) -> Array:
-    """Return the steps to go by: those of the phases, until these are resolved."""
-    return np.where(cells.phase_steps.max(axis=0) > 1, cells.phase_steps, cells.steps)
-
-
-def _pieces(cells: Boxes) -> Array:
-    # Features seldom move evenly, so a few pieces to spare save a round.
-    return np.clip(np.ceil(1.1 * _urgency(cells).max(axis=0)), 2, MAX_PIECES).astype(np.intp)
-
-
-def _heaviest(candidates: Array, log_masses: Array, pieces: Array, room: float) -> Array:
-    """Pick the candidates with most prior mass, whose pieces take up to half of the room."""
-    order = np.flatnonzero(candidates)
-    order = order[np.argsort(-log_masses[order], kind="stable")]
-    chosen = np.zeros(len(candidates), dtype=bool)
-    if order.size and room >= MAX_PIECES:
-        order = order[: max(MAX_PIECES, (log_masses[order] >= log_masses[order[0]] - BAND).sum())]
-        chosen[order[np.cumsum(pieces[order]) <= max(room / 2, min(room, 4 * MAX_PIECES))]] = True
+def _heaviest(cells: ScanCells, prior: PriorInCells, room: float) -> Array:
+    """Choose the unresolved cells with most prior mass, given room for so many more cells."""
+    chosen = np.zeros(len(prior.log_mass), dtype=bool)
+    order = np.flatnonzero(cells.unresolved)
+    if not order.size or room < MAX_CELL_PIECES:
+        return chosen
+    order = order[np.argsort(-prior.log_mass[order], kind="stable")]
+    heavy = prior.log_mass[order] >= prior.log_mass[order[0]] - ROUND_NATS
+    order = order[: max(MAX_CELL_PIECES, heavy.sum())]  # never so few that the rounds are many
+    room_in_round = max(room / 2, min(room, LAST_ROUND_CELLS))
+    chosen[order[np.cumsum(cells.pieces[order]) <= room_in_round]] = True
     return chosen

@@ -1,4 +1,9 @@
-"""Evaluate a density on the cells of a scan, to find where its peaks may be."""
+"""Evaluate a density on the cells of a scan, which is a grid search for its narrow modes.
+
+In two dimensions or more, the cells that are higher than their neighbours are *candidates*, from
+which the search for modes climbs. Along a single axis, the cells that could hold mass become the
+first panels of the quadrature.
+"""
 
 from itertools import product
 from typing import NamedTuple
@@ -7,25 +12,27 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tableball.expr.kernels import Array
-from tableball.integrate.safeguards.scan import Boxes, Ruler, line_scans, whole_scan
+from tableball.integrate.safeguards.newton import heights_at
+from tableball.integrate.safeguards.scan import line_scans, whole_scan
 from tableball.integrate.target import IMPOSSIBLE, Target
 
 # Mass this many nats down is 1e-20, too little to move an sd from a million sds away.
 RELEVANT = 46.0
-# The highest cells, among which summits are sought. Each pair of them is compared.
-CONTENDERS = 1500
+# Local maxima are sought among so many of the highest cells, since each pair of them is compared.
+COMPARED_CELLS = 1500
 # A panel's 17 nodes leave no gap wider than a tenth of it, so it can span this many cells.
 CELLS_PER_PANEL = 8
-SAMPLED_CELLS = 32  # on which a setting of the axes that are not scanned is tried first
-SIGN_SLACK = 100.0  # nats by which it may do worse there, and still be tried on all
+# Another choice of signs is first tried on so many cells. If its median height there is within so
+# many nats of the best point's, it is tried on all.
+SIGN_TRIAL_CELLS, SIGN_TRIAL_NATS = 32, 100.0
 
 
 class Summits(NamedTuple):
-    """Points that are higher than their neighbours in a scan, highest first, a row for each."""
+    """The centres of the cells that are higher than their neighbours, highest first, in rows."""
 
     place: Array
     height: Array
-    width: Array  # of the cell along each axis, or 0 if that was not scanned
+    width: Array  # of the cell along each axis, or 0 if that axis was not scanned
 
     @classmethod
     def joined(cls, parts: list["Summits"], dimensions: int) -> "Summits":
@@ -37,94 +44,126 @@ class Summits(NamedTuple):
 
 
 def summits_of_whole(target: Target, best: Array) -> Summits:
-    """Return the summits of the whole scan, with the other axes as they are at the best point."""
+    """Return the local maxima of the whole scan, with the other axes held as at the best point.
+
+    A mode is missed if it shows only at quite different values of those axes, signs apart.
+    """
     scan = whole_scan(target.features, target.axes)
     if scan is None:
         return Summits.joined([], len(best))
-    padding = ((0, len(best) - len(scan.cells.low)), (0, 0))
-    low, high = np.pad(scan.cells.low, padding), np.pad(scan.cells.high, padding)
-    scanned = (high > low).any(axis=1)
-
-    def boxes(setting: Array, some: slice = slice(None)) -> list[Array]:
-        return [np.where(scanned[:, None], end[:, some], setting[:, None]) for end in (low, high)]
-
-    def typical(setting: Array) -> float:
-        some = slice(None, None, 1 + low.shape[1] // SAMPLED_CELLS)
-        return float(np.median(_heights(target, np.mean(boxes(setting, some), axis=0))))
-
-    # An amplitude that was fitted at the wrong place may well have the wrong sign. It is known
-    # from an intercept in that, away from any peak, its sign hardly matters.
-    fixed = scanned | [axis.infinite_ends == (False, True) for axis in target.axes]
-    signs = product(*([1] if keep else [1, -1] for keep in fixed))
-    mirrors = [best * sign for sign in signs][1:]
-    floor = typical(best) - SIGN_SLACK if mirrors else np.inf
-    settings = [best, *(mirror for mirror in mirrors if typical(mirror) > floor)]
-    found = [_summits(target, *boxes(setting)) for setting in settings]
+    further_axes = ((0, len(best) - len(scan.cells.low)), (0, 0))
+    low, high = np.pad(scan.cells.low, further_axes), np.pad(scan.cells.high, further_axes)
+    found = [
+        _local_maxima(target, *_held_at(point, low, high))
+        for point in [best, *_plausible_reflections(target, best, low, high)]
+    ]
     return Summits.joined(found, len(best))
 
 
 def summits_of_lines(target: Target, through: Array, widths: Array) -> Summits:
-    """Return the summits along each axis through some points, which are given in columns."""
-    cells = _lines(target, through, widths)
-    return Summits.joined([] if cells is None else [_summits(target, *cells[:2])], len(through))
+    """Return the local maxima along each axis through some points, which are given in columns."""
+    cells = line_scans(target.features, target.axes, through, widths)
+    found = [] if cells is None else [_local_maxima(target, cells.low, cells.high)]
+    return Summits.joined(found, len(through))
 
 
-def _lines(target: Target, through: Array, widths: Array) -> Boxes | None:
-    features = target.features
-    if features is None:
-        return None
-    return line_scans(features, target.axes, through, Ruler.around(through[:, 0], widths))
+def _held_at(point: Array, low: Array, high: Array) -> tuple[Array, Array]:
+    """Return the corners of some cells, with the axes that were not scanned set as at a point."""
+    scanned = (high > low).any(axis=1, keepdims=True)
+    return np.where(scanned, low, point[:, None]), np.where(scanned, high, point[:, None])
 
 
-def _heights(target: Target, u: Array) -> Array:
-    return np.nan_to_num(target(u), nan=-np.inf, neginf=-np.inf)
+def _plausible_reflections(target: Target, best: Array, low: Array, high: Array) -> list[Array]:
+    """List the best point with other signs on the axes that were not scanned, where these may fit.
+
+    An amplitude that was fitted at the wrong frequency may well have the wrong sign, which turns
+    the true mode into a trough. It differs from an intercept in that its sign hardly matters in a
+    typical cell.
+    """
+    scanned = (high > low).any(axis=1)
+    is_log = [axis.infinite_ends == (False, True) for axis in target.axes]
+    _unchanged, *signs = product(*([1] if fixed else [1, -1] for fixed in scanned | is_log))
+    if not signs:
+        return []
+    stride = 1 + low.shape[1] // SIGN_TRIAL_CELLS
+
+    def median_height(point: Array) -> float:
+        centres = np.mean(_held_at(point, low[:, ::stride], high[:, ::stride]), axis=0)
+        return float(np.median(heights_at(target, centres.T)))
+
+    floor = median_height(best) - SIGN_TRIAL_NATS
+    return [point for point in best * np.array(signs) if median_height(point) > floor]
 
 
-def _summits(target: Target, low: Array, high: Array) -> Summits:
-    centres = (low + high) / 2
-    heights = _heights(target, centres)
-    order = np.argsort(-heights, kind="stable")[:CONTENDERS]
+def _local_maxima(target: Target, low: Array, high: Array) -> Summits:
+    centres = ((low + high) / 2).T
+    heights = heights_at(target, centres)
+    order = np.argsort(-heights, kind="stable")[:COMPARED_CELLS]
     order = order[heights[order] > -np.inf]
-    touching = np.tri(len(order), k=-1, dtype=bool)  # each cell against those above it
+    touches_higher = np.tri(len(order), k=-1, dtype=bool)  # each cell against those before it
     for start, end in zip(low[:, order], high[:, order], strict=True):
-        touching &= (start[:, None] <= end) & (start <= end[:, None])
-    order = order[~touching.any(axis=1)]
-    return Summits(centres.T[order], heights[order], (high - low).T[order])
+        touches_higher &= (start[:, None] <= end) & (start <= end[:, None])
+    maxima = order[~touches_higher.any(axis=1)]
+    return Summits(centres[maxima], heights[maxima], (high - low).T[maxima])
 
 
 def panel_edges(target: Target, through: ArrayLike = (0.0,), axis: int = 0) -> Array:
-    """Return edges for panels along an axis, whose nodes resolve the features that matter."""
+    """Return edges for panels along an axis, so that each cell that could hold mass gets a node."""
     if target.features is None:
         return np.empty(0)
-    point = np.array(through, dtype=float)[:, None]
-    scan = whole_scan(target.features, target.axes)
-    scans = [None if scan is None else scan.cells, _lines(target, point, np.ones(len(point)))]
-    ends = [np.r_[cells.low[axis], cells.high[axis]] for cells in scans if cells is not None]
-    edges = np.unique(np.concatenate([point[axis], *ends]))
-    heights = _heights(target, np.where(np.arange(len(point))[:, None] == axis, edges, point))
-    if len(edges) < 3 or not heights.max() > IMPOSSIBLE:
-        return edges[heights == heights.max()][:1]
+    point = np.array(through, dtype=float)
+    edges = _cell_edges(target, point, axis)
+    line = np.tile(point, (len(edges), 1))
+    line[:, axis] = edges
+    heights = heights_at(target, line)
+    if len(edges) <= 2 or not heights.max() > IMPOSSIBLE:
+        return edges[[heights.argmax()]]
     heights = np.maximum(heights, IMPOSSIBLE)
-    before, after = np.r_[heights[1], heights[:-1]], np.r_[heights[1:], heights[-2]]
-    summits = (heights > before) & (heights >= after)
-    # Between its neighbours, a smooth peak rises by less than the fall to the lower of them.
+    is_maximum, ceilings = _maxima_and_ceilings(heights)
+    log_widths = np.log(np.diff(edges))
+    most_mass = log_widths + np.maximum(ceilings[1:], ceilings[:-1])
+    least_mass = log_widths + np.minimum(heights[1:], heights[:-1])
+    relevant = most_mass > least_mass.max() - RELEVANT
+    relevant_maxima = edges[1:][is_maximum[1:] & relevant]
+    return np.union1d(_joined_into_panels(edges, relevant), relevant_maxima)
+
+
+def _cell_edges(target: Target, point: Array, axis: int) -> Array:
+    """Return, in order, where the cells of both kinds of scan begin and end along an axis."""
+    edges = [point[[axis]]]
+    whole = whole_scan(target.features, target.axes)
+    if whole is not None:
+        edges += [whole.cells.low[axis], whole.cells.high[axis]]
+    lines = line_scans(target.features, target.axes, point[:, None], np.ones(len(point)))
+    if lines is not None:
+        edges += [lines.low[axis], lines.high[axis]]
+    return np.unique(np.concatenate(edges))
+
+
+def _maxima_and_ceilings(heights: Array) -> tuple[Array, Array]:
+    """Say which of a row of heights are local maxima, and how high the density may be near each.
+
+    Between the neighbours of a local maximum, a smooth density rises above it by less than it falls
+    to the lower of them. A fall out of the support says nothing of that kind.
+    """
+    padded = np.pad(heights, 1, mode="reflect")
+    before, after = padded[:-2], padded[2:]
+    is_maximum = (heights > before) & (heights >= after)
     falls = heights - np.minimum(before, after)
-    tops = heights + np.where(summits & (falls < -IMPOSSIBLE / 2), falls, 0)
-    widths = np.diff(edges)
-    log_masses = np.log(widths) + np.maximum(tops[1:], tops[:-1])
-    surest = (np.log(widths) + np.minimum(heights[1:], heights[:-1])).max()
-    relevant = log_masses > surest - RELEVANT
-    return np.union1d(_merged(edges, relevant), edges[summits & np.r_[False, relevant]])
+    within_support = falls < -IMPOSSIBLE / 2
+    return is_maximum, heights + np.where(is_maximum & within_support, falls, 0)
 
 
-def _merged(edges: Array, relevant: Array) -> list[float]:
+def _joined_into_panels(edges: Array, relevant: Array) -> list[float]:
     """Join neighbouring cells into panels that are only a few times as wide as their narrowest."""
-    marks, start, narrowest, last = [], 0.0, 0.0, -2
-    for cell in np.flatnonzero(relevant).tolist():
-        left, right = edges[cell], edges[cell + 1]
+    panels: list[list[float]] = []  # the two ends of each
+    narrowest = np.inf
+    for left, right in zip(edges[:-1][relevant], edges[1:][relevant], strict=True):
         narrowest = min(narrowest, right - left)
-        if cell > last + 1 or right - start > CELLS_PER_PANEL * narrowest:
-            marks += [left] if last < 0 else [edges[last + 1], left]
-            start, narrowest = left, right - left
-        last = cell
-    return [*marks, edges[last + 1]] if marks else []
+        adjoins = panels and panels[-1][1] == left
+        if adjoins and right - panels[-1][0] <= CELLS_PER_PANEL * narrowest:
+            panels[-1][1] = right
+        else:
+            panels.append([left, right])
+            narrowest = right - left
+    return [end for panel in panels for end in panel]
