@@ -51,7 +51,7 @@ HIDDEN_TIME = 50.0
 MANY_SCALARS = 200  # the required effective sample size falls to half of `MIN_ESS` at this many
 # A fault in location or spread is easier to read, so another must be this much worse.
 BROAD_FAULT_PREFERENCE = 1.2
-FEW_STATES = 5  # so few are tested one by one, and not for location, spread and tails
+MAX_UNGRADED_STATES = 5  # so few are tested one by one, and not for location or spread
 LEAST_SCORED_TAIL = 1e-4  # it keeps the normal score of an empty end bin finite
 
 
@@ -144,7 +144,7 @@ def _count_events(element: Element, ordered: NDArray) -> ScalarEvents:
 
 def _is_graded(element: Element) -> bool:
     """Whether states are ordered and many, so that location, spread and tails mean something."""
-    return element.marginal.labels is None and not 0 < len(element.states) <= FEW_STATES
+    return element.marginal.labels is None and not 0 < len(element.states) <= MAX_UNGRADED_STATES
 
 
 def frequency_gaps(
