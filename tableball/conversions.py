@@ -1,10 +1,14 @@
-"""Convert a posterior to each of the four forms."""
+"""Convert a posterior to each of the four forms.
+
+This is the one module that may import `tableball.forms`, so that the solver does not depend on it.
+Each conversion is exact where it can be. After a refusal of any kind it is made from draws, and a
+table or a parametric form then says so in its accuracy.
+"""
 
 import operator
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from functools import partial, reduce
 from math import prod
 from typing import Any, NamedTuple
@@ -15,7 +19,7 @@ import pandas as pd
 from tableball.arguments import Seed
 from tableball.blocks.contract import Block
 from tableball.blocks.gaussian.normal import NORMAL
-from tableball.errors import NoExactSolution
+from tableball.errors import attempt
 from tableball.expr import algebra as a
 from tableball.expr import layout
 from tableball.expr.kernels import Array
@@ -34,34 +38,35 @@ from tableball.forms.cells import (
 )
 from tableball.forms.table import from_cells
 from tableball.graph.reading import Reading
-from tableball.marginals.distribution import selected
+from tableball.marginals.by_element import ByElement
 from tableball.marginals.marginal import Marginal
-from tableball.marginals.rules import Marginals, is_discrete
+from tableball.marginals.rules import Marginals
+from tableball.marginals.step_functions import is_discrete
 from tableball.montecarlo.estimate import Accuracy
 from tableball.solving.drawing import draws_of
 from tableball.solving.solution import Solution
 from tableball.text import element_names
 
-DRAWS = 100_000
+DRAWS = 100_000  # by default, which puts a probability within about 0.003
 MAX_EXACT_COVARIANCE = 300  # elements; it takes a variance for each pair
 
 type Names = str | Sequence[str] | None
 
 
-class Element(NamedTuple):
-    """One number of a variable, and the names of its states if it has any."""
+class NamedElement(NamedTuple):
+    """One number of an array, and the names of its states if it has any."""
 
-    source: Expr
+    array: Expr
     place: int
     labels: tuple[object, ...] | None
 
     @property
     def expr(self) -> Expr:
         """The scalar expression."""
-        return layout.gather(self.source, self.place)
+        return layout.gather(self.array, self.place)
 
 
-type Elements = Mapping[str, Element]
+type NamedElements = Mapping[str, NamedElement]
 
 
 class Convertible(ABC):
@@ -81,17 +86,19 @@ class Convertible(ABC):
     @abstractmethod
     def _expr(self, name: str) -> Expr: ...
 
-    def _elements(self, var_names: Names) -> dict[str, Element]:
+    def _elements(self, var_names: Names) -> dict[str, NamedElement]:
         snapshot = self.reading.snapshot
-        found: dict[str, Element] = {}
+        found: dict[str, NamedElement] = {}
         for wanted in snapshot.free if var_names is None else np.atleast_1d(var_names).tolist():
             name = wanted if wanted in self else wanted.partition("[")[0]
-            source, labels = self._expr(name), snapshot.labels_of(name)
-            names = element_names(name, list(snapshot.coords_of(name, source.shape).values()))
+            array, labels = self._expr(name), snapshot.labels_of(name)
+            names = element_names(name, list(snapshot.coords_of(name, array.shape).values()))
             if wanted not in (name, *names):
                 raise KeyError(f"{name} has no element {wanted!r}; its first is {names[0]!r}")
             found |= {
-                x: Element(source, i, labels) for i, x in enumerate(names) if wanted in (name, x)
+                x: NamedElement(array, i, labels)
+                for i, x in enumerate(names)
+                if wanted in (name, x)
             }
         if not found:
             raise ValueError("a form needs at least one variable")
@@ -125,14 +132,13 @@ class Convertible(ABC):
         answer as an approximation.
         """
         elements = self._elements(var_names)
-        with suppress(NoExactSolution):
-            return _closed_form(self._marginals, elements)
+        if isinstance(exact := attempt(_closed_form, self._marginals, elements), Parametric):
+            return exact
         numbers = {name: x for name, x in elements.items() if x.labels is None}
-        if len(numbers) <= 1:
-            with suppress(NoExactSolution):
-                each = [_marginal(self._marginals, *pair) for pair in numbers.items()]
-                mean, cov = np.array([x.mean() for x in each]), np.diag([x.var() for x in each])
-                return Parametric.multivariate_normal(list(numbers), mean, cov)
+        if len(numbers) <= 1:  # no covariance is needed, so the marginal is enough
+            normal = attempt(_normal_with_exact_moments, self._marginals, numbers)
+            if isinstance(normal, Parametric):
+                return normal
         return _sampler(self._marginals.solution, numbers).to_parametric(draws, random_seed)
 
     def to_point(
@@ -140,120 +146,142 @@ class Convertible(ABC):
     ) -> Point:
         """Return a `Point`: the likeliest state of the discrete variables, and medians in it."""
         elements = self._elements(var_names)
-        discrete = [is_discrete(element.source) for element in elements.values()]
-        with suppress(NoExactSolution, CannotAnswer):
-            if all(discrete):
-                return _of_states(self._marginals, elements).to_point()
-            if not any(discrete):
-                return Point(
-                    {
-                        name: _marginal(self._marginals, name, x).median()
-                        for name, x in elements.items()
-                    }
-                )
+        if isinstance(exact := attempt(_exact_point, self._marginals, elements), Point):
+            return exact
         return _sampler(self._marginals.solution, elements).to_point(draws, random_seed)
 
 
-def _sampler(solution: Solution, elements: Elements) -> Sampler:
+def _sampler(solution: Solution, elements: NamedElements) -> Sampler:
     # Only the elements that were asked for are kept, each in a column of its variable's draws.
     places: dict[Expr, dict[int, int]] = defaultdict(dict)
-    for source, place, _ in elements.values():
-        places[source].setdefault(place, len(places[source]))
-    picked = [layout.gather(source, np.array([*kept])) for source, kept in places.items()]
-    dtypes = ["int64" if source.range.integer else "float64" for source in places]
+    for array, place, _ in elements.values():
+        places[array].setdefault(place, len(places[array]))
+    picked = [layout.gather(array, np.array([*kept])) for array, kept in places.items()]
+    dtypes = ["int64" if array.range.integer else "float64" for array in places]
 
     def draw(size: int, rng: np.random.Generator) -> dict[str, Array]:
         values = dict(zip(places, draws_of(solution, picked, dtypes, size, rng), strict=True))
         columns = {}
-        for name, (source, place, labels) in elements.items():
-            x = values[source][:, places[source][place]]
+        for name, (array, place, labels) in elements.items():
+            x = values[array][:, places[array][place]]
             columns[name] = x if labels is None else np.array(labels)[x]
         return columns
 
     return Sampler(draw)
 
 
-def _table(laws: Marginals, elements: Elements, edges: Edges, draws: int, seed: Seed) -> Table:
-    requests = requested(edges, (name for name, x in elements.items() if not is_discrete(x.source)))
-    bounds = [element.source.range for element in elements.values()]
+def _table(
+    marginals: Marginals, elements: NamedElements, edges: Edges, draws: int, seed: Seed
+) -> Table:
+    requests = requested(edges, (name for name, x in elements.items() if not is_discrete(x.array)))
+    bounds = [element.array.range for element in elements.values()]
     states = [x.high - x.low + 1 for x in bounds if x.integer and np.isfinite(x.high - x.low)]
     require_room([*states, *map(cell_count, requests.values())])
-    with suppress(NoExactSolution):
-        if not requests:
-            return _of_states(laws, elements)
-        if len(elements) == 1:
-            [(name, element)] = elements.items()
-            return _of_cells(laws, name, element, requests[name])
-    return _sampler(laws.solution, elements).to_table(edges, draws, seed)
+    if isinstance(exact := attempt(_exact_table, marginals, elements, requests), Table):
+        return exact
+    return _sampler(marginals.solution, elements).to_table(edges, draws, seed)
 
 
-def _of_cells(laws: Marginals, name: str, element: Element, request: Any) -> Table:
-    marginal = _marginal(laws, name, element)
+def _exact_table(
+    marginals: Marginals, elements: NamedElements, requests: Mapping[str, Any]
+) -> Table | None:
+    """Return the table of discrete elements, or of one continuous element's requested cells."""
+    if not requests:
+        return _of_states(marginals, elements)
+    if len(elements) > 1:
+        return None
+    [(name, element)] = elements.items()
+    return _of_cells(marginals, name, element, requests[name])
+
+
+def _exact_point(marginals: Marginals, elements: NamedElements) -> Point | None:
+    """Return the medians if every element is continuous, or the mode if every one is discrete."""
+    discrete = [is_discrete(element.array) for element in elements.values()]
+    if not any(discrete):
+        return Point({name: _marginal(marginals, name, x).median() for name, x in elements.items()})
+    try:
+        table = _of_states(marginals, elements) if all(discrete) else None
+        return None if table is None else table.to_point()
+    except CannotAnswer:  # the joint table is too large
+        return None
+
+
+def _normal_with_exact_moments(marginals: Marginals, elements: NamedElements) -> Parametric:
+    each = [_marginal(marginals, name, element) for name, element in elements.items()]
+    mean, cov = np.array([x.mean() for x in each]), np.diag([x.var() for x in each])
+    return Parametric.multivariate_normal(list(elements), mean, cov)
+
+
+def _of_cells(marginals: Marginals, name: str, element: NamedElement, request: Any) -> Table:
+    marginal = _marginal(marginals, name, element)
     cells = cells_of(request, partial(marginal.ppf, [TAIL, 1 - TAIL]), marginal.support())
     left, right = ends(cells)
     # An atom on an edge belongs to the cell below, if there is one.
-    chances = marginal.between(np.r_[-np.inf, np.nextafter(left[1:], np.inf)], right)
+    masses = marginal.between(np.r_[-np.inf, np.nextafter(left[1:], np.inf)], right)
     # A run of cells errs by the distribution function's error at its two ends.
-    accuracy = Accuracy.of(
-        "quadrature", 2 * laws(element.source).accuracy(np.array([element.place]))[0]
-    )
+    [error] = marginal.distribution.accuracy(np.zeros(1, np.intp))
+    accuracy = Accuracy.of("quadrature", 2 * error)
     with np.errstate(divide="ignore"):
-        return from_cells(np.log(chances), {name: cells}, accuracy)
+        return from_cells(np.log(masses), {name: cells}, accuracy)
 
 
-def _of_states(laws: Marginals, elements: Elements) -> Table:
-    """Return the joint table of whole numbers, from the law of their cell's number."""
-    if not all(element.source.range.integer for element in elements.values()):
-        raise NoExactSolution("its states are not whole numbers")
-    spans = {name: _span(laws, element) for name, element in elements.items()}
+def _of_states(marginals: Marginals, elements: NamedElements) -> Table | None:
+    """Return the joint table of whole numbers, from the distribution of their cell's flat index."""
+    if not all(element.array.range.integer for element in elements.values()):
+        return None
+    spans = {name: _span(marginals, element) for name, element in elements.items()}
     require_room(shape := [int(high - low + 1) for low, high in spans.values()])
     axes, cell = {}, constant(0.0)
     for (name, element), (low, high) in zip(elements.items(), spans.values(), strict=True):
         axes[name] = pd.Index(element.labels or range(int(low), int(high) + 1))
         offset = a.sub(a.apply("minimum", a.apply("maximum", element.expr, low), high), low)
         cell = a.add(a.mul(cell, len(axes[name])), offset)
-    law, first = laws(cell), np.zeros(prod(shape), np.intp)
+    of_cell, first = marginals(cell), np.zeros(prod(shape), np.intp)
     with np.errstate(divide="ignore"):
-        logs = np.log(law.density(first, np.arange(len(first), dtype=float))).reshape(shape)
-    open_ends = sum(np.isinf(element.source.range[:2]).sum() for element in elements.values())
-    error = float(law.accuracy(first[:1])[0] + open_ends * NEGLIGIBLE)
+        logs = np.log(of_cell.density(first, np.arange(len(first), dtype=float))).reshape(shape)
+    open_ends = sum(np.isinf(element.array.range[:2]).sum() for element in elements.values())
+    error = float(of_cell.accuracy(first[:1])[0] + open_ends * NEGLIGIBLE)
     return from_cells(logs, axes, Accuracy.of("quadrature", error))
 
 
-def _span(laws: Marginals, element: Element) -> Array:
+def _span(marginals: Marginals, element: NamedElement) -> Array:
     """Return the first state and the last. Where there is no last, it takes in the far tail."""
     if element.labels:
         return np.array([0, len(element.labels) - 1])
-    tails = np.where(np.isinf(element.source.range[:2]), NEGLIGIBLE, 0)
-    return _marginal(laws, "it", element).ppf([tails[0], 1 - tails[1]])
+    tails = np.where(np.isinf(element.array.range[:2]), NEGLIGIBLE, 0)
+    return _marginal(marginals, "it", element).ppf([tails[0], 1 - tails[1]])
 
 
-def _marginal(laws: Marginals, name: str, element: Element) -> Marginal:
-    law = selected(laws(element.source), np.array([element.place]))
-    return Marginal(name, law, element.source.range, {})
+def _marginal(marginals: Marginals, name: str, element: NamedElement) -> Marginal:
+    distribution = ByElement.selecting(marginals(element.array), np.array([element.place]))
+    return Marginal(name, distribution, element.array.range, {})
 
 
-def _closed_form(laws: Marginals, elements: Elements) -> Parametric:
+def _closed_form(marginals: Marginals, elements: NamedElements) -> Parametric | None:
     """Return the product of conjugate families and one normal, if that is what the posterior is."""
-    sources = [element.source for element in elements.values()]
-    if any(map(is_discrete, sources)):
-        raise NoExactSolution("it is discrete")
-    part = laws.solution.part_with(v for source in sources for v in source.variables)
-    if part.outer:
-        raise NoExactSolution("it is a mixture")
+    arrays = [element.array for element in elements.values()]
+    if any(map(is_discrete, arrays)):
+        return None
+    part = marginals.solution.part_with(v for array in arrays for v in array.variables)
+    if part.outer:  # it is a mixture
+        return None
     by_block: dict[Block | None, dict[str, Expr]] = defaultdict(dict)
     for name, element in elements.items():
-        by_block[part.block_for(element.source)][name] = element.expr
-    forms = [_of_block(block, scalars) for block, scalars in by_block.items()]
+        by_block[part.block_for(element.array)][name] = element.expr
+    forms = []
+    for block, scalars in by_block.items():
+        if (form := _of_block(block, scalars)) is None:
+            return None
+        forms.append(form)
     return reduce(operator.mul, forms)
 
 
-def _of_block(block: Block | None, scalars: Mapping[str, Expr]) -> Parametric:
+def _of_block(block: Block | None, scalars: Mapping[str, Expr]) -> Parametric | None:
     """Return the joint distribution of some scalars, if they are normal or else independent."""
     vector = layout.stack(list(scalars.values()))
     conditional = None if block is None else block.conditional(vector)
     if block is None or conditional is None:
-        raise NoExactSolution("it has no closed form")
+        return None
     arguments = conditional.arguments({})[..., 0]
     if conditional.family is NORMAL:
         covariance = block.covariance(vector) if len(scalars) <= MAX_EXACT_COVARIANCE else None
@@ -264,4 +292,4 @@ def _of_block(block: Block | None, scalars: Mapping[str, Expr]) -> Parametric:
     elif conditional.independent:
         frozen = (conditional.family(*own) for own in arguments.T)
         return Parametric(dict(zip(scalars, frozen, strict=True)))
-    raise NoExactSolution("its elements are dependent, and not normal")
+    return None

@@ -1,21 +1,21 @@
 """Paths from the prior to the posterior, as labelled data."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
 
 import numpy as np
 import pymc as pm
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from tableball.errors import NoExactSolution, NoPosterior
+from tableball.errors import NoPosterior, Refusal, attempt
 from tableball.expr.kernels import Array, flatten
 from tableball.expr.nodes import PointDict, evaluate
 from tableball.graph.batches import rows_of
 from tableball.graph.reading import Reading, read
 from tableball.graph.snapshot import Snapshot
 from tableball.marginals import information
-from tableball.marginals.information import LogDensity, Step
+from tableball.marginals.distribution import ElementFunction
+from tableball.marginals.information import Step
 from tableball.posterior import Marginal, Posterior
 from tableball.posterior.datatree import LIBRARY
 from tableball.posterior.posterior import posterior_of, prior_of
@@ -23,7 +23,7 @@ from tableball.posterior.tempering import powers_by_name
 
 type Names = str | Sequence[str] | None
 
-POINTS = 200
+DENSITY_POINTS = 200  # at which a continuous marginal is given, which is enough for a smooth plot
 
 
 def power_path(
@@ -97,12 +97,12 @@ def mixture_path(
             return [information.discrete_step(after, before, share, states) for share in steps]
         log_prior, inner = _log_prior(prior, before), steps[(steps > 0) & (steps < 1)]
         found = {
-            share: information.continuous_step(end, log_prior, POINTS)
+            share: information.continuous_step(end, log_prior, DENSITY_POINTS)
             for share, end in enumerate([before, after])
             if share in steps
         }
         if inner.size:
-            mixed = information.mixed_steps(after, before, log_prior, inner, POINTS)
+            mixed = information.mixed_steps(after, before, log_prior, inner, DENSITY_POINTS)
             found |= zip(inner, mixed, strict=True)
         return [found[share] for share in steps]
 
@@ -119,7 +119,9 @@ def _steps(name: str, values: ArrayLike) -> Array:
 
 
 def _chosen(argument: str, names: Names, known: list[str]) -> list[str]:
-    chosen = known if names is None else [names] if isinstance(names, str) else list(names)
+    if names is None:
+        return known
+    chosen = [names] if isinstance(names, str) else list(names)
     if unknown := [name for name in chosen if name not in known]:
         raise ValueError(f"{argument} has {unknown[0]!r}, which is not one of {known}")
     return chosen
@@ -135,33 +137,43 @@ def _tempered_path(
     names = [factor.name for factor in reading.likelihoods]
     posteriors: list[Posterior] = []
     for step in steps:
+        powers = powers_by_name(power_at(step), names)
+        previous = posteriors[-1] if posteriors else None  # whose plan is used again
         try:
-            posteriors.append(
-                posterior_of(reading, powers_by_name(power_at(step), names), *posteriors[-1:])
-            )
+            posteriors.append(posterior_of(reading, powers, previous))
         except NoPosterior as failure:
             raise NoPosterior(f"at {dim} {step}, {failure}") from None
-    prior = None
-    with suppress(NoPosterior, NoExactSolution):
-        prior = prior_of(posteriors[0])
+    prior = _solved_prior(posteriors[0])
 
     def describe(name: str) -> list[Step]:
-        marginals, before = [posterior[name] for posterior in posteriors], None
-        with suppress(NoExactSolution):
-            before = None if prior is None else prior[name]
+        marginals = [posterior[name] for posterior in posteriors]
+        outcome = None if prior is None else attempt(prior.__getitem__, name)
+        before = None if isinstance(outcome, Refusal) else outcome
         if marginals[0].discrete:
             states = information.common_states(marginals)
             return [
                 information.discrete_step(marginal, before, 1, states) for marginal in marginals
             ]
         log_prior = None if prior is None or before is None else _log_prior(prior, before)
-        return [information.continuous_step(marginal, log_prior, POINTS) for marginal in marginals]
+        return [
+            information.continuous_step(marginal, log_prior, DENSITY_POINTS)
+            for marginal in marginals
+        ]
 
     logs = np.array([posterior.log_evidence for posterior in posteriors], dtype=float)
     return _tree(posteriors[-1], dim, steps, logs, describe, var_names)
 
 
-def _log_prior(prior: Posterior, marginal: Marginal) -> LogDensity:
+def _solved_prior(posterior: Posterior) -> Posterior | None:
+    """Return the prior, or None if it is improper or refused. Divergences from it are then NaN."""
+    try:
+        prior = attempt(prior_of, posterior)
+    except NoPosterior:
+        return None
+    return None if isinstance(prior, Refusal) else prior
+
+
+def _log_prior(prior: Posterior, marginal: Marginal) -> ElementFunction:
     """Return the prior's log density: its own formula if it has one, which holds in far tails."""
     factor = next((f for f in prior.solution.leaves.values() if f.name == marginal.name), None)
     if (
@@ -189,14 +201,17 @@ def _tree(
     describe: Callable[[str], Iterable[Step]],
     var_names: Names,
 ) -> xr.DataTree:
+    """Lay out each variable's steps as `power_path` describes."""
     groups: dict[str, dict[str, xr.DataArray]] = {field: {} for field in Step._fields}
     for name in _chosen("var_names", var_names, posterior.var_names):
-        marginal, columns = posterior[name], Step(*map(np.array, zip(*describe(name), strict=True)))
+        marginal = posterior[name]
+        by_field = zip(*describe(name), strict=True)
+        columns = Step(*map(np.array, by_field))
         if dim in marginal.dims:
             raise ValueError(f"{name} has a dim named {dim!r}, which the path needs for its steps")
-        last = {f"{name}_point": np.arange(POINTS)}
+        last = {f"{name}_point": np.arange(DENSITY_POINTS)}
         if marginal.discrete:
-            values = columns.grid[(0,) * (columns.grid.ndim - 1)].astype(int)
+            values = columns.grid.reshape(-1, columns.grid.shape[-1])[0].astype(int)
             last = {
                 f"{name}_state": values if marginal.labels is None else np.array(marginal.labels)
             }

@@ -5,6 +5,7 @@ which solves for all the points at once.
 """
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from scipy.optimize import elementwise
@@ -12,7 +13,8 @@ from scipy.optimize import elementwise
 from tableball.expr.kernels import Array
 
 RELATIVE_MISS = 1e-12  # of a probability, which is a little above the rounding of a long sum
-GROWTH = 4  # of a bracket at each step. SciPy's 2 takes too many steps to reach a heavy tail
+WIDENING = 4  # of a bracket at each step. SciPy's 2 takes too many steps to reach a heavy tail
+MAX_GRID_POINTS = 200  # at which a cdf is tabulated for brackets. More cost more than they save
 
 
 def solve_quantiles(
@@ -34,20 +36,47 @@ def solve_quantiles(
     args : sequence of ndarray
         In step with the probabilities. They reach `tail` as floats.
     widen : bool
-        Whether the bracket is only a guess, to be widened until it holds the point.
+        Whether the bracket is only a guess, to be widened until it holds the point. The result is
+        NaN if none does.
     """
 
     def miss(x: Array, wanted: Array, *others: Array) -> Array:
         return tail(x, *others) / wanted - 1
 
-    given = (probability, *args)
-    with np.errstate(all="ignore"):
-        if widen:
-            bracket = elementwise.bracket_root(miss, *bracket, factor=GROWTH, args=given).bracket
-        found = elementwise.find_root(
-            miss, bracket, args=given, tolerances={"fatol": RELATIVE_MISS}
+    def solve(bracket: tuple[Array, Array], given: Sequence[Array]) -> Any:
+        return elementwise.find_root(
+            miss, bracket, args=tuple(given), tolerances={"fatol": RELATIVE_MISS}
         )
+
+    with np.errstate(all="ignore"):
+        found = solve(bracket, (probability, *args))
+        x, missed = np.array(found.x), ~np.isfinite(found.x)
+        if widen and missed.any():
+            each = np.broadcast_arrays(*bracket, probability, *args)
+            low, high, *given = (array[missed] for array in each)
+            wider = elementwise.bracket_root(miss, low, high, factor=WIDENING, args=tuple(given))
+            x[missed] = solve(wider.bracket, given).x
+    if widen:
+        return x
     (low, high), (miss_low, miss_high) = found.bracket, np.abs(found.f_bracket)
-    if widen:  # there is no end to fall back on
-        return found.x
-    return np.where(np.isfinite(found.x), found.x, np.where(miss_low <= miss_high, low, high))
+    return np.where(missed, np.where(miss_low <= miss_high, low, high), x)
+
+
+def quantiles_on_grid(tail: Callable[[Array, Array], Array], grid: Array, q: Array) -> Array:
+    """Return a scalar's quantiles, each from its nearer tail, where the digits are.
+
+    Parameters
+    ----------
+    tail : callable
+        Takes points and, for each, whether to return P(X > x) and not P(X ≤ x).
+    grid : ndarray
+        Sorted points that span the mass. A quantile beyond them is put at the nearer end.
+    q : ndarray
+        Strictly between 0 and 1.
+    """
+    grid = grid[np.unique(np.linspace(0, len(grid) - 1, MAX_GRID_POINTS).astype(int))]
+    cdf = np.maximum.accumulate(tail(grid, np.zeros(len(grid), dtype=bool)))
+    after = np.clip(np.searchsorted(cdf, q), 1, len(grid) - 1)
+    nearer, upper = np.minimum(q, 1 - q), q > 1 - q
+    bracket = grid[after - 1], grid[after]
+    return solve_quantiles(lambda x, upper: tail(x, upper.astype(bool)), nearer, bracket, (upper,))

@@ -1,7 +1,9 @@
-"""A marginal on the way from prior to posterior: its curve, its entropy and its divergence."""
+"""A marginal at each step from prior to posterior: its density, entropy and KL divergence.
+
+An entropy or a divergence that is refused is NaN, as the functions in `tableball.paths` promise.
+"""
 
 from collections.abc import Callable
-from contextlib import suppress
 from math import prod
 from typing import NamedTuple
 
@@ -9,15 +11,17 @@ import numpy as np
 from scipy import special
 
 from tableball import limits
-from tableball.errors import BudgetExceeded, NoExactSolution
+from tableball.errors import BudgetExceeded, Refusal, attempt
 from tableball.expr.kernels import Array
-from tableball.marginals.distribution import selected
+from tableball.marginals.by_element import ByElement
+from tableball.marginals.distribution import ElementFunction
 from tableball.marginals.marginal import Marginal
 
-_TAIL = 1e-15
-
-type LogDensity = Callable[[Array, Array], Array]
-"""Takes flat arrays of elements and points."""
+LOWER_TAIL_LEFT_OUT = 1e-15  # of an unbounded count's mass
+UPPER_TAIL_LEFT_OUT = 1e-13  # which is more, since a cdf near one has fewer digits
+GRID_SCORE = 3.5  # a grid spans the quantiles of this normal score, on each side
+MAX_MISFIT = 1e-3  # of the area between two points, above which the worst gaps are halved first
+GAPS_AT_ONCE = 5  # that are halved while some are that far out
 
 
 class Step(NamedTuple):
@@ -34,8 +38,8 @@ class Step(NamedTuple):
 def picked(marginal: Marginal, places: Array) -> Marginal:
     """Return the marginal of the elements at these flat positions, in the shape of `places`."""
     coords = {f"{marginal.name}_dim_{i}": np.arange(n) for i, n in enumerate(places.shape)}
-    law = selected(marginal.distribution, places)
-    return Marginal(marginal.name, law, marginal.bounds, coords, marginal.labels)
+    distribution = ByElement.selecting(marginal.distribution, places)
+    return Marginal(marginal.name, distribution, marginal.bounds, coords, marginal.labels)
 
 
 def common_states(marginals: list[Marginal]) -> Array:
@@ -45,7 +49,7 @@ def common_states(marginals: list[Marginal]) -> Array:
     ends = [
         np.where(np.isfinite(end), end, m.ppf(q))
         for m in marginals
-        for end, q in zip(m.support(), (_TAIL, 1 - 100 * _TAIL), strict=True)
+        for end, q in zip(m.support(), (LOWER_TAIL_LEFT_OUT, 1 - UPPER_TAIL_LEFT_OUT), strict=True)
     ]
     if np.ptp(ends) > limits.MAX_PATH_STATES:
         raise BudgetExceeded(
@@ -63,66 +67,76 @@ def _along_last(query: Callable[[Array], Array], points: Array, ndim: int) -> Ar
 
 def discrete_step(marginal: Marginal, prior: Marginal | None, share: float, states: Array) -> Step:
     """Describe share × marginal + (1 - share) × prior."""
-    chances = _along_last(marginal.pmf, states, len(marginal.shape))
-    before = np.nan if prior is None else _along_last(prior.pmf, states, len(marginal.shape))
-    chances = chances if share == 1 else share * chances + (1 - share) * before
-    mean = chances @ states
-    sd = np.sqrt(np.vecdot(chances, (states - mean[..., None]) ** 2))
+    pmf = _along_last(marginal.pmf, states, len(marginal.shape))
+    prior_pmf = np.nan if prior is None else _along_last(prior.pmf, states, len(marginal.shape))
+    if share != 1:
+        pmf = share * pmf + (1 - share) * prior_pmf
+    mean = pmf @ states
+    sd = np.sqrt(np.vecdot(pmf, (states - mean[..., None]) ** 2))
     # Mass where the prior has none means only that the prior's window or digits ran out.
-    divergence = np.where(
-        (before == 0) & (chances < _TAIL), 0, special.rel_entr(chances, before)
-    ).sum(axis=-1)
+    negligible = (prior_pmf == 0) & (pmf < LOWER_TAIL_LEFT_OUT)
+    divergence = np.where(negligible, 0, special.rel_entr(pmf, prior_pmf)).sum(axis=-1)
     divergence = np.where(np.isinf(divergence), np.nan, divergence)
-    entropy = special.entr(chances).sum(axis=-1)
-    return Step(mean, sd, entropy, divergence, np.broadcast_to(states, chances.shape), chances)
+    entropy = special.entr(pmf).sum(axis=-1)
+    return Step(mean, sd, entropy, divergence, np.broadcast_to(states, pmf.shape), pmf)
 
 
-def continuous_step(marginal: Marginal, log_prior: LogDensity | None, points: int) -> Step:
-    """Describe a marginal. A figure that cannot be had exactly is NaN."""
+def continuous_step(marginal: Marginal, log_prior: ElementFunction | None, points: int) -> Step:
+    """Describe a marginal, with its density at so many points."""
     grid = _grid(marginal, points)
-    entropy = divergence = np.full(marginal.shape, np.nan)
-    with suppress(NoExactSolution):
-        entropy = marginal.entropy()
-        if log_prior is not None:
-            divergence = np.maximum(-entropy - _expected(marginal, log_prior), 0)
+    entropy = _or_nan(attempt(marginal.entropy), marginal.shape)
+    divergence = np.full(marginal.shape, np.nan)
+    if log_prior is not None and not np.isnan(entropy).all():
+        cross_entropy = -_or_nan(attempt(_expected, marginal, log_prior), marginal.shape)
+        divergence = np.maximum(cross_entropy - entropy, 0)
     density = _along_last(marginal.pdf, grid, 0)
     return Step(marginal.mean(), marginal.std(), entropy, divergence, grid, density)
 
 
-def _grid(marginal: Marginal, points: int) -> Array:
-    """Return points between which straight lines follow the density, whatever its shape."""
+def _or_nan(outcome: Array | Refusal, shape: tuple[int, ...]) -> Array:
+    return np.full(shape, np.nan) if isinstance(outcome, Refusal) else outcome
 
-    def measured(x: Array) -> Array:
+
+def _grid(marginal: Marginal, points: int) -> Array:
+    """Return points between which straight lines follow the density, whatever its shape.
+
+    Half are quantiles. The rest halve the gaps where a trapezoid's area is furthest from the mass.
+    """
+
+    def with_pdf_and_cdf(x: Array) -> Array:
         return np.stack([x, _along_last(marginal.pdf, x, 0), _along_last(marginal.cdf, x, 0)])
 
-    shares = special.ndtr(np.linspace(-3.5, 3.5, points // 2))
-    known = measured(_along_last(marginal.ppf, shares, len(marginal.shape)))
-    while (room := points - known.shape[-1]) > 0:  # halve the gaps whose area is furthest out
-        x, density, mass = known
-        misfit = np.abs(np.diff(x) * (density[..., 1:] + density[..., :-1]) / 2 - np.diff(mass))
-        worst = np.argsort(-misfit)[..., : min(room, 5) if misfit.max() > 1e-3 else room]
-        x = (np.take_along_axis(x, worst, -1) + np.take_along_axis(x, worst + 1, -1)) / 2
-        known = np.concatenate([known, measured(x)], axis=-1)
+    q = special.ndtr(np.linspace(-GRID_SCORE, GRID_SCORE, points // 2))
+    known = with_pdf_and_cdf(_along_last(marginal.ppf, q, len(marginal.shape)))
+    while (room := points - known.shape[-1]) > 0:
+        x, pdf, cdf = known
+        trapezoids = np.diff(x) * (pdf[..., 1:] + pdf[..., :-1]) / 2
+        misfit = np.abs(trapezoids - np.diff(cdf))
+        count = min(room, GAPS_AT_ONCE) if misfit.max() > MAX_MISFIT else room
+        worst = np.argsort(-misfit)[..., :count]
+        middles = (np.take_along_axis(x, worst, -1) + np.take_along_axis(x, worst + 1, -1)) / 2
+        known = np.concatenate([known, with_pdf_and_cdf(middles)], axis=-1)
         known = np.take_along_axis(known, np.argsort(known[:1], axis=-1), -1)
     return known[0]
 
 
-def _expected(marginal: Marginal, function: LogDensity) -> Array:
-    return marginal.distribution.expected(function, np.arange(prod(marginal.shape))).reshape(
-        marginal.shape
-    )
+def _expected(marginal: Marginal, function: ElementFunction) -> Array:
+    means = marginal.distribution.expected(function, np.arange(prod(marginal.shape)))
+    return means.reshape(marginal.shape)
 
 
 def mixed_steps(
-    posterior: Marginal, prior: Marginal, log_prior: LogDensity, shares: Array, points: int
+    posterior: Marginal, prior: Marginal, log_prior: ElementFunction, shares: Array, points: int
 ) -> list[Step]:
     """Describe share × posterior + (1 - share) × prior, for shares strictly between 0 and 1."""
     share = shares.reshape(-1, *[1] * len(prior.shape))
-    entropy = divergence = np.full((len(shares), *prior.shape), np.nan)
-    with suppress(NoExactSolution):
-        divergence = _mixed_divergence(posterior, log_prior, shares)
-        cross = (1 - share) * prior.entropy() - share * _expected(posterior, log_prior)
-        entropy = cross - divergence
+    shape = (len(shares), *prior.shape)
+
+    def cross_entropy() -> Array:
+        return (1 - share) * prior.entropy() - share * _expected(posterior, log_prior)
+
+    divergence = _or_nan(attempt(_mixed_divergence, posterior, log_prior, shares), shape)
+    entropy = _or_nan(attempt(cross_entropy), shape) - divergence
     with np.errstate(invalid="ignore"):
         mean = (1 - share) * prior.mean() + share * posterior.mean()
         between = share * (1 - share) * (prior.mean() - posterior.mean()) ** 2
@@ -136,15 +150,17 @@ def mixed_steps(
     ]
 
 
-def _mixed_divergence(posterior: Marginal, log_prior: LogDensity, shares: Array) -> Array:
+def _mixed_divergence(posterior: Marginal, log_prior: ElementFunction, shares: Array) -> Array:
     """Return E[log(mixture / prior)] at every share, as one mean under the narrower posterior."""
     size = prod(posterior.shape)
 
     def log_ratio(pairs: Array, x: Array) -> Array:
         share, elements = shares[pairs // size], pairs % size
-        gain = posterior.distribution.log_density(elements, x) - log_prior(elements, x)
-        lift = np.logaddexp(0, gain + special.logit(share))
-        return np.log1p(-share) + share * lift + (1 - share) * np.exp(np.log(lift) - gain)
+        log_gain = posterior.distribution.log_density(elements, x) - log_prior(elements, x)
+        # log(mixture / prior) is log(1 - share) plus an excess, which dies out with the posterior.
+        excess = np.logaddexp(0, log_gain + special.logit(share))
+        under_prior = np.exp(np.log(excess) - log_gain)  # by importance weighting
+        return np.log1p(-share) + share * excess + (1 - share) * under_prior
 
     places = np.tile(np.arange(size), len(shares)).reshape(-1, *posterior.shape)
     return _expected(picked(posterior, places), log_ratio)

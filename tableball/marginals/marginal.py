@@ -8,7 +8,7 @@ from math import prod
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tableball.errors import NoExactSolution, reworded
+from tableball.errors import NoExactSolution, NotConverged, reworded
 from tableball.expr.kernels import Array
 from tableball.expr.layout import positions
 from tableball.expr.ranges import Range
@@ -30,8 +30,14 @@ def refusing(name: str) -> Iterator[None]:
 
 def signed_mean(mean: Array, var: Array, bounds: Range) -> Array:
     """Make a mean that does not exist infinite, where only one tail can be to blame."""
-    missing = np.inf if bounds.low > -np.inf else -np.inf if bounds.high < np.inf else np.nan
-    return np.where(np.isnan(mean) & np.isinf(var), missing, mean)
+    return np.where(np.isnan(mean) & np.isinf(var), missing_mean(bounds), mean)
+
+
+def missing_mean(bounds: Range) -> float:
+    """Return what stands for a mean that does not exist: NaN, unless one tail is bounded."""
+    if bounds.low > -np.inf:
+        return np.inf
+    return -np.inf if bounds.high < np.inf else np.nan
 
 
 class Marginal:
@@ -50,20 +56,22 @@ class Marginal:
     labels : tuple or None
         The names of a Categorical's states.
     discrete : bool
+    distribution, bounds
+        The solver's result and the variable's range. Their types may change between releases.
     """
 
     def __init__(
         self,
         name: str,
-        law: Distribution,
+        distribution: Distribution,
         bounds: Range,
         coords: Mapping[str, Array],
         labels: tuple[object, ...] | None = None,
     ) -> None:
-        self.name, self.labels, self.discrete = name, labels, law.discrete
+        self.name, self.labels, self.discrete = name, labels, distribution.discrete
         self.coords, self.dims = dict(coords), tuple(coords)
         self.shape = tuple(len(values) for values in coords.values())
-        self.distribution, self.bounds = law, bounds
+        self.distribution, self.bounds = distribution, bounds
 
     def __repr__(self) -> str:
         kind = "discrete" if self.discrete else "continuous"
@@ -74,11 +82,13 @@ class Marginal:
         return as_html(f"Exact marginal of {self.name}", details, [self])
 
     def _each(self, query: Callable[[Array], Array]) -> Array:
+        """Ask about every element, and give the answer the variable's shape."""
         with refusing(self.name):
             result = query(np.arange(prod(self.shape)))
         return result.reshape(result.shape[:-1] + self.shape)
 
     def _at(self, query: Callable[[Array, Array], Array], x: ArrayLike) -> Array:
+        """Ask at points that broadcast against the variable's shape."""
         points = np.asarray(x, dtype=float)
         if self.shape:
             elements, points = np.broadcast_arrays(positions(self.shape), points)
@@ -104,7 +114,7 @@ class Marginal:
         mean, var, _ = self._moments
         if (np.isfinite(mean) & np.isnan(var)).any():
             with refusing(self.name):
-                raise NoExactSolution("its variance lies too far out in its tails to be found")
+                raise NotConverged("its variance lies too far out in its tails to be found")
         return np.where(np.isnan(self.mean()), np.nan, var)[()]
 
     def std(self) -> Array:
@@ -129,17 +139,22 @@ class Marginal:
         before = np.nextafter(np.asarray(lo, dtype=float), -np.inf)
         below = np.where(before == -np.inf, 0.0, self.cdf(before))
         # Take the difference in the nearer tail, where a small probability keeps its digits.
-        return np.maximum(
-            np.where(below < 0.5, self.cdf(hi) - below, self.sf(before) - self.sf(hi)), 0
-        )[()]
+        mass = np.where(below < 1 / 2, self.cdf(hi) - below, self.sf(before) - self.sf(hi))
+        return np.maximum(mass, 0)[()]
 
     def ppf(self, q: ArrayLike) -> Array:
         """Return the least x at which `cdf` reaches q, or NaN if q is not a probability."""
         q = np.asarray(q, dtype=float)
-        inside = self._at(self.distribution.ppf, np.where((q > 0) & (q < 1), q, np.nan))
+        inside = self._at(self._quantiles, np.where((q > 0) & (q < 1), q, np.nan))
         if not ((q == 0) | (q == 1)).any():
             return inside
         return np.select([q == 0, q == 1], self.support(), inside)[()]
+
+    def _quantiles(self, elements: Array, q: Array) -> Array:
+        x = self.distribution.ppf(elements, q)
+        if np.isnan(x).any():
+            raise NotConverged("a quantile could not be found within the range of floating point")
+        return x
 
     def median(self) -> Array:
         """Return the median."""

@@ -1,145 +1,208 @@
-"""Weighted mixtures of one SciPy family. A closed form is a mixture of one."""
+"""Finite mixtures of one SciPy family. A closed form is a mixture with one component."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import special
 
 from tableball import memory
 from tableball.errors import NoExactSolution
 from tableball.expr.kernels import Array
-from tableball.marginals.distribution import Distribution
+from tableball.marginals.distribution import SCORES, Distribution
+from tableball.quantiles import solve_quantiles
 
-FEW = 24  # components, which are enough for a first guess at a quantile
 SEARCH_WIDTH = 8  # a search for one quantile holds about 80 numbers, or ten arrays this wide
-ENTROPY_POINTS = 53  # quantiles of each element that an entropy asks for at once
+FAR_TAIL = 1e-3  # below which one minus the cdf has too few digits. SciPy's sf can be far slower
+BRACKET_COMPONENTS = 6  # whose own quantiles give the first bracket for the mixture's
+BRACKET_MARGIN = 0.01  # in log odds, so that the bracket has some width where those agree
+MAX_BRACKET_LOG_ODDS = 30.0  # beyond which a probability would round to one
+LEAST_BRACKET = 1e-12  # as a share of its ends, for components that are atoms
 
 
-class Mixture(Distribution):
-    """A mixture for each element, all with the same weights.
+class Components(NamedTuple):
+    """The components of a mixture for each element, all with the same weights.
 
-    Parameters
+    Attributes
     ----------
-    family : scipy.stats.rv_continuous
+    family
+        With the methods of a SciPy distribution that is not frozen.
     arguments : sequence of ndarray
-        The family's shapes, location and scale, with a row for each element and a column for each
-        component.
+        The family's shapes, location and scale, each by element and component.
     weights : ndarray
+        They add up to one.
+    error : float
+        Of a probability, if the mixture stands in for an integral.
     """
 
-    def __init__(self, family: Any, arguments: Sequence[Array], weights: Array) -> None:
-        self.family, self.arguments, self.weights = family, arguments, weights / weights.sum()
+    family: Any
+    arguments: Sequence[Array]
+    weights: Array
+    error: float = 0.0
 
     @property
     def nbytes(self) -> int:
         """The bytes that it holds."""
         return sum(argument.nbytes for argument in self.arguments)
 
-    def _by_rows(self, query: Callable[[Array], Array], elements: Array) -> Array:
+    def of(self, elements: Array) -> list[Array]:
+        """Return the arguments of all the components of these elements."""
+        return [argument[elements] for argument in self.arguments]
+
+    def of_typical(self, elements: Array, count: int) -> list[Array]:
+        """Return the arguments of a systematic sample of the components."""
+        sample = np.searchsorted(np.cumsum(self.weights), midpoints(count))
+        return [argument[elements[:, None], sample] for argument in self.arguments]
+
+
+def midpoints(count: int) -> Array:
+    """Return the middles of so many equal pieces of the unit interval."""
+    return (np.arange(count) + 0.5) / count
+
+
+class Mixture(Distribution):
+    """A weighted average of distributions from one family.
+
+    Parameters
+    ----------
+    components : Components or callable
+        Given a function that finds them, they are found when first needed, and may be dropped when
+        memory is short.
+    moments : callable, optional
+        Returns the moments of all the elements, if the mixture only stands in for an integral. Its
+        components may then be good for the cdf, and yet miss a tail that matters to a moment.
+    """
+
+    def __init__(
+        self,
+        components: Components | Callable[[], Components],
+        moments: Callable[[], Array] | None = None,
+    ) -> None:
+        self._find_moments = moments
+        if callable(components):
+            self._find_components = components
+        else:
+            vars(self)["components"] = components
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        if self._find_moments is None:  # the components are all that there is to know
+            return Mixture, (self.components,)
+        return super().__reduce__()
+
+    @memory.kept
+    def components(self) -> Components:
+        """Return the components."""
+        return self._find_components()
+
+    @property
+    def _is_closed_form(self) -> bool:
+        return len(self.components.weights) == 1
+
+    def _closed_form(self, method: str, elements: Array, *points: Array) -> Array:
+        family, arguments, *_ = self.components
+        return getattr(family, method)(*points, *(argument[elements, 0] for argument in arguments))
+
+    def _by_rows(self, query: Callable[[Components, Array], Array], elements: Array) -> Array:
         """Answer a query that copies its elements' rows, a few rows at a time."""
-        return memory.in_pieces(query, len(self.weights), elements)
+        components = self.components
+        return memory.in_pieces(partial(query, components), len(components.weights), elements)
 
-    def _of(self, elements: Array, components: Any = slice(None)) -> list[Array]:
-        rows = elements[:, None] if isinstance(components, np.ndarray) else elements
-        return [argument[rows, components] for argument in self.arguments]
+    def _average(self, method: str, elements: Array, x: Array) -> Array:
+        components = self.components
+        function, weights = getattr(components.family, method), components.weights
 
-    def _average(self, function: Any, elements: Array, x: Array) -> Array:
-        result, step = np.empty(len(x)), max(1, memory.cells_at_once() // (2 * len(self.weights)))
+        def average(elements: Array, x: Array) -> Array:
+            return function(x[:, None], *components.of(elements)) @ weights
+
         with np.errstate(all="ignore"):
-            for start in range(0, len(x), step):
-                some = slice(start, start + step)
-                result[some] = function(x[some, None], *self._of(elements[some])) @ self.weights
-        return result
+            return memory.in_pieces(average, 2 * len(weights), elements, x)
+
+    def accuracy(self, elements: Array) -> Array:
+        """Return the errors of the probabilities."""
+        return np.full(len(elements), self.components.error)
 
     def moments(self, elements: Array) -> Array:
         """Return the means, variances and errors."""
-        return self._by_rows(self._moments, elements)
-
-    def _moments(self, elements: Array) -> Array:
-        means, variances = self.family.stats(*self._of(elements))
-        mean = means @ self.weights
-        with np.errstate(invalid="ignore"):
-            var = (variances + (means - mean[:, None]) ** 2) @ self.weights
-        return np.stack([mean, np.where(np.isinf(mean), np.inf, var), np.zeros(len(mean))])
+        if self._find_moments is not None:
+            return self._find_moments()[:, elements]
+        return self._by_rows(_moments, elements)
 
     def support(self, elements: Array) -> Array:
         """Return the bounds."""
-        return self._by_rows(self._support, elements)
+        return self._by_rows(_support, elements)
 
-    def _support(self, elements: Array) -> Array:
-        low, high = self.family.support(*self._of(elements))
-        return np.stack([low.min(axis=1), high.max(axis=1)])
-
-    def tail(self, elements: Array, x: Array, upper: bool) -> Array:
-        """Return the probability on one side."""
-        result = np.minimum(self._average(self.family.cdf, elements, x), 1)
-        if upper:  # SciPy's sf can be ten times slower, so it serves only the far tail
-            result = 1 - result
-            if (far := result < 1e-3).any():
-                result[far] = self._average(self.family.sf, elements[far], x[far])
-        return result
+    def tail(self, elements: Array, x: Array, upper: bool | Array) -> Array:
+        """Return the probability on one side, which may differ from point to point."""
+        below = np.minimum(self._average("cdf", elements, x), 1)
+        probability = np.where(upper, 1 - below, below)
+        if (far := upper & (probability < FAR_TAIL)).any():
+            probability[far] = self._average("sf", elements[far], x[far])
+        return probability
 
     def density(self, elements: Array, x: Array) -> Array:
         """Return the density."""
-        return self._average(self.family.pdf, elements, x)
+        return self._average("pdf", elements, x)
 
     def log_density(self, elements: Array, x: Array) -> Array:
         """Return the log density."""
-        if len(self.weights) > 1:
-            return super().log_density(elements, x)
-        return self.family.logpdf(x, *self._of(elements, 0))
-
-    def _typical(self, count: int) -> Array:
-        return np.searchsorted(np.cumsum(self.weights), (np.arange(count) + 0.5) / count)
-
-    def landmarks(self, elements: Array, count: int) -> Array:
-        """Return, in rows, a quantile from each of several typical components."""
-        shares = np.roll((np.arange(count) + 0.5) / count, count // 3)
-        return self.family.ppf(shares, *self._of(elements, self._typical(count))).T
-
-    def middle(self, elements: Array) -> Array:
-        """Return points on each side of the bulk."""
-        return np.sort(self.landmarks(elements, 4), axis=0)[[0, -1]]
+        if self._is_closed_form:
+            return self._closed_form("logpdf", elements, x)
+        return super().log_density(elements, x)
 
     def ppf(self, elements: Array, q: Array) -> Array:
         """Return quantiles."""
-        return memory.in_pieces(self._ppf, SEARCH_WIDTH, elements, q)
+        solve = partial(self._closed_form, "ppf") if self._is_closed_form else self._solve
+        return memory.in_pieces(solve, SEARCH_WIDTH, elements, q)
 
-    def _ppf(self, elements: Array, q: Array) -> Array:
-        if len(self.weights) > 1:
-            return super().ppf(elements, q)
-        return self.family.ppf(q, *self._of(elements, 0))
+    def _solve(self, elements: Array, q: Array) -> Array:
+        """Find each quantile from its nearer tail, where the probability keeps its digits."""
 
-    def _invert(self, elements: Array, share: Array, upper: bool) -> Array:
-        """Start from a few typical components, and take Newton's steps where they converge."""
-        if len(self.weights) < 10 * FEW:
-            return super()._invert(elements, share, upper)
-        typical = self._typical(FEW)
-        few = Mixture(self.family, self._of(elements, typical), np.ones(FEW))
-        active = np.arange(len(share))
-        x = few._invert(active, share, upper)
-        last = np.zeros(len(share))
-        for _ in range(6):
-            at = elements[active], x[active]
-            with np.errstate(all="ignore"):
-                miss = self.tail(*at, upper) / share[active] - 1
-                step = np.where(np.abs(miss) < 1e-12, 0, miss * share[active] / self.density(*at))
-                x[active] += step if upper else -step
-            # Where the steps shrink so fast, the one just taken leaves a miss below 1e-11.
-            settled = (np.abs(miss) < 1e-7) & (np.abs(step) <= last / 100)
-            active, last = active[~settled], np.abs(step[~settled])
-            if not active.size:
-                return x
-        x[active] = super()._invert(elements[active], share[active], upper)
-        return x
+        def tail(x: Array, elements: Array, upper: Array) -> Array:
+            return self.tail(elements.astype(np.intp), x, upper.astype(bool))
 
-    def _has_atoms(self, elements: Array) -> Array:
-        return (np.subtract(*self.family.support(*self._of(elements))) == 0).any(axis=1)
+        nearer, upper = np.minimum(q, 1 - q), q > 1 - q
+        bracket = _first_bracket(self.components, elements, q)
+        x = solve_quantiles(tail, nearer, bracket, (elements, upper), widen=True)
+        return np.clip(x, *self.support(elements))
 
     def entropy(self, elements: Array) -> Array:
         """Return the entropies."""
-        if len(self.weights) > 1:
-            if self._by_rows(self._has_atoms, elements).any():
-                raise NoExactSolution("it takes some exact values, so it has no entropy")
-            return memory.in_pieces(super().entropy, ENTROPY_POINTS * SEARCH_WIDTH, elements)
-        return self.family.entropy(*self._of(elements, 0))
+        if self._is_closed_form:
+            return self._closed_form("entropy", elements)
+        if self._by_rows(_has_atom, elements).any():
+            raise NoExactSolution("it takes some exact values, so it has no entropy")
+        return memory.in_pieces(super().entropy, len(SCORES) * SEARCH_WIDTH, elements)
+
+
+def _first_bracket(components: Components, elements: Array, q: Array) -> tuple[Array, Array]:
+    """Guess a bracket from a few components, since the quantile lies between those of them all."""
+    log_odds = np.clip(special.logit(q), -MAX_BRACKET_LOG_ODDS, MAX_BRACKET_LOG_ODDS)
+    margins = np.resize([-BRACKET_MARGIN, BRACKET_MARGIN], BRACKET_COMPONENTS)
+    probabilities = special.expit(log_odds[:, None] + margins)
+    with np.errstate(all="ignore"):
+        own = components.family.ppf(
+            probabilities, *components.of_typical(elements, BRACKET_COMPONENTS)
+        )
+    own = np.where(np.isfinite(own), own, 0.0)  # any guess will do, since it is widened
+    low, high = own.min(axis=1), own.max(axis=1)
+    return low, np.maximum(high, low + LEAST_BRACKET * np.abs(low) + np.finfo(float).tiny)
+
+
+def _moments(components: Components, elements: Array) -> Array:
+    """Apply the laws of total expectation and total variance."""
+    means, variances = components.family.stats(*components.of(elements))
+    mean = means @ components.weights
+    with np.errstate(invalid="ignore"):
+        var = (variances + (means - mean[:, None]) ** 2) @ components.weights
+    return np.stack([mean, np.where(np.isinf(mean), np.inf, var), np.zeros(len(mean))])
+
+
+def _support(components: Components, elements: Array) -> Array:
+    low, high = components.family.support(*components.of(elements))
+    return np.stack([low.min(axis=1), high.max(axis=1)])
+
+
+def _has_atom(components: Components, elements: Array) -> Array:
+    low, high = components.family.support(*components.of(elements))
+    return (low == high).any(axis=1)

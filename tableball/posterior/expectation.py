@@ -1,18 +1,23 @@
-"""Expectations: exact where they can be, and otherwise from plain or guided draws."""
+"""Posterior expectations: exact where they can be, and otherwise from draws.
 
-from contextlib import suppress
+The estimate names its method and carries its own error, so a refusal of any kind may lead to draws.
+A probability that is too small for either method is then tried by subset simulation.
+"""
+
 from dataclasses import replace
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
-from tableball.errors import NoExactSolution
+from tableball import limits
+from tableball.errors import Refusal, attempt
 from tableball.expr.curvature import degree
 from tableball.expr.kernels import Array
-from tableball.expr.nodes import Expr, evaluate
+from tableball.expr.nodes import Expr, PointDict, evaluate
 from tableball.expr.terms import Term, expand
-from tableball.marginals.growth import has_unknown_tail, orders_around
-from tableball.marginals.marginal import signed_mean
+from tableball.marginals.distribution import Distribution
+from tableball.marginals.marginal import missing_mean, signed_mean
+from tableball.marginals.moment_existence import has_unknown_tail, orders_around
 from tableball.marginals.rounding import slack_of_draws
 from tableball.marginals.rules import Marginals
 from tableball.montecarlo.estimate import ROUNDING, Estimate
@@ -20,78 +25,149 @@ from tableball.montecarlo.tails import has_heavy_tail
 from tableball.posterior.rare_events import guided
 from tableball.solving.solution import Solution
 
-CELLS_AT_ONCE = 20_000_000
+DRAWN_CELLS_AT_ONCE = 20_000_000  # 160 MB
+DRAWS_PER_LEVEL_DIVISOR = 20  # a level of subset simulation moves each of its draws many times
+MAX_RELATIVE_ERROR = 0.1  # of a probability by quadrature, beyond which it is not resolved
+AGREEMENT = 0.9999  # the probability of two intervals that must overlap, for estimates to agree
+LEAST_VARIANCE = np.sqrt(np.finfo(float).tiny)  # a smaller one may be the work of underflow
 
 
-def _exact(laws: Marginals, expr: Expr) -> Array:
-    """Return means stacked on their errors. The mean of a sum needs no joint distribution."""
+def expectation(marginals: Marginals, expr: Expr, draws: int, rng: np.random.Generator) -> Estimate:
+    """Return the posterior mean of each element of an expression."""
+    solution = marginals.solution
+    plain = attempt(_exact, marginals, expr)
+    if isinstance(plain, Refusal):
+        plain = _from_draws(solution, expr, draws, rng)
+    is_one_event = expr.range.binary and expr.shape == ()
+    if is_one_event and _is_too_rare(plain) and not plain.slack:
+        rare = attempt(guided, solution, expr, draws // DRAWS_PER_LEVEL_DIVISOR, rng)
+        if isinstance(rare, Estimate) and _improves(rare, plain):
+            return rare
+    return plain
+
+
+def _is_too_rare(probability: Estimate) -> bool:
+    """Say whether a probability is too small for its method to resolve."""
+    if probability.value >= 1 / 2:
+        return False
+    if probability.kept is None:  # it is not from draws
+        return bool(probability.error > MAX_RELATIVE_ERROR * probability.value)
+    return not probability.reliable
+
+
+def _improves(rare: Estimate, plain: Estimate) -> bool:
+    """Say whether subset simulation is the sharper, and does not contradict the plain estimate."""
+    (low, high), (least, most) = rare.interval(AGREEMENT), plain.interval(AGREEMENT)
+    return bool(rare.reliable and rare.error < plain.error and low <= most and least <= high)
+
+
+def _exact(marginals: Marginals, expr: Expr) -> Estimate:
+    found = attempt(_by_linearity, marginals, expr)
+    if found is None or isinstance(found, Refusal):
+        found = _of_marginal(marginals, expr)
+    mean, error = found
+    return Estimate(mean[()], error[()], "quadrature" if np.any(error) else "exact")
+
+
+def _by_linearity(marginals: Marginals, expr: Expr) -> Array | None:
+    """Return the mean of a scalar sum and its error, which needs no joint distribution."""
     terms = expand(expr, expr.variables, nonlinear=False) if expr.size == 1 else []
-    if terms and all(term.statistic == 1 for term in terms) and terms[0].base is not expr:
-        with suppress(NoExactSolution), np.errstate(invalid="ignore"):
-            total = sum(_weighed(term.weight.data, _of_law(laws, term.base)) for term in terms)
-            if not np.isnan(total).any() and (np.isfinite(total).all() or _has_one_sign(terms)):
-                return np.reshape(total, (2, *expr.shape))
-    return _of_law(laws, expr)
+    if not terms or any(term.statistic != 1 for term in terms) or terms[0].base is expr:
+        return None
+    total = np.zeros(2)
+    with np.errstate(invalid="ignore"):
+        for term in terms:
+            used = term.weight.data != 0
+            means, errors = _of_marginal(marginals, term.base)[:, used]
+            weights = term.weight.data[used]
+            total += weights @ means, np.abs(weights) @ errors
+    if np.isnan(total).any() or (np.isinf(total).any() and _may_cancel(terms)):
+        return None
+    return total.reshape(2, *expr.shape)
 
 
-def _has_one_sign(terms: list[Term]) -> bool:
-    """Say whether no term can cancel another, so that one infinite mean makes the sum's so."""
-    return all(
-        term.weight.range.low >= 0 and term.base.range.low > -np.inf
+def _may_cancel(terms: list[Term]) -> bool:
+    """Say whether one term could cancel another, so that a sum has a mean though they do not."""
+    return any(
+        term.weight.range.low < 0 or term.base.range.low == -np.inf
         for term in terms
         if term.base.variables
     )
 
 
-def _weighed(weights: Array, parts: Array) -> Array:
-    means, errors = parts[:, weights != 0]
-    return np.array([weights[weights != 0] @ means, np.abs(weights[weights != 0]) @ errors])
-
-
-def _of_law(laws: Marginals, expr: Expr) -> Array:
-    law, elements = laws(expr), np.arange(expr.size)
-    mean, var, error = law.moments(elements).reshape(3, *expr.shape)
-    # A value that no node reaches leaves no spread to scale an error by, but is not impossible.
-    unseen = expr.range.binary | (var <= (ROUNDING * mean) ** 2 + np.finfo(float).tiny ** 0.5)
-    if unseen.any():
-        width = expr.range.high - expr.range.low
-        scale = width if np.isfinite(width) else np.maximum(np.abs(mean), 1)
-        with suppress(NoExactSolution):
-            error = np.maximum(error, unseen * scale * law.accuracy(elements).reshape(expr.shape))
+def _of_marginal(marginals: Marginals, expr: Expr) -> Array:
+    """Return the means stacked on their errors."""
+    distribution = marginals(expr)
+    mean, var, error = distribution.moments(np.arange(expr.size)).reshape(3, *expr.shape)
+    needs_floor = expr.range.binary | (var <= (ROUNDING * mean) ** 2 + LEAST_VARIANCE)
+    if needs_floor.any():
+        floor = _error_from_unseen_values(distribution, expr, mean)
+        error = np.where(needs_floor, np.maximum(error, floor), error)
     mean = signed_mean(mean, var, expr.range)
     return np.stack([mean, np.where(np.isfinite(mean), error, np.inf)])
 
 
-def expectation(laws: Marginals, expr: Expr, draws: int, rng: np.random.Generator) -> Estimate:
-    """Return the posterior mean of each element of an expression."""
-    try:
-        plain = _solved(laws, expr)
-    except NoExactSolution:
-        plain = _from_draws(laws.solution, expr, draws, rng)
-    if not (expr.range.binary and expr.shape == () and _is_swamped(plain)) or plain.slack:
-        return plain
-    with suppress(NoExactSolution):
-        steered = guided(laws.solution, expr, draws // 20, rng)
-        if steered is not None and _improves(steered, plain):
-            return steered
-    return plain
+def _error_from_unseen_values(distribution: Distribution, expr: Expr, mean: Array) -> Array:
+    """Return how far values that no node reaches could move a mean.
+
+    They leave no spread to scale an error by, but are not impossible. This guarantees that an event
+    that no node sees is given the error of the cdf, and not none. For an unbounded expression it is
+    only a guess at the scale.
+    """
+    width = expr.range.high - expr.range.low
+    scale = width if np.isfinite(width) else np.maximum(np.abs(mean), 1)
+    unseen_mass = attempt(distribution.accuracy, np.arange(expr.size))
+    if isinstance(unseen_mass, Refusal):  # the cdf is out of reach, but the nodes are still good
+        return np.full(expr.shape, scale * limits.COARSE_TOLERANCE)
+    return scale * unseen_mass.reshape(expr.shape)
 
 
-def _solved(laws: Marginals, expr: Expr) -> Estimate:
-    mean, error = _exact(laws, expr)
-    return Estimate(mean[()], error[()], "quadrature" if np.any(error) else "exact")
+class _Batch(NamedTuple):
+    """What a batch of draws says of each element."""
+
+    mean: Array
+    var: Array
+    slack: Array  # by which draws that are rounded onto a bound could move the mean
+    heavy: Array  # whether the tail looks too heavy for a variance
 
 
-def _is_swamped(chance: Estimate) -> bool:
-    """Say whether a probability is too small for its method to resolve."""
-    swamped = chance.error > chance.value / 10 if chance.kept is None else not chance.reliable
-    return bool(swamped and chance.value < 0.5)
+def _from_draws(solution: Solution, expr: Expr, draws: int, rng: np.random.Generator) -> Estimate:
+    width = expr.size + sum(f.variable.size for f in solution.factors if f.variable)
+    count = min(draws, 1 + draws * width // DRAWN_CELLS_AT_ONCE)
+    sizes = np.diff(np.linspace(0, draws, count + 1).astype(int))
+    batches = []
+    for size in sizes:
+        point = solution.draw(int(size), rng)
+        batches.append(_summarised(solution, expr, point, rng))
+    means, variances, slacks, heavy = map(np.array, zip(*batches, strict=True))
+    with np.errstate(all="ignore"):
+        mean, slack = (np.average(x, axis=0, weights=sizes) for x in (means, slacks))
+        var = np.average(variances + (means - mean) ** 2, axis=0, weights=sizes)
+    if expr.range.binary:
+        estimate = Estimate.counted(np.rint(mean * draws).astype(int), draws)
+        return estimate.widened(cast(float, slack[()])) if slack.any() else estimate
+    estimate = Estimate.of_mean(mean, np.sqrt(var * draws / (draws - 1)), draws, draws, draws)
+    orders = _existing_moments(solution, expr, point)
+    # With no variance, the draws' own spread says nothing of how far off their mean is.
+    error = np.where(heavy.any(axis=0) | (orders < 2), np.inf, estimate.error + slack)
+    value = np.where(orders == 0, missing_mean(expr.range), mean)
+    return replace(estimate, value=value[()], error=error[()])
 
 
-def _improves(steered: Estimate, plain: Estimate) -> bool:
-    """Say whether a guided estimate is the sharper, and does not contradict the plain one."""
-    (low, high), (least, most) = steered.interval(0.9999), plain.interval(0.9999)
-    return bool(steered.reliable and steered.error < plain.error and low <= most and least <= high)
+def _is_bounded(expr: Expr) -> bool:
+    return bool(np.isfinite(expr.range[:2]).all())
+
+
+def _summarised(
+    solution: Solution, expr: Expr, point: PointDict, rng: np.random.Generator
+) -> _Batch:
+    [values] = evaluate([expr], point)
+    with np.errstate(all="ignore"):
+        mean, var = values.mean(axis=-1), values.var(axis=-1)
+    heavy = np.zeros(expr.shape, dtype=bool)
+    if not _is_bounded(expr):
+        heavy |= has_heavy_tail(values, _is_separable(solution, expr))
+    return _Batch(mean, var, slack_of_draws(expr, point, values, rng), heavy)
 
 
 def _is_separable(solution: Solution, expr: Expr) -> bool:
@@ -103,35 +179,10 @@ def _is_separable(solution: Solution, expr: Expr) -> bool:
     return degree(expr) < np.inf and all(len(f.variables) == 1 for f in touching)
 
 
-def _from_draws(solution: Solution, expr: Expr, draws: int, rng: np.random.Generator) -> Estimate:
-    width = expr.size + sum(f.variable.size for f in solution.factors if f.variable)
-    sizes = np.diff(
-        np.linspace(0, draws, min(draws, 1 + draws * width // CELLS_AT_ONCE) + 1).astype(int)
-    )
-    means, squares, slacks = [], [], []
-    heavy = np.zeros(expr.shape, dtype=bool)
-    bounded = np.isfinite(expr.range[:2]).all()
-    for size in sizes:
-        point = solution.draw(int(size), rng)
-        [values] = evaluate([expr], point)
-        with np.errstate(all="ignore"):
-            means.append(values.mean(axis=-1))
-            squares.append(values.var(axis=-1))
-        slacks.append(slack_of_draws(expr, point, values, rng))
-        heavy |= not bounded and has_heavy_tail(values, _is_separable(solution, expr))
-    with np.errstate(all="ignore"):
-        mean, slack = (np.average(x, axis=0, weights=sizes) for x in (means, slacks))
-        if expr.range.binary:
-            estimate = Estimate.counted(np.rint(mean * draws).astype(int), draws)
-            return estimate.widened(cast(float, slack[()])) if slack.any() else estimate
-        var = np.average(squares + (means - mean) ** 2, axis=0, weights=sizes)
-    estimate = Estimate.of_mean(mean, np.sqrt(var * draws / (draws - 1)), draws, draws, draws)
-    orders = np.full(expr.shape, 2)
-    if not bounded:
-        first = {variable: x[..., :1] for variable, x in point.items()}
-        orders = orders_around(solution.factors, expr, first).reshape(expr.shape)
-        heavy |= has_unknown_tail(solution.leaves, expr)
-    # With no variance, the draws' own spread says nothing of how far off their mean is.
-    missing = signed_mean(np.array(np.nan), np.array(np.inf), expr.range)
-    error = np.where(heavy | (orders < 2), np.inf, estimate.error + slack)
-    return replace(estimate, value=np.where(orders == 0, missing, mean)[()], error=error[()])
+def _existing_moments(solution: Solution, expr: Expr, point: PointDict) -> Array:
+    """Return how many of each element's first two moments can be trusted to exist."""
+    if _is_bounded(expr):
+        return np.full(expr.shape, 2)
+    first_draw = {variable: x[..., :1] for variable, x in point.items()}
+    orders = orders_around(solution.factors, expr, first_draw).reshape(expr.shape)
+    return np.minimum(orders, 1) if has_unknown_tail(solution.leaves, expr) else orders

@@ -13,29 +13,29 @@ ERROR = 1e-4
 
 
 class Blunted(Distribution):
-    """A law that has lost `ERROR` from each tail, and says so."""
+    """A distribution that has lost `ERROR` from each tail, and says so."""
 
-    def __init__(self, law):
-        self.law, self.discrete = law, law.discrete
+    def __init__(self, exact):
+        self.exact, self.discrete = exact, exact.discrete
 
     def moments(self, elements):
-        return self.law.moments(elements)
+        return self.exact.moments(elements)
 
     def support(self, elements):
-        return self.law.support(elements)
+        return self.exact.support(elements)
 
     def accuracy(self, elements):
         return np.full(len(elements), ERROR)
 
     def tail(self, elements, x, upper):
-        return np.clip((self.law.tail(elements, x, upper) - ERROR) / (1 - 2 * ERROR), 0, 1)
+        return np.clip((self.exact.tail(elements, x, upper) - ERROR) / (1 - 2 * ERROR), 0, 1)
 
     def density(self, elements, x):
-        density = self.law.density(elements, x)
+        density = self.exact.density(elements, x)
         return np.where(density < ERROR, 0, density)
 
     def ppf(self, elements, q):
-        return self.law.ppf(elements, q)
+        return self.exact.ppf(elements, q)
 
 
 def blunted(distribution, *parameters):

@@ -1,12 +1,17 @@
-"""What an expression's form says about whether its moments exist."""
+"""Tell whether an expression's mean and variance exist, from its form and by probing far out.
+
+Nodes and draws lie where the mass is. A moment can be lost far from there: where a denominator
+passes through zero, or where the expression grows faster than the density falls. An *order* here is
+the number of the first two moments that exist: 0, 1 or 2.
+"""
 
 from collections.abc import Mapping, Sequence
 from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 
+from tableball import supports
 from tableball.expr import algebra as a
 from tableball.expr import layout
 from tableball.expr.affine import obstacle
@@ -20,45 +25,56 @@ from tableball.integrate.safeguards.existence import Integrand, finite_orders, l
 from tableball.integrate.safeguards.far_ends import rays_from
 from tableball.integrate.safeguards.feature_finder import name_of
 from tableball.integrate.target import Axis
-from tableball.marginals.lifting import Lifted
+from tableball.marginals.augmentation import Augmented
 from tableball.marginals.rounding import inner_ends
 from tableball.solving.part import Part
 
-MAX_ELEMENTS = 64  # spread evenly, that are moved out to their far ends
-ROUGH = 1e-12  # a gap from a bound that is a smaller share of the value has too few digits
-_EXPONENTIALS = ("exp", "expm1", "cosh", "sinh", "pow")
-TINY = np.finfo(float).tiny
+MAX_PROBED_ELEMENTS = 64  # spread evenly, that are moved out to their far ends
+LEAST_RELATIVE_GAP = 1e-12  # a value that is nearer to a bound has too few digits of its distance
+EXPONENTIALS = ("exp", "expm1", "cosh", "sinh", "pow")
+AT_LEAST_LINEAR = ("abs", "softplus", "exp", "gammaln")  # in how they grow with their argument
 
 
-def growth_of(part: Part, expr: Expr, lift: Lifted) -> Growth:
-    """Return what the probes of the far ends need to know of an expression."""
-    log_sizes = cache(lambda: lift.evaluator(log_magnitude(lift.expr)))  # seldom needed
-    poles = denominators(lift.expr)
+def tail_evidence(part: Part, expr: Expr, augmented: Augmented) -> Growth:
+    """Return what quadrature needs to know of an expression, to tell whether its moments exist."""
+    log_sizes = cache(lambda: augmented.evaluator(log_magnitude(augmented.expr)))  # seldom needed
+    poles = denominators(augmented.expr)
     orders = np.full(expr.size, 2)
-    # A conjugate variable's values go much further out than its quantiles can.
-    if lift.logistic_scores:
-        orders = orders_around(part.factors, expr, part.draw(1, np.random.default_rng(0)))
+    if augmented.logistic_scores:  # the variable's values go much further out than its quantiles
+        orders = orders_around(part.factors, expr, _one_draw(part))
     return Growth(
         lambda u, state: log_sizes()(u, state),
-        None if poles is None else lift.evaluator(poles),
+        None if poles is None else augmented.evaluator(poles),
         None if orders.min() == 2 else lambda u, state: orders[:, None],
         _is_exponential(part, expr),
     )
 
 
+def _one_draw(part: Part) -> PointDict:
+    """Return a typical point, which is always the same one."""
+    return part.draw(1, np.random.default_rng(0))
+
+
 def _is_exponential(part: Part, expr: Expr) -> bool:
-    """Say whether an expression may be the exp of something whose spread is itself unknown."""
-    unbounded = (x for x in ancestry([expr]) if x.variables and x.range.high == np.inf)
+    """Say whether an expression may be the exp of something whose spread is itself unknown.
+
+    Its moments can then be lost along a curve that no straight probe follows. This guarantees that
+    quadrature looks along such curves, for the operations in `EXPONENTIALS` and no others.
+    """
+    # A variable with a lower bound is integrated by its log, so it is an exp too.
     children = {f.variable for f in part.factors if len(f.variables) > 1}
+    unbounded = (x for x in ancestry([expr]) if x.variables and x.range.high == np.inf)
     return any(
-        name_of(x) in _EXPONENTIALS
-        or (x in children and x.range.low > -np.inf)  # it is integrated by its log
-        for x in unbounded
+        name_of(x) in EXPONENTIALS or (x in children and x.range.low > -np.inf) for x in unbounded
     )
 
 
 def log_magnitude(expr: Expr) -> Expr:
-    """Return the log of |expr| in a form that outlasts its overflow."""
+    """Return the log of |expr|, in a form that stays finite where the expression overflows.
+
+    This guarantees that a probe can compare an overflowing product, power or exp with the density.
+    Any other operation is unknown where it overflows.
+    """
 
     def rule(step: Expr, logs: list[Expr]) -> Expr:
         match name_of(step) if step.variables else "constant":
@@ -95,7 +111,11 @@ def log_magnitude(expr: Expr) -> Expr:
 
 
 def denominators(expr: Expr) -> Expr | None:
-    """Return, end to end, the continuous factors that divide and may change sign, if any."""
+    """Return, end to end, the continuous factors that divide and may change sign, if any.
+
+    This guarantees that the probes look for the pole of a division, a power or a tangent, however
+    little mass is near it. The poles of other functions are not known.
+    """
     waiting = []
     for step in ancestry([expr]):
         if step.op == "div":
@@ -119,22 +139,27 @@ def denominators(expr: Expr) -> Expr | None:
 def divides_by_zero(part: Part, expr: Expr) -> Array:
     """Say which elements of a function of counts are infinite at one that is possible.
 
-    The tables cannot tell, if its probability is too small for a float.
+    This guarantees that no mean is given if a count of 0, 1 or one of its bounds makes the element
+    infinite, though its probability is too small for a float. Other counts are not tried.
     """
-    lost = np.zeros(expr.size, dtype=bool)
-    divisions = (x for x in ancestry([expr]) if x.op in ("div", "power", "log") and x.variables)
-    if any(x.args[-1].range.low <= 0 and (x.op != "power" or x.data < 0) for x in divisions):
-        lost = orders_around(part.factors, expr, part.draw(1, np.random.default_rng(0))) == 0
-    return lost
+
+    def may_have_pole(x: Expr) -> bool:
+        divides = x.op in ("div", "log") or (x.op == "power" and x.data < 0)
+        return divides and bool(x.variables) and x.args[-1].range.low <= 0
+
+    if not any(map(may_have_pole, ancestry([expr]))):
+        return np.zeros(expr.size, dtype=bool)
+    return orders_around(part.factors, expr, _one_draw(part)) == 0
 
 
 def has_unknown_tail(leaves: Mapping[Variable, Factor], expr: Expr) -> bool:
     """Say whether an expression grows with a prediction whose tail hangs on unknown parameters.
 
     Rare values of those, which no draw visits, can cost it its moments: few degrees of freedom, a
-    small Weibull shape, or a large spread under an exp.
+    small Weibull shape, or a large spread under an exp. This guarantees that the mean of such draws
+    claims no standard error. It does not say that the moments are in fact lost.
     """
-    exps = [x for x in ancestry([expr]) if name_of(x) in _EXPONENTIALS and x.range.high == np.inf]
+    exps = [x for x in ancestry([expr]) if name_of(x) in EXPONENTIALS and x.range.high == np.inf]
     for leaf in expr.variables & leaves.keys():
         prior = leaves[leaf]
         if np.isfinite(leaf.range[:2]).all() or not prior.variables - {leaf}:
@@ -150,7 +175,7 @@ def has_unknown_tail(leaves: Mapping[Variable, Factor], expr: Expr) -> bool:
 def _has_exponential_tail(prior: Factor, variable: Variable) -> bool:
     """Say whether a log density has a term that falls at least linearly in its variable."""
     for _, statistic, base in expand(prior.log_density, {variable}):
-        inner = base.args[0] if base.op in ("abs", "softplus", "exp", "gammaln") else base
+        inner = base.args[0] if base.op in AT_LEAST_LINEAR else base
         grows = not isinstance(statistic, str) and statistic >= 1
         if grows and variable in inner.variables and obstacle(inner, {variable}) is None:
             return True
@@ -160,20 +185,21 @@ def _has_exponential_tail(prior: Factor, variable: Variable) -> bool:
 def orders_around(factors: Sequence[Factor], expr: Expr, draw: PointDict) -> Array:
     """Return how many of each element's first two moments may exist, where quadrature cannot say.
 
-    The variables are moved one element at a time, with the rest as they are in a draw. A moment
-    that is lost given the rest is lost altogether. One that is not may still be.
+    The variables are moved one element at a time, with the rest as they are in a draw. This
+    guarantees that a moment that is lost along such a line is reported, since it is then lost
+    altogether. One that is lost only when several elements move together is not seen.
     """
     orders = np.full(expr.size, 2)
     poles = denominators(expr)
     if poles is not None and denominators(poles) is not None:
-        orders[:] = 1  # a pole within a denominator can hide its zero between two rungs
+        orders[:] = 1  # a pole within a denominator can hide its zero between two probes
     exprs = [expr, log_magnitude(expr), *filter(None, [poles])]
     variables, skipped = in_order(expr.variables), np.zeros(expr.size, dtype=bool)
     for variable in variables:
         log_density = a.plus(*(a.total(f.log_density) for f in factors if variable in f.variables))
         links = incidence(expr, {variable: 0}, variable.size)
         used = np.unique(links.indices)
-        probed = used[:: 1 + len(used) * len(variables) // MAX_ELEMENTS]
+        probed = used[:: 1 + len(used) * len(variables) // MAX_PROBED_ELEMENTS]
         skipped |= links[:, np.setdiff1d(used, probed)].sum(axis=1) > 0
         for element in probed:
             line = _Line(variable, int(element), draw)
@@ -181,30 +207,33 @@ def orders_around(factors: Sequence[Factor], expr: Expr, draw: PointDict) -> Arr
                 orders[line.is_infinite_somewhere(log_density, expr)] = 0
             if not (variable.discrete and np.isfinite(variable.range[:2]).all()):
                 orders = np.minimum(orders, line.orders(log_density, *exprs))
-    # Elements that were skipped are like the others, and are not trusted where those failed.
-    return np.minimum(orders, np.where(skipped & (orders.min() < 2), 1, 2))
+    if orders.min() < 2:  # elements that were skipped are like the others, so are not trusted
+        orders[skipped] = np.minimum(orders[skipped], 1)
+    return orders
 
 
 class _Line(NamedTuple):
-    """One element of a variable on an unbounded scale, through a draw."""
+    """The line through a draw along one element of a variable, in its free coordinate."""
 
     variable: Variable
     element: int
     draw: PointDict
 
+    @property
+    def support(self) -> supports.Support:
+        """The interval that the element moves in."""
+        return supports.between(*self.variable.range[:2])
+
     def orders(
         self, log_density: Expr, expr: Expr, log_size: Expr, poles: Expr | None = None
     ) -> Array:
         """Return how many of the expression's first two moments exist along the line."""
-        low, high, *_ = self.variable.range
-        value = flatten(self.draw[self.variable], 1)[self.element] + self.variable.discrete / 2
-        value = np.clip(value, *inner_ends(self.variable.range))
-        gaps = [sign * (value - end) for sign, end in ((1, low), (-1, high)) if np.isfinite(end)]
-        with np.errstate(all="ignore"):
-            centre = (
-                np.log(np.abs(np.divide(*gaps) if len(gaps) == 2 else gaps[0])) if gaps else value
-            )
-        axis = Axis(self.variable.name, (True, True) if gaps else None)
+        value = flatten(self.draw[self.variable], 1)[self.element]
+        if self.variable.discrete:  # a count is the floor of a continuous value
+            value = value + 1 / 2
+        centre = self.support.to_free(np.clip(value, *inner_ends(self.variable.range)))
+        is_logarithmic = self.support.infinite_ends is not None
+        axis = Axis(self.variable.name, (True, True) if is_logarithmic else None)
         rays = rays_from(centre, 1 + np.abs(centre), [axis])
 
         def height(u: Array) -> Array:
@@ -227,23 +256,21 @@ class _Line(NamedTuple):
         return ~np.isfinite(self._at(expr, counts)[:, possible]).all(axis=1)
 
     def _values(self, u: Array) -> tuple[Array, Array]:
-        """Return the element's values, and the log of their slope. A rounded one is unknown."""
+        """Return the element's values, NaN where rounded onto a bound, and the log Jacobian."""
         low, high, discrete, _ = self.variable.range
-        if np.isfinite(high - low):
-            x, log_slope = low + (high - low) * special.expit(u), -np.abs(u)
-        elif np.isfinite(low) or np.isfinite(high):
-            x, log_slope = low + np.exp(u) if np.isfinite(low) else high - np.exp(u), u
-        else:
-            x, log_slope = u, np.zeros(u.shape)
-        gap = np.minimum(x - low, high - x)
+        x, log_jacobian, *_ = self.support.from_free(u)
         if discrete:
-            return np.floor(x), log_slope
-        return np.where(gap > ROUGH * np.abs(x) + TINY, x, np.nan), log_slope
+            return np.floor(x), log_jacobian
+        gap = np.minimum(x - low, high - x)
+        is_resolved = gap > LEAST_RELATIVE_GAP * np.abs(x) + np.finfo(float).tiny
+        return np.where(is_resolved, x, np.nan), log_jacobian
 
     def _rows(self, expr: Expr, u: Array) -> Array:
+        """Evaluate an expression at these free coordinates."""
         return self._at(expr, self._values(u[0])[0])
 
     def _at(self, expr: Expr, x: Array) -> Array:
+        """Evaluate an expression at these values of the element, a row for each of its own."""
         variable = self.variable
         values = np.repeat(flatten(self.draw[variable], 1), len(x), axis=1)
         if variable.simplex:  # the rest of its row make room
