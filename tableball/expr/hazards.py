@@ -4,19 +4,14 @@ A function *saturates* where its value rounds to a limit that it never reaches, 
 to 0 and erf(6) to 1. That is harmless until a log is taken, when a small density becomes -inf.
 """
 
-from __future__ import annotations
-
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence, Set
 from functools import reduce
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from tableball.expr.kernels import POINTWISE, REDUCTIONS, Array, flatten, run
-from tableball.expr.ranges import EVERYWHERE_DEFINED, TESTS
-
-if TYPE_CHECKING:
-    from tableball.expr.nodes import Expr, PointDict
+from tableball.expr.ranges import EVERYWHERE_DEFINED, TESTS, Range
 
 _SATURATING = {"exp", "sigmoid", "softplus", "erfc", "pow", "prod"}
 _NEVER_SATURATING = (np.sin, np.cos, np.tan, np.mod, np.floor_divide)
@@ -28,9 +23,26 @@ _DOMAINS = {
 }
 LOGS = frozenset(_DOMAINS)
 _NUDGE = 1e-6  # relative, and large enough that its square is not lost beside 1
+SAFE_EXPONENT = 2  # the square of any value that quadrature visits is still a float
 
 
-def may_be_nan(op: str, data: Any, args: Sequence[Expr]) -> bool:
+class Inspected(Protocol):
+    """What is read here of an `Expr`, which cannot be imported since it is built on this module."""
+
+    op: str
+    data: Any
+    shape: tuple[int, ...]
+    size: int
+    range: Range
+    may_be_nan: bool
+    may_saturate: bool
+
+    @property
+    def variables(self) -> Set[Any]:
+        """The variables that it depends on."""
+
+
+def may_be_nan(op: str, data: Any, args: Sequence[Inspected]) -> bool:
     """Say whether an operation may be undefined. A NaN that comes of overflow does not count."""
     if op in TESTS:
         return False
@@ -40,8 +52,10 @@ def may_be_nan(op: str, data: Any, args: Sequence[Expr]) -> bool:
     if op in _DOMAINS:
         low, high = _DOMAINS[op]
         return args[0].range.low < low or args[0].range.high > high
-    if op == "power":  # 1 / 0 is often multiplied by 0 next, as for a precision of 0
-        return bool((data % 1 and args[0].range.low < 0) or (data < 0 and _hits_zero(args[0])))
+    if op == "power":
+        root_of_negative = data % 1 != 0 and args[0].range.low < 0
+        # 1 / 0 is only infinite, but is often multiplied by 0 next, as for a precision of 0.
+        return bool(root_of_negative or (data < 0 and _hits_zero(args[0])))
     if op == "pow":
         return args[0].range.low < 0 and not args[1].range.integer
     if op == "div":
@@ -49,14 +63,14 @@ def may_be_nan(op: str, data: Any, args: Sequence[Expr]) -> bool:
     return op in ("call", "cholesky") or (op == "map" and data not in EVERYWHERE_DEFINED)
 
 
-def _hits_zero(x: Expr) -> bool:
+def _hits_zero(x: Inspected) -> bool:
     """Say whether `x` may be 0. A function of continuous variables alone almost never is."""
     if x.range.nonzero or not x.range.low <= 0 <= x.range.high:
         return False
     return not x.variables or any(variable.discrete for variable in x.variables)
 
 
-def may_saturate(op: str, data: Any, args: Sequence[Expr]) -> bool:
+def may_saturate(op: str, data: Any, args: Sequence[Inspected]) -> bool:
     """Say whether an operation saturates somewhere, or is computed from one that does."""
     for arg in args:
         if arg.may_saturate:
@@ -65,28 +79,30 @@ def may_saturate(op: str, data: Any, args: Sequence[Expr]) -> bool:
 
 
 def _saturates(op: str, data: Any) -> bool:
-    if op == "power":  # the square of any value that quadrature visits is still a float
-        return bool(abs(data) > 2)
+    if op == "power":
+        return bool(abs(data) > SAFE_EXPONENT)
     if op == "map":  # other code, such as a spline, is taken at its word when it gives a zero
         return isinstance(data, np.ufunc) and data not in _NEVER_SATURATING
     return op in _SATURATING
 
 
-def nudged(point: PointDict, batch: int) -> PointDict:
+def nudged[E: Inspected](point: Mapping[E, Array], batch: int) -> dict[E, Array]:
     """Add a batch axis, on which the continuous values move a little to either side."""
     moved, count = {}, 0
     for step, value in point.items():
         moved[step] = value = value[..., None]
         if not step.range.integer:
-            # No two elements move at the same pace, so that equal ones part.
+            # No two elements move at the same pace, so that equal ones become unequal.
             paces = 1 + np.sin(count + np.arange(step.size)) / 2
-            paces, count = paces.reshape(step.shape + (1,) * (batch + 1)), count + step.size
-            moved[step] = value + np.where(value, value, 1.0) * paces * [-_NUDGE, _NUDGE]
+            paces = paces.reshape(step.shape + (1,) * (batch + 1))
+            scale = np.where(value == 0, 1.0, value)
+            moved[step] = value + scale * paces * [-_NUDGE, _NUDGE]
+            count += step.size
     return moved
 
 
 def inexact(
-    step: Expr, value: Array, args: Sequence[Array], doubts: Sequence[Array], batch: int
+    step: Inspected, value: Array, args: Sequence[Array], doubts: Sequence[Array], batch: int
 ) -> Array:
     """Return where a value may owe something to saturation, given the same for its arguments.
 
@@ -110,7 +126,9 @@ def inexact(
     return np.broadcast_to(anywhere, value.shape)
 
 
-def _pointwise(step: Expr, value: Array, args: Sequence[Array], doubts: Sequence[Array]) -> Array:
+def _pointwise(
+    step: Inspected, value: Array, args: Sequence[Array], doubts: Sequence[Array]
+) -> Array:
     def exactly(position: int, *numbers: float) -> Array:
         return np.isin(args[position], numbers) & ~doubts[position]
 
