@@ -2,15 +2,18 @@
 
 A large step forecasts its peak and runs under `reserve`, which refuses it or makes room for it.
 A large result is stored by `kept`, and so can be dropped to make that room, and computed again.
+Work that depends only on a sparsity pattern is `interned`, so that equal patterns share one result.
 Sizes are in cells, which are the 8 bytes of a float or an index.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import wraps
+from hashlib import sha256
 from threading import RLock
 from typing import Any, Protocol
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import numpy as np
 
@@ -27,6 +30,8 @@ _reserved: ContextVar[float] = ContextVar("reserved", default=0.0)  # bytes, by 
 # The bytes in each kept attribute of each owner, oldest owner first.
 _ledger: WeakKeyDictionary[Any, dict[str, int]] = WeakKeyDictionary()
 _lock = RLock()
+# The results of interned functions that are still in use.
+_interned: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
 
 
 class Measurable(Protocol):
@@ -47,11 +52,14 @@ def in_pieces(function: Callable[..., np.ndarray], width: int, *arrays: np.ndarr
 
     The results are joined on their last axis.
     """
-    step, length = max(1, cells_at_once() // max(width, 1)), arrays[0].shape[-1]
+    length = arrays[0].shape[-1]
+    step = max(1, cells_at_once() // max(width, 1))
     if length <= step:
         return function(*arrays)
-    pieces = ([x[..., start : start + step] for x in arrays] for start in range(0, length, step))
-    return np.concatenate([function(*piece) for piece in pieces], axis=-1)
+    results = []
+    for start in range(0, length, step):
+        results.append(function(*(array[..., start : start + step] for array in arrays)))
+    return np.concatenate(results, axis=-1)
 
 
 def is_slight(nbytes: float) -> bool:
@@ -59,9 +67,14 @@ def is_slight(nbytes: float) -> bool:
     return nbytes < SLIGHT_SHARE * limits.MEMORY_BYTES
 
 
+def _unreserved() -> float:
+    """Return the bytes that the enclosing steps leave free."""
+    return limits.MEMORY_BYTES - _reserved.get()
+
+
 def fits(cells: float) -> bool:
     """Say whether a step with this peak can run within the steps that enclose it."""
-    return _reserved.get() + CELL * cells <= limits.MEMORY_BYTES
+    return CELL * cells <= _unreserved()
 
 
 def check(cells: float, what: str) -> None:
@@ -106,13 +119,35 @@ class kept[Owner, Value: Measurable]:
         nbytes = value.nbytes
         with _lock:
             if not is_slight(nbytes):
-                _shrink_to(
-                    min(KEPT_SHARE * limits.MEMORY_BYTES, limits.MEMORY_BYTES - _reserved.get())
-                    - nbytes
-                )
+                room = min(KEPT_SHARE * limits.MEMORY_BYTES, _unreserved())
+                _shrink_to(room - nbytes)
+                # Entering the owner afresh makes it the newest.
                 _ledger[owner] = _ledger.pop(owner, {}) | {self._name: nbytes}
             vars(owner)[self._name] = value
         return value
+
+
+def interned[Result](compute: Callable[..., Result]) -> Callable[..., Result]:
+    """Let equal calls of a pure function share one result, for as long as any caller holds it.
+
+    The arguments are arrays or numbers, and are compared by a digest. The result is held weakly, so
+    this takes no memory of its own, and callers must not change it. The function may choose its
+    method, or refuse, by the memory that is free, so calls are equal only if that is equal too.
+    """
+
+    @wraps(compute)
+    def shared(*arguments: np.ndarray | int) -> Result:
+        arrays = [np.asarray(argument) for argument in arguments]
+        digest = sha256()
+        for array in arrays:
+            digest.update(array.ravel())
+        formats = tuple((array.shape, array.dtype) for array in arrays)
+        key = (compute, formats, digest.digest(), _unreserved())
+        if (result := _interned.get(key)) is None:
+            result = _interned[key] = compute(*arguments)
+        return result
+
+    return shared
 
 
 def _shrink_to(room: float) -> None:

@@ -1,53 +1,44 @@
 """Eliminate, as one block, the variables whose log density given the rest is a sum of squares.
 
-That is a linear least-squares problem, and its QR factorisation gives the integral, the means, the
+Their terms are written as -|A·x + c|² / 2, where A and c may depend on the outer variables. That is
+a linear least-squares problem, and its QR factorisation gives the integral, the means, the
 variances and draws (Rue and Held 2005, "Gaussian Markov Random Fields", chapter 2).
 """
 
 from collections.abc import Callable, Sequence, Set
-from typing import Any, NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
 from tableball import memory
 from tableball.blocks import obstacles
 from tableball.blocks.contract import Block, Conditional, QuantileMap, Split, States
+from tableball.blocks.gaussian.combinations import JointMoments, LinearCombinations
+from tableball.blocks.gaussian.compression import compressed
 from tableball.blocks.gaussian.normal import NORMAL
-from tableball.blocks.gaussian.sparse_qr import (
-    DENSE,
-    ENTRY_CELLS,
-    QR_COPIES,
-    WHAT,
-    Factorisation,
-    SymbolicQR,
-)
+from tableball.blocks.gaussian.sparse_qr.numeric import NumericQR
+from tableball.blocks.gaussian.sparse_qr.ordering import GAUSSIAN_MATRICES
+from tableball.blocks.gaussian.sparse_qr.symbolic import ENTRY_CELLS, SymbolicQR, analyse
+from tableball.blocks.gaussian.walks import find_walks
 from tableball.errors import Refusal
 from tableball.expr import algebra as a
 from tableball.expr import layout
 from tableball.expr.affine import AffineSpace, obstacle
-from tableball.expr.kernels import Array, linear, matrix_function, selection
-from tableball.expr.nodes import (
-    Expr,
-    PointDict,
-    Variable,
-    ancestry,
-    batch_of,
-    evaluate,
-    footprint,
-)
-from tableball.expr.ranges import Range
+from tableball.expr.kernels import Array, linear, matrix_function
+from tableball.expr.nodes import Expr, PointDict, Variable, evaluate, footprint
 from tableball.expr.rows import Rows, stacked
 from tableball.expr.terms import Term, expand
 from tableball.factors import Factor
 
 # Added to each variance, as a share of it, so that Cholesky's method bears a perfect correlation.
 JITTER = 1e-13
-POSITIVE = Range(0.0, np.inf)
-TINY = np.finfo(float).tiny
-# A pivot this small beside its column is rounding: the rows do not pin that unknown down.
+LEAST_VARIANCE = np.finfo(float).tiny  # added too, so that it bears a variance of zero
+# A diagonal entry of R this small beside its column is rounding: the rows leave that unknown free.
 SINGULAR = 1e-11
-ROWS_AT_ONCE = 2_000
-WIDTHS = 4  # a batch is sized as if its peak were this many arrays of the block's width
+# The residuals are what is left of the constants, and have this share of them as rounding error.
+UNIT_ROUNDOFF = 1e-16
+MAX_RESIDUAL_ERROR = 1e-3  # relative to 1 + their length; past it, the log mass is unknown
+GAUSSIAN_PEAK_WIDTHS = 4  # a batch is sized as if its peak were this many arrays of `width` cells
 
 
 class Gaussian(Block):
@@ -69,22 +60,25 @@ class Gaussian(Block):
         self, variables: Sequence[Variable], squares: Sequence[Term], dense_walks: bool = False
     ) -> None:
         self.variables, self._squares = list(variables), squares
-        self._walks = {} if dense_walks else _walks(variables, squares)
-        self.space = AffineSpace(variables, self._walks)
-        nothing = Rows(np.empty((0, 1)), np.array([self.space.size]))
-        self._rows = {term: self._whitened(term) for term in squares}
-        form = stacked([self._rows[term] for term in squares] or [nothing])
-        memory.make_room(ENTRY_CELLS * form.filled, WHAT)
-        rows, unknowns, self._values = self.space.entries(form)
-        self._pattern = rows, unknowns
-        plan = self._plan
-        self._by_unknown = Rows.of(
-            unknowns, np.arange(len(rows)), np.ones(len(rows)), self.space.size + 1, rows
+        self._walks = {} if dense_walks else find_walks(variables, squares)
+        self._space = space = AffineSpace(variables, self._walks)
+        self._rows = {square: _whitened(square, space) for square in squares}
+        no_rows = Rows(np.empty((0, 1)), np.array([space.size]))
+        form = stacked([self._rows[square] for square in squares] or [no_rows])
+        memory.make_room(ENTRY_CELLS * form.filled, GAUSSIAN_MATRICES)
+        rows, columns, self._entries = space.entries(form)
+        self._pattern = rows, columns
+        symbolic = self._symbolic
+        # The matrix that adds up the entries of each column.
+        self._column_sums = Rows.of(
+            columns, np.arange(len(rows)), np.ones(len(rows)), space.size + 1, rows
         ).matrix
-        width, cost = footprint([self._values])
-        self._peak = plan.peak + 2 * width  # the values, and their squares
-        memory.check(self._peak + plan.nbytes / memory.CELL, WHAT)
-        self.width, self.cost = max(width, plan.width, self._peak // WIDTHS), cost + plan.cost
+
+        entries_width, entries_cost = footprint([self._entries])
+        self._peak = symbolic.peak + 2 * entries_width  # the entries, and their squares
+        memory.check(self._peak + symbolic.nbytes / memory.CELL, GAUSSIAN_MATRICES)
+        self.width = max(entries_width, symbolic.width, self._peak // GAUSSIAN_PEAK_WIDTHS)
+        self.cost = entries_cost + symbolic.cost
 
     @classmethod
     def suits(cls, variable: Variable) -> bool:
@@ -115,71 +109,49 @@ class Gaussian(Block):
         """Return one block for them all."""
         return [cls(variables, terms)]
 
-    def safer(self) -> Block:
-        """Return the block with any walk solved in its steps, and not in its running totals."""
-        return Gaussian(self.variables, self._squares, dense_walks=True) if self._walks else self
+    def log_mass(self, point: PointDict) -> Array:
+        """Return the log of the integral over the variables, which is +inf if it is improper.
+
+        It is NaN where the residuals are lost in the rounding of far larger constants.
+        """
+        [entries] = evaluate([self._entries], point)
+        qr = self._factorise_entries(entries)
+        diagonal = np.abs(qr.diagonal)
+        log_volume = self._space.size / 2 * np.log(2 * np.pi) - np.log(diagonal).sum(axis=0)
+        log_mass = log_volume - qr.residual_squares / 2
+
+        column_lengths = np.sqrt(linear(1, self._column_sums, entries**2))
+        of_unknowns, of_constant = column_lengths[:-1], column_lengths[-1]
+        allowed_error = MAX_RESIDUAL_ERROR * (1 + np.sqrt(qr.residual_squares))
+        log_mass = np.where(UNIT_ROUNDOFF * of_constant > allowed_error, np.nan, log_mass)
+        is_singular = (diagonal <= SINGULAR * of_unknowns).any(axis=0)
+        return np.where(is_singular, np.inf, log_mass)
+
+    def draw(self, point: PointDict, count: int, rng: np.random.Generator) -> PointDict:
+        """Return one draw for each point."""
+        qr = self._factorise(point)
+        return self._space.point(qr.solve(rng.standard_normal((self._space.size, count))))
 
     def describe(self, variable: Variable, given: str) -> str:
         """Name the normal family, with its parameters for a scalar that is given nothing."""
         if given or variable.size > 1:
             return f"Normal{given}"
-        mean, variance = self._moments(variable)({}).ravel()
+        combinations = LinearCombinations(variable, self._space, self._factorise)
+        mean, variance = combinations.moments({}).ravel()
         return f"Normal({mean:.6g}, {np.sqrt(variance):.6g})"
-
-    @memory.kept
-    def _plan(self) -> SymbolicQR:
-        return SymbolicQR(*self._pattern, self.space.size)
-
-    def _whitened(self, square: Term) -> Rows:
-        numbers, symbols = self.space.separate(square.weight)
-        distinct, back = np.unique(symbols, return_inverse=True)
-        roots = a.power(a.apply("abs", self.space.values(distinct)), 0.5)
-        pieces = []
-        for some, form in self.space.pieces(square.base):
-            form = form.times(np.sqrt(2 * np.abs(numbers[some])))
-            pieces.append(_compressed(self.space.scaled(form, layout.gather(roots, back[some]))))
-        return pieces[0] if len(pieces) == 1 else _compressed(stacked(pieces))
-
-    def absorb(self, terms: Sequence[Term]) -> list[Expr]:
-        """Return the sum of some of the squares, in about as many rows as there are unknowns."""
-        form = _compressed(stacked([self._rows[term] for term in terms]))
-        if not form.filled:
-            return []
-        return [a.mul(-0.5, a.power(self.space.expression(form, form.matrix.shape[:1]), 2))]
-
-    def _factorise(self, point: PointDict) -> tuple[Factorisation, Array]:
-        plan, [values] = self._plan, evaluate([self._values], point)
-        memory.make_room(self._peak * values.shape[1] + plan.nbytes / memory.CELL, WHAT)
-        return Factorisation(plan, values), values
-
-    def log_mass(self, point: PointDict) -> Array:
-        """Return the log of the integral over the variables, which is +inf if it is improper."""
-        factor, values = self._factorise(point)
-        lengths, pivots = np.sqrt(linear(1, self._by_unknown, values**2)), np.abs(factor.pivots)
-        logs = (
-            self.space.size / 2 * np.log(2 * np.pi) - np.log(pivots).sum(axis=0) - factor.misfit / 2
-        )
-        drowned = 1e-16 * lengths[-1] > 1e-3 * (1 + np.sqrt(factor.misfit))
-        logs = np.where(drowned, np.nan, logs)
-        return np.where((pivots <= SINGULAR * lengths[:-1]).any(axis=0), np.inf, logs)
-
-    def draw(self, point: PointDict, count: int, rng: np.random.Generator) -> PointDict:
-        """Return one draw for each point."""
-        x = self._factorise(point)[0].solve(rng.standard_normal((self.space.size, count)))
-        return self.space.point(x)
 
     def has_conditional(self, expr: Expr) -> bool:
         """Say whether an expression is affine in the variables."""
-        return obstacle(expr, expr.variables & self.space.targets) is None
+        return obstacle(expr, expr.variables & self._space.targets) is None
 
     def conditional(self, expr: Expr) -> Conditional | None:
         """Return a normal for each element, if the expression is affine in the variables."""
         if not self.has_conditional(expr):
             return None
-        moments = self._moments(expr)
+        combinations = LinearCombinations(expr, self._space, self._factorise)
 
         def arguments(point: PointDict) -> Array:
-            means, variances = moments(point)
+            means, variances = combinations.moments(point)
             return np.stack([means, np.sqrt(variances)])
 
         return Conditional(NORMAL, arguments, independent=expr.size == 1)
@@ -188,7 +160,7 @@ class Gaussian(Block):
         """Return a function for the covariances, if the expression is affine in the variables."""
         if not self.has_conditional(expr):
             return None
-        mean_and_covariance = self._mean_and_covariance(expr)
+        mean_and_covariance = JointMoments(expr, self._space, self._factorise)
         return lambda point: mean_and_covariance(point)[1]
 
     def quantile_map(self, scalars: Sequence[Expr]) -> QuantileMap | None:
@@ -196,119 +168,51 @@ class Gaussian(Block):
         vector = layout.concat(scalars)
         if not self.has_conditional(vector):
             return None
-        mean_and_covariance = self._mean_and_covariance(vector)
-        diagonal = np.eye(len(scalars))[..., None]
+        mean_and_covariance = JointMoments(vector, self._space, self._factorise)
+        identity = np.eye(len(scalars))[..., None]
 
         def values(point: PointDict, scores: Array) -> Array:
             means, covariance = mean_and_covariance(point)
-            jittered = covariance + diagonal * (JITTER * covariance + TINY)
-            return means + (matrix_function(np.linalg.cholesky, 1, jittered) * scores).sum(axis=1)
+            jittered = covariance + identity * (JITTER * covariance + LEAST_VARIANCE)
+            lower = matrix_function(np.linalg.cholesky, 1, jittered)
+            return means + (lower * scores).sum(axis=1)
 
         return QuantileMap(values, normal_scores=True)
 
-    def _mean_and_covariance(self, expr: Expr) -> Callable[[PointDict], tuple[Array, Array]]:
-        """Return a function for the joint moments of an affine expression's elements.
+    def absorb(self, terms: Sequence[Term]) -> list[Expr]:
+        """Return the sum of some of the squares, in about as many rows as there are unknowns."""
+        form = compressed(stacked([self._rows[term] for term in terms]))
+        if not form.filled:
+            return []
+        residuals = self._space.expression(form, form.matrix.shape[:1])
+        return [a.mul(-0.5, a.power(residuals, 2))]
 
-        It uses the polarisation identity: in standard units, the variance of the sum of two
-        elements is 2 + 2 × their correlation.
-        """
-        first, second = np.triu_indices(expr.size, 1)
-        units = Variable("units", (expr.size,), POSITIVE)  # given at each point, like an outer one
-        standardised = a.div(layout.reshape(expr, (expr.size,)), units)
-        moments = self._moments(expr)
-        moments_of_sums = self._moments(
-            a.add(layout.gather(standardised, first), layout.gather(standardised, second))
-        )
-
-        def at(point: PointDict) -> tuple[Array, Array]:
-            means, variances = moments(point)
-            sds = np.sqrt(variances)
-            correlation = np.repeat(np.eye(expr.size)[..., None], sds.shape[-1], axis=-1)
-            if expr.size > 1:
-                _, of_sums = moments_of_sums(point | {units: np.where(sds > 0, sds, 1.0)})
-                correlation[first, second] = correlation[second, first] = of_sums / 2 - 1
-            return means, correlation * sds * sds[:, None]
-
-        return at
-
-    def _moments(self, expr: Expr) -> Callable[[PointDict], Array]:
-        """Return a function for the means and variances of an affine expression's elements."""
-        form = self.space.form(expr)
-        each = max(1, -(-form.filled // max(expr.size, 1)))  # coefficients, in a typical element
-        step = max(1, memory.cells_at_once() // each)
-        groups = [
-            _Combinations(self.space, Rows(form.matrix[start : start + step], form.keys))
-            for start in range(0, max(expr.size, 1), step)
-        ]
-
-        def moments(point: PointDict) -> Array:
-            def at(some: Array) -> Array:
-                piece = {v: x[..., some] if x.shape[-1] > 1 else x for v, x in point.items()}
-                factor = self._factorise(piece)[0]
-                means = factor.solve(np.zeros((self.space.size, 1)))
-                return np.hstack([group.moments(factor, means, piece) for group in groups])
-
-            # The caller's batch allows for the elements, but not for their coefficients.
-            return memory.in_pieces(at, each * min(step, expr.size), np.arange(batch_of(point)))
-
-        return moments
-
-
-class _Entries(NamedTuple):
-    rows: Array
-    unknowns: Array
-    coefficients: Expr
-    by_row: Any  # the matrix that adds up each row's entries
-
-    @property
-    def nbytes(self) -> int:
-        return 8 * self.rows.nbytes  # the two indices, and three arrays behind each of the others
-
-
-class _Combinations:
-    """Linear combinations of the unknowns, few enough to be worked on together."""
-
-    def __init__(self, space: AffineSpace, form: Rows) -> None:
-        self._space, self._form, self._count = space, form, form.matrix.shape[0]
+    def safer(self) -> Block:
+        """Return the block with any walk solved in its steps, and not in its positions."""
+        return Gaussian(self.variables, self._squares, dense_walks=True) if self._walks else self
 
     @memory.kept
-    def _entries(self) -> _Entries:
-        memory.make_room(ENTRY_CELLS * self._form.filled, WHAT)
-        rows, unknowns, coefficients = self._space.entries(self._form)
-        return _Entries(rows, unknowns, coefficients, selection(rows, self._count).T)
+    def _symbolic(self) -> SymbolicQR:
+        return analyse(*self._pattern, self._space.size)
 
-    def moments(self, factor: Factorisation, means: Array, point: PointDict) -> Array:
-        """Return their means and variances, given the means of the unknowns."""
-        rows, unknowns, coefficients, by_row = self._entries
-        [values] = evaluate([coefficients], point)
-        variances = factor.variances(rows, unknowns, values, self._count)
-        both = np.stack([linear(1, by_row, values * means[unknowns]), variances])
-        return np.broadcast_to(both, (2, self._count, batch_of(point)))
+    def _factorise(self, point: PointDict) -> NumericQR:
+        return self._factorise_entries(*evaluate([self._entries], point))
+
+    def _factorise_entries(self, entries: Array) -> NumericQR:
+        symbolic, batch = self._symbolic, entries.shape[1]
+        memory.make_room(self._peak * batch + symbolic.nbytes / memory.CELL, GAUSSIAN_MATRICES)
+        return NumericQR(symbolic, entries)
 
 
-def _walks(variables: Sequence[Variable], squares: Sequence[Term]) -> dict[Variable, int]:
-    """Find the variables that are the steps of a long walk, and the axis that it runs along."""
-    sums = [step for step in ancestry(square.base for square in squares) if step.op == "cumsum"]
-    return {
-        variable: step.data
-        for step in sums
-        for variable in step.variables.intersection(variables)
-        if len(variable.shape) == len(step.shape)
-        and variable.shape[step.data] > max(DENSE, step.shape[step.data] / 2)
-    }
-
-
-def _compressed(form: Rows) -> Rows:
-    """Return few rows with the same sum of squares, so that no later step sees all the data."""
-    height, width = form.matrix.shape
-    if height < 2 * width or not width:
-        return form
-    if width <= 32 or form.filled > height * width / 4:
-        factor = np.empty((0, width))
-        memory.make_room((1 + QR_COPIES) * (width + min(height, ROWS_AT_ONCE)) * width, WHAT)
-        for start in range(0, height, ROWS_AT_ONCE):
-            rows = form.matrix[start : start + ROWS_AT_ONCE]
-            factor = np.linalg.qr(np.vstack([factor, rows if form.dense else rows.toarray()]), "r")
-        return Rows(factor, form.keys)
-    rows, columns, values = form.cells()
-    return Rows(Factorisation(SymbolicQR(rows, columns, width), values[:, None]).rows(), form.keys)
+def _whitened(square: Term, space: AffineSpace) -> Rows:
+    """Return rows whose sum of squares is -2 times the term, so that each is standard normal."""
+    # Each weight is a number times a symbol, and the root of each symbol is taken only once.
+    numbers, symbols = space.separate(square.weight)
+    distinct, symbol_of_row = np.unique(symbols, return_inverse=True)
+    roots = a.power(a.apply("abs", space.values(distinct)), 0.5)
+    pieces = []
+    for some, form in space.pieces(square.base):
+        form = form.times(np.sqrt(2 * np.abs(numbers[some])))
+        form = space.scaled(form, layout.gather(roots, symbol_of_row[some]))
+        pieces.append(compressed(form))
+    return pieces[0] if len(pieces) == 1 else compressed(stacked(pieces))

@@ -11,6 +11,7 @@ class Normal:
 
     @staticmethod
     def _score(x: Array, mean: Array, sd: Array) -> Array:
+        """Standardise. At an atom that is 0 / 0, which counts as above it, as P(X ≤ x) needs."""
         score = (x - mean) / sd
         return np.where(np.isnan(score), np.inf, score)
 
@@ -24,9 +25,8 @@ class Normal:
 
     def pdf(self, x: Array, mean: Array, sd: Array) -> Array:
         """Return the density, leaving atoms out."""
-        return np.where(
-            sd > 0, np.exp(-(self._score(x, mean, sd) ** 2) / 2) / (np.sqrt(2 * np.pi) * sd), 0
-        )
+        density = np.exp(-(self._score(x, mean, sd) ** 2) / 2) / (np.sqrt(2 * np.pi) * sd)
+        return np.where(sd > 0, density, 0)
 
     def logpdf(self, x: Array, mean: Array, sd: Array) -> Array:
         """Return the log density."""
