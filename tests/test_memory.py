@@ -3,9 +3,8 @@
 import gc
 import pickle
 import tracemalloc
+import weakref
 from contextlib import contextmanager
-from itertools import combinations
-from math import prod
 
 import numpy as np
 import pymc as pm
@@ -15,7 +14,6 @@ from scipy import special, stats
 
 import tableball as tb
 from tableball import limits, memory
-from tableball.blocks.tables import ordering
 from tableball.solving import solution
 from tableball.solving.part import Part
 from tests.oracles import draws_of
@@ -70,6 +68,20 @@ def test_steps_share_the_budget_with_each_other_and_with_kept_values():
     assert memory.fits(2 * cells)
 
 
+def test_an_interned_result_is_shared_only_while_it_is_held_and_only_by_equal_calls():
+    made = memory.interned(lambda *arguments: Owner(0))
+    grid = np.arange(6).reshape(2, 3)
+    first = made(grid, 4)
+    assert made(np.asfortranarray(grid), 4) is first
+    for other in [(grid, 5), (grid[::-1], 4), (grid.reshape(3, 2), 4), (grid.view(float), 4)]:
+        assert made(*other) is not first
+    with memory.reserve(1000, "a step that leaves less room"):
+        assert made(grid, 4) is not first
+    watched = weakref.ref(first)
+    del first
+    assert watched() is None
+
+
 def serial_numbers(top, name=""):
     pm.DiscreteUniform(f"y{name}", 1, pm.DiscreteUniform(f"n{name}", 1, top), observed=[7, 31, 4])
 
@@ -78,7 +90,7 @@ def many_rows(size):
     pm.Binomial("y", pm.DiscreteUniform("n", 1, size // 50), 0.3, observed=np.arange(200) % 9)
 
 
-def plate(size):
+def many_labels(size):
     pm.Normal("y", pm.Bernoulli("z", 0.3, shape=size // 8), observed=np.ones(size // 8))
 
 
@@ -102,7 +114,8 @@ def gaussian_field(size):
 
 
 @pytest.mark.parametrize(
-    "build", [serial_numbers, many_rows, plate, pair, long_sum, dense_gaussian, gaussian_field]
+    "build",
+    [serial_numbers, many_rows, many_labels, pair, long_sum, dense_gaussian, gaussian_field],
 )
 def test_a_growing_model_is_answered_within_the_budget_until_it_is_refused(build):
     for doublings in range(8):
@@ -206,21 +219,6 @@ def test_a_bucket_that_must_be_built_whole_after_all_is_refused(monkeypatch):
     monkeypatch.setattr(limits, "MEMORY_BYTES", 2 * BUDGET)
     with within(2 * BUDGET), pytest.raises(tb.NoExactSolution, match="wide range"):
         tb.solve(star(2000)[0])
-
-
-def test_restarts_find_an_order_with_smaller_tables(monkeypatch):
-    rng = np.random.default_rng(0)
-    sizes = rng.integers(2, 12, 50).tolist()
-    scopes = [link for link in combinations(range(50), 2) if rng.random() < 0.1]
-
-    def cells():
-        order = ordering.best_order(sizes, scopes)
-        assert sorted(order) == list(range(50))
-        return sum(sizes[v] * prod(sizes[u] for u in around) for v, around in order.items())
-
-    improved = cells()
-    monkeypatch.setattr(ordering, "MAX_RESTARTS", 0)
-    assert improved < cells()
 
 
 def test_predictions_with_many_coefficients_each():

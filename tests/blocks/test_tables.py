@@ -88,7 +88,7 @@ def test_hidden_markov_chain_with_unknown_stickiness():
     np.testing.assert_allclose(posterior["z"].pmf(2), expected[:, 2], atol=1e-8)
 
 
-def test_plate_of_labels_equals_the_marginalised_mixture():
+def test_a_stack_of_labels_equals_the_marginalised_mixture():
     y = np.random.default_rng(2).normal(np.repeat([0.0, 3.0], [200, 100]))
     with pm.Model() as labelled:
         z = pm.Bernoulli("z", pm.Beta("share", 2, 2), shape=300)
@@ -104,7 +104,7 @@ def test_plate_of_labels_equals_the_marginalised_mixture():
     np.testing.assert_allclose(posterior["z"].mean(), truth.expect(chances), atol=1e-6)
 
 
-def test_plates_within_plates_and_a_global_parent():
+def test_groups_within_groups_and_a_global_parent():
     with pm.Model() as model:
         season = pm.Bernoulli("season", 0.4)
         house = pm.Bernoulli("house", 0.2 + 0.5 * season, shape=3)
@@ -146,7 +146,7 @@ def test_observed_sum_of_two_unbounded_counts():
     assert posterior.log_evidence == pytest.approx(stats.poisson.logpmf(70, 9))
 
 
-def test_unbounded_counts_in_a_plate_under_an_unknown_rate():
+def test_unbounded_counts_in_a_stack_under_an_unknown_rate():
     seen = np.array([3, 0, 7, 2, 60])
     with pm.Model() as model:
         pm.Binomial("seen", pm.Poisson("n", pm.Gamma("rate", 2, 0.1), shape=5), 0.4, observed=seen)
@@ -231,7 +231,7 @@ def test_labels():
 
 @pytest.mark.parametrize("strength", [1, 2000])
 def test_a_bucket_too_large_to_build_whole(strength):
-    """Two tables meet in one node. At the greater strength, their product would underflow."""
+    """Two tables meet in one vertex. At the greater strength, their product would underflow."""
     rng, size = np.random.default_rng(0), 12
     left, right, across = strength * rng.normal(size=(3, size, size, size))
     left[rng.random(left.shape) < 0.2] = -np.inf

@@ -1,92 +1,140 @@
-"""Choose the order in which discrete nodes are eliminated."""
+"""Choose the order in which vertices are summed out, by weighted min-fill.
+
+Summing out a vertex leaves a table over its neighbours, which so become neighbours of each other.
+The new edges are its *fill*, and each weighs the product of the numbers of states at its ends. The
+vertex with the lightest fill goes next (Koller and Friedman 2009, "Probabilistic Graphical Models",
+section 9.4.3). Finding the best order is NP-hard, so if this one's tables are large, randomised
+restarts look for smaller ones.
+"""
 
 import heapq
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import combinations
 from math import inf, prod
 from random import Random
+from typing import NamedTuple
 
 type Scope = tuple[int, ...]
+type Order = dict[int, set[int]]
+"""Each vertex's neighbours when it is summed out, with the vertices in that order."""
 
-WIDEST = 30  # no table of more nodes could be held
+MAX_NEIGHBOURS = 30  # no table over more vertices could be held
 # Between these counts of cells, an order is dear enough to improve on, and not beyond hope.
-DEAR, HOPELESS = 5e7, 1e11
+DEAR_CELLS, HOPELESS_CELLS = 5e7, 1e11
 MAX_RESTARTS = 32
-CELLS_PER_NODE = 20_000  # ordering a node takes a fifth of the time that summing these does
+# A restart is allowed for each so many cells a vertex. Ordering a vertex takes a fifth of the time
+# that summing these does, so the restarts add at most a fifth to the time.
+RESTART_CELLS = 20_000
+NOISE_RANGE = (1, 2)  # of the random factor on each vertex's fill, in a restart
 
 
-def best_order(sizes: Sequence[int], scopes: Sequence[Scope]) -> dict[int, set[int]]:
-    """Return each node's neighbours when it is eliminated, with the nodes in that order.
+def best_order(sizes: Sequence[int], scopes: Sequence[Scope]) -> Order:
+    """Return an order for vertices with these numbers of states, and tables with these scopes.
 
-    This is weighted min-fill. If its tables are large, randomised restarts look for smaller ones.
+    It is the same every time. It is cut short at a vertex with over `MAX_NEIGHBOURS` neighbours,
+    since it is then past any budget, and the rest are listed with none.
     """
-
-    def cells(order: dict[int, set[int]]) -> int:
-        if max(map(len, order.values())) > WIDEST:
-            return int(HOPELESS)
-        return sum(sizes[v] * prod(map(sizes.__getitem__, order[v])) for v in order)
-
-    best = dict(_eliminations(sizes, scopes, [1] * len(sizes)))
-    if not DEAR < (least := cells(best)) < HOPELESS:
+    best = _min_fill(sizes, scopes, scales=[1] * len(sizes))
+    cells = _total_cells(sizes, best)
+    if not DEAR_CELLS < cells < HOPELESS_CELLS:
         return best
-    rng = Random(0)  # the same order every time
-    for _ in range(min(MAX_RESTARTS, least // (CELLS_PER_NODE * len(sizes)))):
-        # Fill for each state that is removed is as good a guide, and errs in other places.
-        order = dict(_eliminations(sizes, scopes, [rng.uniform(1, 2) / size for size in sizes]))
-        best = min(best, order, key=cells)
+    rng = Random(0)
+    for _ in range(min(MAX_RESTARTS, cells // (RESTART_CELLS * len(sizes)))):
+        # The fill for each state that is removed is as good a guide, and errs in other places.
+        scales = [rng.uniform(*NOISE_RANGE) / size for size in sizes]
+        other = _min_fill(sizes, scopes, scales)
+        best = min(best, other, key=lambda order: _total_cells(sizes, order))
     return best
 
 
-def _eliminations(
-    sizes: Sequence[int], scopes: Sequence[Scope], scales: Sequence[float]
-) -> Iterator[tuple[int, set[int]]]:
-    """Yield each node and its neighbours at the time, those whose scaled fill is least first."""
-    graph: list[set[int]] = [set() for _ in sizes]
-    # For each node: the cells in the links that its neighbours lack, and their states in all.
-    fills, states = [0] * len(sizes), [0] * len(sizes)
+def _total_cells(sizes: Sequence[int], order: Order) -> int:
+    if max(map(len, order.values())) > MAX_NEIGHBOURS:
+        return int(HOPELESS_CELLS)
+    return sum(_bucket_cells(sizes, vertex, neighbours) for vertex, neighbours in order.items())
 
-    def link(nodes: Iterable[int]) -> set[int]:
-        """Join every pair, and return the other nodes that this spares some fill."""
-        spared: set[int] = set()
-        for a, b in combinations(nodes, 2):
-            if b not in graph[a]:
-                common, shared = graph[a] & graph[b], 0
-                for other in common:
-                    fills[other] -= sizes[a] * sizes[b]
-                    shared += sizes[other]
-                for one, two in ((a, b), (b, a)):
-                    fills[one] += sizes[two] * (states[one] - shared)
-                    states[one] += sizes[two]
-                    graph[one].add(two)
-                spared |= common
-        return spared
 
-    def score(node: int) -> tuple[float, float, int]:
-        if len(graph[node]) > WIDEST:
-            return inf, len(graph[node]), node
-        cells = sizes[node] * prod(map(sizes.__getitem__, graph[node]))
-        return scales[node] * fills[node], cells, node
+def _bucket_cells(sizes: Sequence[int], vertex: int, neighbours: Iterable[int]) -> int:
+    return sizes[vertex] * prod(map(sizes.__getitem__, neighbours))
 
+
+class _Score(NamedTuple):
+    """The vertex with the least score goes next. Later fields break ties."""
+
+    fill: float
+    cells: int
+    vertex: int
+
+
+def _min_fill(sizes: Sequence[int], scopes: Sequence[Scope], scales: Sequence[float]) -> Order:
+    """Take the vertices greedily, by their fills times these scales."""
+    graph = _Graph(sizes)
     for scope in scopes:
-        link(scope)
+        graph.connect(scope)
+
+    def score(vertex: int) -> _Score:
+        neighbours = graph.neighbours[vertex]
+        if len(neighbours) > MAX_NEIGHBOURS:
+            return _Score(inf, len(neighbours), vertex)
+        cells = _bucket_cells(sizes, vertex, neighbours)
+        return _Score(scales[vertex] * graph.fills[vertex], cells, vertex)
+
     queue = [*map(score, range(len(sizes)))]
-    scores = dict(enumerate(queue))
+    current = dict(enumerate(queue))  # a changed score is queued again, and the old one is skipped
     heapq.heapify(queue)
+    order: Order = {}
     while queue:
-        fill, _, node = entry = heapq.heappop(queue)
-        if scores.get(node) is not entry:
+        least = heapq.heappop(queue)
+        vertex = least.vertex
+        if current.get(vertex) is not least:
             continue
-        del scores[node]
-        around = graph[node]
-        yield node, around
-        if fill == inf:  # already past any budget, so the rest of the order does not matter
-            yield from ((other, set()) for other in scores)
-            return
-        changed = around | link(around) - {node} if fill else around
-        for other in around:
-            graph[other].discard(node)
-            states[other] -= sizes[node]
-            fills[other] -= sizes[node] * (states[other] - states[node] + sizes[other])
-        for other in changed:
-            scores[other] = score(other)
-            heapq.heappush(queue, scores[other])
+        del current[vertex]
+        order[vertex] = graph.neighbours[vertex]
+        if least.fill == inf:
+            return order | {other: set() for other in current}
+        for changed in graph.eliminate(vertex):
+            current[changed] = score(changed)
+            heapq.heappush(queue, current[changed])
+    return order
+
+
+class _Graph:
+    """An undirected graph that keeps each vertex's fill up to date as it changes."""
+
+    def __init__(self, sizes: Sequence[int]) -> None:
+        self._sizes = sizes
+        self.neighbours: list[set[int]] = [set() for _ in sizes]
+        self.fills = [0] * len(sizes)
+        self._states_around = [0] * len(sizes)  # the sum of the sizes of a vertex's neighbours
+
+    def connect(self, vertices: Iterable[int]) -> set[int]:
+        """Join every pair of these, and return the vertices whose fill held a new edge."""
+        sizes, neighbours, fills = self._sizes, self.neighbours, self.fills
+        lightened: set[int] = set()
+        for a, b in combinations(vertices, 2):
+            if b in neighbours[a]:
+                continue
+            common, common_states = neighbours[a] & neighbours[b], 0
+            for other in common:
+                fills[other] -= sizes[a] * sizes[b]
+                common_states += sizes[other]
+            for end, newcomer in ((a, b), (b, a)):
+                # The newcomer lacks an edge to each neighbour of this end but the common ones.
+                fills[end] += sizes[newcomer] * (self._states_around[end] - common_states)
+                self._states_around[end] += sizes[newcomer]
+                neighbours[end].add(newcomer)
+            lightened |= common
+        return lightened
+
+    def eliminate(self, vertex: int) -> set[int]:
+        """Join a vertex's neighbours and remove it. Return the others whose scores have changed."""
+        sizes, states_around = self._sizes, self._states_around
+        changed = neighbours = self.neighbours[vertex]
+        if self.fills[vertex]:
+            changed = neighbours | (self.connect(neighbours) - {vertex})
+        for other in neighbours:
+            self.neighbours[other].discard(vertex)
+            states_around[other] -= sizes[vertex]
+            # Its fill loses the edges from the vertex to the neighbours that they do not share.
+            common_states = states_around[vertex] - sizes[other]
+            self.fills[other] -= sizes[vertex] * (states_around[other] - common_states)
+        return changed

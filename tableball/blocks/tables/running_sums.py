@@ -1,6 +1,9 @@
 """Turn a sum over many discrete elements into a chain of running totals.
 
-A table over all n elements would have 2^n rows. The chain's tables grow only as n^2 each.
+A table over all n elements of a sum of Bernoullis would have 2ⁿ cells. With a hidden variable for
+each partial sum, and the condition that total[i] = total[i - 1] + element[i], there are n tables of
+about n² cells. This is the temporal decomposition of causal independence (Heckerman 1993, "Causal
+independence for knowledge acquisition and inference").
 """
 
 from collections.abc import Sequence
@@ -13,7 +16,7 @@ from tableball.expr import layout
 from tableball.expr.nodes import Expr, Shape, Variable, constant, fold, rebuilt
 from tableball.expr.ranges import Range
 
-LONG = 8  # up to here, one table is smaller than a chain
+LONG = 8  # summands; up to here, one table is smaller than a chain
 _ACCUMULATING = ("add", "sub", "maximum", "minimum", "and", "or")  # written out, as in a + b + ...
 _SUFFIX = " (running total)"
 
@@ -21,58 +24,68 @@ _SUFFIX = " (running total)"
 def summands(total: Expr) -> Expr | None:
     """Return the whole numbers that an expression adds up, a row for each of its elements."""
     if total.op == "sum":
-        [x] = total.args
-        last = range(-len(total.data), 0)
-        parts = layout.move(
-            x, lambda array: np.moveaxis(array, total.data, last).reshape(total.size, -1)
+        [x], summed_axes = total.args, total.data
+        last_axes = range(-len(summed_axes), 0)
+        rows = layout.move(
+            x, lambda array: np.moveaxis(array, summed_axes, last_axes).reshape(total.size, -1)
         )
     elif total.op == "linear" and isinstance(total.data, np.ndarray) and total.size == 1:
-        parts = a.mul(total.data, layout.reshape(total.args[0], (1, -1)))
+        rows = a.mul(total.data, layout.reshape(total.args[0], (1, -1)))
     else:
         return None
-    return parts if parts.range.integer else None
+    return rows if rows.range.integer else None
 
 
 def with_running_sums(states: States, terms: Sequence[Expr]) -> tuple[States, list[Expr]]:
     """Return the same model with hidden variables for the totals. Their terms come first."""
-    states, links = dict(states), []
-    if all(variable.size == 1 for variable in states) and all(
-        len(t.variables) <= LONG for t in terms
-    ):
-        return states, list(terms)
+    all_scalar = all(variable.size == 1 for variable in states)
+    if all_scalar and all(len(term.variables) <= LONG for term in terms):
+        return dict(states), list(terms)
+    totals = _HiddenTotals(states)
+    rewritten = fold(terms, totals.rewrite, {})
+    ties = [a.require(constant(0.0), condition) for condition in totals.conditions]
+    return totals.states, ties + rewritten
 
-    def hidden(shape: Shape, low: float, high: float, source: Expr) -> Variable:
-        name = min(v.name.removesuffix(_SUFFIX) for v in source.variables) + _SUFFIX
-        variable = Variable(name, shape, Range(low, high, integer=True))
-        states[variable] = range(int(low), int(high) + 1)
-        return variable
 
-    def rule(step: Expr, args: list[Expr]) -> Expr:
+class _HiddenTotals:
+    """The variables that stand in for sums, and the conditions that tie them to their summands."""
+
+    def __init__(self, states: States) -> None:
+        self.states = dict(states)
+        self.conditions: list[Expr] = []
+
+    def rewrite(self, step: Expr, args: list[Expr]) -> Expr:
+        """Return an operation on its rewritten arguments, or a hidden total in its place."""
         step = rebuilt(step, args)
-        if not (
-            step.variables and step.variables <= states.keys() and np.isfinite(step.range[:2]).all()
-        ):
+        is_discrete = step.variables and step.variables <= self.states.keys()
+        if not (is_discrete and np.isfinite(step.range[:2]).all()):
             return step
-        if (parts := summands(step)) is not None and (length := parts.shape[1]) > LONG:
-            running = hidden(
-                parts.shape,
-                length * min(parts.range.low, 0),
-                length * max(parts.range.high, 0),
-                step,
-            )
-            before = layout.take(running, np.s_[:, np.maximum(np.arange(length) - 1, 0)])
-            links.append(a.apply("eq", running, a.add(a.mul(np.arange(length) > 0, before), parts)))
-            return layout.reshape(layout.take(running, np.s_[:, -1]), step.shape)
-        if (
-            step.op in _ACCUMULATING
-            and step.range.integer
-            and step.size == 1
-            and len(step.variables) >= LONG
-        ):
-            total = hidden(step.shape, *step.range[:2], step)
-            links.append(a.apply("eq", total, step))
-            return total
+        if (rows := summands(step)) is not None and rows.shape[1] > LONG:
+            return self._chain(step, rows)
+        is_whole_scalar = step.range.integer and step.size == 1
+        if step.op in _ACCUMULATING and is_whole_scalar and len(step.variables) >= LONG:
+            return self._subtotal(step)
         return step
 
-    terms = fold(terms, rule, {})
-    return states, [*(a.require(constant(0.0), link) for link in links), *terms]
+    def _chain(self, total: Expr, rows: Expr) -> Expr:
+        """Stand in for a sum along rows, by the last of their running totals."""
+        length = rows.shape[1]
+        low, high = length * min(rows.range.low, 0), length * max(rows.range.high, 0)
+        running = self._variable(total, rows.shape, low, high)
+        position = np.arange(length)
+        previous = layout.take(running, np.s_[:, np.maximum(position - 1, 0)])
+        previous = a.mul(position > 0, previous)  # the first has nothing before it
+        self.conditions.append(a.apply("eq", running, a.add(previous, rows)))
+        return layout.reshape(layout.take(running, np.s_[:, -1]), total.shape)
+
+    def _subtotal(self, step: Expr) -> Expr:
+        """Stand in for a written-out sum so far, so that the rest of it sees only one variable."""
+        subtotal = self._variable(step, step.shape, step.range.low, step.range.high)
+        self.conditions.append(a.apply("eq", subtotal, step))
+        return subtotal
+
+    def _variable(self, source: Expr, shape: Shape, low: float, high: float) -> Variable:
+        name = min(v.name.removesuffix(_SUFFIX) for v in source.variables) + _SUFFIX
+        variable = Variable(name, shape, Range(low, high, integer=True))
+        self.states[variable] = range(int(low), int(high) + 1)
+        return variable

@@ -1,7 +1,14 @@
-"""Find the connected parts of a graph of discrete nodes, and stack those that are alike."""
+"""Find the connected components of the graph, and stack those that are alike.
+
+The labels of a mixture are a thousand components of one vertex each. Components that are made of
+the same variables become the *members* of a *stack*, which is ordered once and eliminated in one
+vectorised pass. Within a stack, a vertex goes by its place in its own member. Members need not
+have the same tables: one that lacks a table of the others gets a table of zeros.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -9,109 +16,182 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from tableball.blocks.tables.buckets import Buckets
+from tableball import memory
+from tableball.blocks.tables.buckets import BucketTree
 from tableball.blocks.tables.ordering import Scope
-from tableball.expr.kernels import Array
+from tableball.blocks.tables.tabulation import NO_VERTEX
+from tableball.expr.kernels import Array, linear, selection
+
+NO_STACK = -1
 
 
 class Placement(NamedTuple):
-    """Rows of a tabulation that have the same scope in their members of a plate."""
+    """Rows of one tabulation that have the same scope, each in its own member of a stack."""
 
-    source: int
+    source: int  # the number of the tabulation
     scope: Scope
     key: tuple[Array | slice | int, ...]  # picks the rows, and drops the axes that they ignore
     members: Array | None  # of each row, unless there is one row for each member in turn
 
 
-class Plate(NamedTuple):
-    """Connected parts of the graph that are alike. `nodes` has a row for each."""
+class Stack(NamedTuple):
+    """Connected components that are alike."""
 
-    nodes: Array
+    vertices: Array  # by member, and by place in the member
     placements: list[Placement]
-    buckets: Buckets
+    tree: BucketTree  # its scopes are the placements', and then each vertex that is in none
+
+    @property
+    def member_count(self) -> int:
+        """How many members it has."""
+        return len(self.vertices)
+
+    def tables(self, tabulated: Sequence[Array]) -> list[Array]:
+        """Return a table for each scope of the tree, from the values of the tabulations."""
+        tables = []
+        for source, _, key, members in self.placements:
+            rows = tabulated[source][key]
+            if members is not None:  # add up each member's rows, of which it may have any number
+                rows = linear(rows.ndim - 1, selection(members, self.member_count).T, rows)
+            state_axes = range(1, rows.ndim - 1)
+            tables.append(rows.transpose(*state_axes, 0, -1))
+        for (vertex,) in self.tree.scopes[len(self.placements) :]:
+            tables.append(np.zeros((self.tree.sizes[vertex], self.member_count, 1)))
+        return tables
 
 
-class Arrangement(NamedTuple):
-    """The plates, the rows that depend on no node at all, and the number of each node's part."""
+@dataclass(frozen=True, eq=False)
+class Arrangement:
+    """Where each row of each tabulation goes. It depends on their scopes, not their values."""
 
-    plates: list[Plate]
-    loose: list[Placement]
-    parts: Array
+    stacks: list[Stack]
+    constants: list[Placement]  # the rows that depend on no vertex
+    components: Array  # the number of each vertex's connected component
 
 
-def arrange(scopes: Sequence[Array], sizes: Array, owners: Array) -> Arrangement:
-    """Put the rows of some tabulations in their places.
+class _Rows(NamedTuple):
+    """The rows of all the tabulations that have one number of axes, to be worked on together."""
+
+    sources: Array
+    numbers: Array  # within their sources
+    vertices: Array  # by row and axis
+
+
+class _Addresses(NamedTuple):
+    """Where each vertex is. A last, extra entry serves for `NO_VERTEX`."""
+
+    stack: Array
+    member: Array
+    place: Array
+
+
+@memory.interned
+def arrange(sizes: Array, owners: Array, *scopes: Array) -> Arrangement:
+    """Stack the components of a graph, put its tables in their places, and order each stack.
 
     Parameters
     ----------
-    scopes : sequence of ndarray
-        For each tabulation, the node of each row on each axis, or -1.
     sizes, owners : ndarray
-        Each node's number of states, and the number of its variable.
+        Each vertex's number of states, and the number of its variable.
+    *scopes : ndarray
+        For each tabulation, the vertex of each row on each axis, or `NO_VERTEX`.
     """
-    sheets = list(_sheets(scopes))
-    parts = _components([nodes for *_, nodes in sheets], len(sizes))
-    stacks = list(_alike(parts, owners))
-    plate_of, member, local = np.full((3, len(sizes) + 1), -1)
-    for index, nodes in enumerate(stacks):
-        plate_of[nodes], (member[nodes], local[nodes]) = index, np.indices(nodes.shape)
-    counts = [len(nodes) for nodes in stacks] + [0]
-    placements: list[list[Placement]] = [[] for _ in counts]  # the last are the loose ones
-    for sources, rows, nodes in sheets:
-        some = nodes.max(axis=1)
-        keys = np.column_stack([local[nodes], plate_of[some], sources])
-        order, ends = _runs(keys)
-        rows, members = rows[order], member[some[order]]
-        firsts = keys[order[ends[:-1]]].tolist()
-        for (start, stop), (*axes, plate, source) in zip(pairwise(ends), firsts, strict=True):
-            run = slice(rows[start], rows[stop - 1] + 1)
-            picked = run if run.stop - run.start == stop - start else rows[start:stop]
-            key = (picked, *[slice(None) if node >= 0 else 0 for node in axes])
-            own, count = members[start:stop], counts[plate]
-            in_turn = len(own) == count and (count == 1 or (own == np.arange(count)).all())
-            scope = tuple([node for node in axes if node >= 0])
-            placements[plate].append(Placement(source, scope, key, None if in_turn else own))
-    plates = []
-    for nodes, placed in zip(stacks, placements, strict=False):
-        used = [placement.scope for placement in placed]
-        bare = [(node,) for node in sorted(set(range(nodes.shape[1])).difference(*used))]
-        plates.append(Plate(nodes, placed, Buckets(sizes[nodes[0]].tolist(), used + bare)))
-    return Arrangement(plates, placements[-1], parts)
+    joined = list(_joined(scopes))
+    components = _components([rows.vertices for rows in joined], len(sizes))
+    alike = list(_alike(components, owners))
+    addresses = _addresses(alike, len(sizes))
+    counts = {NO_STACK: 0} | dict(enumerate(map(len, alike)))
+    placements: dict[int, list[Placement]] = defaultdict(list)
+    for rows in joined:
+        for stack, placement in _placements(rows, addresses, counts):
+            placements[stack].append(placement)
+    stacks = [_stack(vertices, placements[number], sizes) for number, vertices in enumerate(alike)]
+    return Arrangement(stacks, placements[NO_STACK], components)
 
 
-def _sheets(scopes: Sequence[Array]) -> Iterator[tuple[Array, Array, Array]]:
-    """Join the tabulations that have as many axes. Yield each row's source, number and nodes."""
+def _joined(scopes: Sequence[Array]) -> Iterator[_Rows]:
     by_axes = defaultdict(list)
-    for source, nodes in enumerate(scopes):
-        by_axes[nodes.shape[1]].append(source)
+    for source, vertices in enumerate(scopes):
+        by_axes[vertices.shape[1]].append(source)
     for sources in by_axes.values():
         heights = [len(scopes[source]) for source in sources]
-        rows = np.arange(sum(heights)) - np.repeat(np.cumsum(heights) - heights, heights)
-        yield np.repeat(sources, heights), rows, np.concatenate([scopes[s] for s in sources])
+        first_rows = np.cumsum(heights) - heights
+        yield _Rows(
+            sources=np.repeat(sources, heights),
+            numbers=np.arange(sum(heights)) - np.repeat(first_rows, heights),
+            vertices=np.concatenate([scopes[source] for source in sources]),
+        )
 
 
 def _components(scopes: list[Array], count: int) -> Array:
-    ends = np.hstack(
-        [np.empty((2, 0), np.intp)]
-        + [np.stack([s.ravel(), np.repeat(s.max(axis=1), s.shape[1])]) for s in scopes]
-    )
-    ends = ends[:, (ends[0] >= 0) & (ends[0] != ends[1])]
-    graph = sparse.coo_array((np.ones(ends.shape[1]), tuple(ends)), shape=(count, count))
+    """Return each vertex's connected component. It is enough to join a row's vertices to one."""
+    pairs = [np.empty((2, 0), np.intp)]
+    for vertices in scopes:
+        hubs = np.repeat(vertices.max(axis=1), vertices.shape[1])
+        pairs.append(np.stack([vertices.ravel(), hubs]))
+    edges = np.hstack(pairs)
+    edges = edges[:, (edges[0] != NO_VERTEX) & (edges[0] != edges[1])]
+    graph = sparse.coo_array((np.ones(edges.shape[1]), tuple(edges)), shape=(count, count))
     return connected_components(graph, directed=False)[1]
 
 
-def _alike(parts: Array, owners: Array) -> Iterator[Array]:
-    """Yield stacks of connected parts that are made of the same variables, a row for each part."""
-    by_part = np.argsort(parts, kind="stable")
-    lengths = np.bincount(parts)[parts[by_part]]
+def _alike(components: Array, owners: Array) -> Iterator[Array]:
+    """Yield the vertices of components that are made of the same variables, a row for each."""
+    by_component = np.argsort(components, kind="stable")
+    lengths = np.bincount(components)[components[by_component]]
     for length in np.unique(lengths):
-        nodes = by_part[lengths == length].reshape(-1, length)
-        order, ends = _runs(owners[nodes])
-        yield from (nodes[order[start:stop]] for start, stop in pairwise(ends))
+        vertices = by_component[lengths == length].reshape(-1, length)
+        order, bounds = _runs(owners[vertices])
+        yield from (vertices[order[start:stop]] for start, stop in pairwise(bounds))
 
 
-def _runs(keys: Array) -> tuple[Array, list[int]]:
-    """Return an order that brings equal rows together, and where each run starts and ends."""
-    order = np.lexsort(keys.T) if len(keys) > 1 else np.zeros(1, np.intp)
-    changes = np.flatnonzero(np.diff(keys[order], axis=0).any(axis=1)) + 1
-    return order, [0, *changes.tolist(), len(keys)]
+def _addresses(alike: list[Array], count: int) -> _Addresses:
+    stack, member = np.full((2, count + 1), NO_STACK)
+    place = np.full(count + 1, NO_VERTEX)
+    for number, vertices in enumerate(alike):
+        stack[vertices] = number
+        member[vertices], place[vertices] = np.indices(vertices.shape)
+    return _Addresses(stack, member, place)
+
+
+def _placements(
+    rows: _Rows, addresses: _Addresses, counts: dict[int, int]
+) -> Iterator[tuple[int, Placement]]:
+    """Group the rows by source, stack and scope. Yield each group, with its stack's number."""
+    any_vertex = rows.vertices.max(axis=1)  # all those of a row are in one member
+    places, stacks = addresses.place[rows.vertices], addresses.stack[any_vertex]
+    labels = np.column_stack([places, stacks, rows.sources])
+    order, bounds = _runs(labels)
+    numbers, members = rows.numbers[order], addresses.member[any_vertex[order]]
+    groups = labels[order[bounds[:-1]]].tolist()
+    for (start, stop), (*axes, stack, source) in zip(pairwise(bounds), groups, strict=True):
+        scope = tuple([place for place in axes if place != NO_VERTEX])
+        axis_keys = [0 if place == NO_VERTEX else slice(None) for place in axes]
+        key = (_as_slice(numbers[start:stop]), *axis_keys)
+        own = members[start:stop]
+        in_turn = _is_each_in_turn(own, counts[stack])
+        yield stack, Placement(source, scope, key, None if in_turn else own)
+
+
+def _as_slice(rising: Array) -> Array | slice:
+    """Return an index as a slice if it has no gaps, since that spares a copy."""
+    first, stop = rising[0], rising[-1] + 1
+    return slice(first, stop) if stop - first == len(rising) else rising
+
+
+def _is_each_in_turn(members: Array, count: int) -> bool:
+    return len(members) == count and (count == 1 or (members == np.arange(count)).all())
+
+
+def _stack(vertices: Array, placements: list[Placement], sizes: Array) -> Stack:
+    scopes = [placement.scope for placement in placements]
+    in_no_table = set(range(vertices.shape[1])).difference(*scopes)
+    scopes += [(place,) for place in sorted(in_no_table)]
+    return Stack(vertices, placements, BucketTree(sizes[vertices[0]].tolist(), scopes))
+
+
+def _runs(labels: Array) -> tuple[Array, list[int]]:
+    """Return a stable order that brings equal rows together, and the bounds of each run of them."""
+    order = np.lexsort(labels.T) if len(labels) > 1 else np.zeros(1, np.intp)
+    changes = np.flatnonzero(np.diff(labels[order], axis=0).any(axis=1)) + 1
+    return order, [0, *changes.tolist(), len(labels)]
