@@ -3,3 +3,6 @@
 Shapes are concrete, every value is a float64, and constants fold as an expression is built.
 Batch axes come last, so that NumPy's broadcasting needs no padding.
 """
+
+# Importing these registers their rules with `algebra`.
+from tableball.expr import arithmetic_rules, log_rules  # noqa: F401

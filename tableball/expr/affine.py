@@ -16,7 +16,11 @@ from tableball.expr.kernels import Array, selection
 from tableball.expr.nodes import Expr, PointDict, Shape, Variable, ancestry, constant, fold, node
 from tableball.expr.rows import Rows, assembled, stacked
 
-TALL = 20_000
+TALL = 20_000  # rows; a form with more is made a piece at a time
+# The operations that are looked through for fewer symbols, and for the terms of a tall sum. To stop
+# early is never wrong, and it bounds the recursion.
+SYMBOL_DEPTH, SUMMAND_DEPTH = 8, 3
+MAX_KEYS_PER_ROW = 4  # past this, a form's coefficients may be renamed as one symbol each
 
 _LINEAR = ("add", "sub", "complement", "gather", "concat", "sum", "linear", "cumsum")
 # Which argument must be free of the variables, for the result to be affine in the others.
@@ -61,13 +65,13 @@ class AffineSpace:
 
     def values(self, symbols: Array) -> Expr:
         """Return the symbols as one flat expression."""
+        if not symbols.size:
+            return constant([])
         chunks = np.searchsorted(self._ends, symbols, side="right")
         used, which = np.unique(chunks, return_inverse=True)
         parts = [self._chunks[chunk] for chunk in used]
         shifts = np.cumsum([part.size for part in parts]) - np.take(self._ends, used)
-        return (
-            layout.gather(layout.concat(parts), symbols + shifts[which]) if parts else constant([])
-        )
+        return layout.gather(layout.concat(parts), symbols + shifts[which])
 
     def form(self, expr: Expr) -> Rows:
         """Return the form of an expression that has no `obstacle`."""
@@ -117,7 +121,7 @@ class AffineSpace:
         weights = sparse.csr_array((numbers, (entry, columns)), shape=(len(distinct), len(symbols)))
         return *self.split(distinct), layout.linear(weights, self.values(symbols), distinct.shape)
 
-    def separate(self, x: Expr, depth: int = 8) -> tuple[Array, Array]:
+    def separate(self, x: Expr, depth: int = SYMBOL_DEPTH) -> tuple[Array, Array]:
         """Write each element of an expression free of the unknowns as a number times one symbol."""
         if not x.variables:
             return x.data.ravel(), np.zeros(x.size, dtype=np.int64)
@@ -157,12 +161,18 @@ class AffineSpace:
             factors, old = np.divmod(pairs, max(len(form.keys), 1))
             form = Rows.of(rows, columns, entries, x.size, form.keys[old])
         symbols, unknowns = self.split(form.keys)
-        products = symbols + factors  # right where either is the number 1
+        return Rows(form.matrix, self._keys(self._products(symbols, factors), unknowns))
+
+    def _products(self, symbols: Array, factors: Array) -> Array:
+        """Return a symbol for the product of each pair of symbols."""
+        products = np.where(symbols == 0, factors, symbols)  # right where either is the number 1
         if (both := (symbols > 0) & (factors > 0)).any():
-            distinct, back = np.unique(symbols[both] << 32 | factors[both], return_inverse=True)
-            product = a.weigh(self.values(distinct & 2**32 - 1), self.values(distinct >> 32))
+            count = self._ends[-1]
+            pairs, back = np.unique(symbols[both] * count + factors[both], return_inverse=True)
+            own_symbols, own_factors = np.divmod(pairs, count)
+            product = a.weigh(self.values(own_factors), self.values(own_symbols))
             products[both] = self._symbols_of(product)[back]
-        return Rows(form.matrix, self._keys(products, unknowns))
+        return products
 
     def _symbols_of(self, x: Expr) -> Array:
         if x.op == "gather":
@@ -173,17 +183,18 @@ class AffineSpace:
             self._ends.append(self._ends[-1] + x.size)
         return self._symbols[x]
 
-    def _fixed(self, x: Expr, depth: int = 8) -> Rows:
+    def _fixed(self, x: Expr, depth: int = SYMBOL_DEPTH) -> Rows:
         """Return the form of an expression free of the unknowns, with as few symbols as is easy."""
         if not x.variables:
             return Rows(x.data.reshape(-1, 1), np.array([self.size]))
         if depth and _is_open(x):
-            factors = [x.op not in _LINEAR and arg.size == 1 for arg in x.args]
-            if all(factors):
-                factors[1] = False
+            # A scalar factor of a product is left as a symbol, but one side must give a form.
+            is_factor = [x.op not in _LINEAR and arg.size == 1 for arg in x.args]
+            if all(is_factor):
+                is_factor[1] = False
             forms = [
-                None if f or not arg.variables else self._fixed(arg, depth - 1)
-                for arg, f in zip(x.args, factors, strict=True)
+                None if left_whole or not arg.variables else self._fixed(arg, depth - 1)
+                for arg, left_whole in zip(x.args, is_factor, strict=True)
             ]
             return self._combine(x, forms)
         return Rows.identity(self._keys(self._symbols_of(x), self.size))
@@ -196,7 +207,7 @@ class AffineSpace:
         form = self._combine(step, args)
         # In a recurrence the symbols pile up, though each coefficient needs only one.
         per_row = len(form.keys) / step.size
-        if per_row > 4 and per_row > len(np.unique(self.split(form.keys)[1])):
+        if per_row > MAX_KEYS_PER_ROW and per_row > len(np.unique(self.split(form.keys)[1])):
             rows, unknowns, values = self.entries(form)
             keys = self._keys(self._symbols_of(values), unknowns)
             return Rows.of(rows, np.arange(len(rows)), np.ones(len(rows)), step.size, keys)
@@ -206,10 +217,14 @@ class AffineSpace:
         form = Rows.identity(self.starts[variable] + np.arange(variable.size))
         if variable not in self._walks:
             return form
+        # A step is its running total less the one before, and the first has none before it.
         before = np.roll(layout.positions(variable.shape), 1, self._walks[variable]).ravel()
-        return form.plus(form.gathered(before).times(before < np.arange(variable.size)), -1.0)
+        has_one_before = before < np.arange(variable.size)
+        return form.plus(form.gathered(before).times(has_one_before), -1.0)
 
     def _combine(self, step: Expr, forms: list[Rows | None]) -> Rows:
+        """Return an operation's form from its arguments', which are None for the fixed ones."""
+
         def whole(position: int) -> Rows:
             return forms[position] or self._fixed(step.args[position])
 
@@ -222,7 +237,7 @@ class AffineSpace:
         def times(form: Rows, factor: Expr) -> Rows:
             return self.scaled(form, layout.broadcast(factor, step.shape))
 
-        side = int(forms[0] is None)
+        side = 1 if forms[0] is None else 0  # of a product, the argument that holds the unknowns
         match step.op:
             case "add":
                 return spread(0).plus(spread(1))
@@ -255,18 +270,17 @@ class AffineSpace:
             left = a.inverse(other) if step.op == "solve" else other
             factor, mine = layout.take(left, np.s_[..., None, :]), mine.mT[..., None, :, :]
         else:
-            factor, mine = (
-                layout.take(a.transpose(other), np.s_[..., None, :, :]),
-                mine[..., None, :],
-            )
+            factor = layout.take(a.transpose(other), np.s_[..., None, :, :])
+            mine = mine[..., None, :]
         shape = (*step.shape, mine.shape[-1])
         products = self.scaled(
             form.gathered(np.broadcast_to(mine, shape)), layout.broadcast(factor, shape)
         )
-        return products.mapped(selection(np.repeat(np.arange(step.size), shape[-1]), step.size).T)
+        result_of_product = np.repeat(np.arange(step.size), shape[-1])
+        return products.mapped(selection(result_of_product, step.size).T)
 
 
-def _summands(x: Expr, sign: float = 1.0, depth: int = 3) -> list[tuple[Expr, float]]:
+def _summands(x: Expr, sign: float = 1.0, depth: int = SUMMAND_DEPTH) -> list[tuple[Expr, float]]:
     """Return the terms of a sum with their signs, looking only a few additions deep."""
     if x.op not in ("add", "sub") or not depth:
         return [(x, sign)]

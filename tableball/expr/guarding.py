@@ -25,7 +25,8 @@ def guarded(log_density: Expr) -> Expr:
         step = waiting.pop()
         if step.may_saturate and step not in exposed:
             exposed.add(step)
-            waiting += [] if step.op in _ABSORBING else step.args
+            if step.op not in _ABSORBING:
+                waiting += step.args
     if not (logs := [step for step in exposed if step.op in LOGS]):
         return log_density
     atomless = dict(zip(logs, fold(logs, _is_atomless, {}), strict=True))
@@ -45,10 +46,11 @@ def _is_atomless(step: Expr, args: list[bool]) -> bool:
     if step.range.integer:
         return False
     if step.op in ("mul", "div"):
-        factors = zip(args, step.args, strict=True)
-        return any(args) and all(
-            free or x.range.positive or x.range.high < 0 for free, x in factors
+        never_zero = (
+            atomless or x.range.positive or x.range.high < 0
+            for atomless, x in zip(args, step.args, strict=True)
         )
+        return any(args) and all(never_zero)
     if step.op in ("add", "sub") or step.op in _NOWHERE_FLAT:
         return any(args)
     return step.op == "variable" or (isinstance(step.data, np.ufunc) and all(args))

@@ -31,20 +31,26 @@ def element_map(step: Expr, position: int) -> Any:
         return selection(target, step.size).T
     if step.op == "lookup" and position == 1:
         return selection(np.repeat(np.arange(arg.size), step.size // arg.size), arg.size)
-    if step.op == "matmul":  # by way of the row or column that they share
-        keep = np.s_[..., :, :1] if position == 0 else np.s_[..., :1, :]
-        shared = (
-            np.broadcast_to(positions(positions(x.shape)[keep].shape), x.shape) for x in (step, arg)
-        )
-        lines = arg.size // arg.shape[-1 - position]
-        results, inputs = (selection(index, lines) for index in shared)
-        return results @ inputs.T
+    if step.op == "matmul":
+        return _matmul_map(step, position)
     if step.size * arg.size > limits.MAX_LINKS:
         raise BudgetExceeded(f"a {step.op} ties {arg.size:,} elements to {step.size:,} others")
     if step.op == "cumsum":
         within = kron(np.tri(arg.shape[step.data]), prod(arg.shape[step.data + 1 :]))
         return sparse.kron(sparse.eye_array(prod(arg.shape[: step.data])), within)
     return np.ones((step.size, arg.size))
+
+
+def _matmul_map(step: Expr, position: int) -> Any:
+    """Link each element of a product to its row of the left matrix, or its column of the right."""
+    arg = step.args[position]
+    one_of_each_line = np.s_[..., :, :1] if position == 0 else np.s_[..., :1, :]
+
+    def line_of_each_element(x: Expr) -> sparse.csr_array:
+        lines = positions(positions(x.shape)[one_of_each_line].shape)
+        return selection(np.broadcast_to(lines, x.shape), lines.size)
+
+    return line_of_each_element(step) @ line_of_each_element(arg).T
 
 
 def starts_of(variables: Sequence[Variable]) -> tuple[dict[Variable, int], int]:
@@ -90,14 +96,14 @@ def colour(links: sparse.csr_array) -> Array:
     """Give each column a small number, so that no row has entries in two columns of one colour.
 
     Elements of one colour can then be varied together, and each row still sees only its own.
+    This is greedy colouring: each column takes the least colour that no earlier neighbour has.
     """
     colours = np.zeros(links.shape[1], dtype=np.intp)
     crowded = links[np.diff(links.indptr) > 1]
     if crowded.nnz:
         earlier = sparse.tril(crowded.T @ crowded, k=-1, format="csr")
         for column in np.flatnonzero(np.diff(earlier.indptr)):
-            taken = set(
-                colours[earlier.indices[earlier.indptr[column] : earlier.indptr[column + 1]]]
-            )
+            neighbours = earlier.indices[earlier.indptr[column] : earlier.indptr[column + 1]]
+            taken = set(colours[neighbours])
             colours[column] = min(set(range(len(taken) + 1)) - taken)
     return colours

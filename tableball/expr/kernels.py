@@ -13,6 +13,14 @@ from tableball.errors import NoExactSolution
 
 type Array = NDArray[Any]
 
+LARGE_BETA_COUNTS = 1e4  # past this sum of its arguments, log B comes from Stirling's formula
+STIRLING_SERIES_START = 100  # past this, three terms of Stirling's series are exact to rounding
+SUM_ROUNDING = 1e-15  # the error of a sum, as a share of the sizes of its terms
+# A sum of log densities is unknown if its error is past so many nats, plus this share of itself.
+MAX_SUM_ERROR, MAX_SUM_ERROR_SHARE = 1e-2, 1e-6
+LOG1MEXP_SWITCH = -0.7  # about log(1/2), where its two formulas are equally accurate
+BISECTIONS = 64  # enough to narrow a bracket by more than the precision of a float
+
 
 def logsumexp(x: Array, axis: Any = None) -> Array:
     """Return log(sum(exp(x))), several times faster than SciPy's on small arrays."""
@@ -26,7 +34,7 @@ def log_beta(a: Array, b: Array) -> Array:
     """Return log B(a, b). SciPy's subtracts log-gammas, which loses 1e-6 at counts of 1e9."""
     a, b = np.broadcast_arrays(a, b)
     result = np.array(special.betaln(a, b))
-    large = (a + b > 1e4) & (a > 0) & (b > 0)
+    large = (a + b > LARGE_BETA_COUNTS) & (a > 0) & (b > 0)
     if large.any():
         low, high = np.minimum(a[large], b[large]), np.maximum(a[large], b[large])
         both = low + high
@@ -40,25 +48,36 @@ def log_beta(a: Array, b: Array) -> Array:
 
 
 def _stirling_remainder(x: Array) -> Array:
+    """Return log Γ(x) less Stirling's formula for it."""
     direct = special.gammaln(x) - (x - 0.5) * np.log(x) + x - 0.5 * np.log(2 * np.pi)
-    return np.where(x > 100, (1 / 12 - (1 / 360 - 1 / (1260 * x**2)) / x**2) / x, direct)
+    series = (1 / 12 - (1 / 360 - 1 / (1260 * x**2)) / x**2) / x
+    return np.where(x > STIRLING_SERIES_START, series, direct)
 
 
 def add_logs(*terms: Array) -> Array:
     """Add log densities. The sum is NaN where huge terms cancel and leave only rounding."""
-    total, noise = sum(terms), 1e-15 * sum(np.abs(term) for term in terms)
-    total = np.where(noise > 1e-2 + 1e-6 * np.abs(total), np.nan, total)
+    total = sum(terms)
+    error = SUM_ROUNDING * sum(np.abs(term) for term in terms)
+    total = np.where(error > MAX_SUM_ERROR + MAX_SUM_ERROR_SHARE * np.abs(total), np.nan, total)
     # Where one factor rules a point out, another may well be undefined.
     ruled_out = reduce(np.logical_or, (term == -np.inf for term in terms))
     return np.where(ruled_out, -np.inf, total)
 
 
+def _log1mexp(x: Array) -> Array:
+    """Return log(1 - exp(x)), with all its digits both near zero and far from it."""
+    return np.where(x > LOG1MEXP_SWITCH, np.log(-np.expm1(x)), np.log1p(-np.exp(x)))
+
+
 def _weigh(weight: Array, x: Array) -> Array:
+    """Multiply, but let a weight of zero give zero even where `x` is infinite or NaN."""
     return weight * x if np.isfinite(x).all() else np.where(weight == 0, 0.0, weight * x)
 
 
 def _position(index: Array, length: Array) -> Array:
-    return np.where((index < -length) | (index >= length), np.nan, index + length * (index < 0))
+    """Return an index counted from the start, or NaN out of range."""
+    from_start = np.where(index < 0, index + length, index)
+    return np.where((index < -length) | (index >= length), np.nan, from_start)
 
 
 def _ravel(batch: int, lengths: tuple[int, ...], *indices: Array) -> Array:
@@ -105,7 +124,7 @@ ELEMENTWISE: dict[str, Callable[..., Array]] = {
     "log_complement": lambda x: np.log1p(-x),
     "sigmoid": special.expit,
     "softplus": lambda x: np.maximum(x, 0.0) + np.log1p(np.exp(-np.abs(x))),
-    "log1mexp": lambda x: np.where(x > -0.7, np.log(-np.expm1(x)), np.log1p(-np.exp(x))),
+    "log1mexp": _log1mexp,
     "logaddexp": np.logaddexp,
     "erfc": special.erfc,
     "log_ndtr": special.log_ndtr,
@@ -146,7 +165,7 @@ REDUCTIONS: dict[str, Callable[..., Array]] = {
 
 def bisect(is_past: Callable[[Array], Array], low: Array, high: Array) -> Array:
     """Return the point in each bracket at which a condition turns true, jumps included."""
-    for _ in range(64):
+    for _ in range(BISECTIONS):
         middle = (low + high) / 2
         if ((middle == low) | (middle == high)).all():
             break
@@ -158,7 +177,9 @@ def bisect(is_past: Callable[[Array], Array], low: Array, high: Array) -> Array:
 def distinct(values: Array) -> Array:
     """Return sorted unique values. NumPy's way, by hashing, is far slower on many integers."""
     values = np.sort(values, axis=None)
-    return values[np.r_[True, values[1:] != values[:-1]][: len(values)]]
+    is_first = np.ones(len(values), dtype=bool)
+    is_first[1:] = values[1:] != values[:-1]
+    return values[is_first]
 
 
 def compact(array: Array) -> Array:
@@ -177,11 +198,9 @@ def flatten(x: Array, batch: int) -> Array:
 def gather(batch: int, index: Array, x: Array) -> Array:
     """Pick elements by their flat positions."""
     flat, short = flatten(x, batch), compact(index)
-    return (
-        flat[index]
-        if short is index
-        else np.broadcast_to(flat[short], index.shape + flat.shape[1:])
-    )
+    if short is index:
+        return flat[index]
+    return np.broadcast_to(flat[short], index.shape + flat.shape[1:])  # repeats are not copied
 
 
 def concat(batch: int, _: None, *parts: Array) -> Array:
@@ -201,10 +220,8 @@ def linear(batch: int, matrix: Any, x: Array) -> Array:
 def lookup(batch: int, _: None, table: Array, index: Array) -> Array:
     """Return table[index] for an index that varies in the batch, or NaN out of range."""
     valid = (index >= 0) & (index < len(table))
-    inner = table.shape[1 : table.ndim - batch]
-    shape = (
-        index.shape[: index.ndim - batch] + (1,) * len(inner) + index.shape[index.ndim - batch :]
-    )
+    row_axes, split = table.ndim - batch - 1, index.ndim - batch
+    shape = index.shape[:split] + (1,) * row_axes + index.shape[split:]
     rows = np.where(valid, index, 0).astype(np.intp).reshape(shape)
     found = table[(rows, *np.indices(table.shape[1:], sparse=True))]
     return found if valid.all() else np.where(valid.reshape(shape), found, np.nan)
@@ -241,9 +258,8 @@ def matrix_function(function: Callable[..., Array], batch: int, *arrays: Array) 
                 np.broadcast_to(a, shape + a.shape[-2:]).reshape(-1, *a.shape[-2:]) for a in stacks
             ]
             halves = zip(*(np.array_split(a, 2) for a in flat), strict=True)
-            return np.concatenate([each(*half) for half in halves]).reshape(
-                shape + flat[-1].shape[1:]
-            )
+            results = np.concatenate([each(*half) for half in halves])
+            return results.reshape(shape + results.shape[1:])
 
     return batch_first(each, batch, *arrays)
 

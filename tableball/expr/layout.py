@@ -119,6 +119,8 @@ def reduce(op: str, x: Expr, axes: Iterable[int] | None = None, keepdims: bool =
     axes = tuple(range(ndim)) if axes is None else tuple(axis % ndim for axis in axes if ndim)
     kept = tuple(1 if axis in axes else length for axis, length in enumerate(x.shape))
     shape = tuple(length for axis, length in enumerate(x.shape) if axis not in axes)
-    if kept != x.shape or op in ("all", "any"):
-        x = node(op, [x], shape, axes) if axes or not x.range.binary else x
+    # Reducing one element leaves it as it is, except that "all" and "any" make it 0 or 1.
+    is_logical = op in ("all", "any")
+    if kept != x.shape or (is_logical and (axes or not x.range.binary)):
+        x = node(op, [x], shape, axes)
     return reshape(x, kept if keepdims else shape)

@@ -26,6 +26,9 @@ VARIABLES = attrgetter("variables")
 ALWAYS_ROUNDING = "always rounding"  # its argument is almost never truly zero
 PERHAPS_ROUNDING = "perhaps rounding"  # so each infinity has to be traced to its cause
 
+RECENT_NUMBERS = 64  # whose nodes are kept, since a few such as 0 and 1 are asked for all the time
+MAX_COMPARED_CELLS = 1024  # an array that is larger equals only itself, as comparing would be slow
+
 _NO_VARIABLES: frozenset[Variable] = frozenset()
 _serials = count()
 # Every operation that is still in use, so that one written twice is one node.
@@ -114,7 +117,7 @@ def constant(value: Expr | ArrayLike) -> Expr:
     return _array(np.asarray(value, dtype=float))
 
 
-@lru_cache(64)
+@lru_cache(RECENT_NUMBERS)
 def _number(value: float) -> Expr:
     return _array(np.array(value))
 
@@ -132,15 +135,19 @@ def node(op: str, args: Sequence[Expr], shape: Shape, data: Any = None) -> Expr:
             return constant(run(op, data, [arg.data for arg in args], 0))
     key = (op, _key(data), *[id(arg) if arg.variables else _key(arg.data) for arg in args])
     if (found := _living.get(key)) is None:
-        bounds = range_of(op, data, [arg.range for arg in args], args[0].size // size)
+        inputs_each = args[0].size // size
+        bounds = range_of(op, data, [arg.range for arg in args], inputs_each)
         found = _living[key] = Expr(op, tuple(args), data, shape, bounds)
     return found
 
 
 def _key(data: Any) -> Hashable:
-    if isinstance(data, np.ndarray) and (short := compact(data)).size <= 1024:
+    """Return a key that two operations' data share only if they are equal."""
+    if isinstance(data, np.ndarray) and (short := compact(data)).size <= MAX_COMPARED_CELLS:
         return data.shape, short.shape, short.tobytes()
-    return (data,) if data is None or isinstance(data, (int, float, str, tuple)) else id(data)
+    if data is None or isinstance(data, (int, float, str, tuple)):
+        return (data,)  # in a tuple, so that a number cannot be taken for an id
+    return id(data)
 
 
 def in_order[E: Expr](nodes: Iterable[E]) -> list[E]:
@@ -202,7 +209,8 @@ def _rounded(log: Expr, infinite: Array, point: PointDict, batch: int) -> Array:
     """Return where a log is infinite only through rounding, and not at a true zero or a root."""
     [x] = log.args
     point = {step: value for step, value in point.items() if step.variables & x.variables}
-    if batch == 1 and not (some := flatten(infinite, 1).any(axis=0)).all():  # usually just a few
+    if batch == 1 and not (some := flatten(infinite, 1).any(axis=0)).all():
+        # Look again at only the points that have an infinity, which are usually few.
         few = {step: v if v.shape[-1] == 1 else v[..., some] for step, v in point.items()}
         found = np.zeros_like(infinite)
         found[..., some] = _rounded(log, infinite[..., some], few, batch)

@@ -79,7 +79,7 @@ def _add(a: Range, b: Range) -> Range:
 
 
 def _mul(a: Range, b: Range) -> Range:
-    ends = [x * y if x and y else 0.0 for x in a[:2] for y in b[:2]]
+    ends = [x * y if x and y else 0.0 for x in a[:2] for y in b[:2]]  # here 0 × inf is 0
     return _span(ends, a.integer and b.integer, a.positive and b.positive)
 
 
@@ -164,6 +164,5 @@ def _linear(matrix: Any, x: Range) -> Range:
     entries = range_of_values(matrix if isinstance(matrix, np.ndarray) else matrix.data)
     if entries.low < 0:
         return Range(integer=entries.integer and x.integer)
-    return _mul(
-        x, range_of_values(np.asarray(matrix.sum(axis=1)))._replace(integer=entries.integer)
-    )
+    row_sums = range_of_values(np.asarray(matrix.sum(axis=1)))
+    return _mul(x, row_sums._replace(integer=entries.integer))

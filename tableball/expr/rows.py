@@ -9,11 +9,12 @@ from scipy import sparse
 from tableball.expr.kernels import Array
 
 # SciPy takes as long to make a sparse matrix as NumPy takes to fill this many cells.
-SMALL = 20_000
+ALWAYS_DENSE_CELLS = 20_000
+SPARSE_ENTRY_CELLS = 3  # an entry of a sparse matrix takes a value, a row and a column
 
 
 def _is_best_dense(height: int, width: int, entries: int) -> bool:
-    return height * width <= max(SMALL, 3 * entries)
+    return height * width <= max(ALWAYS_DENSE_CELLS, SPARSE_ENTRY_CELLS * entries)
 
 
 class Rows(NamedTuple):
@@ -72,11 +73,9 @@ class Rows(NamedTuple):
     def _for_height(self, height: int) -> Any:
         """Return the matrix in the form that suits a result with this many rows like its own."""
         expected = height * self.filled // max(self.matrix.shape[0], 1)
-        return (
-            self.matrix
-            if _is_best_dense(height, len(self.keys), expected)
-            else sparse.csr_array(self.matrix)
-        )
+        if _is_best_dense(height, len(self.keys), expected):
+            return self.matrix
+        return sparse.csr_array(self.matrix)
 
     def gathered(self, index: Array) -> "Rows":
         """Pick rows."""
@@ -96,11 +95,11 @@ class Rows(NamedTuple):
         return Rows(product.tocsr() if sparse.issparse(product) else product, self.keys)._trimmed()
 
     def _trimmed(self) -> "Rows":
-        used = (
-            self.matrix.any(axis=0)
-            if self.dense
-            else np.bincount(self.matrix.indices, minlength=len(self.keys)) > 0
-        )
+        """Drop the columns that have no entry."""
+        if self.dense:
+            used = self.matrix.any(axis=0)
+        else:
+            used = np.bincount(self.matrix.indices, minlength=len(self.keys)) > 0
         return self if used.all() else Rows(self.matrix[:, used], self.keys[used])
 
     def plus(self, other: "Rows", sign: float = 1.0) -> "Rows":
@@ -119,27 +118,31 @@ def stacked(parts: Sequence[Rows]) -> Rows:
 def assembled(parts: Sequence[tuple[Rows, int, float]], height: int) -> Rows:
     """Add up matrices, each with its first row and its sign, matching columns by key."""
     keys = np.unique(np.concatenate([part.keys for part, _, _ in parts]))
-    plain = all(
-        part.dense and len(set(part.keys.tolist())) == len(part.keys) for part, _, _ in parts
-    )
-    if plain and _is_best_dense(height, len(keys), sum(part.matrix.size for part, _, _ in parts)):
-        total = np.zeros((height, len(keys)))
-        for (matrix, own), start, sign in parts:
-            columns = np.searchsorted(keys, own)
-            # A slice is several times quicker than a list of columns.
-            run = len(own) and (np.diff(columns) == 1).all()
-            place = (
-                slice(start, start + len(matrix)),
-                slice(columns[0], columns[-1] + 1) if run else columns,
-            )
-            if sign > 0:
-                total[place] += matrix
-            else:
-                total[place] -= matrix
-        return Rows(total, keys)
+    cells = sum(part.matrix.size for part, _, _ in parts)
+    if _is_best_dense(height, len(keys), cells) and all(_is_plain(part) for part, _, _ in parts):
+        return _assembled_dense(parts, height, keys)
     pieces = []
     for part, start, sign in parts:
         rows, columns, values = part.cells()
         pieces.append((rows + start, np.searchsorted(keys, part.keys)[columns], sign * values))
     rows, columns, values = map(np.concatenate, zip(*pieces, strict=True))
     return Rows.of(rows, columns, values, height, keys)
+
+
+def _is_plain(part: Rows) -> bool:
+    """Say whether a matrix is dense, and has no two columns with one key."""
+    return part.dense and len(set(part.keys.tolist())) == len(part.keys)
+
+
+def _assembled_dense(parts: Sequence[tuple[Rows, int, float]], height: int, keys: Array) -> Rows:
+    total = np.zeros((height, len(keys)))
+    for (matrix, own_keys), start, sign in parts:
+        rows, columns = slice(start, start + len(matrix)), np.searchsorted(keys, own_keys)
+        is_run = len(columns) and (np.diff(columns) == 1).all()
+        # A slice is several times quicker than a list of columns.
+        place = rows, slice(columns[0], columns[-1] + 1) if is_run else columns
+        if sign > 0:
+            total[place] += matrix
+        else:
+            total[place] -= matrix
+    return Rows(total, keys)

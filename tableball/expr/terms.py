@@ -19,6 +19,8 @@ from tableball.expr.nodes import Expr, Variable, constant, node
 type Statistic = str | float
 """A number is a power. The others are "log", "log_complement" and "condition"."""
 
+EXPONENT_DIGITS = 13  # a product of powers is rounded to these, so that like terms are gathered
+
 
 class Term(NamedTuple):
     """The sum over elements of weight × statistic(base). The weight has the shape of the base."""
@@ -162,8 +164,8 @@ def _through_sum(weight: Expr, base: Expr, fixed: list[bool]) -> _Parts:
         case "mul" | "weigh", args if any(fixed):
             factor, x = args if fixed[0] else args[::-1]
             # An infinite weight must not meet the parts of a sum that is zero, as in (1 - z)·log 0.
-            maskable = factor.op == "constant" or (base.op == "weigh" and not fixed[0])
-            if not maskable or np.isfinite(factor.range[:2]).all():
+            may_multiply_zero = factor.op == "constant" or (base.op == "weigh" and not fixed[0])
+            if not may_multiply_zero or np.isfinite(factor.range[:2]).all():
                 return [(a.weigh(weight, factor), 1.0, x)]
         case "div", (x, y) if fixed[1]:
             return [(a.weigh(weight, a.power(y, -1)), 1.0, x)]
@@ -183,8 +185,8 @@ def _through_product(term: Term, fixed: list[bool]) -> _Parts:
     match base.op, base.args:
         case "log" | "log_complement", (x,) if statistic == 1:
             return [(weight, base.op, x)]
-        case "power", (x,) if x.range.low >= 0 or statistic % 1 == 0 == base.data % 1:
-            return [(weight, round(statistic * base.data, 13), x)]
+        case "power", (x,) if x.range.low >= 0 or (statistic % 1 == 0 and base.data % 1 == 0):
+            return [(weight, round(statistic * base.data, EXPONENT_DIGITS), x)]
         case "mul" | "div", (x, y) if any(fixed):
             sides = [(x, statistic), (y, statistic if base.op == "mul" else -statistic)]
             (factor, outside), (x, inside) = sides if fixed[0] else sides[::-1]
