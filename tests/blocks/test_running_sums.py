@@ -8,11 +8,12 @@ import pytest
 from scipy import special
 
 from tableball.blocks.tables.block import Tables
-from tableball.blocks.tables.running_sums import LONG, with_running_sums
+from tableball.blocks.tables.running_sums import with_running_sums
 from tableball.expr import algebra as a
 from tableball.expr import layout
 from tableball.expr.nodes import Variable, evaluate
 from tableball.expr.ranges import Range
+from tableball.expr.summands import LONG
 
 COUNT = LONG + 2
 MIXED_SIGNS = np.resize([2.0, -1.0, 1.0], COUNT)

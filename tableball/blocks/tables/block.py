@@ -9,11 +9,11 @@ from tableball.blocks.contract import Block, Outcomes, Split, States, describe_s
 from tableball.blocks.tables.buckets import Products
 from tableball.blocks.tables.factor_graph import FactorGraph
 from tableball.blocks.tables.query import TableQuery
-from tableball.blocks.tables.running_sums import LONG
 from tableball.blocks.tables.stacks import Stack
 from tableball.expr import algebra as a
 from tableball.expr.kernels import Array
 from tableball.expr.nodes import Expr, PointDict, Variable, constant
+from tableball.expr.summands import LONG
 from tableball.expr.terms import Term, expand
 from tableball.factors import Factor
 

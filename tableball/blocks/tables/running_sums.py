@@ -15,25 +15,10 @@ from tableball.expr import algebra as a
 from tableball.expr import layout
 from tableball.expr.nodes import Expr, Shape, Variable, constant, fold, rebuilt
 from tableball.expr.ranges import Range
+from tableball.expr.summands import LONG, summands
 
-LONG = 8  # summands; up to here, one table is smaller than a chain
 _ACCUMULATING = ("add", "sub", "maximum", "minimum", "and", "or")  # written out, as in a + b + ...
 _SUFFIX = " (running total)"
-
-
-def summands(total: Expr) -> Expr | None:
-    """Return the whole numbers that an expression adds up, a row for each of its elements."""
-    if total.op == "sum":
-        [x], summed_axes = total.args, total.data
-        last_axes = range(-len(summed_axes), 0)
-        rows = layout.move(
-            x, lambda array: np.moveaxis(array, summed_axes, last_axes).reshape(total.size, -1)
-        )
-    elif total.op == "linear" and isinstance(total.data, np.ndarray) and total.size == 1:
-        rows = a.mul(total.data, layout.reshape(total.args[0], (1, -1)))
-    else:
-        return None
-    return rows if rows.range.integer else None
 
 
 def with_running_sums(states: States, terms: Sequence[Expr]) -> tuple[States, list[Expr]]:
