@@ -21,6 +21,7 @@ MAX_SCAN_OPERATIONS = MAX_OPERATIONS / 8  # the density is then evaluated in eac
 MAX_SCAN_CELLS = 1_000_000  # in the scan for narrow peaks, which holds them all at once
 MAX_MOMENT_VALUES = MAX_OPERATIONS / 20  # elements times nodes; each takes about 20 operations
 MAX_LEVEL_OPERATIONS = 2e7  # to score one level's draws in subset simulation, for each move
+MAX_PIECES = 32  # of a vector, which are solved one at a time. More would be slower than MCMC
 
 # Discrete variables.
 MAX_JOINT_STATES = 2_000_000  # of the enumerated variables, each of which costs a whole density

@@ -1,7 +1,9 @@
 """The plan for a whole model, and how it prints."""
 
+import operator
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from math import inf
 from types import MappingProxyType
 
@@ -10,7 +12,9 @@ from tableball.errors import Refusal
 from tableball.expr.nodes import Variable, in_order
 from tableball.factors import Factor
 from tableball.planning.part_plan import PartPlan
+from tableball.planning.partition import partition_of
 from tableball.planning.parts import connected, variables_of, without_leaves
+from tableball.planning.pieces import Cut
 
 PARTS_SHOWN = 10  # in print, and
 ROWS_SHOWN = 30  # of each, so that a network of a thousand variables still fits a screen or two
@@ -23,16 +27,40 @@ class Plan:
     Print it to see each variable's role. It never changes, and making it integrates nothing.
     """
 
+    given: tuple[Factor, ...]  # the model's factors
+    factors: tuple[Factor, ...]  # the same in terms of the pieces, if any vector is cut
     parts: tuple[PartPlan, ...]
     leaves: Mapping[Variable, Factor]  # the prior of each variable that no evidence depends on
+    cut: Cut
 
     @classmethod
     def of(cls, factors: Sequence[Factor], earlier: "Plan | None" = None) -> "Plan":
-        """Plan for a model's factors, keeping what holds of a plan for other data or powers."""
+        """Plan for a model's factors, keeping what holds of a plan for other data or powers.
+
+        Vectors are cut into pieces only where they could not be solved whole.
+        """
+        if earlier is not None and earlier.cut:
+            as_before = cls._with_cut(factors, earlier.cut, earlier)
+            if not as_before._hopeless_parts:
+                return as_before
+        whole = cls._with_cut(factors, Cut({}), earlier)
+        partitions = [partition_of(part) for part in whole._hopeless_parts]
+        if not partitions or not all(partitions):
+            return whole
+        in_pieces = cls._with_cut(factors, Cut(reduce(operator.or_, partitions)), whole)
+        return whole if in_pieces._hopeless_parts else in_pieces
+
+    @classmethod
+    def _with_cut(cls, given: Sequence[Factor], cut: Cut, earlier: "Plan | None") -> "Plan":
+        factors = cut.factors(given) if cut else given
         kept, leaves = without_leaves(factors)
         known = {variables_of(part.factors): part for part in earlier.parts} if earlier else {}
         parts = (PartPlan.of(group, known.get(variables_of(group))) for group in connected(kept))
-        return cls(tuple(parts), MappingProxyType(leaves))
+        return cls(tuple(given), tuple(factors), tuple(parts), MappingProxyType(leaves), cut)
+
+    @property
+    def _hopeless_parts(self) -> list[PartPlan]:
+        return [part for part in self.parts if part.refusal_by_form is not None]
 
     @property
     def refusal(self) -> Refusal | None:

@@ -28,7 +28,7 @@ from tableball.posterior.expectation import expectation
 from tableball.posterior.routes import routes
 from tableball.posterior.summarising import summary_of_all
 from tableball.posterior.tempering import tempered_likelihoods, tempered_new_likelihoods
-from tableball.solving.absorbing import absorbed
+from tableball.solving.absorbing import absorbed_evidence
 from tableball.solving.drawing import draws_of
 from tableball.solving.solution import Solution
 
@@ -123,7 +123,7 @@ class Posterior(Convertible):
         return name
 
     def _expr(self, name: str) -> Expr:
-        return self.reading.value_of(self._known(name))
+        return self.solution.plan.cut.apply(self.reading.value_of(self._known(name)))
 
     @property
     def posterior(self) -> Never:
@@ -252,7 +252,9 @@ class Posterior(Convertible):
         return self.expect(event, draws=draws, random_seed=random_seed)
 
     def _read(self, expr: Any) -> Expr:
-        return self._expr(expr) if isinstance(expr, str) else self.reading.expression(expr)
+        if isinstance(expr, str):
+            return self._expr(expr)
+        return self.solution.plan.cut.apply(self.reading.expression(expr))
 
     def possible(self, values: Mapping[str, ArrayLike]) -> Array:
         """Say of each draw whether the posterior density is above zero there.
@@ -308,7 +310,7 @@ class Posterior(Convertible):
             lambda: self.solution.draw(PROBE_DRAWS, np.random.default_rng(0)),
         )
         fresh = tempered_new_likelihoods(reading, self.powers)
-        earlier = [factor for part in self.solution.parts for factor in absorbed(part)]
+        earlier = absorbed_evidence(self.solution)
         return Posterior(reading, [*earlier, *fresh], self.powers, self.solution.log_mass, self)
 
 

@@ -13,10 +13,16 @@ from tableball.expr.pooling import pooled
 from tableball.expr.terms import Term
 from tableball.factors import Factor
 from tableball.solving.part import Part
+from tableball.solving.solution import Solution
 
 # Evidence on discrete variables becomes one table if that has no more rows than this, about 1 MB.
 MAX_TABLE_ROWS = 100_000
 NAME = "the earlier data"
+
+
+def absorbed_evidence(solution: Solution) -> list[Factor]:
+    """Return all of a solution's evidence, absorbed, in terms of the model's own variables."""
+    return [solution.plan.cut.undo(factor) for part in solution.parts for factor in absorbed(part)]
 
 
 def absorbed(part: Part) -> list[Factor]:

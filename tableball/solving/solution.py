@@ -39,6 +39,8 @@ class Solution:
     ----------
     plan : Plan
         As it was carried out, with the windows that the unbounded counts turned out to need.
+    factors : sequence of Factor
+        In terms of the pieces, if the plan cut any vector. Queries must be too: see `plan.cut`.
     parts : list of Part
     leaves : mapping
         The prior of each variable that no evidence depends on.
@@ -52,7 +54,7 @@ class Solution:
         self.parts = [
             solve_part(part, earlier._hints_for(part) if earlier else ()) for part in plan.parts
         ]
-        self.factors, self.leaves = factors, plan.leaves
+        self.factors, self.leaves = plan.factors, plan.leaves
         self.plan: Plan = replace(plan, parts=tuple(part.plan for part in self.parts))
         self._home = {v: part for part in self.parts for v in variables_of(part.factors)}
         self._cached = WeakValueDictionary({frozenset(part.factors): part for part in self.parts})
@@ -152,7 +154,7 @@ class Solution:
             assert prior.draw is not None
             values = prior.draw(point, count, rng)
             point[leaf] = values if prior.atoms else _inside(leaf, values)
-        return point
+        return self.plan.cut.with_vectors(point)
 
 
 def _inside(variable: Variable, values: Array) -> Array:
