@@ -32,7 +32,7 @@ from tableball.factors import Factor
 
 # Added to each variance, as a share of it, so that Cholesky's method bears a perfect correlation.
 JITTER = 1e-13
-LEAST_VARIANCE = np.finfo(float).tiny  # added too, so that it bears a variance of zero
+JITTER_FLOOR = np.finfo(float).tiny  # added too, so that it bears a variance of zero
 # A diagonal entry of R this small beside its column is rounding: the rows leave that unknown free.
 SINGULAR = 1e-11
 # The residuals are what is left of the constants, and have this share of them as rounding error.
@@ -173,7 +173,7 @@ class Gaussian(Block):
 
         def values(point: PointDict, scores: Array) -> Array:
             means, covariance = mean_and_covariance(point)
-            jittered = covariance + identity * (JITTER * covariance + LEAST_VARIANCE)
+            jittered = covariance + identity * (JITTER * covariance + JITTER_FLOOR)
             lower = matrix_function(np.linalg.cholesky, 1, jittered)
             return means + (lower * scores).sum(axis=1)
 

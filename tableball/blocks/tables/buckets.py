@@ -31,7 +31,7 @@ type Products = dict[int, BucketProduct]
 """What the forward pass leaves for going backwards, by vertex."""
 
 
-class Belief(NamedTuple):
+class CliqueBelief(NamedTuple):
     """Joint probabilities that between them cover the scope of every table in a bucket."""
 
     clique: Scope
@@ -104,18 +104,18 @@ class BucketTree:
                     log_mass = log_mass + message.sum(axis=0)
         return log_mass, products
 
-    def beliefs(self, products: Products) -> Iterator[Belief]:
+    def beliefs(self, products: Products) -> Iterator[CliqueBelief]:
         """Yield each bucket's joint probabilities, last first. Only one is held at a time."""
         from_parents: dict[int, Array] = {}  # the joint probabilities of a clique's later vertices
         for vertex in reversed(self.order):
             tables = products[vertex].joint(from_parents.pop(vertex, 1.0))
-            belief = Belief(self._cliques[vertex], tables)
+            belief = CliqueBelief(self._cliques[vertex], tables)
             for child in self._children[vertex]:
                 from_parents[child] = self._ranked_marginal(belief, self._cliques[child][1:])
             yield belief
             tables.clear()
 
-    def marginal(self, belief: Belief, scope: Scope) -> Array:
+    def marginal(self, belief: CliqueBelief, scope: Scope) -> Array:
         """Return the joint probabilities for a table in this bucket, with axes in its order."""
         ranked = sorted(scope, key=self._rank)
         return self._ranked_marginal(belief, ranked).transpose(*map(ranked.index, scope), -2, -1)
@@ -146,7 +146,7 @@ class BucketTree:
         shape = [self.sizes[v] if v in ranked else 1 for v in self._cliques[ranked[0]]]
         return table.reshape(*shape, *table.shape[-2:])
 
-    def _ranked_marginal(self, belief: Belief, ranked: Sequence[int]) -> Array:
+    def _ranked_marginal(self, belief: CliqueBelief, ranked: Sequence[int]) -> Array:
         """Return the joint probabilities of vertices that share a table and are listed in order."""
         clique, (table, *other_side) = belief
         if other_side and any(table.shape[clique.index(v)] < self.sizes[v] for v in ranked):
