@@ -5,7 +5,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from scipy import special
 
-from tests.oracles import positive, rule, states
+from tests.oracles import BruteForce, positive, rule, states
 
 ROWS = 4
 _LOG_ODDS = rule(-12, -3, 3, 12, panels=3)
@@ -32,6 +32,12 @@ RULES = {
     ),
     "binary": states([0, 1]),
     "index": states([0, 1, 2]),
+}
+# For each continuous kind: the map to an unbounded scale, its inverse, and the log slope of that.
+FREE_SCALES = {
+    "real": (lambda x: x, lambda u: u, np.zeros_like),
+    "positive": (np.log, np.exp, lambda u: u),
+    "unit": (special.logit, special.expit, lambda u: special.log_expit(u) + special.log_expit(-u)),
 }
 # For each kind of parameter: the kind that it is made from, and how. `c` holds positive constants.
 LINKS = {
@@ -86,7 +92,43 @@ LIKELIHOODS = [
 
 def random_model(seed):
     """Return a model with up to two continuous and two discrete unknowns, and a rule for each."""
-    rng, made = np.random.default_rng(seed), []
+    rng = np.random.default_rng(seed)
+    kinds = [
+        *rng.choice(["real", "positive", "unit"], rng.integers(1, 3)),
+        *rng.choice(["binary", "index"], rng.integers(3)),
+    ]
+    model, made = _model_of(kinds, rng)
+    return model, {x.name: RULES[kind] for kind, x in made}
+
+
+def random_coupled_model(seed, dimensions):
+    """Return a model in which no continuous unknown has a closed form, and a rule for each."""
+    rng = np.random.default_rng(seed)
+    model, made = _model_of(rng.choice(list(FREE_SCALES), dimensions), rng)
+    with model:
+        total = sum(rng.uniform(-1, 1, ROWS) * x for _, x in made)
+        pm.Logistic("coupling", total, 1, observed=rng.normal(size=ROWS))
+    # A fixed rule would take too many points, so a rough pass finds where each one should lie.
+    rough = BruteForce(model, **{x.name: _trapezoid(kind, 0, 0.7, 0.8, 6) for kind, x in made})
+    rules = {}
+    for kind, x in made:
+        to_free, _, _ = FREE_SCALES[kind]
+        mean, sd = rough.moments(to_free(rough.points[x.name]))
+        rules[x.name] = _trapezoid(kind, mean, max(sd, 0.2), 0.6, 11)
+    return model, rules
+
+
+def _trapezoid(kind, centre, width, step, each_side):
+    """The trapezoid rule on a variable's unbounded scale, with steps that grow in the tails."""
+    _, from_free, log_slope = FREE_SCALES[kind]
+    t = step * np.arange(-each_side, each_side + 1)
+    u = centre + width * 3.5 * np.sinh(t / 3.5)
+    return from_free(u), np.log(width * step * np.cosh(t / 3.5)) + log_slope(u)
+
+
+def _model_of(kinds, rng):
+    """Return a model with unknowns of these kinds, and a list of each one's kind and variable."""
+    made = []
 
     def pick(options):
         return options[rng.integers(len(options))]
@@ -105,16 +147,12 @@ def random_model(seed):
         x, link = pick(options)
         return link(x, rng.uniform(0.7, 1.3, size))
 
-    kinds = [
-        *rng.choice(["real", "positive", "unit"], rng.integers(1, 3)),
-        *rng.choice(["binary", "index"], rng.integers(3)),
-    ]
     with pm.Model() as model:
         for kind in rng.permutation(kinds):
             made.append((kind, pick(PRIORS[kind])(f"x{len(made)}", parameter)))
         for number in range(rng.integers(1, 4)):
             pick(LIKELIHOODS)(f"y{number}", lambda kind: parameter(kind, ROWS), rng)
-    return model, {x.name: RULES[kind] for kind, x in made}
+    return model, made
 
 
 def random_network(seed):

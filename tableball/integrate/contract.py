@@ -84,7 +84,8 @@ class Integrator(ABC):
         How it looks for modes, as `Posterior.explain` puts it after the words "it was searched".
     evenly_spaced : bool
         Whether the nodes round each mode form a regular grid, on which Fourier coefficients are
-        accurate. Marginal densities are then found as cosine series.
+        accurate. Marginal densities are then found as cosine series. With neither this nor `curve`,
+        each point of a cdf is an integral of its own, over a density that is cut off there.
     log_mass : float
         The log of the integral.
     error : float

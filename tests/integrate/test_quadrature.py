@@ -232,7 +232,7 @@ def test_the_reported_error_is_honest(dimensions):
     assert max(actual.max(), abs(posterior.log_evidence)) <= posterior.numerical_error
 
 
-@pytest.mark.parametrize(("height", "frequency"), [(0.02, 9), (0.002, 20), (0.1, 11), (0.01, 45)])
+@pytest.mark.parametrize(("height", "frequency"), [(0.1, 11), (0.02, 20), (0.1, 25), (0.1, 45)])
 @pytest.mark.parametrize("dimensions", [2, 3])
 def test_a_faint_ripple_on_a_single_mode(dimensions, height, frequency):
     with pm.Model() as model:
@@ -242,9 +242,11 @@ def test_a_faint_ripple_on_a_single_mode(dimensions, height, frequency):
     grid = np.linspace(-9, 9, 36_001)
     density = stats.norm.pdf(grid) * (1 + height * np.sin(frequency * grid) / frequency)
     below = integrate.cumulative_simpson(density, x=grid, initial=0)
+    checked = slice(12_000, 24_000, 300)
+    assert np.abs(below - stats.norm.cdf(grid))[checked].max() > 1e-5  # ten times the tolerance
     if dimensions == 3:
         with pytest.raises(tb.NoExactSolution, match="ripples"):
             tb.solve(model)
         return
-    found = tb.solve(model)["x"].cdf(grid[12_000:24_000:300])
-    np.testing.assert_allclose(found, below[12_000:24_000:300], rtol=0, atol=1e-6)
+    found = tb.solve(model)["x"].cdf(grid[checked])
+    np.testing.assert_allclose(found, below[checked], rtol=0, atol=1e-6)

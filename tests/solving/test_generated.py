@@ -1,3 +1,5 @@
+from itertools import product
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -5,7 +7,7 @@ from scipy import stats
 import tableball as tb
 from tableball.expr import algebra as a
 from tableball.expr import layout
-from tests.generators import random_model, random_network
+from tests.generators import random_coupled_model, random_model, random_network
 from tests.oracles import BruteForce, draws_of, log_joint
 
 DRAWS = 4000
@@ -32,6 +34,15 @@ def test_random_model_against_brute_force(seed):
     model, rules = random_model(seed)
     posterior, truth = tb.solve(model), BruteForce(model, **rules)
     truth.assert_matches(posterior)
+    assert_jointly_right(posterior, truth, seed)
+
+
+@pytest.mark.parametrize(("dimensions", "seed"), [*product([3], range(6)), *product([4], range(2))])
+def test_random_model_of_more_dimensions_against_brute_force(dimensions, seed):
+    model, rules = random_coupled_model(seed, dimensions)
+    posterior, truth = tb.solve(model), BruteForce(model, **rules)
+    assert max(len(part.measure.axes) for part in posterior.solution.parts) == dimensions
+    truth.assert_matches(posterior, 1e-4)
     assert_jointly_right(posterior, truth, seed)
 
 
