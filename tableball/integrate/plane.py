@@ -23,7 +23,6 @@ from tableball.integrate.target import Target, is_possible
 
 FEWEST_PASSES = 4  # over the plane: each of the two orders lays its panels, and then halves them
 PLANE_RULE_DEPTH = ROUNDING_DEPTH + 10  # nats. Nodes past the depth are kept so far, as a fringe
-UNRESOLVED_DEPTH = 10.0  # nats. A slice may have this little of its mass on indivisible panels
 NOISE_DEPTH = 1e25  # nats. So far down, a slice's mass is noise from a search that could not finish
 
 
@@ -104,17 +103,15 @@ class _Order:
         return resolve(density, lines, axis, breakpoints, SLICE_PANEL_TOLERANCE, heaviest).panels
 
     def _log_masses_of_slices(self, target: Target, positions: Array) -> Array:
-        """Return the integrand of the outer integral, which may hold NaN and penalties too."""
+        """Return the integrand of the outer integral, which may hold penalties too."""
         panels, lines = self.slices(target, positions, self._heaviest), len(positions)
         log_masses = panels.log_masses(lines)
-        # A peak too narrow for floats leaves the mass of its slice unknown.
-        unresolved = panels.only(~panels.divisible).log_masses(lines)
-        log_masses[unresolved > log_masses - UNRESOLVED_DEPTH] = np.nan
         self._heaviest = np.fmax.reduce(log_masses, initial=self._heaviest)
         # An empty slice passes on its mildest penalty, which leads the outer search to the support.
         highest = np.full(lines, -np.inf)
         np.fmax.at(highest, panels.line, np.fmax.reduce(panels.logs, axis=1))
         log_masses = np.where(log_masses == -np.inf, highest, log_masses)
+        # Noise has peaks without end, and chasing them would spend the budget for nothing.
         is_noise = is_possible(log_masses) & (log_masses < self._heaviest - NOISE_DEPTH)
         return np.where(is_noise, -np.inf, log_masses)
 

@@ -74,7 +74,10 @@ class StripIntegral(Integrator):
         return NotConverged(f"it is not smooth along {self._target.axes[self._smooth].name}")
 
     def _check_modes_are_near(self, search: ModeSearch) -> None:
-        """Refuse if a mode that the search found lies too far to the side for the steps across."""
+        """Refuse if a mode that the search found lies too far to the side for the steps across.
+
+        That holds even for one too light to move the mass, since it may still move a variance.
+        """
         peaks = search.peaks.only(search.peaks.height > search.peaks.height[0] - RELEVANT)
         if np.abs(peaks.place[:, self._smooth] - self._centre).max() > FURTHEST_MODE * self._width:
             raise NotConverged("it has modes along both axes")
@@ -82,7 +85,8 @@ class StripIntegral(Integrator):
     def _check_nothing_beside(self, search: ModeSearch) -> None:
         """Refuse if the slices through the highest modes have mass that the rule across misses.
 
-        An amplitude that may have either sign puts it there. Other slices are not searched.
+        Among many side lobes, the search for modes stops early and may not have seen it. The other
+        slices are not searched.
         """
         peaks = search.peaks.only(search.peaks.height > search.peaks.height[0] - RELEVANT)
         along = peaks.place[:SLICES_SEARCHED, self._rough]

@@ -39,8 +39,12 @@ class GaussHermite(Integrator):
 
     def __init__(self, target, survey):
         self.target, self.mode = target, survey.modes.peaks.only(0)
-        coarse, fine = self._summary(0), self._summary(1)
-        self.log_mass, self.error = fine[0], np.abs(fine - coarse).max()
+        for order in (7, 9):
+            self.order = order  # of the rule at level 0
+            coarse, fine = self._summary(0), self._summary(1)
+            self.log_mass, self.error = fine[0], np.abs(fine - coarse).max()
+            if self.error <= target.tolerance:
+                break
         check_converged(target, self.log_mass, self.error)
 
     def _summary(self, level):
@@ -56,13 +60,13 @@ class GaussHermite(Integrator):
         return u, unknown_as_zero(self.target(u)) + np.linalg.slogdet(self.mode.basis)[1]
 
     def _weighted(self, level):
-        z, weights = special.roots_hermitenorm(7 + 2 * level)
+        z, weights = special.roots_hermitenorm(self.order + 2 * level)
         grid = np.indices([len(z)] * 5).reshape(5, -1)
         u, logs = self._at(z[grid])
         return u, logs + (np.log(weights) + z**2 / 2)[grid].sum(axis=0), np.abs(z[grid]).max(axis=0)
 
     def rule(self, level):
-        if level > 3:
+        if level > 2:
             raise NotConverged("there is no finer rule")
         u, log_masses, distance = self._weighted(level)
         return Rule.normalised(u, log_masses, fringe=distance == distance.max())

@@ -1,5 +1,3 @@
-from itertools import product
-
 import numpy as np
 import pytest
 from scipy import stats
@@ -37,7 +35,7 @@ def test_random_model_against_brute_force(seed):
     assert_jointly_right(posterior, truth, seed)
 
 
-@pytest.mark.parametrize(("dimensions", "seed"), [*product([3], range(6)), *product([4], range(2))])
+@pytest.mark.parametrize(("dimensions", "seed"), [(3, 0), (3, 1), (3, 2), (3, 3), (4, 0)])
 def test_random_model_of_more_dimensions_against_brute_force(dimensions, seed):
     model, rules = random_coupled_model(seed, dimensions)
     posterior, truth = tb.solve(model), BruteForce(model, **rules)

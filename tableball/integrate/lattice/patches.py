@@ -26,7 +26,8 @@ from tableball.integrate.lattice.keys import (
 BALL_RADIUS = 4.5  # in standard deviations, which holds nearly all of a normal density
 MAX_BALL_STEPS = 20  # on a fine lattice, the coarser one is a better guide
 # At a kink a mode looks far narrower, and so lighter, than it is. However light it looks, each is
-# followed until its own density has fallen by this many nats.
+# followed until its own density has fallen by this many nats. That is enough to show a mode that
+# is really heavy, though not to integrate it.
 OWN_DEPTH = 6.0
 
 

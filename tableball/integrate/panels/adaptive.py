@@ -14,11 +14,9 @@ from tableball.integrate.panels import checks
 from tableball.integrate.panels.chebyshev import ROUNDING_DEPTH, LineDensity, Panels
 from tableball.integrate.target import IMPOSSIBLE, Axis, is_possible
 
-OFF_CENTRE = (
-    0.0137  # keeps the first nodes off 0 and other round numbers, where densities misbehave
-)
+EDGE_SHIFT = 0.0137  # keeps the first nodes off 0, where densities often misbehave
 # In t. The first panels are narrow at ordinary magnitudes, and ever wider beyond.
-FIRST_EDGES = OFF_CENTRE + np.array(
+FIRST_EDGES = EDGE_SHIFT + np.array(
     [-28, -14, -8, -5, -3, -1.8, -0.9, 0, 0.9, 1.8, 3, 5, 8, 14, 28]
 )
 
