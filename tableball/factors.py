@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,16 @@ from tableball.expr.nodes import Expr, PointDict, Variable
 
 type Draw = Callable[[PointDict, int, np.random.Generator], Array]
 type Kind = Literal["prior", "improper", "observed", "potential"]
+type Extract = Callable[[Array, PointDict], Array]
+
+
+class Whole(NamedTuple):
+    """A free variable, such as a covariance matrix, that is built from simpler ingredients."""
+
+    name: str
+    # Returns one ingredient, given values of the whole and of the earlier variables. It is NaN
+    # where the whole has an impossible value.
+    extract: Extract
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +35,7 @@ class Factor:
     valid: tuple[Expr, ...] = ()  # what the prior's parameters must satisfy
     location_scale: tuple[Expr, Expr] | None = None  # if the prior is of such a family
     basis: Any = None  # if the variable is solved in fewer coordinates, maps those to its values
+    ingredient_of: Whole | None = None  # if the variable is not one of the model's own
     atoms: bool = False  # whether a continuous variable takes some exact values too
     # Draws the variable given its parents. Only a prior that integrates to one has this.
     draw: Draw | None = None

@@ -322,4 +322,4 @@ def _with_data(first: Reading, given: Given, observed: list[_Observed]) -> Trans
         )
         if each.dim:
             known[snapshot.lengths[each.dim]] = constant(known[each.rv].shape[0])
-    return Translator(first.translate.data, known | values)
+    return Translator(first.translate.data, known | first.from_ingredients | values)

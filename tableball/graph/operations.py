@@ -24,6 +24,7 @@ from tableball.expr import layout
 from tableball.expr.kernels import Array
 from tableball.expr.nodes import Expr, constant, node
 from tableball.graph.stabilising import stabilised
+from tableball.graph.triangular import cholesky
 
 type Result = Expr | list[Expr] | None
 
@@ -319,7 +320,7 @@ def _(op: Any, owner: Any, args: list[Expr]) -> Result:
     if isinstance(core, linalg.MatrixInverse):
         return a.inverse(args[0])
     if isinstance(core, linalg.Cholesky) and core.lower:
-        return node("cholesky", args, args[0].shape)
+        return cholesky(args[0])
     if isinstance(core, linalg.SolveTriangular) and not core.unit_diagonal:
         matrix, right = args
         lower = np.tri(matrix.shape[-1])

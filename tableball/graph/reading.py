@@ -20,6 +20,7 @@ from tableball.graph.log_densities import (
     written_density,
     written_log_density,
 )
+from tableball.graph.matrices import decomposed, is_random_matrix
 from tableball.graph.priors import read_prior
 from tableball.graph.snapshot import Snapshot
 from tableball.graph.soundness import pymc_can_evaluate
@@ -34,6 +35,8 @@ class Reading:
     translate: Translator
     priors: list[Factor] = field(default_factory=list)
     likelihoods: list[Factor] = field(default_factory=list)
+    # The graphs that are read straight from the ingredients of a random matrix, whatever the data.
+    from_ingredients: dict[Any, Expr] = field(default_factory=dict)
     first: "Reading | None" = None  # after an update, the reading of the model as it was solved
     checked: set[frozenset[Any]] = field(default_factory=set)  # data known to update soundly
     digest: Any = 0.0  # of all the observations so far
@@ -116,7 +119,8 @@ class Reading:
         """Return the point for values of the free variables, each with one batch axis last."""
         point: PointDict = {}
         for prior in self.priors:
-            variable, value = prior.variable, values[prior.name]
+            variable, whole = prior.variable, prior.ingredient_of
+            value = whole.extract(values[whole.name], point) if whole else values[prior.name]
             if prior.basis is not None:
                 value = prior.basis.T @ value.reshape(-1, value.shape[-1])
             assert variable is not None
@@ -155,11 +159,9 @@ def _read(snapshot: Snapshot) -> Reading:
         with _reading(name):
             translate.known[rv] = _observations(name, translate(snapshot.observations[rv]))
             reading.digest = reading.digest + digest_of(translate.known[rv])
-    for name, rv in snapshot.free.items():
+    for name in snapshot.free:
         with _reading(name):
-            translate.known[rv], prior = read_prior(snapshot, translate, name)
-        if prior is not None:
-            reading.priors.append(prior)
+            _add_free_variable(reading, name)
     reading.likelihoods += [likelihood(snapshot, translate, name) for name in snapshot.observed]
     for name, potential in snapshot.potentials.items():
         with _reading(name):
@@ -171,6 +173,21 @@ def _read(snapshot: Snapshot) -> Reading:
         with suppress(NoExactSolution), _refusing_failures():
             translate(graph)
     return reading
+
+
+def _add_free_variable(reading: Reading, name: str) -> None:
+    """Record the expression for a free variable, and its prior or the priors of its ingredients."""
+    snapshot, translate = reading.snapshot, reading.translate
+    rv = snapshot.free[name]
+    if is_random_matrix(rv):
+        matrix = decomposed(snapshot, translate, name)
+        translate.known |= matrix.expressions
+        reading.from_ingredients |= matrix.expressions
+        reading.priors += matrix.priors
+        return
+    translate.known[rv], prior = read_prior(snapshot, translate, name)
+    if prior is not None:
+        reading.priors.append(prior)
 
 
 def digest_of(observations: Expr) -> Array:

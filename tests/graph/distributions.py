@@ -190,13 +190,10 @@ ROUNDED = {
 
 # Models that must be refused, whatever else they hold.
 REFUSED = {
-    "LKJCholeskyCov": lambda: pm.LKJCholeskyCov("y", n=2, eta=2, sd_dist=pm.Exponential.dist(1)),
-    "LKJCorr": lambda: pm.LKJCorr("y", n=3, eta=2),
     "Simulator": lambda: pm.Simulator(
         "y", lambda rng, mu, size: rng.normal(mu, size=size), pm.Normal("mu"), observed=[1.0]
     ),
     "Truncated: float count": lambda: pm.Truncated("y", pm.Geometric.dist(0.3), lower=2, upper=9),
-    "Wishart: free": lambda: pm.Wishart("y", nu=5, V=COV),
 }
 NO_ROW_NEEDED = {
     "Continuous": "a base class",
@@ -205,6 +202,8 @@ NO_ROW_NEEDED = {
     "SymbolicRandomVariable": "a base class",
     "DensityDist": "another name for CustomDist",
     "Lognormal": "another name for LogNormal",
+    "LKJCholeskyCov": "test_matrices.py tests it",
+    "LKJCorr": "test_matrices.py tests it",
     "WishartBartlett": "a function that builds a model out of other distributions",
     "PolyaGamma": "PyMC cannot evaluate it without the optional package polyagamma",
 }

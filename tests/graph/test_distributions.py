@@ -17,7 +17,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore::UserW
 
 # Each parameter in turn is multiplied by these, which makes it invalid or extreme.
 FACTORS = [-1.0, 0.0, 0.01, 100.0]
-NOT_LEAVES = {"Flat", "HalfFlat", "ICAR", "Wishart"}  # improper, or refused
+NOT_LEAVES = {"Flat", "HalfFlat", "ICAR", "Wishart"}  # improper, or tested in test_matrices.py
 ATOMS = {"Censored", "HurdleGamma", "HurdleLogNormal"}  # with no density to integrate
 # With these invalid, a check takes away only a part of the mass, and the leaf is refused.
 KEPT_VALID = {
