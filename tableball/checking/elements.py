@@ -19,6 +19,8 @@ QUARTILES = np.searchsorted(QUANTILE_LEVELS, [0.25, 0.5, 0.75])
 
 # A count that ranges over more states than this is judged by its quantiles.
 MAX_TESTED_STATES = 1024
+# How far rounding, even in single precision, may move an element that has only one value.
+FIXED_TOLERANCE = 1e-6
 
 
 @dataclass(frozen=True)
@@ -137,6 +139,9 @@ def split(name: str, draws: xr.DataArray, marginal: Any) -> Iterator[Element]:
         column = (slice(None), *index)
         distinct, first = np.unique(states[column], return_index=True)
         own = np.ascontiguousarray(values[column])
+        is_fixed = sd[index] == 0 and sd.any() and not marginal.discrete
+        if is_fixed and np.allclose(own, mean[index], rtol=FIXED_TOLERANCE, atol=0):
+            continue  # as on the diagonal of a correlation matrix: there is nothing to test
         yield Element(
             name=names[position],
             variable=name,

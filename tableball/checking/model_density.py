@@ -53,7 +53,13 @@ class ModelDensity(JointDensity):
     def __init__(self, posterior: Posterior, names: Sequence[str]) -> None:
         self._posterior, self._reading = posterior, posterior.reading
         self._priors = [prior for prior in self._reading.priors if prior.name in names]
-        self._checked = {prior.variable for prior in self._priors}
+        # The name of the checked matrix that each of these variables is an ingredient of.
+        self._matrix_of = {
+            _variable(prior): prior.ingredient_of.name
+            for prior in self._reading.priors
+            if prior.ingredient_of and prior.ingredient_of.name in names
+        }
+        self._checked = {prior.variable for prior in self._priors} | self._matrix_of.keys()
         self._unchecked = [name for name in posterior.var_names if name not in names]
         self._has_deterministics = not set(names) <= set(posterior.var_names)
         self._factors = [
@@ -81,6 +87,10 @@ class ModelDensity(JointDensity):
         impossible = super().impossible(draws)
         for prior in self._priors:
             impossible |= _off_support(prior, draws[prior.name])
+        if self._matrix_of:
+            point = self._point(draws)
+            for ingredient in self._matrix_of:
+                impossible |= np.isnan(flatten(point[ingredient], 1)).any(axis=0)
         if self._complete.any():
             totals = self._at_draws(draws)[: len(self._factors)]
             impossible |= np.isneginf(totals[self._complete]).any(axis=0)
@@ -99,6 +109,9 @@ class ModelDensity(JointDensity):
             if not complete
             for variable in factor.variables
         }
+        # A matrix stays put, so moving its scale would change the volume of its ingredients.
+        for name in set(self._matrix_of.values()):
+            entangled |= self._reading.value_of(name).variables
         movable = [
             prior.name
             for prior in self._priors
@@ -134,7 +147,10 @@ class ModelDensity(JointDensity):
         expected = self._evaluate(self._off_the_bounds(first))
 
         def family(names: list[str], factors: list[list[Factor]], *logs: NDArray) -> Statistics:
-            variables = [frozenset(v.name for f in own for v in f.variables) for own in factors]
+            variables = [
+                frozenset(self._matrix_of.get(v, v.name) for f in own for v in f.variables)
+                for own in factors
+            ]
             return Statistics(names, variables, *(rounded(each, LOG_RESOLUTION) for each in logs))
 
         count = len(self._factors)
@@ -177,15 +193,19 @@ class ModelDensity(JointDensity):
             self._last = draws, self._evaluate(draws)
         return self._last[1]
 
-    def _evaluate(self, draws: Arrays) -> NDArray:
-        """Return a row for each factor and then for each term, with a column for each draw."""
-        count = max(len(values) for values in draws.values())
-        point = self._reading.point(
+    def _point(self, draws: Arrays) -> PointDict:
+        """Return the solver's variables at some draws, with the unchecked ones held fixed."""
+        return self._reading.point(
             {
                 name: np.ascontiguousarray(np.moveaxis(values, 0, -1), dtype=float)
                 for name, values in (draws | self._held).items()
             }
         )
+
+    def _evaluate(self, draws: Arrays) -> NDArray:
+        """Return a row for each factor and then for each term, with a column for each draw."""
+        count = max(len(values) for values in draws.values())
+        point = self._point(draws)
         step = max(MIN_BATCH, BATCH_CELLS // footprint(self._outputs)[0])
         columns = []
         for start in range(0, count, step):
@@ -200,7 +220,7 @@ class ModelDensity(JointDensity):
 
     def _off_the_bounds(self, draws: Arrays) -> Arrays:
         """Return the checked variables, kept clear of bounds where a density may have a pole."""
-        inside = {}
+        inside = {name: draws[name] for name in self._matrix_of.values()}
         for prior in self._priors:
             values, (low, high, integer, _) = draws[prior.name], _variable(prior).range
             if not integer and np.isfinite([low, high]).any():

@@ -57,12 +57,28 @@ class Elements:
                 if x.op in ("sum", "linear"):
                     return a.plus(*map(a.mul, weights[used], parts))
                 return layout.reduce(x.op, layout.concat(parts))
+        if x.op == "matmul" and x.args[0].shape[-1] <= MAX_TERMS:
+            left, right = x.args
+            matrix, within = divmod(place, x.shape[-2] * x.shape[-1])
+            i, j = divmod(within, x.shape[-1])
+            across = (self(left, k) for k in _stacked_positions(left)[matrix, i])
+            down = (self(right, k) for k in _stacked_positions(right)[matrix, :, j])
+            pairs = zip(across, down, strict=True)
+            return a.plus(*(a.mul(u, v) for u, v in pairs if not _is_zero_product(u, v)))
         if x.op == "lookup" and x.args[0].shape[0] <= MAX_TERMS:
             table, index = x.args
             width = table.size // table.shape[0]
             column = layout.concat(self(table, i) for i in range(place % width, table.size, width))
             return node("lookup", [column, self(index, place // width)], ())
         return layout.gather(x, place)
+
+
+def _stacked_positions(matrices: Expr) -> Array:
+    return layout.positions(matrices.shape).reshape(-1, *matrices.shape[-2:])
+
+
+def _is_zero_product(*factors: Expr) -> bool:
+    return any(a.equals(x, 0) for x in factors) and not any(x.may_be_nan for x in factors)
 
 
 def is_elementwise(x: Expr) -> bool:

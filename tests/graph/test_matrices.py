@@ -133,6 +133,12 @@ def test_draws_of_a_wishart_follow_its_prior():
     assert stats.kstest(ratios, stats.chi2(4).cdf).pvalue > 0.001
 
 
+def test_an_unobserved_wishart_has_exact_moments():
+    posterior = tb.solve(model_of(lambda: pm.Wishart("x", nu=4, V=V[:2, :2])))
+    truth = stats.wishart(4, V[:2, :2])
+    assert_moments(posterior["x"], truth.mean(), np.sqrt(truth.var()), 1e-4)
+
+
 def varying_effects(centred, rows=Y):
     with pm.Model() as model:
         chol, _, _ = lkj_cov(sd_dist=pm.LogNormal.dist(0, 0.5))

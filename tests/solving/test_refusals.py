@@ -123,7 +123,7 @@ NO_ROUTE = [
     (minibatch, "y cannot be read.*minibatch"),
     (lambda: pm.Normal("y", pm.Normal.dist(), observed=1), r"y cannot be read.*\.dist"),
     (lambda: pm.Normal("y", pt.arange(pm.Poisson("n", 3)).sum(), observed=1), "shape"),
-    (lambda: pm.LKJCorr("r", n=3, eta=2), "r cannot be read.*transform"),
+    (lambda: pm.LKJCorr("r", n=3, eta=2, default_transform=None), "r cannot be read.*transform"),
     (lambda: pm.Normal("y", pt.sqrt(pm.Normal("x")), observed=0.3), "NaN"),
 ]
 
