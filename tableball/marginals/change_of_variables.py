@@ -67,7 +67,11 @@ class Transformed(Distribution):
         return self._base.ppf(only_element(q), q)
 
     def _grid(self) -> Array:
-        """Return sorted values of the base, close enough to show where the function turns."""
+        """Return sorted values of the base, close enough to show where the function turns.
+
+        It refuses a function that is not finite at a far quantile. This guarantees that a step
+        that overflows in a tail is not taken at its word. It looks at those two points only.
+        """
         if not np.isfinite(self._function(self._base_ppf(MUST_BE_FINITE_AT))).all():
             raise NotConverged("it is NaN, or beyond floating point, for values that have mass")
         knots = np.unique(self._base_ppf(KNOT_PROBABILITIES))
@@ -77,6 +81,11 @@ class Transformed(Distribution):
 
     @cached_property
     def _branches(self) -> list[_Branch]:
+        """The branches, in the order of the base's values.
+
+        The limit on turns guarantees a refusal for a wave that the grid cannot follow, unless the
+        wave keeps in step with the grid and so looks slow.
+        """
         grid = self._grid()
         values = self._function(grid)
         if np.isnan(values).any():

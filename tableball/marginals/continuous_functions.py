@@ -207,7 +207,10 @@ def _of_axes(augmented: Augmented, axis: int | None) -> Distribution:
 
 
 def _values_on(nodes: Nodes, augmented: Augmented) -> Array:
-    """Return a scalar's value at each node, or refuse if it is not finite where there is mass."""
+    """Return a scalar's value at each node, or refuse if it is not finite where there is mass.
+
+    This guarantees that a series is not fitted to just the part on which a function is defined.
+    """
     values = augmented.measure.map(augmented.function, nodes.u, nodes.state)[0]
     if nodes.weights[~np.isfinite(values)].sum() > MAX_UNDEFINED_MASS:
         raise NotConverged("it is NaN or infinite for some values that have mass")
@@ -223,13 +226,22 @@ def _refined_series(augmented: Augmented, aligned: bool) -> CosineSeries:
         values = _values_on(nodes, augmented)
         modes = (np.isfinite(values) & (nodes.mode == k) for k in range(nodes.mode.max() + 1))
         series = CosineSeries([(values[own], nodes.weights[own]) for own in modes], settings)
-        if series.cut_short and series.truncation_error > settings.tolerance:  # no nodes can help
-            raise NotConverged("its density is too sharp for the length of its tails")
+        _check_enough_terms(series, settings.tolerance)
         return series
 
     series, error = augmented.measure.refine(on_nodes, _series_gap)
     series.error = error + series.tail_mass
     return series
+
+
+def _check_enough_terms(series: CosineSeries, tolerance: float) -> None:
+    """Refuse a series that has used all its terms, and still leaves out too much.
+
+    This guarantees only that the refusal is prompt. Finer nodes could not help, and `_series_gap`
+    would refuse too, once they had used up their budget.
+    """
+    if series.cut_short and series.truncation_error > tolerance:
+        raise NotConverged("its density is too sharp for the length of its tails")
 
 
 def _series_gap(coarse: CosineSeries, fine: CosineSeries) -> float:

@@ -176,7 +176,11 @@ class _Expansion:
         return lower, upper, np.maximum.accumulate(np.where(trusted, below, 0))
 
     def tail(self, x: Array, upper: bool | Array) -> Array:
-        """Return the mass on one side of each point."""
+        """Return the mass on one side of each point.
+
+        The cdf is held to the highest that it has been at a tabulated angle. This guarantees that
+        a ripple cannot turn it back, except by the little that it moves between two such angles.
+        """
         angle, (lower_tail, upper_tail, highest) = self._scale.angle(x), self._tabulated
         within = np.clip(angle, lower_tail.angle, upper_tail.angle)
         floor = highest[np.searchsorted(TABULATED_ANGLES, within, side="right") - 1]

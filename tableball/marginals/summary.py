@@ -76,6 +76,8 @@ def summary_of(marginals: Sequence[Summarisable], ci_prob: float | None = None) 
             by_state = np.stack([marginal.pmf(k) for k in range(len(marginal.labels))], axis=-1)
             index = [f"{name} = {label}" for name in names for label in marginal.labels]
             frames.append(pd.DataFrame({"probability": by_state.ravel()}, index))
+    if len(frames) == 1:  # joining frames would take longer than a small model's figures
+        return frames[0]
     table = pd.concat(frames) if frames else pd.DataFrame(columns=columns)
     return table[[column for column in [*columns, "probability"] if column in table]]
 
