@@ -40,7 +40,7 @@ BOUND_GAIN = 10.0  # by which a guessed bound must shrink the error, to be belie
 BOUND_MARGIN = 1e-12  # in interquartile ranges, between a guessed bound and the outermost value
 ON_BOUND = 750.0  # the size of the free coordinate on a bound: past the log of the least float
 LEAST_WIDTH = 1e-300  # of a scale, so that a constant does not divide by zero
-GRID_PROBABILITIES = special.ndtr(np.linspace(-7, 7, 29))
+GRID_PROBABILITIES = special.ndtr(np.linspace(-7, 7, 29))  # they span the mass that is kept
 
 
 class Settings(NamedTuple):

@@ -17,7 +17,7 @@ from tableball.integrate.target import NoMass, penalised
 from tableball.marginals.distribution import Distribution, only_element
 from tableball.quantiles import quantiles_on_grid
 
-GRID_PROBABILITIES = special.ndtr([-8, -2, 0, 2, 8])  # few, since each costs an integration
+BRACKET_PROBABILITIES = special.ndtr([-8, -2, 0, 2, 8])  # few, since each costs an integration
 
 
 class NumericalCdf(Distribution):
@@ -55,7 +55,7 @@ class NumericalCdf(Distribution):
     def _rough_quantiles(self) -> Array:
         weights = self._measure.nodes(1).weights
         return np.quantile(
-            self._on_nodes, GRID_PROBABILITIES, weights=weights, method="inverted_cdf"
+            self._on_nodes, BRACKET_PROBABILITIES, weights=weights, method="inverted_cdf"
         )
 
     def tail(self, elements: Array, x: Array, upper: bool | Array) -> Array:
@@ -64,7 +64,7 @@ class NumericalCdf(Distribution):
         following = np.nextafter(x, np.inf)
         x = np.where(np.isin(following, x) & ~np.isin(following, self._on_nodes), following, x)
         # Integrate the smaller side, so that a small probability keeps its digits.
-        upper_is_smaller = x >= self._rough_quantiles[len(GRID_PROBABILITIES) // 2]
+        upper_is_smaller = x >= self._rough_quantiles[len(BRACKET_PROBABILITIES) // 2]
         smaller = np.array([*map(self._probability, x, upper_is_smaller)])
         return np.where(upper_is_smaller == upper, smaller, 1 - smaller)
 
