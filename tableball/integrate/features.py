@@ -24,8 +24,9 @@ FAR_RESIDUAL = 30.0
 KINK_SHARE = 0.05
 # Thresholds this close, as a share of the way between two points, are one that several rows have.
 SAME_THRESHOLD = 1e-9
-# A second difference that is less than this share of the value may be only rounding.
-LEAST_SECOND_DIFFERENCE = 1e-9
+# A component's slope is taken over this share of the way between two points. Rounding may then
+# change it by such a share of the component's value.
+SLOPE_STEP, SLOPE_ROUNDING = 1e-5, 1e-9
 
 
 class Kind(Enum):
@@ -78,11 +79,13 @@ class Features:
         return self.values(u[: len(self.log_priors)])
 
 
-def steps_between(kind: Kind, before: Array, middle: Array | None, after: Array) -> Array:
+def steps_between(
+    kind: Kind, before: Array, inside: tuple[Array, Array] | None, after: Array
+) -> Array:
     """Return how many steps some features move at most, for each of some pairs of points.
 
-    The values have a row for each feature and a column for each pair. Only a component needs its
-    values half way between the points. A feature that is NaN does not count.
+    The values have a row for each feature and a column for each pair. Only a component needs values
+    `inside`, which are `SLOPE_STEP` of the way in from each end. A NaN does not count.
     """
     with np.errstate(all="ignore"):
         match kind:
@@ -91,8 +94,8 @@ def steps_between(kind: Kind, before: Array, middle: Array | None, after: Array)
             case Kind.RESIDUAL | Kind.OUTLIER:
                 return _residual_steps(before, after)
             case Kind.COMPONENT:
-                assert middle is not None
-                return _residual_steps(*_implied_residuals(before, middle, after))
+                assert inside is not None
+                return _residual_steps(*_implied_residuals(before, inside, after))
             case Kind.THRESHOLD:
                 return _crossings(before, after)
             case Kind.KINK:
@@ -108,16 +111,21 @@ def _residual_steps(before: Array, after: Array) -> Array:
     return np.log2(1 + np.fmax.reduce(relative_move, initial=0.0))
 
 
-def _implied_residuals(before: Array, middle: Array, after: Array) -> tuple[Array, Array]:
-    """Return the residuals at both ends, of the normal density through three log densities.
+def _implied_residuals(
+    before: Array, inside: tuple[Array, Array], after: Array
+) -> tuple[Array, Array]:
+    """Return the residuals at both ends, of the normal density that has a component's slopes there.
 
-    They are NaN where the three are not concave.
+    They differ in sign whenever the component rises at one end and falls at the other, however
+    skewed it is between. They are NaN where its slope does not decrease.
     """
-    slope, curvature = (after - before) / 2, 2 * middle - before - after
-    concave = curvature > LEAST_SECOND_DIFFERENCE * np.abs(middle)
-    half_way_in_widths = np.sqrt(np.where(concave, curvature, np.nan))
-    at_middle = slope / half_way_in_widths
-    return at_middle + half_way_in_widths, at_middle - half_way_in_widths
+    just_after_start, just_before_end = inside
+    first_slope = (just_after_start - before) / SLOPE_STEP
+    last_slope = (after - just_before_end) / SLOPE_STEP
+    curvature = first_slope - last_slope
+    concave = curvature > SLOPE_ROUNDING * np.maximum(np.abs(before), np.abs(after))
+    length_in_widths = np.sqrt(np.where(concave, curvature, np.nan))
+    return first_slope / length_in_widths, last_slope / length_in_widths
 
 
 def _crossings(before: Array, after: Array) -> Array:

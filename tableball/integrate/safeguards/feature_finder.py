@@ -10,6 +10,7 @@ a bump that is spelled in a way not listed here. Such modes are left to the mult
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from itertools import product
 
 import numpy as np
 
@@ -113,11 +114,24 @@ class _FeatureFinder:
             case "sign":
                 yield Kind.THRESHOLD, step.args[0]
             case op if op in (*a.INEQUALITIES, "maximum", "minimum"):
-                gap = a.sub(*step.args)
-                if gap.range.low < 0 < gap.range.high:
-                    yield Kind.THRESHOLD if op in a.INEQUALITIES else Kind.KINK, gap
-                    # In |r| < γ the gap has the same sign on both sides of the box, but r has not.
-                    yield from self._relative_residuals(Kind.RESIDUAL, gap)
+                kind = Kind.THRESHOLD if op in a.INEQUALITIES else Kind.KINK
+                for left, right in product(*map(self._branches, step.args)):
+                    yield from self._of_gap(kind, a.sub(left, right))
+
+    def _branches(self, x: Expr) -> Sequence[Expr]:
+        """Return `x`, or else its two sides if it is a tent such as min(1 + r, 1 - r).
+
+        A tent has the same sign on either side of its top, but each of its sides changes sign.
+        """
+        is_tent = name_of(x) in ("maximum", "minimum") and all(map(self._moves, x.args))
+        return x.args if is_tent else [x]
+
+    def _of_gap(self, kind: Kind, gap: Expr) -> _Found:
+        """Yield the features of the difference between two things that are compared."""
+        if gap.range.low < 0 < gap.range.high:
+            yield kind, gap
+            # In |r| < γ the gap has the same sign on both sides of the box, but r has not.
+            yield from self._relative_residuals(Kind.RESIDUAL, gap)
 
     def _contains_log(self, x: Expr, depth: int) -> bool:
         if not depth or not self._moves(x):

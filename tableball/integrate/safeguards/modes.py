@@ -6,7 +6,8 @@ last. The search ends when a round finds nothing new and the Good–Turing estim
 an unseen mode is small enough.
 
 It finds each mode that a scan resolves or that one of the starts leads to. It cannot promise one
-whose basin of attraction is small and that no feature points to.
+that no feature points to, if its basin of attraction is small or lies far from the origin and from
+the best mode.
 
 References: Rinnooy Kan and Timmer (1987), Stochastic global optimization methods; Good (1953), The
 population frequencies of species and the estimation of population parameters.

@@ -17,7 +17,7 @@ import numpy as np
 from tableball import limits
 from tableball.errors import BudgetExceeded
 from tableball.expr.kernels import Array
-from tableball.integrate.features import Features, Kind, steps_between
+from tableball.integrate.features import SLOPE_STEP, Features, Kind, steps_between
 from tableball.integrate.safeguards.scan_scale import SCAN_LIMIT, PriorInCells, ScanScale
 from tableball.integrate.target import Axis
 
@@ -276,11 +276,16 @@ class _Scanner:
 
     def _steps_by_kind(self, start: Array, end: Array) -> dict[Kind, Array]:
         """Return how many steps each kind of feature moves, between pairs of points."""
-        points = [start, end, (start + end) / 2] if Kind.COMPONENT in self.kinds else [start, end]
+        points = [start, end]
+        if Kind.COMPONENT in self.kinds:
+            inwards = SLOPE_STEP * (end - start)
+            points += [start + inwards, end - inwards]
         values, steps = self.features.at(np.hstack(points)), {}
         for kind in self.kinds:
-            before, after, *middle = np.split(values[kind], len(points), axis=1)
-            steps[kind] = steps_between(kind, before, middle[0] if middle else None, after)
+            before, after, *inside = np.split(values[kind], len(points), axis=1)
+            steps[kind] = steps_between(
+                kind, before, (inside[0], inside[1]) if inside else None, after
+            )
         return steps
 
     def _split(self, cells: ScanCells) -> tuple[Array, Array]:
