@@ -1,6 +1,6 @@
 """Mass and moments that diverge where no node goes, and error bars that must cover the truth."""
 
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 import numpy as np
 import pymc as pm
@@ -9,6 +9,9 @@ import pytest
 from scipy import special, stats
 
 import tableball as tb
+from tableball.integrate.safeguards.corners import check_far_ends
+from tableball.integrate.safeguards.far_ends import FLAT, rays_from
+from tableball.integrate.target import Axis, Target
 
 ROUNDED = np.round(np.random.default_rng(1).normal(20, 3, 70))
 
@@ -332,3 +335,42 @@ def test_the_cdf_of_a_cauchy_prediction_is_right_or_refused():
     truth = np.average(stats.cauchy.cdf(1, a, b), weights=weights)
     with suppress(tb.NoExactSolution):
         assert tb.solve(model)["next"].cdf(1) == pytest.approx(truth, abs=1e-4)
+
+
+def test_a_pole_at_a_bound_whose_last_digits_are_noise():
+    with pm.Model() as model:
+        p = pm.Uniform("p", 2, 7)
+        pm.Logistic("y", p, 0.05, observed=3.0)
+        pm.Deterministic("time", 1 / (7 - p))
+    assert tb.solve(model)["time"].mean() == np.inf
+
+
+def test_rays_from_a_vague_prior_come_back_through_ordinary_magnitudes():
+    with pm.Model() as model:
+        rate = pm.Gamma("rate", 0.001, 0.001)
+        pm.Deterministic("total", pt.sqrt(rate) + rate)
+    truth = special.poch(0.001, 0.5) / np.sqrt(0.001) + 1
+    assert tb.solve(model)["total"].mean() == pytest.approx(truth, rel=1e-5)
+
+
+def test_a_single_repeated_value_makes_a_mixture_diverge_as_a_logarithm():
+    y = np.random.default_rng(0).normal(np.repeat([2, 0], 10), np.repeat([0.4, 1], 10))
+    with pm.Model() as model:
+        means, sds = pt.stack([pm.Normal("mu", 0, 5), 0]), pt.stack([pm.HalfNormal("sigma"), 1.5])
+        pm.NormalMixture("y", [0.5, 0.5], means, sds, observed=np.append(y, y[-1]))
+    with pytest.raises(tb.NoExactSolution, match="observations are tied"):
+        tb.solve(model)
+
+
+@pytest.mark.parametrize("proper", [True, False])
+def test_the_neck_of_a_funnel_counts_only_for_its_width(proper):
+    def log_density(u):
+        log_scale, x = u
+        prior = log_scale - np.exp(log_scale) if proper else -np.exp(log_scale)
+        return prior + stats.norm.logpdf(x, 0, np.exp(log_scale))
+
+    target = Target(log_density, [Axis("scale", (False, True)), Axis("x")])
+    rays = rays_from(np.zeros(2), np.ones(2), target.axes)
+    outcome = nullcontext() if proper else pytest.raises(tb.NoExactSolution, match="Bound scale")
+    with np.errstate(all="ignore"), outcome:
+        check_far_ends(target, rays, 0.0, FLAT)
