@@ -3,19 +3,30 @@
 import logging
 import time
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from inspect import signature
+from math import prod
 from typing import Any
 
 import pymc as pm
 import xarray as xr
 from pymc.step_methods import STEP_METHODS
 
+from tableball import limits
 from tableball.arguments import Seed, at_least
-from tableball.errors import DivergentCorner, NoExactSolution, NoPosterior, reworded
+from tableball.choices import Route, check_route, sampling_for, sampling_for_draws
+from tableball.errors import (
+    NoExactSolution,
+    NoPosterior,
+    RefusalKind,
+    attempt,
+    reworded,
+)
 from tableball.expr.kernels import Array
-from tableball.graph.reading import read
+from tableball.graph.reading import Reading, read
 from tableball.graph.snapshot import Snapshot, whole_model
+from tableball.integrate.sampling import Sampling
 from tableball.mcmc import sample_by_mcmc
 from tableball.planning.plan import Plan
 from tableball.posterior.datatree import relabel
@@ -37,8 +48,15 @@ _LOG_DENSITIES = {
 _OWN_IDATA_KWARGS = ("coords", "dims", *_LOG_DENSITIES)
 
 
-def solve(model: pm.Model | None = None, *, power: Power = 1.0) -> Posterior:
-    """Return the exact posterior of a PyMC model.
+def solve(
+    model: pm.Model | None = None,
+    *,
+    power: Power = 1.0,
+    tolerance: float | None = None,
+    random_seed: Seed = 0,
+    progressbar: bool = True,
+) -> Posterior:
+    """Return the posterior of a PyMC model: exactly or, if allowed, to a stated error.
 
     Parameters
     ----------
@@ -47,6 +65,14 @@ def solve(model: pm.Model | None = None, *, power: Power = 1.0) -> Posterior:
     power : float or mapping
         The power of the observed variables and Potentials. A mapping gives each name its own
         power, or an array with a weight for each observation.
+    tolerance : float, optional
+        Allows importance sampling, until no mean or quantile has a standard error of more than
+        so many posterior standard deviations; 0.01 suits most work. It is used where there is no
+        exact route, or where that is slow and the density is known to have one mode.
+    random_seed : int or numpy.random.Generator, optional
+        For importance sampling. The default is fixed, so that a solve repeats.
+    progressbar : bool
+        Whether to show one, if importance sampling takes more than two seconds.
 
     Returns
     -------
@@ -55,7 +81,7 @@ def solve(model: pm.Model | None = None, *, power: Power = 1.0) -> Posterior:
     Raises
     ------
     NoExactSolution
-        If there is no exact route, or its accuracy or memory budget cannot be met.
+        If no route that is allowed applies, or its accuracy or its budget cannot be met.
     NoPosterior
         If the data are impossible, or the posterior is improper.
 
@@ -67,21 +93,38 @@ def solve(model: pm.Model | None = None, *, power: Power = 1.0) -> Posterior:
     p: Beta(2, 11), conjugate
     """
     snapshot = Snapshot.of(model)
-    powers = _powers(snapshot, power)
+    powers, sampling = _powers(snapshot, power), sampling_for(tolerance, random_seed, progressbar)
+    reading = None
     try:
-        return posterior_of(read(snapshot), powers)
+        reading = read(snapshot)
+        return posterior_of(reading, powers, sampling=sampling)
     except NoExactSolution as refusal:
-        raise reworded(
-            refusal, f"{refusal}\nFor draws from such a model, tableball.sample runs MCMC."
-        ) from None
+        advice = "For draws from such a model, tableball.sample runs MCMC."
+        if sampling is None and reading is not None and _could_be_sampled(reading, powers):
+            advice = (
+                f"With tolerance={limits.DEFAULT_TOLERANCE}, solve tries importance sampling. "
+                "For draws, tableball.sample tries that too, and otherwise runs MCMC."
+            )
+        raise reworded(refusal, f"{refusal}\n{advice}") from None
 
 
-def plan(model: pm.Model | None = None, *, power: Power = 1.0) -> Plan:
+def _plan(reading: Reading, powers: Mapping[str, Array], sampling: Sampling | None) -> Plan:
+    return Plan.of([*reading.priors, *tempered_likelihoods(reading, powers)]).allowing(sampling)
+
+
+def _could_be_sampled(reading: Reading, powers: Mapping[str, Array]) -> bool:
+    found = attempt(_plan, reading, powers, Sampling(limits.DEFAULT_TOLERANCE))
+    return isinstance(found, Plan) and found.route == "importance" and found.refusal is None
+
+
+def plan(
+    model: pm.Model | None = None, *, power: Power = 1.0, tolerance: float | None = None
+) -> Plan:
     """Return how `solve` would treat each variable, and what that should cost. Nothing is solved.
 
     Parameters
     ----------
-    model, power
+    model, power, tolerance
         As for `solve`.
 
     Returns
@@ -96,7 +139,7 @@ def plan(model: pm.Model | None = None, *, power: Power = 1.0) -> Plan:
     """
     snapshot = Snapshot.of(model)
     powers, reading = _powers(snapshot, power), read(snapshot)
-    return Plan.of([*reading.priors, *tempered_likelihoods(reading, powers)])
+    return _plan(reading, powers, sampling_for(tolerance))
 
 
 def _powers(snapshot: Snapshot, power: Power) -> dict[str, Array]:
@@ -109,6 +152,7 @@ def sample(
     chains: int | None = _CHAINS,
     model: pm.Model | None = None,
     power: Power = 1.0,
+    route: Route | None = None,
     random_seed: Seed = None,
     progressbar: bool = True,
     quiet: bool = False,
@@ -116,7 +160,7 @@ def sample(
     idata_kwargs: Mapping[str, Any] | None = None,
     **kwargs: Any,
 ) -> xr.DataTree:
-    """Draw from the posterior: exactly if the model can be solved, and otherwise by `pm.sample`.
+    """Draw from the posterior: independently if the model can be solved, or else by `pm.sample`.
 
     Parameters
     ----------
@@ -124,21 +168,27 @@ def sample(
         As for `pm.sample`.
     power : float or mapping
         As for `solve`.
+    route : {"exact", "importance", "mcmc"}, optional
+        Insists on one route, and raises if it fails. By default they are tried in that order, but
+        importance sampling comes first where quadrature would be slow and there is one mode. Its
+        bias is held to 0.01 sd for 4,000 draws, and to less for more.
     **kwargs
         Passed to `pm.sample`. MCMC is run if they pick a sampler (``step``, ``nuts_sampler``) or
         ask for what only its chains have (``trace``, ``callback``, the warm-up, transformed
-        values). The rest only tune a sampler, and the exact route has no use for them.
+        values). The rest only tune a sampler, and the other routes have no use for them.
 
     Returns
     -------
     DataTree
-        The attribute ``route`` of the tree and of its ``posterior`` is ``"exact"`` or ``"mcmc"``,
+        The attribute ``route`` of the tree and of its ``posterior`` names the route taken,
         and ``route_details`` says how or why.
 
     Raises
     ------
     NoPosterior
         If the data are impossible, or the posterior is improper.
+    NoExactSolution
+        If `route` insists on a route that fails.
 
     Warns
     -----
@@ -160,14 +210,18 @@ def sample(
     passed_on = {key: x for key, x in extras.items() if key not in _OWN_IDATA_KWARGS}
 
     idata = None
-    if asking := _options_that_need_mcmc(kwargs, passed_on):
+    if asking := _options_that_need_mcmc(route, kwargs, passed_on):
         details = f"{' and '.join(asking)} was given, which asks for MCMC"
     else:
         size = at_least(1, draws=draws), at_least(1, chains=_CHAINS if chains is None else chains)
-        idata, details = _try_exact(snapshot, powers, *size, random_seed, needed)
-    route = "mcmc" if idata is None else "exact"
+        sampling = sampling_for_draws(route, prod(size), bool(progressbar) and not quiet)
+        independent = partial(
+            _independent_draws, snapshot, powers, sampling, size, random_seed, needed
+        )
+        idata, details = independent() if route else _or_why_not(independent)
+    taken = "mcmc" if idata is None else idata["posterior"].attrs["route"]
     if not quiet:
-        _log_route(route, details)
+        _log_route(taken, details)
     if idata is None:
         kwargs.update(draws=draws, chains=chains, random_seed=random_seed, var_names=needed)
         kwargs.update(progressbar=progressbar, quiet=quiet, idata_kwargs=passed_on)
@@ -180,7 +234,7 @@ def sample(
         idata["posterior"] = idata["posterior"].to_dataset()[wanted]
     relabel(idata, snapshot, extras.get("dims") or {}, extras.get("coords") or {})
     for attrs in (idata.attrs, idata["posterior"].attrs):
-        attrs.update(route=route, route_details=details)
+        attrs.update(route=taken, route_details=details)
     return idata
 
 
@@ -195,44 +249,61 @@ def _wanted(snapshot: Snapshot, var_names: str | Sequence[str] | None) -> list[s
     return names
 
 
-def _options_that_need_mcmc(options: Mapping[str, Any], extras: Mapping[str, Any]) -> list[str]:
+def _options_that_need_mcmc(
+    route: Route | None, options: Mapping[str, Any], extras: Mapping[str, Any]
+) -> list[str]:
+    check_route(route)
     asking = [name for name in _MCMC_OPTIONS if options.get(name) is not None]
     if not options.get("discard_tuned_samples", True):
         asking.append("discard_tuned_samples=False")
-    return asking + [name for name in ("save_warmup", "include_transformed") if extras.get(name)]
+    asking += [name for name in ("save_warmup", "include_transformed") if extras.get(name)]
+    if asking and route in ("exact", "importance"):
+        raise ValueError(f"{asking[0]} asks for MCMC, but route is {route!r}")
+    return ['route="mcmc"'] if route == "mcmc" else asking
 
 
-def _try_exact(
+def _independent_draws(
     snapshot: Snapshot,
     powers: Mapping[str, Array],
-    draws: int,
-    chains: int,
+    sampling: Sampling | None,
+    size: tuple[int, int],
     random_seed: Seed,
     var_names: Sequence[str] | None,
-) -> tuple[xr.DataTree | None, str]:
-    """Return exact draws and how they were made, or None and why there are none."""
+) -> tuple[xr.DataTree, str]:
+    """Return draws from the solved model, and how they were made."""
     start = time.perf_counter()
+    posterior = posterior_of(read(snapshot), powers, sampling=sampling)
+    if sampling is not None and sampling.insist and posterior.route != "importance":
+        raise NoExactSolution("importance sampling needs a continuous variable that data bear on")
+    idata = posterior.sample(*size, random_seed, var_names=var_names)
+    idata["posterior"].attrs.update(sampling_time=time.perf_counter() - start, tuning_steps=0)
+    return idata, posterior.explain()
+
+
+def _or_why_not(draw: Callable[[], tuple[xr.DataTree, str]]) -> tuple[xr.DataTree | None, str]:
+    """Return what `draw` does, or None and why it failed, so that MCMC can take over."""
     try:
-        posterior = posterior_of(read(snapshot), powers)
-        idata = posterior.sample(draws, chains, random_seed, var_names=var_names)
-        details = posterior.explain()
+        return draw()
     except NoPosterior:
         raise
     except NoExactSolution as refusal:
-        if isinstance(refusal, DivergentCorner):  # no diagnostic of the chains will show it
+        if refusal.kind is RefusalKind.DIVERGENT:  # no diagnostic of the chains will show it
             warnings.warn(str(refusal), stacklevel=3)
         return None, str(refusal)
     except Exception as failure:  # if the fault is the model's, PyMC will raise its own error
-        return None, f"the exact route failed with {type(failure).__name__}: {failure}"
-    idata["posterior"].attrs.update(sampling_time=time.perf_counter() - start, tuning_steps=0)
-    return idata, details
+        return None, f"solving failed with {type(failure).__name__}: {failure}"
 
 
 def _log_route(route: str, details: str) -> None:
-    if route == "exact":
-        _log.info("Exact, independent draws:\n%s", "\n".join(details.splitlines()[:_LOGGED_LINES]))
-    else:
+    if route == "mcmc":
         _log.info("No exact route taken, so sampling by MCMC: %s", details)
+        return
+    kind = (
+        "Exact, independent draws"
+        if route == "exact"
+        else "Independent draws, by importance sampling"
+    )
+    _log.info("%s:\n%s", kind, "\n".join(details.splitlines()[:_LOGGED_LINES]))
 
 
 def _warn_of_unknown(options: Mapping[str, Any]) -> None:

@@ -9,11 +9,26 @@ FINE_TOLERANCE = 1e-6  # in one or two dimensions, where points are cheap
 COARSE_TOLERANCE = 1e-4  # in more, which is still far below the noise of a million draws
 FINE_DIMENSIONS = 2
 
+DEFAULT_TOLERANCE = (
+    0.01  # a standard error, on the importance route: that of 45,000 draws' quantiles
+)
+USUAL_DRAWS = 4_000  # `sample` holds the bias of so many to that tolerance, and of more to less
+MAX_PARETO_K = 0.7  # of the importance ratios. Past it, no practical number of points is enough
+
+# Dimensions, on the importance route.
+MAX_SAMPLED_DIMENSIONS = 150  # besides a field's. Newton's method takes their square in points
+MAX_FIELD_DIMENSIONS = 2_000  # in all. The error of a normal approximation grows with each
+
 # Memory.
 MEMORY_BYTES = 1_600_000_000  # with Python and PyMC loaded, a process then stays within 2 GB
 
+SAMPLE_COPIES = 4  # of the weighted points or their values, which are held at once
+
 # Time.
 MAX_OPERATIONS = 4e10  # in one integral or sum, which is about a minute
+MAX_SAMPLED_OPERATIONS = 10 * MAX_OPERATIONS  # it shows its progress, and MCMC would take longer
+QUICK_OPERATIONS = 2e7  # quadrature that needs no more is used even where sampling is allowed
+SORTING_OPERATIONS = 60  # for each value
 MAX_POINTS = 20_000_000  # in one integral, however cheap each is
 # Of one lattice, by its number of dimensions. A density that needs more is not smooth.
 MAX_LATTICE_NODES = {2: 100_000, 3: 1_500_000, 4: 3_000_000}

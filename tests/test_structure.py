@@ -11,13 +11,13 @@ from tableball.integrate.integrators import INTEGRATORS
 
 ROOT = Path(__file__).parents[1]
 SOLVER = [
-    *("errors", "limits", "memory", "text", "arguments", "expr", "factors", "supports"),
+    *("errors", "limits", "progress", "memory", "text", "arguments", "expr", "factors", "supports"),
     *("quantiles", "montecarlo", "graph", "blocks", "integrate", "planning", "solving"),
     "marginals",
 ]
 LAYERS = [
     *SOLVER,
-    *("forms", "conversions", "posterior", "mcmc", "inference", "paths", "comparison"),
+    *("forms", "conversions", "posterior", "choices", "mcmc", "inference", "paths", "comparison"),
     *("checking", "testing", "search", "plots", "cli", "__main__"),
 ]
 NAMED_TUPLE = {"_replace", "_asdict", "_fields", "_make"}  # public, though they look private
@@ -127,8 +127,8 @@ def test_no_caller_names_a_kind_of_block_or_an_integrator():
     entries = {f"{entry.__module__}.{entry.__name__}" for entry in [*BLOCKS, *INTEGRATORS]}
     for module, tree in TREES.items():
         # One integrator may be built from another, and one block from another.
-        if module not in tables | {entry.rpartition(".")[0] for entry in entries}:
-            assert entries.isdisjoint(imports(tree)), module
+        foreign = {entry for entry in entries if not entry.startswith(package_of(module) + ".")}
+        assert module in tables or foreign.isdisjoint(imports(tree)), module
 
 
 def test_only_graph_knows_pytensors_internals():

@@ -17,6 +17,7 @@ from tableball.errors import NotConverged
 from tableball.expr.kernels import Array, logsumexp
 from tableball.integrate.panels.distribution import PanelDistribution
 from tableball.integrate.safeguards.modes import ModeSearch
+from tableball.integrate.sampling import Form, Sampling
 from tableball.integrate.target import NoMass, Target
 
 LIGHTEST_LOG_WEIGHT = -700.0  # of a node that is kept. A lighter weight would underflow
@@ -32,11 +33,17 @@ class Survey(NamedTuple):
         The modes that a search has found. In one dimension there is no search.
     rough_axes : tuple of int
         The axes along which there may be narrow peaks or jumps, since they move a `Features` value.
+    sampling : Sampling or None
+        If given, the integral is to be by random points, and not exact.
+    form : Form or None
+        What those may rely on.
     """
 
     dimensions: int
     modes: ModeSearch | None = None
     rough_axes: tuple[int, ...] = ()
+    sampling: Sampling | None = None
+    form: Form | None = None
 
 
 class Rule(NamedTuple):
@@ -80,6 +87,8 @@ class Integrator(ABC):
     ----------
     dimensions : range
         The numbers of axes that it can take.
+    exact : bool
+        Whether it is quadrature. If not, it is used only where the caller allows sampling.
     search : str
         How it looks for modes, as `Posterior.explain` puts it after the words "it was searched".
     evenly_spaced : bool
@@ -96,6 +105,7 @@ class Integrator(ABC):
     """
 
     dimensions: ClassVar[range]
+    exact: ClassVar[bool] = True
     search: ClassVar[str] = "from many starts"
     evenly_spaced: ClassVar[bool] = False
 

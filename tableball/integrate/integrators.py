@@ -4,23 +4,33 @@ from math import inf
 
 from tableball.errors import NoExactSolution, Refusal, RefusalKind, attempt, require
 from tableball.integrate.contract import Integrator, Survey
+from tableball.integrate.importance.sampler import ImportanceSampler
 from tableball.integrate.lattice.integral import LatticeIntegral
 from tableball.integrate.line import LineIntegral
 from tableball.integrate.plane import PlaneIntegral
+from tableball.integrate.sampling import Sampling
 from tableball.integrate.strip import StripIntegral
 from tableball.integrate.target import Target
 
-INTEGRATORS: list[type[Integrator]] = [LineIntegral, LatticeIntegral, StripIntegral, PlaneIntegral]
+INTEGRATORS: list[type[Integrator]] = [
+    LineIntegral,
+    LatticeIntegral,
+    StripIntegral,
+    PlaneIntegral,
+    ImportanceSampler,
+]
 
 
 def max_dimensions() -> int:
-    """Return the most dimensions that any integrator takes."""
-    return max(integrator.dimensions[-1] for integrator in INTEGRATORS)
+    """Return the most dimensions that any exact integrator takes."""
+    return max(integrator.dimensions[-1] for integrator in INTEGRATORS if integrator.exact)
 
 
 def _forecasts(survey: Survey) -> dict[type[Integrator], float]:
     return {
-        each: each.forecast(survey) for each in INTEGRATORS if survey.dimensions in each.dimensions
+        each: each.forecast(survey)
+        for each in INTEGRATORS
+        if survey.dimensions in each.dimensions and each.exact == (survey.sampling is None)
     }
 
 
@@ -32,11 +42,11 @@ def cheapest_first(survey: Survey) -> list[type[Integrator]]:
     return sorted(forecasts, key=lambda each: forecasts[each])
 
 
-def forecast_points(dimensions: int) -> float:
+def forecast_points(dimensions: int, sampling: Sampling | None = None) -> float:
     """Return about how many points an ordinary density takes, or inf if no integrator applies."""
     if dimensions == 0:
         return 1
-    return min(_forecasts(Survey(dimensions)).values(), default=inf)
+    return min(_forecasts(Survey(dimensions, sampling=sampling)).values(), default=inf)
 
 
 def integrate(target: Target, survey: Survey) -> Integrator:

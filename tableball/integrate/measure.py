@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from math import sqrt
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -104,6 +104,8 @@ class Measure:
     hints: Sequence[float] = ()
     seeds: Array | None = None
     steps: int = 1
+
+    exact: ClassVar[bool] = True
 
     def batch_size(self, width: int = 1) -> int:
         """Return how many points to take at once, if each also needs this many cells."""
@@ -230,6 +232,11 @@ class Measure:
         """The estimated error, in standard deviations."""
         return self.integral.error if self.axes else 0.0
 
+    @property
+    def log_mass_error(self) -> float:
+        """The estimated error of `log_mass`, which quadrature holds to the same tolerance."""
+        return self.error
+
     @cached_property
     def nodes(self) -> Callable[[int], Nodes]:
         """Weighted points, finer at each level. Level 1 meets the tolerance, and 0 checks it."""
@@ -302,9 +309,9 @@ class Measure:
         if drawn := self.integral.draw_from_sum(log_term, self.states, size, rng):
             return drawn
         u = self.integral.draw(size, rng)
-        return u, np.concatenate([self._draw_states(some, rng) for some in self._batches(u)])
+        return u, self.draw_states(u, rng)
 
-    def _draw_states(self, u: Array, rng: np.random.Generator) -> Array:
+    def draw_states(self, u: Array, rng: np.random.Generator) -> Array:
         """Draw a state given each point, by the Gumbel-max trick."""
-        logs = self.by_state(u)
-        return (logs + rng.gumbel(size=logs.shape)).argmax(axis=0)
+        logs = map(self.by_state, self._batches(u))
+        return np.concatenate([(x + rng.gumbel(size=x.shape)).argmax(axis=0) for x in logs])

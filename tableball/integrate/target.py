@@ -135,6 +135,7 @@ class Target:
     hints: Sequence[float] = ()
     seeds: Array | None = None
     terms: int = 1
+    operations: float = limits.MAX_OPERATIONS  # that one piece of work may take
     _tally: _Tally | None = None
 
     @property
@@ -145,7 +146,7 @@ class Target:
     @property
     def budget(self) -> int:
         """The most points that one piece of work may evaluate."""
-        return int(min(limits.MAX_POINTS, limits.MAX_OPERATIONS / self.cost) / self.terms)
+        return int(min(limits.MAX_POINTS, self.operations / self.cost) / self.terms)
 
     def afresh(self) -> "Target":
         """Return a copy for one piece of work, whose calls together must keep within the budget."""

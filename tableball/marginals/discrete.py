@@ -118,19 +118,19 @@ class Discrete(Distribution):
     def tail(self, elements: Array, x: Array, upper: bool) -> Array:
         """Return the probability on one side."""
         values = self.atoms.values
-        count = _count_below(values, elements, np.nextafter(x, np.inf))
+        count = count_below(values, elements, np.nextafter(x, np.inf))
         count[x == np.inf] = values.shape[1]
         return (self._mass_above if upper else self._mass_below)[elements, count]
 
     def density(self, elements: Array, x: Array) -> Array:
         """Return the probability of each value."""
         values, probabilities, *_ = self.atoms
-        column = np.minimum(_count_below(values, elements, x), values.shape[1] - 1)
+        column = np.minimum(count_below(values, elements, x), values.shape[1] - 1)
         return np.where(values[elements, column] == x, probabilities[elements, column], 0.0)
 
     def ppf(self, elements: Array, q: Array) -> Array:
         """Return the least value at which the cdf reaches q."""
-        column = _count_below(self._mass_below[:, 1:-1], elements, q * (1 - TOTAL_ROUNDING))
+        column = count_below(self._mass_below[:, 1:-1], elements, q * (1 - TOTAL_ROUNDING))
         return self.atoms.values[elements, column]
 
     def entropy(self, elements: Array) -> Array:
@@ -193,7 +193,7 @@ def merge_ties(values: Array, weights: Array) -> tuple[Array, Array]:
     return distinct, totals
 
 
-def _count_below(table: Array, rows: Array, x: Array) -> Array:
+def count_below(table: Array, rows: Array, x: Array) -> Array:
     """Count the entries below each point in its own sorted row, by binary search."""
     if len(table) == 1:
         return np.searchsorted(table[0], x)

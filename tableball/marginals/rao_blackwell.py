@@ -5,6 +5,7 @@ those conditionals over the weighted nodes: p(x) = Σ w_i p(x | θ_i). See Gelfa
 "Sampling-based approaches to calculating marginal densities", who average over draws.
 """
 
+from collections.abc import Callable
 from functools import cache, partial
 from math import prod
 from typing import Any
@@ -29,11 +30,15 @@ MAX_SHAPE = 1e6  # beyond which SciPy's moments may overflow, though they exist
 HARMLESS_SHAPE = 3.0  # to stand in for one that is out of range
 
 
-def conditional_mixture(part: Part, conditional: Conditional, size: int) -> Mixture:
+def conditional_mixture(
+    part: Part, conditional: Conditional, size: int, find_moments: Callable[[], Array] | None = None
+) -> Mixture:
     """Return the distribution of `size` elements, from that given the part's outer variables."""
     find_components = partial(_refined_components, part, conditional, size)
     if part.measure.axes:
-        return Mixture(find_components, cache(partial(_moments, part, conditional, size)))
+        return Mixture(
+            find_components, cache(find_moments or partial(_moments, part, conditional, size))
+        )
     mixture = Mixture(find_components)
     components = mixture.components
     # A small one stands alone, so that it does not keep its part alive.

@@ -6,6 +6,7 @@ If it applies and cannot answer, it raises `NoExactSolution`, and no later rule 
 """
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from tableball.marginals.by_element import ByElement
 from tableball.marginals.continuous_functions import continuous_elements, element_picker
 from tableball.marginals.discrete import Atoms, Discrete
 from tableball.marginals.distribution import Distribution
+from tableball.marginals.empirical import from_weighted_draws, sampled_moments
 from tableball.marginals.enumeration import enumerated
 from tableball.marginals.rao_blackwell import conditional_mixture
 from tableball.marginals.step_functions import is_discrete, of_step_function
@@ -63,6 +65,26 @@ def concatenation(marginals: Marginals, expr: Expr) -> Distribution | None:
     numbers = np.repeat(np.arange(len(sizes)), sizes)
     places = np.concatenate([np.arange(size) for size in sizes])
     return ByElement(lambda k: marginals(expr.args[k]), numbers, places, is_discrete(expr))
+
+
+def weighted_draws(marginals: Marginals, expr: Expr) -> Distribution | None:
+    """On the importance route, use weighted values, unless a block can do better."""
+    solution = marginals.solution
+    if not solution.is_sampled(expr.variables):
+        return None
+    [part, *others], restored = solution.sources_of(expr.variables)
+    if not (others or restored):
+        if all(variable.discrete for variable in expr.variables):
+            return None
+        block = part.block_for(expr)
+        if block is not None and (conditional := block.conditional(expr)) is not None:
+            return conditional_mixture(
+                part,
+                conditional,
+                expr.size,
+                partial(sampled_moments, solution, part, expr, conditional),
+            )
+    return from_weighted_draws(solution, expr)
 
 
 def separable_leaf(marginals: Marginals, expr: Expr) -> Distribution | None:
@@ -121,6 +143,7 @@ RULES: list[Callable[[Marginals, Expr], Distribution | None]] = [
     constant,
     selection,
     concatenation,
+    weighted_draws,
     separable_leaf,
     function_of_discrete_variables,
     rao_blackwellised_mixture,

@@ -54,7 +54,7 @@ def has_heavy_tail(draws: ArrayLike, has_variance: bool = False) -> Array:
     limit = UNRELIABLE_PARETO_K if has_variance else MAX_PARETO_K
     limit -= min(MAX_K_ALLOWANCE, standard_error)
     for i in np.flatnonzero(~heavy & (shares > SUSPECT_SHARE)):
-        heavy[i] = any(_pareto_k(sign * rows[i]) > limit for sign in (1, -1))
+        heavy[i] = any(pareto_k(sign * rows[i]) > limit for sign in (1, -1))
     return heavy.reshape(values.shape[:-1])
 
 
@@ -67,7 +67,7 @@ def _share_of_extremes(rows: Array) -> Array:
         return extremes.sum(axis=1) / squares.sum(axis=1)
 
 
-def _pareto_k(draws: Array) -> float:
+def pareto_k(draws: Array) -> float:
     """Return the shape of the right tail, or NaN if most of that tail is one value."""
     from arviz_stats.base import array_stats  # ArviZ is slow to load, and is seldom needed here
 

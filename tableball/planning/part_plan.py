@@ -2,8 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
+from types import MappingProxyType
 from typing import NamedTuple
 
 from tableball import limits
@@ -11,9 +12,12 @@ from tableball.blocks.contract import Block, States
 from tableball.blocks.kinds import BLOCKS
 from tableball.errors import Refusal, RefusalKind, attempt, require
 from tableball.expr import algebra as a
+from tableball.expr.curvature import is_log_concave
 from tableball.expr.nodes import Expr, Variable, footprint, in_order
 from tableball.expr.terms import Term, expand
 from tableball.factors import Factor
+from tableball.integrate.sampling import Sampling
+from tableball.planning.field import field_of
 from tableball.planning.planner import Planner
 from tableball.planning.roles import Roles
 from tableball.planning.splitting import Dealer, Dealt
@@ -40,7 +44,7 @@ class Collapse(NamedTuple):
         return OVERHEAD + footprint([self.rest])[1] + sum(block.cost for block in self.blocks)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class PartPlan:
     """How some connected factors are to be solved. It has evaluated no density.
 
@@ -49,7 +53,7 @@ class PartPlan:
 
     factors: tuple[Factor, ...]
     roles: Roles
-    _dealer: Dealer = field(repr=False)
+    _dealer: Dealer
 
     @classmethod
     def of(cls, factors: Sequence[Factor], earlier: "PartPlan | None" = None) -> "PartPlan":
@@ -61,7 +65,45 @@ class PartPlan:
 
     def with_states(self, states: States) -> "PartPlan":
         """Plan again, for other windows of the unbounded counts."""
-        return replace(self, roles=Planner(self.factors, self._dealer).roles(states))
+        exact = replace(self, roles=Planner(self.factors, self._dealer).roles(states))
+        return exact if self.roles.sampling is None else exact.sampled(self.roles.sampling)
+
+    def sampled(self, sampling: Sampling) -> "PartPlan":
+        """Return the plan by importance sampling. Beside a latent field, nothing is eliminated."""
+        roles, field = self.roles, field_of(self.factors, self.roles)
+        if field is not None or not roles.integrated:
+            continuous = [v for v in roles.eliminated if not v.discrete]
+            reasons = dict.fromkeys(continuous, "it is sampled with the rest") | dict(roles.reasons)
+            kept = {v: kind for v, kind in roles.eliminated.items() if v.discrete}
+            roles = Roles(MappingProxyType(kept), MappingProxyType(reasons), roles.states)
+        if not roles.integrated:
+            return self
+        return replace(self, roles=replace(roles, sampling=sampling, field=field))
+
+    def given(self, sampling: Sampling | None) -> "PartPlan":
+        """Return the plan by the better route, if sampling is allowed.
+
+        Quadrature is kept unless it is refused, or it is slow and there is known to be one mode.
+        """
+        if sampling is None or not (self.roles.integrated or sampling.insist):
+            return self
+        if sampling.insist or self.refusal is not None:
+            return self.sampled(sampling)
+        if self.operations <= limits.QUICK_OPERATIONS or not self.is_log_concave:
+            return self
+        return min(self, self.sampled(sampling), key=lambda plan: plan.roles.points)
+
+    @property
+    def operations(self) -> float:
+        """The forecast cost."""
+        return self.roles.points * self.collapse.cost
+
+    @cached_property
+    def is_log_concave(self) -> bool:
+        """Whether the density is, in all the variables together. It then has one mode."""
+        if self.roles.states:
+            return False
+        return is_log_concave(a.plus(*(a.total(factor.log_density) for factor in self.factors)))
 
     def dealt(self, factor: Factor) -> Dealt:
         """Return a factor's terms, by the kind of block that takes them."""
@@ -116,11 +158,12 @@ class PartPlan:
 def over_budget(plan: PartPlan, collapse: Collapse) -> Refusal | None:
     """Refuse a collapsed density that is too slow to evaluate as often as the plan forecasts."""
     points = plan.roles.points
-    if points == 1 or points * collapse.cost <= limits.MAX_OPERATIONS:
+    budget = limits.MAX_SAMPLED_OPERATIONS if plan.roles.sampling else limits.MAX_OPERATIONS
+    if points == 1 or points * collapse.cost <= budget:
         return None
     return Refusal(
         f"summing over {', '.join(v.name for v in plan.outer)} needs about {points:,.0f} points of "
         f"{collapse.cost:,.0f} operations each, and the budget is "
-        f"{limits.MAX_OPERATIONS:.0e} in all",
+        f"{budget:.0e} in all",
         RefusalKind.OVER_BUDGET,
     )

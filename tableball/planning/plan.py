@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from math import inf
 from types import MappingProxyType
@@ -11,6 +11,7 @@ from tableball.blocks.contract import describe_states
 from tableball.errors import Refusal
 from tableball.expr.nodes import Variable, in_order
 from tableball.factors import Factor
+from tableball.integrate.sampling import Sampling
 from tableball.planning.part_plan import PartPlan
 from tableball.planning.partition import partition_of
 from tableball.planning.parts import connected, variables_of, without_leaves
@@ -58,6 +59,15 @@ class Plan:
         parts = (PartPlan.of(group, known.get(variables_of(group))) for group in connected(kept))
         return cls(tuple(given), tuple(factors), tuple(parts), MappingProxyType(leaves), cut)
 
+    def allowing(self, sampling: Sampling | None) -> "Plan":
+        """Return the plan with each part by its better route, if sampling is allowed."""
+        return replace(self, parts=tuple(part.given(sampling) for part in self.parts))
+
+    @property
+    def route(self) -> str:
+        """``"importance"`` if any part is sampled, and otherwise ``"exact"``."""
+        return "importance" if any(part.roles.sampling for part in self.parts) else "exact"
+
     @property
     def _hopeless_parts(self) -> list[PartPlan]:
         return [part for part in self.parts if part.refusal_by_form is not None]
@@ -72,7 +82,7 @@ class Plan:
         """The forecast number of array elements computed, or inf if the plan is refused."""
         if self.refusal is not None:
             return inf
-        return sum(part.roles.points * part.collapse.cost for part in self.parts)
+        return sum(part.operations for part in self.parts)
 
     def __repr__(self) -> str:
         parts = [part for part in self.parts if variables_of(part.factors) or part.refusal]
@@ -100,7 +110,10 @@ def _rows(part: PartPlan) -> Iterator[tuple[Variable, str]]:
     """Yield each variable and its role, the outer ones first."""
     roles = part.roles
     for variable in roles.integrated:
-        yield variable, f"integrated, since {roles.reasons[variable]}"
+        role = "sampled" if roles.sampling else "integrated"
+        if roles.field and variable in roles.field.variables:
+            role += " as a latent Gaussian field"
+        yield variable, f"{role}, since {roles.reasons[variable]}"
     for variable in roles.enumerated:
         yield variable, f"enumerated: {describe_states(variable, roles.states[variable])}"
     for variable in in_order(roles.eliminated):

@@ -35,7 +35,11 @@ class Planner:
     def roles(self, states: States, earlier: Roles | None = None) -> Roles:
         """Return the best roles, even if they are refused. Earlier ones are kept if they hold."""
         states = MappingProxyType(dict(states))
-        if earlier is not None and self._obstacle({}, earlier.eliminated) is None:
+        if (
+            earlier is not None
+            and not earlier.sampling
+            and self._obstacle({}, earlier.eliminated) is None
+        ):
             kept = Roles(earlier.eliminated, earlier.reasons, states)
             if kept.refusal is None:
                 return kept

@@ -47,10 +47,11 @@ def stratified_draws(
     priors: Mapping[Variable, Factor],
     states: Mapping[Variable, range],
     count: int,
+    rng: np.random.Generator | None = None,
 ) -> PointDict:
     """Return `count` values of each of some variables, which are listed parents first."""
     point: PointDict = {}
-    rng = np.random.default_rng(0)
+    rng = rng or np.random.default_rng(0)
     for variable in ancestors:
         if variable.discrete:
             values, shape = states[variable], (*variable.shape, count)

@@ -7,9 +7,11 @@ from math import inf, log10, prod
 
 from tableball import limits
 from tableball.blocks.contract import States
+from tableball.blocks.gaussian.laplace import FieldTerms
 from tableball.errors import Refusal, RefusalKind
 from tableball.expr.nodes import Variable, in_order
 from tableball.integrate.integrators import forecast_points, max_dimensions
+from tableball.integrate.sampling import Sampling
 from tableball.planning.splitting import Eliminated
 
 REASONS_SHOWN = 10  # in a refusal, for the largest variables
@@ -27,11 +29,17 @@ class Roles:
         Why each of the others, the outer variables, has none.
     states : mapping
         The values that each discrete variable is summed over.
+    sampling : Sampling or None
+        Given if the integrated variables go by importance sampling, and not by quadrature.
+    field : FieldTerms or None
+        Those of them that are nearly Gaussian given the rest.
     """
 
     eliminated: Eliminated
     reasons: Mapping[Variable, str]
     states: States
+    sampling: Sampling | None = None
+    field: FieldTerms | None = None
 
     @cached_property
     def enumerated(self) -> tuple[Variable, ...]:
@@ -64,7 +72,7 @@ class Roles:
         if self.refusal is not None:
             return inf
         joint_states = prod(len(self.states[v]) ** v.size for v in self.enumerated)
-        return joint_states * forecast_points(self.dimensions)
+        return joint_states * forecast_points(self.dimensions, self.sampling)
 
     @property
     def effort(self) -> tuple[float, float]:
@@ -77,8 +85,17 @@ class Roles:
     @cached_property
     def refusal(self) -> Refusal | None:
         """Why too much is left to sum and integrate, if it is."""
-        if self.dimensions > max_dimensions():
-            return Refusal(self._too_many_dimensions())
+        if self.sampling is None and self.dimensions > max_dimensions():
+            return self._too_many_dimensions(f"quadrature takes {max_dimensions()}")
+        in_field = sum(v.size for v in self.field.variables) if self.field else 0
+        if (
+            self.dimensions - in_field > limits.MAX_SAMPLED_DIMENSIONS
+            or self.dimensions > limits.MAX_FIELD_DIMENSIONS
+        ):
+            return self._too_many_dimensions(
+                f"importance sampling takes {limits.MAX_SAMPLED_DIMENSIONS}, or "
+                f"{limits.MAX_FIELD_DIMENSIONS:,} if most are a latent Gaussian field"
+            )
         if self.log10_states > log10(limits.MAX_JOINT_STATES):
             names = ", ".join(v.name for v in self.enumerated)
             return Refusal(
@@ -88,13 +105,10 @@ class Roles:
             )
         return None
 
-    def _too_many_dimensions(self) -> str:
+    def _too_many_dimensions(self, limit: str) -> Refusal:
         largest = sorted(self.integrated, key=lambda v: -v.dimension)
-        lines = [
-            f"{self.dimensions} continuous dimensions have no closed form, "
-            f"and quadrature takes {max_dimensions()}:"
-        ]
+        lines = [f"{self.dimensions} continuous dimensions have no closed form, and {limit}:"]
         lines += [f"  {v.name} ({v.dimension}): {self.reasons[v]}" for v in largest[:REASONS_SHOWN]]
         if len(largest) > REASONS_SHOWN:
             lines.append(f"  and {len(largest) - REASONS_SHOWN} more")
-        return "\n".join(lines)
+        return Refusal("\n".join(lines))

@@ -16,16 +16,20 @@ LIBRARY = {"inference_library": "tableball", "inference_library_version": __vers
 
 
 def datatree_of(
-    reading: Reading, draws: Mapping[str, Array], sample_shape: tuple[int, int], error: float
+    reading: Reading,
+    draws: Mapping[str, Array],
+    sample_shape: tuple[int, int],
+    route: str,
+    error: float,
 ) -> xr.DataTree:
-    """Return exact draws, whose leading axes are chain and draw, in the groups of `pm.sample`."""
+    """Return draws, whose leading axes are chain and draw, in the groups of `pm.sample`."""
     snapshot, sample_dims = reading.snapshot, ("chain", "draw")
     diverging = np.zeros(sample_shape, dtype=bool)
     groups = {
         "posterior": dataset(snapshot, draws, sample_dims),
         "sample_stats": dataset(snapshot, {"diverging": diverging}, sample_dims),
     }
-    groups["posterior"].attrs |= {"route": "exact", "numerical_error": error}
+    groups["posterior"].attrs |= {"route": route, "numerical_error": error}
     for name, data in reading.data_groups().items():
         if data:
             groups[name] = dataset(snapshot, data)

@@ -18,6 +18,7 @@ from tableball.expr.nodes import Expr, PointDict, evaluate, footprint
 from tableball.factors import Factor
 from tableball.graph.batches import read_batch
 from tableball.graph.reading import Reading
+from tableball.integrate.sampling import Sampling
 from tableball.marginals.marginal import Marginal, refusing
 from tableball.marginals.rules import Marginals
 from tableball.marginals.summary import as_html, summary_of
@@ -56,11 +57,12 @@ class Posterior(Convertible):
         powers: Mapping[str, Array],
         before: float | None = None,
         like: "Posterior | None" = None,
+        sampling: Sampling | None = None,
     ) -> None:
         self.reading, self._evidence, self.powers = reading, evidence, powers
         self._before = before  # the log mass before the last update
         earlier = None if like is None else like.solution
-        self.solution: Solution = Solution([*reading.priors, *evidence], earlier)
+        self.solution: Solution = Solution([*reading.priors, *evidence], earlier, sampling)
         self._marginals = Marginals(self.solution)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -69,7 +71,14 @@ class Posterior(Convertible):
         densities = [f.log_density for f in [*self.reading.priors, *self._evidence]]
         readings = filter(None, [self.reading.first, self.reading])
         nodes = [reading.leaves_first(densities) for reading in readings]
-        arguments = self.reading, self._evidence, self.powers, self._before
+        arguments = (
+            self.reading,
+            self._evidence,
+            self.powers,
+            self._before,
+            None,
+            self.solution.sampling,
+        )
         return _restored, (cloudpickle.dumps((nodes, arguments)),)
 
     def __repr__(self) -> str:
@@ -104,8 +113,22 @@ class Posterior(Convertible):
         return self.log_evidence if self._before is None else self.solution.log_mass - self._before
 
     @property
+    def route(self) -> str:
+        """``"exact"``, or ``"importance"`` if any variable was found by importance sampling."""
+        return self.plan.route
+
+    @property
+    def log_evidence_error(self) -> float:
+        """The error of `log_evidence`, in nats. On the importance route it is a standard error."""
+        return self.solution.log_mass_error
+
+    @property
     def numerical_error(self) -> float:
-        """The estimated error, in posterior standard deviations. It is 0 for a closed form."""
+        """The estimated error, in posterior standard deviations. It is 0 for a closed form.
+
+        On the importance route it is the largest standard error of any sampled element's mean,
+        median, or 5% or 95% quantile.
+        """
         return self.solution.error
 
     def __contains__(self, name: object) -> bool:
@@ -212,7 +235,7 @@ class Posterior(Convertible):
             name: x.reshape(chains, draws, *x.shape[1:])
             for name, x in zip(names, rows, strict=True)
         }
-        return datatree_of(self.reading, values, (chains, draws), self.numerical_error)
+        return datatree_of(self.reading, values, (chains, draws), self.route, self.numerical_error)
 
     def expect(
         self, expr: Any, *, draws: int = EXPECTATION_DRAWS, random_seed: Seed = None
@@ -311,20 +334,31 @@ class Posterior(Convertible):
         )
         fresh = tempered_new_likelihoods(reading, self.powers)
         earlier = absorbed_evidence(self.solution)
-        return Posterior(reading, [*earlier, *fresh], self.powers, self.solution.log_mass, self)
+        return Posterior(
+            reading,
+            [*earlier, *fresh],
+            self.powers,
+            self.solution.log_mass,
+            self,
+            self.solution.sampling,
+        )
 
 
 def posterior_of(
-    reading: Reading, powers: Mapping[str, Array], like: Posterior | None = None
+    reading: Reading,
+    powers: Mapping[str, Array],
+    like: Posterior | None = None,
+    sampling: Sampling | None = None,
 ) -> Posterior:
     """Solve a model that has been read, with the plan of a `like` posterior if one is given."""
-    return Posterior(reading, tempered_likelihoods(reading, powers), powers, like=like)
+    return Posterior(reading, tempered_likelihoods(reading, powers), powers, None, like, sampling)
 
 
 def prior_of(posterior: Posterior) -> Posterior:
     """Solve the same model with no evidence, though still with its constraints."""
     reading = posterior.reading.first or posterior.reading
-    return posterior_of(reading, {factor.name: np.zeros(()) for factor in reading.likelihoods})
+    powers = {factor.name: np.zeros(()) for factor in reading.likelihoods}
+    return posterior_of(reading, powers, sampling=posterior.solution.sampling)
 
 
 def _restored(pickled: bytes) -> Posterior:

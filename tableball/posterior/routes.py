@@ -27,9 +27,22 @@ def _route(part: Part, variable: Variable) -> str:
     if variable.discrete:
         return f"{describe_states(variable, part.states[variable])}, enumerated"
     dimensions = f"{roles.dimensions} dimension{'s' * (roles.dimensions > 1)}"
-    return (
-        f"quadrature in {dimensions}, since {roles.reasons[variable]}; {_grounds(part, variable)}"
-    )
+    if part.sampled:
+        method, grounds = "importance sampling", _trust(part, variable)
+    else:
+        method, grounds = "quadrature", _grounds(part, variable)
+    return f"{method} in {dimensions}, since {roles.reasons[variable]}; {grounds}"
+
+
+def _trust(part: Part, variable: Variable) -> str:
+    """Say why no mode of a sampled variable should have been missed."""
+    field = part.roles.field
+    if part.plan.is_log_concave:
+        return "it is log-concave"
+    if field is not None and variable in field.variables:
+        scales = ", ".join(v.name for v in part.roles.integrated if v not in field.variables)
+        return f"it is log-concave given {scales}" if scales else "it is log-concave"
+    return "independent starts agree on one mode"
 
 
 def _grounds(part: Part, variable: Variable) -> str:

@@ -31,6 +31,8 @@ def absorbed(part: Part) -> list[Factor]:
     Each block absorbs its own terms, like terms among the rest add their weights, and what depends
     on a few discrete variables becomes a table.
     """
+    if part.roles.field is not None:  # its rows must stay apart, each to get a parabola of its own
+        return [factor for factor in part.factors if factor.is_evidence]
     taken: dict[Block, list[Term]] = defaultdict(list)
     rest: list[Expr] = []
     for factor in part.factors:

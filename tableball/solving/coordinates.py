@@ -78,7 +78,7 @@ class Coordinates:
         self.axes = [
             Axis(v.name, supports.between(*bounds.given(anywhere)).infinite_ends, v in improper)
             for v in self.plain
-            for bounds in self._bounds[self._axes_of(v)]
+            for bounds in self._bounds[self.axes_of(v)]
         ]
         for variable in self._simplexes:
             self.axes += [Axis(variable.name, _SIMPLEX.infinite_ends)] * variable.dimension
@@ -89,10 +89,11 @@ class Coordinates:
             for prior in non_centred
             if prior.variable
             and prior.location_scale
-            and not any(axis.infinite_ends for axis in self.axes[self._axes_of(prior.variable)])
+            and not any(axis.infinite_ends for axis in self.axes[self.axes_of(prior.variable)])
         }
 
-    def _axes_of(self, variable: Variable) -> slice:
+    def axes_of(self, variable: Variable) -> slice:
+        """Return the axes of a variable that is not a simplex."""
         start = self._space.starts[variable]
         return slice(start, start + variable.size)
 
@@ -103,7 +104,7 @@ class Coordinates:
         for variable in self.plain:
             for sign, end in ((1, variable.range.low), (-1, variable.range.high)):
                 if np.isfinite(end):
-                    rows.append(sign * (unit[self._axes_of(variable)] - end * unit[-1]))
+                    rows.append(sign * (unit[self.axes_of(variable)] - end * unit[-1]))
         for slack, source in constraints:
             if (inequalities := self._inequalities(slack)) is None:
                 nonlinear.append(slack)
@@ -142,7 +143,7 @@ class Coordinates:
         point: PointDict = {}
         elements: list[_Element] = []
         for variable in self.plain:
-            own = self._axes_of(variable)
+            own = self.axes_of(variable)
             if variable in self._non_centred:
                 location, scale = self._location_and_scale(variable, point)
                 elements += map(_Element, location + scale * u[own], np.log(scale))

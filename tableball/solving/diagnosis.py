@@ -60,7 +60,9 @@ def not_converged(part: Part, failure: NotConverged) -> Exception:
         return cause
     if isinstance(failure, NoMass) and _is_zero_throughout(part):
         return Impossible()
-    return NotConverged(f"quadrature over {_names(part.roles.integrated)} failed: {failure}")
+    method = "importance sampling" if part.sampled else "quadrature"
+    names = _names(part.roles.integrated[:NAMES_SHOWN])
+    return NotConverged(f"{method} over {names} failed: {failure}")
 
 
 def undefined(part: Part) -> Exception:

@@ -1,7 +1,7 @@
 """The posterior of one connected part: blocks in closed form, given a few outer variables."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from itertools import accumulate, pairwise, starmap
 from math import prod
 
@@ -11,11 +11,13 @@ from tableball import memory
 from tableball.blocks.contract import Block
 from tableball.expr.kernels import Array, add_logs
 from tableball.expr.nodes import Expr, PointDict, Variable, ancestry, evaluate
+from tableball.integrate.importance.measure import SampledMeasure
 from tableball.integrate.measure import Measure, Nodes
 from tableball.integrate.target import penalised
 from tableball.planning.part_plan import Collapse, PartPlan
 from tableball.planning.windows import widened
 from tableball.solving.coordinates import Coordinates
+from tableball.solving.form import form_of
 from tableball.solving.leads import features_of, seeds_of
 
 DRAW_PIECES = 4  # in a batch of draws, which is large because each batch prepares its blocks afresh
@@ -55,7 +57,11 @@ class Part:
         self.outer = frozenset(plan.outer)
         self.block_of = {v: block for block in collapse.blocks for v in block.variables}
         self._radices = [len(self.states[v]) for v in self.roles.enumerated for _ in range(v.size)]
-        self.measure = Measure(
+        kind: Callable[..., Measure] = Measure
+        if self.roles.sampling is not None:
+            form = form_of(plan, coordinates)
+            kind = partial(SampledMeasure, sampling=self.roles.sampling, form=form)
+        self.measure = kind(
             self._log_density,
             coordinates.axes,
             states=prod(self._radices),
@@ -63,9 +69,14 @@ class Part:
             cost=collapse.cost,
             features=features_of(plan, coordinates),
             hints=hints,
-            seeds=seeds_of(plan, coordinates),
+            seeds=None if self.roles.sampling else seeds_of(plan, coordinates),
             steps=len(ancestry(f.log_density for f in self.factors)) if self.outer else 1,
         )
+
+    @property
+    def sampled(self) -> SampledMeasure | None:
+        """The measure, if it is found by importance sampling."""
+        return self.measure if isinstance(self.measure, SampledMeasure) else None
 
     def block_for(self, expr: Expr) -> Block | None:
         """Return the block of an expression's eliminated variables, if they are all in one."""
@@ -108,6 +119,11 @@ class Part:
         """The estimated error from all sources, in standard deviations."""
         of_blocks = sum(block.error for block in self.collapse.blocks)
         return self.measure.error + self.truncation_error + of_blocks
+
+    @property
+    def log_mass_error(self) -> float:
+        """The estimated error of the log of its mass."""
+        return self.error - self.measure.error + self.measure.log_mass_error
 
     def at(self, function: Callable[[PointDict], Array], nodes: Nodes, width: int = 1) -> Array:
         """Evaluate a function of the outer variables at each node."""
@@ -163,7 +179,11 @@ class Part:
 
     def draw(self, count: int, rng: np.random.Generator) -> PointDict:
         """Return independent joint draws: of the outer variables, and of each block given those."""
-        u, state = self.measure.draw(count, rng)
+        return self.draw_given(*self.measure.draw(count, rng), rng)
+
+    def draw_given(self, u: Array, state: Array, rng: np.random.Generator) -> PointDict:
+        """Return the outer variables at some points, and a draw of the blocks given each."""
+        count = len(state)
         eliminated = sum(variable.size for variable in self.block_of)
         step = max(1, DRAW_PIECES * memory.cells_at_once() // max(eliminated, 1))
         if self.outer:

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
-from math import fsum, isfinite
+from math import fsum, hypot, isfinite
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -13,11 +13,12 @@ from tableball.errors import Refusal, RefusalKind, attempt, require
 from tableball.expr.kernels import Array
 from tableball.expr.nodes import PointDict, Variable, in_order
 from tableball.factors import Factor
+from tableball.integrate.sampling import Sampling
 from tableball.planning.part_plan import PartPlan
 from tableball.planning.parts import connected, variables_of
 from tableball.planning.plan import Plan
 from tableball.solving.part import Part
-from tableball.solving.solve import solve_part
+from tableball.solving.solve import solve_by_any_route
 
 RECENT_PARTS = 4  # that were solved for queries, and are kept though no marginal needs them
 
@@ -34,6 +35,8 @@ class Solution:
         With the priors in the model's order.
     earlier : Solution, optional
         Of the same model under other data or powers. Its plan is used again.
+    sampling : Sampling, optional
+        Allows importance sampling.
 
     Attributes
     ----------
@@ -46,13 +49,20 @@ class Solution:
         The prior of each variable that no evidence depends on.
     """
 
-    def __init__(self, factors: Sequence[Factor], earlier: "Solution | None" = None) -> None:
-        plan = Plan.of(factors, earlier.plan if earlier else None)
+    def __init__(
+        self,
+        factors: Sequence[Factor],
+        earlier: "Solution | None" = None,
+        sampling: Sampling | None = None,
+    ) -> None:
+        self.sampling = sampling
+        plan = Plan.of(factors, earlier.plan if earlier else None).allowing(sampling)
         for part in plan.parts:  # before any is integrated, so that a refusal is quick
             if part.refusal_by_form is not None:
                 raise part.refusal_by_form.exception()
         self.parts = [
-            solve_part(part, earlier._hints_for(part) if earlier else ()) for part in plan.parts
+            solve_by_any_route(part, sampling, earlier._hints_for(part) if earlier else ())
+            for part in plan.parts
         ]
         self.factors, self.leaves = plan.factors, plan.leaves
         self.plan: Plan = replace(plan, parts=tuple(part.plan for part in self.parts))
@@ -79,6 +89,33 @@ class Solution:
         """The largest error of any part, in standard deviations."""
         return max((part.error for part in self.parts), default=0.0)
 
+    @property
+    def log_mass_error(self) -> float:
+        """The estimated error of `log_mass`. Standard errors of separate parts add in squares."""
+        sampled = [part.log_mass_error for part in self.parts if part.sampled]
+        return hypot(*sampled) + sum(part.log_mass_error for part in self.parts if not part.sampled)
+
+    def sources_of(self, variables: Iterable[Variable]) -> tuple[list[Part], list[Variable]]:
+        """Return the parts and the leaves that some variables lie in, or descend from."""
+        found, waiting = set(), list(variables)
+        while waiting:
+            if (variable := waiting.pop()) not in found:
+                found.add(variable)
+                waiting += self.leaves[variable].variables if variable in self.leaves else ()
+        homes = dict.fromkeys(self._home[v] for v in in_order(found) if v in self._home)
+        return list(homes), [v for v in in_order(found) if v in self.leaves]
+
+    def is_sampled(self, variables: Iterable[Variable]) -> bool:
+        """Say whether the posterior of some variables rests on importance sampling."""
+        if self.sampling is None:
+            return False
+        return any(part.sampled for part in self.sources_of(variables)[0])
+
+    @cached_property
+    def typical_point(self) -> PointDict:
+        """One draw of all the variables, which is always the same."""
+        return self.draw(1, np.random.default_rng(0))
+
     def part_with(self, variables: Iterable[Variable]) -> Part:
         """Return one part that holds all these variables, solving a larger one if need be."""
         wanted = set(variables)
@@ -98,19 +135,15 @@ class Solution:
 
     def _groups_with(self, variables: Iterable[Variable]) -> list[list[Factor]]:
         """Return the connected factors, once any leaves among or behind these are put back."""
-        restored, waiting = set(), list(variables)
-        while waiting:
-            if (leaf := waiting.pop()) in self.leaves and leaf not in restored:
-                restored.add(leaf)
-                waiting += self.leaves[leaf].variables
+        _, restored = self.sources_of(variables)
         kept = [factor for part in self.parts for factor in part.factors]
-        return connected([*kept, *(self.leaves[leaf] for leaf in in_order(restored))])
+        return connected([*kept, *(self.leaves[leaf] for leaf in restored)])
 
     def _solved(self, factors: list[Factor]) -> Part | Refusal:
         key = frozenset(factors)
         if (known := self._cached.get(key) or self._refusals.get(key)) is not None:
             return known
-        outcome = attempt(lambda: solve_part(PartPlan.of(factors)))
+        outcome = attempt(lambda: solve_by_any_route(PartPlan.of(factors), None))
         if isinstance(outcome, Part):
             self._cached[key] = outcome
             self._recent.append(outcome)
@@ -150,7 +183,15 @@ class Solution:
             drawn = part.draw(count, rng)
             for variable in variables_of(part.factors):  # one at a time, so as not to hold two
                 point[variable] = _inside(variable, drawn.pop(variable))
-        for leaf, prior in self.leaves.items():
+        return self.with_leaves(point, list(self.leaves), count, rng)
+
+    def with_leaves(
+        self, point: PointDict, leaves: Sequence[Variable], count: int, rng: np.random.Generator
+    ) -> PointDict:
+        """Draw some leaves given their parents, and put any vector that was cut together again."""
+        point = dict(point)
+        for leaf in leaves:
+            prior = self.leaves[leaf]
             assert prior.draw is not None
             values = prior.draw(point, count, rng)
             point[leaf] = values if prior.atoms else _inside(leaf, values)

@@ -18,6 +18,7 @@ from tableball.errors import (
 )
 from tableball.expr.terms import conditions
 from tableball.factors import Factor
+from tableball.integrate.sampling import Sampling
 from tableball.integrate.target import Diverges
 from tableball.planning.part_plan import Collapse, PartPlan, over_budget
 from tableball.planning.windows import past_features, widened
@@ -28,6 +29,23 @@ from tableball.solving.part import Part
 
 # With no more dimensions than this, panels follow a funnel, and it need not be straightened.
 PANEL_DIMENSIONS = 2
+
+
+def solve_by_any_route(
+    plan: PartPlan, sampling: Sampling | None, hints: Sequence[float] = ()
+) -> Part:
+    """Solve a part as planned or, if quadrature fails and it is safe to, by importance sampling.
+
+    It is safe only with one mode given any scales. Otherwise the failure may be a sign of others,
+    which quadrature looks for with more care.
+    """
+    outcome = attempt(solve_part, plan, hints)
+    is_retried = isinstance(outcome, Refusal) and outcome.kind is not RefusalKind.DIVERGENT
+    if is_retried and sampling is not None and plan.roles.integrated and not plan.roles.sampling:
+        sampled = plan.sampled(sampling)
+        if sampled.is_log_concave or sampled.roles.field:
+            return solve_part(sampled)
+    return require(outcome)
 
 
 def solve_part(plan: PartPlan, hints: Sequence[float] = ()) -> Part:
@@ -103,7 +121,7 @@ def _in_straight_enough_coordinates(
 
 def _funnels(plan: PartPlan) -> list[Factor]:
     """List the priors of integrated variables whose scale is integrated too."""
-    if plan.roles.dimensions <= PANEL_DIMENSIONS:
+    if plan.roles.dimensions <= PANEL_DIMENSIONS or plan.roles.field:
         return []
     plain = {variable for variable in plan.roles.integrated if not variable.simplex}
     return [

@@ -129,8 +129,12 @@ class Gaussian(Block):
 
     def draw(self, point: PointDict, count: int, rng: np.random.Generator) -> PointDict:
         """Return one draw for each point."""
+        return self.from_scores(point, rng.standard_normal((self._space.size, count)))[0]
+
+    def from_scores(self, point: PointDict, scores: Array) -> tuple[PointDict, Array]:
+        """Return the values that standard normal scores stand for, and the log Jacobian."""
         qr = self._factorise(point)
-        return self._space.point(qr.solve(rng.standard_normal((self._space.size, count))))
+        return self._space.point(qr.solve(scores)), -np.log(np.abs(qr.diagonal)).sum(axis=0)
 
     def describe(self, variable: Variable, given: str) -> str:
         """Name the normal family, with its parameters for a scalar that is given nothing."""

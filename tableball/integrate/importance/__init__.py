@@ -1,0 +1,1 @@
+"""Importance sampling, for more dimensions than quadrature can take."""

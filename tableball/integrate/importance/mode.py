@@ -1,0 +1,177 @@
+"""Find the one mode that the proposal starts from, and refuse if there may be another.
+
+A log-concave density has only one. Any other is climbed from many independent starts, which must
+agree. That is evidence and not proof: a mode that no start leads to is missed.
+"""
+
+import numpy as np
+
+from tableball.errors import NoExactSolution, NotConverged
+from tableball.expr.kernels import Array
+from tableball.integrate.features import Kind
+from tableball.integrate.importance.quasi_newton import ascend
+from tableball.integrate.importance.space import Space
+from tableball.integrate.safeguards.corners import check_ties
+from tableball.integrate.safeguards.flat_ridges import check_flat_ridges
+from tableball.integrate.safeguards.newton import Peaks, climb, heights_at
+from tableball.integrate.safeguards.summits import summits_of_lines
+from tableball.integrate.sampling import Form
+from tableball.integrate.target import Axis, NoMass, Target, is_possible
+
+STARTS = 16  # two mirror-image modes then pass for one only once in 30,000 times
+ORDINARY_SPREAD = 2.0  # half of the starts are this near the origin, as a vague prior's are not
+LEAST_AGREEMENT = 0.25  # a mode that fewer of the starts reach could as well have been missed
+SCANNED_STARTS = 8  # the highest that a scan along each axis finds
+NEGLIGIBLE_SHIFT = 0.1  # of the tolerance, by which another mode may move a mean or a variance
+
+NEWTON_AXES = 16  # with more, Newton's method is too dear for any but the last steps,
+FOLLOWED_STRAYS = 3  # and for more than so many of the climbs that end elsewhere
+MAX_REFITS = 6  # of a field, each followed by a climb in its scales
+SETTLED_MOVE = 0.5  # in sds of the scales, after which a refit would change little
+
+# Mass is probed this many sds out, beyond where points fall. There, each e-fold may hold no more
+# than a small share of the tolerance.
+PROBED_SDS = np.array([32.0, 128.0, 1024.0, 32768.0])
+FAR_SHARE = 0.01
+MAX_TIE_AXES = 8  # the corners that tied observations make grow as a power of the axes
+
+
+def find_mode(
+    space: Space, form: Form, tolerance: float, rng: np.random.Generator
+) -> tuple[Space, Peaks]:
+    """Return the space with its field fitted, and the mode of its scales.
+
+    Raises
+    ------
+    NoExactSolution
+        If the density may have another mode that matters, or mass far from this one.
+    Diverges
+        If it is level along a ridge.
+    """
+    features = space.target.features
+    if features is not None and Kind.PHASE in features.rows:
+        raise NoExactSolution("it is periodic in a variable, so a narrow mode could lie anywhere")
+    space, peaks = _first_mode(space, form, rng)
+    if form.one_mode:
+        check_flat_ridges(space.of_scales(), peaks)
+        return space, peaks
+    peaks = _from_many_starts(space, form, peaks, rng)
+    check_flat_ridges(space.of_scales(), peaks)
+    _check_agreement(peaks, tolerance)
+    _check_far_mass(space.of_scales(), peaks, tolerance)
+    if space.field is None and space.scales <= MAX_TIE_AXES:
+        check_ties(space.target, peaks.place[0], peaks.log_mass[0])
+    return space, peaks
+
+
+def _first_mode(space: Space, form: Form, rng: np.random.Generator) -> tuple[Space, Peaks]:
+    """Climb from the origin, and fit any field again at each new top until that stays put."""
+    place = np.zeros(space.scales)
+    space = space.fitted_at(place)
+    if not space.scales:
+        return _without_field(space)
+    if not is_possible(heights_at(space.of_scales(), place[None]))[0]:
+        starts = _starts(space, form, rng)
+        place = starts[heights_at(space.of_scales(), starts).argmax()]
+    basis = np.eye(space.scales)
+    for _ in range(MAX_REFITS):
+        target, start = space.of_scales().afresh(), place
+        if space.scales > NEWTON_AXES:
+            [start], [basis] = ascend(target, place[None], basis)
+        peaks = _polished(target, start, basis)
+        if not is_possible(peaks.height[0]):
+            raise NoMass
+        moved = np.abs((peaks.place[0] - place) / peaks.widths[0]).max()
+        if space.field is None or moved < SETTLED_MOVE:
+            break
+        place, basis = peaks.place[0], np.diag(np.fmin(peaks.widths[0], 1))
+        space = space.fitted_at(place)
+    return space, peaks
+
+
+def _without_field(space: Space) -> tuple[Space, Peaks]:
+    """Return a field that has no scales as the plain normal that it is, which is quicker to use."""
+    assert space.field is not None
+    size = len(space.target.axes)
+    values, _ = space.field.at(np.empty((0, size + 1)), np.eye(size, size + 1))
+    place = values[:, -1:].T
+    basis = (values[:, :-1] - place.T)[None]
+    mode = Peaks(place, heights_at(space.target, place), basis, np.ones(1, bool), np.ones(1))
+    return Space(space.target, None), mode
+
+
+def _polished(target: Target, start: Array, basis: Array) -> Peaks:
+    """Climb by Newton's method from one point, with a basis that already suits it."""
+    origin, unit = np.zeros((1, len(start))), np.ones((1, len(start)))
+    in_basis = Target(lambda z: target(start[:, None] + basis @ z), [Axis("")] * len(start))
+    peaks = climb(in_basis, origin, widths=unit)
+    return peaks._replace(place=start + peaks.place @ basis.T, basis=basis @ peaks.basis)
+
+
+def _starts(space: Space, form: Form, rng: np.random.Generator) -> Array:
+    """Return independent starts, in rows: half from the prior, and half of ordinary size."""
+    from_prior = form.prior_draws(STARTS // 2, rng)[space.is_scale].T
+    return np.vstack([from_prior, rng.normal(0, ORDINARY_SPREAD, from_prior.shape)])
+
+
+def _from_many_starts(space: Space, form: Form, known: Peaks, rng: np.random.Generator) -> Peaks:
+    target = space.of_scales().afresh()
+    starts, known = _starts(space, form, rng), known.only(known.settled)
+    if known.height.size:  # most starts need only be followed back to it, which BFGS does cheaply
+        starts, _ = ascend(target, starts, known.basis[0], known.place[0])
+        arrived = (starts == known.place[0]).all(axis=1)
+        known, starts = known._replace(visits=known.visits + arrived.sum()), starts[~arrived]
+    if space.scales > NEWTON_AXES:
+        starts = starts[np.argsort(-heights_at(target, starts))[:FOLLOWED_STRAYS]]
+    peaks = climb(target, starts, known)
+    # Heavy tails pull from any distance, but a bump or a step is felt only from close by.
+    if target.features is not None and target.features.rows.keys() - {Kind.OUTLIER}:
+        scanned = summits_of_lines(target, peaks.place[:1].T, np.minimum(peaks.widths[0], 1))
+        places, cells = scanned.place[:SCANNED_STARTS], scanned.width[:SCANNED_STARTS]
+        widths = np.where(cells > 0, cells / 2, np.minimum(peaks.widths[0], 1))
+        peaks = climb(target, places, peaks, widths)
+    return peaks
+
+
+def _check_agreement(peaks: Peaks, tolerance: float) -> None:
+    """Refuse unless the highest point is a mode that many starts reach, and no other matters."""
+    if not peaks.settled[0]:
+        raise NotConverged("it has no smooth mode, and is not known to have only one")
+    best, others = peaks.only(np.arange(1)), peaks.only(np.arange(1, len(peaks.height)))
+    sds_away = np.linalg.norm((others.place - best.place) / best.widths, axis=1)
+    # A climb that has not settled has no width of its own, and is given the mode's.
+    log_share = np.where(
+        others.settled, others.log_mass - best.log_mass, others.height - best.height
+    )
+    with np.errstate(all="ignore"):
+        shifts = np.exp(log_share + np.log1p(sds_away**2))
+    if (shifts > NEGLIGIBLE_SHIFT * tolerance).any():
+        raise NotConverged(
+            "its starts disagree: it has more than one mode. If labels or signs can be swapped, "
+            "order them or fix one"
+        )
+    if peaks.visits[0] < LEAST_AGREEMENT * STARTS:
+        raise NotConverged(
+            f"its starts disagree: only {peaks.visits[0]:.0f} of {STARTS} reach its highest mode, "
+            "so there may be others"
+        )
+
+
+def _check_far_mass(target: Target, peaks: Peaks, tolerance: float) -> None:
+    """Refuse if much mass lies far out along an axis, or along a principal axis of the mode."""
+    directions = np.vstack([np.diag(peaks.widths[0]), _principal_axes(peaks.basis[0])])
+    steps = np.vstack([directions, -directions])[:, None] * PROBED_SDS[:, None]
+    falls = heights_at(target, peaks.place[0] + steps) - peaks.height[0]
+    heavy = (falls + np.log(PROBED_SDS) > np.log(FAR_SHARE * tolerance)).any(axis=1)
+    if heavy.any():
+        axis = np.abs(steps[heavy.argmax(), 0] / peaks.widths[0]).argmax()
+        raise NotConverged(
+            f"its tail along {target.axes[axis].name} is too heavy, or does not fall off at all"
+        )
+
+
+def _principal_axes(basis: Array) -> Array:
+    """Return, in rows, one sd along each principal axis of the correlation matrix."""
+    widths = np.linalg.norm(basis, axis=1)
+    directions, sds, _ = np.linalg.svd(basis / widths[:, None])
+    return (widths[:, None] * directions * sds).T

@@ -1,0 +1,95 @@
+"""The proposal distribution: centre + L·warp(scores).
+
+L is lower triangular, so each coordinate is a regression on the earlier ones plus a residual. The
+warp gives each residual its own two tails, since the log of a scale that may be zero has a long one
+and a short one.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg, special
+
+from tableball.expr.kernels import Array
+from tableball.integrate.importance.scores import Scores
+
+
+def warp(scores: Array, left: Array, right: Array) -> tuple[Array, Array]:
+    """Return the scores with each tail raised to its own power, and the log of the slope.
+
+    This is a two-sided Yeo-Johnson map. It has slope 1 at zero, and a power of 1 changes nothing.
+    """
+    power = np.where(scores < 0, left, right)
+    log_base = np.log1p(np.abs(scores) / power)
+    return np.sign(scores) * np.expm1(power * log_base), (power - 1) * log_base
+
+
+def unwarp(residuals: Array, left: Array, right: Array) -> Array:
+    """Return the scores that `warp` takes to these residuals."""
+    power = np.where(residuals < 0, left, right)
+    return np.sign(residuals) * power * np.expm1(np.log1p(np.abs(residuals)) / power)
+
+
+@dataclass(frozen=True, eq=False)
+class Proposal:
+    """A distribution that can be drawn from, and whose density is known.
+
+    Attributes
+    ----------
+    centre, root : ndarray
+        The centre, and the lower triangular L.
+    left, right : ndarray
+        The powers of the tails of the first few residuals, as columns. Any later ones belong to a
+        latent field, and are already nearly standard normal.
+    mixtures : tuple of Scores
+        The distributions of those first few scores, and of the field's.
+    """
+
+    centre: Array
+    root: Array
+    left: Array
+    right: Array
+    mixtures: tuple[Scores, ...] = (Scores(), Scores())
+
+    @classmethod
+    def normal(cls, centre: Array, root: Array, warped: int) -> "Proposal":
+        """Return a normal, with its defensive share, of which so many axes may later be warped."""
+        return cls(centre, root, np.ones((warped, 1)), np.ones((warped, 1)))
+
+    @property
+    def uniforms_needed(self) -> int:
+        """For one point: one for each axis, and one to pick a part of each group's mixture."""
+        return len(self.centre) + 2
+
+    def groups(self) -> Iterator[tuple[int, slice]]:
+        """Yield the warped axes and the field's, numbered. In one group, many would mask a few."""
+        warped, every = len(self.left), len(self.centre)
+        for number, (start, stop) in enumerate([(0, warped), (warped, every)]):
+            if stop > start:
+                yield number, slice(start, stop)
+
+    def at(self, uniforms: Array) -> tuple[Array, Array]:
+        """Return the point for each column of uniforms, and the log density there."""
+        scores = special.ndtri(uniforms[2:])
+        log_density = np.full(scores.shape[1], -np.log(np.diag(self.root)).sum())
+        for number, axes in self.groups():
+            scores[axes] = self.mixtures[number].at(scores[axes], uniforms[number])
+            log_density += self.mixtures[number].log_density(scores[axes])
+        if (self.left != 1).any() or (self.right != 1).any():
+            first = slice(len(self.left))
+            scores[first], log_slopes = warp(scores[first], self.left, self.right)
+            log_density -= log_slopes.sum(axis=0)
+        return self.centre[:, None] + self.root @ scores, log_density
+
+    def residuals(self, points: Array) -> Array:
+        """Return the whitened points."""
+        gaps = points - self.centre[:, None]
+        return linalg.solve_triangular(self.root, gaps, lower=True, check_finite=False)
+
+    def scores(self, points: Array) -> tuple[Array, Array]:
+        """Return the scores of some points, and the log of the Jacobian of the map to them."""
+        scores, first = self.residuals(points), slice(len(self.left))
+        scores[first] = unwarp(scores[first], self.left, self.right)
+        log_slopes = warp(scores[first], self.left, self.right)[1].sum(axis=0)
+        return scores, -np.log(np.diag(self.root)).sum() - log_slopes

@@ -1,0 +1,54 @@
+"""The space in which the proposal lives: the scales, followed by a latent field's normal scores.
+
+Given the scales, the field is written as its approximate mean plus a square root of its approximate
+covariance times the scores. That removes the funnel, however the model was written. With no field,
+every axis counts as a scale, and the space is the target's own.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tableball.expr.kernels import Array
+from tableball.integrate.sampling import LatentField
+from tableball.integrate.target import Target
+
+
+@dataclass(frozen=True)
+class Space:
+    """A target, seen through an approximation to its latent field."""
+
+    target: Target
+    field: LatentField | None
+
+    @property
+    def is_scale(self) -> Array:
+        """Which of the target's axes are scales."""
+        return np.ones(len(self.target.axes), bool) if self.field is None else ~self.field.axes
+
+    @property
+    def scales(self) -> int:
+        """How many axes are scales."""
+        return int(self.is_scale.sum())
+
+    def evaluate(self, points: Array) -> tuple[Array, Array]:
+        """Return the target's coordinates at some points, and the log density in this space."""
+        if self.field is None:
+            return points, self.target(points)
+        scales, scores = points[: self.scales], points[self.scales :]
+        u = np.empty(points.shape)
+        u[self.is_scale] = scales
+        u[self.field.axes], log_jacobian = self.field.at(scales, scores)
+        return u, self.target(u) + log_jacobian
+
+    def of_scales(self) -> Target:
+        """Return the density of the scales with the scores at zero: a Laplace approximation."""
+        if self.field is None:
+            return self.target
+        padding = (0, len(self.target.axes) - self.scales), (0, 0)
+        axes = [axis for axis, kept in zip(self.target.axes, self.is_scale, strict=True) if kept]
+        return Target(lambda u: self.evaluate(np.pad(u, padding))[1], axes, self.target.cost)
+
+    def fitted_at(self, scales: Array) -> "Space":
+        """Return the space with the field's approximation fitted at one point of the scales."""
+        return self if self.field is None else replace(self, field=self.field.fitted(scales))

@@ -1,0 +1,65 @@
+"""What the caller allows importance sampling, and what a model's form tells it."""
+
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from tableball.expr.kernels import Array
+
+
+class Sampling(NamedTuple):
+    """Permission to use importance sampling.
+
+    Attributes
+    ----------
+    tolerance : float
+        The standard error allowed, in posterior standard deviations.
+    seed : int
+    draws_only : bool
+        Whether only draws are wanted. Their bias is then held to the tolerance, which takes far
+        fewer points than holding every quantile of the weighted points to it.
+    insist : bool
+        Whether to use it even where there is a quick exact route.
+    progressbar : bool
+    """
+
+    tolerance: float
+    seed: int = 0
+    draws_only: bool = False
+    insist: bool = False
+    progressbar: bool = True
+
+
+class LatentField(Protocol):
+    """A normal approximation to some of the axes, the field, given the others, the scales."""
+
+    @property
+    def axes(self) -> Array:
+        """Which of the axes are the field's, as a mask."""
+
+    def fitted(self, scales: Array) -> "LatentField":
+        """Return the approximation that is best at one point of the scales."""
+
+    def at(self, scales: Array, scores: Array) -> tuple[Array, Array]:
+        """Return the field at each column of standard normal scores, and the log Jacobian."""
+
+
+class Form(NamedTuple):
+    """What the form of a model says about its collapsed density.
+
+    Attributes
+    ----------
+    one_mode : bool
+        Whether it is log-concave in the variables, and so needs no search for other modes.
+    prior_draws : callable
+        Takes a count and a generator, and returns coordinates from all over the prior.
+    values : callable
+        Takes coordinates, and returns a row for each element of the variables.
+    field : LatentField or None
+    """
+
+    one_mode: bool
+    prior_draws: Callable[[int, np.random.Generator], Array]
+    values: Callable[[Array], Array]
+    field: LatentField | None = None

@@ -1,0 +1,78 @@
+"""Tell importance sampling what the form of a part says about its density."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tableball import memory
+from tableball.blocks.gaussian.laplace import Approximation, FieldTerms, approximate
+from tableball.expr.kernels import Array, flatten
+from tableball.expr.nodes import PointDict
+from tableball.integrate.sampling import Form
+from tableball.planning.part_plan import PartPlan
+from tableball.planning.prior_draws import ancestors_of, stratified_draws
+from tableball.solving.coordinates import Coordinates
+
+
+def form_of(plan: PartPlan, coordinates: Coordinates) -> Form:
+    """Return the form of a part that is to be sampled."""
+    priors = {factor.variable: factor for factor in plan.factors if factor.variable is not None}
+    improper = np.array([axis.improper for axis in coordinates.axes])
+
+    def prior_draws(count: int, rng: np.random.Generator) -> Array:
+        ancestors = ancestors_of(plan.roles.integrated, priors)
+        with np.errstate(all="ignore"):
+            u = coordinates.inverse(
+                stratified_draws(ancestors, priors, plan.roles.states, count, rng)
+            )
+        return np.where(improper[:, None], rng.standard_cauchy(u.shape), u)
+
+    def values(u: Array) -> Array:
+        with np.errstate(all="ignore"):
+            point, _ = coordinates(u)
+        return np.vstack([flatten(point[variable], 1) for variable in plan.roles.integrated])
+
+    field = None if plan.roles.field is None else _Field(plan.roles.field, coordinates)
+    one_mode = plan.is_log_concave or (field is not None and bool(field.axes.all()))
+    return Form(one_mode, prior_draws, values, field)
+
+
+@dataclass(frozen=True)
+class _Field:
+    """A latent field's approximation, in the coordinates of its part."""
+
+    terms: FieldTerms
+    coordinates: Coordinates
+    approximation: Approximation | None = None
+
+    @property
+    def axes(self) -> Array:
+        mask = np.zeros(len(self.coordinates.axes), bool)
+        for variable in self.terms.variables:
+            mask[self.coordinates.axes_of(variable)] = True
+        return mask
+
+    def _point(self, scales: Array) -> PointDict:
+        u = np.zeros((len(self.coordinates.axes), scales.shape[1]))
+        u[~self.axes] = scales
+        point, _ = self.coordinates(u)
+        return {
+            key: x for key, x in point.items() if key.variables.isdisjoint(self.terms.variables)
+        }
+
+    def fitted(self, scales: Array) -> "_Field":
+        found = approximate(self.terms, self._point(scales[:, None]), self.approximation)
+        return replace(self, approximation=found)
+
+    def at(self, scales: Array, scores: Array) -> tuple[Array, Array]:
+        assert self.approximation is not None
+        block = self.approximation.block
+
+        def stacked(scales: Array, scores: Array) -> Array:
+            point, log_jacobian = block.from_scores(self._point(scales), scores)
+            rows = [flatten(point[variable], 1) for variable in self.terms.variables]
+            return np.vstack([*rows, np.broadcast_to(log_jacobian, scores.shape[1:])])
+
+        with np.errstate(all="ignore"):
+            found = memory.in_pieces(stacked, block.width, scales, scores)
+        return found[:-1], found[-1]
