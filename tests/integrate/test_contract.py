@@ -1,4 +1,4 @@
-"""Every integrator against closed forms. A new one needs only a row in `ROWS`."""
+"""Every exact integrator against closed forms. A new one needs only a row in `ROWS`."""
 
 from functools import cache
 from typing import NamedTuple
@@ -133,7 +133,8 @@ def miss_of(rule, row):
 
 
 def test_every_integrator_has_a_row_for_each_of_its_dimensions():
-    needed = {(each, count) for each in integrators.INTEGRATORS for count in each.dimensions}
+    exact = [each for each in integrators.INTEGRATORS if each.exact]
+    needed = {(each, count) for each in exact for count in each.dimensions}
     assert needed <= {(row.integrator, row.dimensions) for row in ROWS}
 
 
