@@ -29,7 +29,7 @@ SAME_THRESHOLD = 1e-9
 SLOPE_STEP, SLOPE_ROUNDING = 1e-5, 1e-9
 
 
-class Kind(Enum):
+class FeatureKind(Enum):
     """What a feature is, which sets its step."""
 
     PHASE = auto()  # of a periodic function, in radians
@@ -40,7 +40,7 @@ class Kind(Enum):
     KINK = auto()  # the density's slope jumps where it changes sign
 
 
-type Values = Mapping[Kind, Array]
+type FeatureValues = Mapping[FeatureKind, Array]
 """For each kind, a row for each feature and a column for each point."""
 
 
@@ -66,21 +66,21 @@ class Features:
         A cache. A scan depends only on the features, so densities that share them share it.
     """
 
-    values: Callable[[Array], Values]
-    rows: Mapping[Kind, int]
+    values: Callable[[Array], FeatureValues]
+    rows: Mapping[FeatureKind, int]
     cost: float
     log_priors: Sequence[Callable[[Array], Array] | None]
     folded: bool = False
     sampled: bool = False
     scans: dict[Any, Any] = field(default_factory=dict)
 
-    def at(self, u: Array) -> Values:
+    def at(self, u: Array) -> FeatureValues:
         """Return the values at points that may have further coordinates."""
         return self.values(u[: len(self.log_priors)])
 
 
 def steps_between(
-    kind: Kind, before: Array, inside: tuple[Array, Array] | None, after: Array
+    kind: FeatureKind, before: Array, inside: tuple[Array, Array] | None, after: Array
 ) -> Array:
     """Return how many steps some features move at most, for each of some pairs of points.
 
@@ -89,16 +89,16 @@ def steps_between(
     """
     with np.errstate(all="ignore"):
         match kind:
-            case Kind.PHASE:  # a step is one radian
+            case FeatureKind.PHASE:  # a step is one radian
                 return np.fmax.reduce(np.abs(after - before), initial=0.0)
-            case Kind.RESIDUAL | Kind.OUTLIER:
+            case FeatureKind.RESIDUAL | FeatureKind.OUTLIER:
                 return _residual_steps(before, after)
-            case Kind.COMPONENT:
+            case FeatureKind.COMPONENT:
                 assert inside is not None
                 return _residual_steps(*_implied_residuals(before, inside, after))
-            case Kind.THRESHOLD:
+            case FeatureKind.THRESHOLD:
                 return _crossings(before, after)
-            case Kind.KINK:
+            case FeatureKind.KINK:
                 return _crossings(before, after) / max(1.0, KINK_SHARE * len(before))
 
 

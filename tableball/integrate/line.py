@@ -12,7 +12,7 @@ from tableball.integrate.contract import Integrator, Rule, Survey, check_converg
 from tableball.integrate.panels.adaptive import resolve
 from tableball.integrate.panels.chebyshev import ROUNDING_DEPTH, LineDensity, Panels
 from tableball.integrate.panels.distribution import PanelDistribution
-from tableball.integrate.safeguards.summits import panel_edges
+from tableball.integrate.safeguards.candidates import panel_edges
 from tableball.integrate.target import Target, unknown_as_zero
 
 LINE_POINTS = 400  # that an ordinary density takes

@@ -18,9 +18,9 @@ from tableball.expr.kernels import Array, logsumexp
 from tableball.integrate.contract import Integrator, Rule, Survey
 from tableball.integrate.features import Features
 from tableball.integrate.integrators import cheapest_first, integrate
-from tableball.integrate.safeguards.corners import check_far_ends, check_ties
-from tableball.integrate.safeguards.far_ends import FLAT, RISING, Rays, rays_from
-from tableball.integrate.safeguards.modes import ModeSearch, find_peaks
+from tableball.integrate.safeguards.modes import ModeSearch, find_modes
+from tableball.integrate.safeguards.propriety import check_ray_ends, check_ties
+from tableball.integrate.safeguards.rays import LEVEL_MASS_SLOPE, RISING_SLOPE, Rays, rays_from
 from tableball.integrate.safeguards.scan import whole_scan
 from tableball.integrate.target import Axis, Target
 
@@ -153,7 +153,7 @@ class Measure:
     @cached_property
     def search(self) -> ModeSearch:
         """The modes, in two dimensions or more."""
-        return find_peaks(self.target.afresh())
+        return find_modes(self.target.afresh())
 
     @cached_property
     def survey(self) -> Survey:
@@ -174,14 +174,14 @@ class Measure:
     def check_corners(self) -> None:
         """Raise `DivergentCorner` if there is infinite mass far from the modes."""
         if len(self.axes) > 1:  # before the integration, which would stumble on it or miss it
-            peaks = self.search.peaks
-            best = peaks.settled.argmax()
+            peaks = self.search.modes
+            best = peaks.converged.argmax()
             place, log_mass = peaks.place[best], peaks.log_mass[best]
             check_ties(self.target, place, log_mass)
-            if peaks.settled[best]:
+            if peaks.converged[best]:
                 rays = rays_from(place, peaks.widths[best], self.axes)
-                check_far_ends(self.target, rays, log_mass, RISING)
-        check_far_ends(self.target, self.rays, self.log_mass, FLAT)
+                check_ray_ends(self.target, rays, log_mass, RISING_SLOPE)
+        check_ray_ends(self.target, self.rays, self.log_mass, LEVEL_MASS_SLOPE)
 
     @cached_property
     def rays(self) -> Rays:

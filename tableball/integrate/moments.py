@@ -22,7 +22,7 @@ from tableball.integrate.moment_sums import (
     moment_sums,
 )
 from tableball.integrate.safeguards.existence import (
-    Integrand,
+    ElementSizes,
     RowsAt,
     finite_orders,
     log_sizes_of,
@@ -40,13 +40,13 @@ LEAST_LOG_WEIGHT = -1420.0  # that the square of the largest float can make up f
 LEAST_VISIBLE_SD, LEAST_REPORTED_ERROR = 1e-14, 1e-16
 
 
-class Growth(NamedTuple):
+class TailEvidence(NamedTuple):
     """What else is known of some elements, to tell whether their moments exist.
 
     Attributes
     ----------
     log_sizes, denominators : callable or None
-        As in `Integrand`.
+        As in `ElementSizes`.
     orders : callable or None
         How many of each element's first two moments exist, given a point.
     exponential : bool
@@ -64,7 +64,7 @@ def moments(
     conditional: Function,
     size: int,
     abrupt: bool = False,
-    growth: Growth | None = None,
+    growth: TailEvidence | None = None,
 ) -> Moments:
     """Return the moments of some elements.
 
@@ -77,7 +77,7 @@ def moments(
         The number of elements.
     abrupt : bool
         Whether they may have a step or a bump between the nodes, and so need their own integral.
-    growth : Growth, optional
+    growth : TailEvidence, optional
 
     Returns
     -------
@@ -89,7 +89,7 @@ def moments(
         raise BudgetExceeded(
             f"its {size:,} elements have {cells:,} values at the nodes, too many to add"
         )
-    growth = growth or Growth()
+    growth = growth or TailEvidence()
     orders = _finite_orders(measure, conditional, size, growth)
     found, uncovered, smooth = _at_own_nodes(measure, conditional, orders)
     tilt = partial(_tilted, measure, conditional, growth)
@@ -138,7 +138,7 @@ def _at_own_nodes(
 def _tilted(
     measure: Measure,
     conditional: Function,
-    growth: Growth,
+    growth: TailEvidence,
     found: Moments,
     asked: Array,
     order: int,
@@ -160,7 +160,9 @@ def _likeliest_states(measure: Measure, most: int) -> list[int]:
     return np.argsort(-masses)[: min(most, np.count_nonzero(masses))].tolist()
 
 
-def _finite_orders(measure: Measure, conditional: Function, size: int, growth: Growth) -> Array:
+def _finite_orders(
+    measure: Measure, conditional: Function, size: int, growth: TailEvidence
+) -> Array:
     """Return how many of each element's first two moments exist, in every likely state."""
     if not measure.axes:
         return np.full(size, 2)
@@ -171,7 +173,7 @@ def _finite_orders(measure: Measure, conditional: Function, size: int, growth: G
 
 
 def _finite_orders_in(
-    state: int, measure: Measure, conditional: Function, size: int, growth: Growth
+    state: int, measure: Measure, conditional: Function, size: int, growth: TailEvidence
 ) -> Array:
     def in_state(function: Function) -> RowsAt:
         return lambda u: measure.map(function, u, np.full(u.shape[1], state), size)
@@ -190,7 +192,7 @@ def _finite_orders_in(
 
     rays, logs = measure.rays, measure.on_rays(state)
     denominators = None if growth.denominators is None else in_state(growth.denominators)
-    orders = finite_orders(rays, logs, log_density, Integrand(log_sizes, denominators))
+    orders = finite_orders(rays, logs, log_density, ElementSizes(log_sizes, denominators))
     if growth.exponential and orders.any():
         orders = np.minimum(orders, orders_on_curved_ridges(rays, log_density, log_sizes, size))
     if growth.orders is not None:  # a moment that is lost given any possible point is lost
@@ -207,8 +209,8 @@ def _has_outlying_variance(measure: Measure, conditional: Function, sums: Moment
     size = len(sums.mean)
     if len(measure.axes) < 2:  # on a single axis, the nodes go everywhere
         return np.zeros(size, dtype=bool)
-    ends_of_climbs, rays = measure.search.peaks, measure.rays
-    modes = ends_of_climbs.only(ends_of_climbs.settled)
+    ends_of_climbs, rays = measure.search.modes, measure.rays
+    modes = ends_of_climbs.only(ends_of_climbs.converged)
     u = np.hstack([rays.columns, modes.place.T])
     mode_log_volumes = modes.log_mass - modes.height + np.log(UNSEEN_MODES)
     log_volumes = np.concatenate([rays.log_volumes.ravel(), mode_log_volumes])

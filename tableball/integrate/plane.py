@@ -17,8 +17,12 @@ from tableball.integrate.panels.adaptive import Resolved, resolve
 from tableball.integrate.panels.chebyshev import NODES, ROUNDING_DEPTH, Panels
 from tableball.integrate.panels.distribution import PanelDistribution
 from tableball.integrate.panels.slices import SLICE_PANEL_TOLERANCE, in_batches, in_plane, on_slices
+from tableball.integrate.safeguards.candidates import (
+    RELEVANT_NATS,
+    line_scan_candidates,
+    whole_scan_candidates,
+)
 from tableball.integrate.safeguards.modes import ModeSearch
-from tableball.integrate.safeguards.summits import RELEVANT, summits_of_lines, summits_of_whole
 from tableball.integrate.target import Target, is_possible
 
 FEWEST_PASSES = 4  # over the plane: each of the two orders lays its panels, and then halves them
@@ -137,11 +141,14 @@ def _disagreement(first: _Order, second: _Order) -> float:
 
 def _breakpoints(target: Target, search: ModeSearch) -> list[Array]:
     """Return, for each axis, where its panels must have a node in order to see every peak."""
-    peaks = search.peaks.only(search.peaks.height >= search.peaks.height[0] - RELEVANT)
+    peaks = search.modes.only(search.modes.height >= search.modes.height[0] - RELEVANT_NATS)
     best, widths = peaks.place[0], np.minimum(peaks.widths[0], 1)
-    places = [[coordinates] for coordinates in peaks.place[peaks.settled].T]
-    for summits in summits_of_whole(target, best), summits_of_lines(target, best[:, None], widths):
-        relevant = summits.height > summits.height.max(initial=-np.inf) - RELEVANT
+    places = [[coordinates] for coordinates in peaks.place[peaks.converged].T]
+    for summits in (
+        whole_scan_candidates(target, best),
+        line_scan_candidates(target, best[:, None], widths),
+    ):
+        relevant = summits.height > summits.height.max(initial=-np.inf) - RELEVANT_NATS
         for axis in range(2):
             was_scanned = summits.width[:, axis] > 0
             places[axis].append(summits.place[relevant & was_scanned, axis])

@@ -20,8 +20,8 @@ from tableball.integrate.panels.adaptive import resolve
 from tableball.integrate.panels.chebyshev import ROUNDING_DEPTH, LineDensity, Panels
 from tableball.integrate.panels.distribution import PanelDistribution
 from tableball.integrate.panels.slices import SLICE_PANEL_TOLERANCE, in_batches, in_plane, on_slices
+from tableball.integrate.safeguards.candidates import RELEVANT_NATS, panel_edges
 from tableball.integrate.safeguards.modes import ModeSearch
-from tableball.integrate.safeguards.summits import RELEVANT, panel_edges
 from tableball.integrate.target import Target, unknown_as_zero
 
 HALF_WIDTH = 150.0  # of the strip, which is enough for the log of a height that may be zero
@@ -54,7 +54,7 @@ class StripIntegral(Integrator):
         assert survey.modes is not None
         [self._rough] = survey.rough_axes
         self._target, self._smooth = target, 1 - self._rough
-        modes = survey.modes.peaks.only(survey.modes.peaks.settled)
+        modes = survey.modes.modes.only(survey.modes.modes.converged)
         if not modes.height.size:
             raise NotConverged("it has no smooth mode")
         self._centre, self._width = modes.place[0, self._smooth], modes.widths[0, self._smooth]
@@ -78,7 +78,7 @@ class StripIntegral(Integrator):
 
         That holds even for one too light to move the mass, since it may still move a variance.
         """
-        peaks = search.peaks.only(search.peaks.height > search.peaks.height[0] - RELEVANT)
+        peaks = search.modes.only(search.modes.height > search.modes.height[0] - RELEVANT_NATS)
         if np.abs(peaks.place[:, self._smooth] - self._centre).max() > FURTHEST_MODE * self._width:
             raise NotConverged("it has modes along both axes")
 
@@ -88,7 +88,7 @@ class StripIntegral(Integrator):
         Among many side lobes, the search for modes stops early and may not have seen it. The other
         slices are not searched.
         """
-        peaks = search.peaks.only(search.peaks.height > search.peaks.height[0] - RELEVANT)
+        peaks = search.modes.only(search.modes.height > search.modes.height[0] - RELEVANT_NATS)
         along = peaks.place[:SLICES_SEARCHED, self._rough]
         density = on_slices(self._target.afresh(), self._rough, along)
         axis, breakpoints = self._target.axes[self._smooth], self._first_edges_across
@@ -103,7 +103,7 @@ class StripIntegral(Integrator):
 
         A lesser mode leaves more noise, and so is seen best at its own place across.
         """
-        places = places[heights > heights[0] - 2 * RELEVANT]
+        places = places[heights > heights[0] - 2 * RELEVANT_NATS]
         furthest = places[np.abs(places[:, self._smooth] - self._centre).argmax()]
         return panel_edges(self._target.afresh(), furthest, self._rough).tolist()
 

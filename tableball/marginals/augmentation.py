@@ -20,11 +20,11 @@ from tableball.errors import NoExactSolution
 from tableball.expr.abruptness import is_abrupt
 from tableball.expr.kernels import Array, flatten
 from tableball.expr.nodes import Expr, Variable, ancestry, evaluate, in_order, replace
-from tableball.integrate.features import Features, Values
+from tableball.integrate.features import Features, FeatureValues
 from tableball.integrate.integrators import max_dimensions
 from tableball.integrate.measure import Function, Measure
+from tableball.integrate.safeguards.candidates import panel_edges
 from tableball.integrate.safeguards.feature_finder import features_in
-from tableball.integrate.safeguards.summits import panel_edges
 from tableball.integrate.target import Axis
 from tableball.solving.part import Part
 
@@ -190,7 +190,7 @@ def _with_features_of(
     found = features_in([expr], {v for v in expr.variables if not v.discrete})
     functions = {kind: evaluator(x) for kind, x in found.items()}
 
-    def values(u: Array) -> Values:
+    def values(u: Array) -> FeatureValues:
         with np.errstate(all="ignore"):
             state = np.zeros(u.shape[1], np.intp)
             return {kind: function(u, state) for kind, function in functions.items()}

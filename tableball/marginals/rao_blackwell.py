@@ -16,7 +16,7 @@ from tableball import limits, memory
 from tableball.blocks.contract import Conditional
 from tableball.expr.kernels import Array
 from tableball.integrate.measure import Nodes
-from tableball.integrate.moments import Growth, moments
+from tableball.integrate.moments import TailEvidence, moments
 from tableball.marginals.mixture import Components, Mixture, midpoints
 from tableball.solving.part import Part
 
@@ -119,7 +119,9 @@ def _moments(part: Part, conditional: Conditional, size: int) -> Array:
         return memory.in_pieces(at_once, size, u, state)
 
     at_risk = _may_lack_moments(conditional.family)
-    evidence = Growth(orders=partial(_moments_given_shapes, part, conditional) if at_risk else None)
+    evidence = TailEvidence(
+        orders=partial(_moments_given_shapes, part, conditional) if at_risk else None
+    )
     return np.stack(moments(part.measure, in_pieces, size, False, evidence))
 
 

@@ -19,7 +19,7 @@ from tableball.expr.affine import obstacle
 from tableball.expr.kernels import Array, flatten
 from tableball.expr.nodes import Expr, PointDict, Variable, ancestry, evaluate, footprint, in_order
 from tableball.factors import Factor
-from tableball.integrate.features import Kind
+from tableball.integrate.features import FeatureKind
 from tableball.integrate.safeguards.feature_finder import features_in
 from tableball.planning.prior_draws import ancestors_of, may_be_multimodal, stratified_draws
 
@@ -104,7 +104,7 @@ def _smallest_window(variable: Variable) -> range:
 
 def _is_periodic_in(variable: Variable, factors: Sequence[Factor]) -> bool:
     """Say whether the density has a phase that moves with a count, and so modes all along it."""
-    return Kind.PHASE in features_in(_log_densities_with(variable, factors), {variable})
+    return FeatureKind.PHASE in features_in(_log_densities_with(variable, factors), {variable})
 
 
 def _log_densities_with(variable: Variable, factors: Sequence[Factor]) -> list[Expr]:
@@ -222,8 +222,8 @@ def _features_of_count(
     """List the quantities that matter where they are zero, and those that matter where highest."""
     log_densities = _log_densities_with(variable, factors)
     features = features_in(log_densities, {variable})
-    features.pop(Kind.PHASE, None)  # these never end, and the first window allows for them
-    components = [features.pop(Kind.COMPONENT)] if Kind.COMPONENT in features else []
+    features.pop(FeatureKind.PHASE, None)  # these never end, and the first window allows for them
+    components = [features.pop(FeatureKind.COMPONENT)] if FeatureKind.COMPONENT in features else []
     # Even a normal term is not concave in the count, if its residual is not affine in it.
     not_affine = [x for x in residuals_in(ancestry(log_densities)) if obstacle(x, {variable})]
     return [*features.values(), *not_affine], components

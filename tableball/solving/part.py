@@ -18,7 +18,7 @@ from tableball.planning.part_plan import Collapse, PartPlan
 from tableball.planning.windows import widened
 from tableball.solving.coordinates import Coordinates
 from tableball.solving.form import form_of
-from tableball.solving.leads import features_of, seeds_of
+from tableball.solving.search_aids import features_of, seeds_of
 
 DRAW_PIECES = 4  # in a batch of draws, which is large because each batch prepares its blocks afresh
 LIGHTEST_NODE = -40.0  # in log weight. Lighter ones are lost in the rounding of a probability

@@ -19,7 +19,7 @@ from tableball.integrate.lattice.integral import LatticeIntegral
 from tableball.integrate.line import LineIntegral
 from tableball.integrate.measure import Measure
 from tableball.integrate.plane import PlaneIntegral
-from tableball.integrate.safeguards.modes import find_peaks
+from tableball.integrate.safeguards.modes import find_modes
 from tableball.integrate.strip import StripIntegral
 from tableball.integrate.target import Axis, NoMass, Target, unknown_as_zero
 from tests.oracles import assert_moments, draws_of
@@ -38,7 +38,7 @@ class GaussHermite(Integrator):
         return 10**survey.dimensions
 
     def __init__(self, target, survey):
-        self.target, self.mode = target, survey.modes.peaks.only(0)
+        self.target, self.mode = target, survey.modes.modes.only(0)
         for order in (7, 9):
             self.order = order  # of the rule at level 0
             coarse, fine = self._summary(0), self._summary(1)
@@ -115,7 +115,7 @@ def target_and_survey(row):
 
     target = Target(log_density, [Axis(f"u{i}") for i in range(row.dimensions)])
     with np.errstate(all="ignore"):
-        modes = find_peaks(target.afresh()) if row.dimensions > 1 else None
+        modes = find_modes(target.afresh()) if row.dimensions > 1 else None
     return target, Survey(row.dimensions, modes, row.rough_axes)
 
 
@@ -201,7 +201,7 @@ def test_a_density_with_no_mass_is_refused(row):
     target, _ = target_and_survey(row)
     nothing = Target(lambda u: np.full(u.shape[1], -np.inf), target.axes)
     with np.errstate(all="ignore"):
-        modes = find_peaks(nothing) if row.dimensions > 1 else None
+        modes = find_modes(nothing) if row.dimensions > 1 else None
         with pytest.raises(NotConverged) as refusal:
             row.integrator(nothing, Survey(row.dimensions, modes, row.rough_axes))
     assert refusal.type is NoMass or row.rough_axes  # a strip leaves the diagnosis to the plane

@@ -8,13 +8,13 @@ import numpy as np
 
 from tableball.errors import NoExactSolution, NotConverged
 from tableball.expr.kernels import Array
-from tableball.integrate.features import Kind
+from tableball.integrate.features import FeatureKind
 from tableball.integrate.importance.quasi_newton import ascend
 from tableball.integrate.importance.space import Space
-from tableball.integrate.safeguards.corners import check_ties
+from tableball.integrate.safeguards.candidates import line_scan_candidates
 from tableball.integrate.safeguards.flat_ridges import check_flat_ridges
-from tableball.integrate.safeguards.newton import Peaks, climb, heights_at
-from tableball.integrate.safeguards.summits import summits_of_lines
+from tableball.integrate.safeguards.newton import Modes, climb, heights_at
+from tableball.integrate.safeguards.propriety import check_ties
 from tableball.integrate.sampling import Form
 from tableball.integrate.target import Axis, NoMass, Target, is_possible
 
@@ -38,7 +38,7 @@ MAX_TIE_AXES = 8  # the corners that tied observations make grow as a power of t
 
 def find_mode(
     space: Space, form: Form, tolerance: float, rng: np.random.Generator
-) -> tuple[Space, Peaks]:
+) -> tuple[Space, Modes]:
     """Return the space with its field fitted, and the mode of its scales.
 
     Raises
@@ -49,7 +49,7 @@ def find_mode(
         If it is level along a ridge.
     """
     features = space.target.features
-    if features is not None and Kind.PHASE in features.rows:
+    if features is not None and FeatureKind.PHASE in features.rows:
         raise NoExactSolution("it is periodic in a variable, so a narrow mode could lie anywhere")
     space, peaks = _first_mode(space, form, rng)
     if form.one_mode:
@@ -64,7 +64,7 @@ def find_mode(
     return space, peaks
 
 
-def _first_mode(space: Space, form: Form, rng: np.random.Generator) -> tuple[Space, Peaks]:
+def _first_mode(space: Space, form: Form, rng: np.random.Generator) -> tuple[Space, Modes]:
     """Climb from the origin, and fit any field again at each new top until that stays put."""
     place = np.zeros(space.scales)
     space = space.fitted_at(place)
@@ -89,18 +89,18 @@ def _first_mode(space: Space, form: Form, rng: np.random.Generator) -> tuple[Spa
     return space, peaks
 
 
-def _without_field(space: Space) -> tuple[Space, Peaks]:
+def _without_field(space: Space) -> tuple[Space, Modes]:
     """Return a field that has no scales as the plain normal that it is, which is quicker to use."""
     assert space.field is not None
     size = len(space.target.axes)
     values, _ = space.field.at(np.empty((0, size + 1)), np.eye(size, size + 1))
     place = values[:, -1:].T
     basis = (values[:, :-1] - place.T)[None]
-    mode = Peaks(place, heights_at(space.target, place), basis, np.ones(1, bool), np.ones(1))
+    mode = Modes(place, heights_at(space.target, place), basis, np.ones(1, bool), np.ones(1))
     return Space(space.target, None), mode
 
 
-def _polished(target: Target, start: Array, basis: Array) -> Peaks:
+def _polished(target: Target, start: Array, basis: Array) -> Modes:
     """Climb by Newton's method from one point, with a basis that already suits it."""
     origin, unit = np.zeros((1, len(start))), np.ones((1, len(start)))
     in_basis = Target(lambda z: target(start[:, None] + basis @ z), [Axis("")] * len(start))
@@ -114,9 +114,9 @@ def _starts(space: Space, form: Form, rng: np.random.Generator) -> Array:
     return np.vstack([from_prior, rng.normal(0, ORDINARY_SPREAD, from_prior.shape)])
 
 
-def _from_many_starts(space: Space, form: Form, known: Peaks, rng: np.random.Generator) -> Peaks:
+def _from_many_starts(space: Space, form: Form, known: Modes, rng: np.random.Generator) -> Modes:
     target = space.of_scales().afresh()
-    starts, known = _starts(space, form, rng), known.only(known.settled)
+    starts, known = _starts(space, form, rng), known.only(known.converged)
     if known.height.size:  # most starts need only be followed back to it, which BFGS does cheaply
         starts, _ = ascend(target, starts, known.basis[0], known.place[0])
         arrived = (starts == known.place[0]).all(axis=1)
@@ -125,23 +125,23 @@ def _from_many_starts(space: Space, form: Form, known: Peaks, rng: np.random.Gen
         starts = starts[np.argsort(-heights_at(target, starts))[:FOLLOWED_STRAYS]]
     peaks = climb(target, starts, known)
     # Heavy tails pull from any distance, but a bump or a step is felt only from close by.
-    if target.features is not None and target.features.rows.keys() - {Kind.OUTLIER}:
-        scanned = summits_of_lines(target, peaks.place[:1].T, np.minimum(peaks.widths[0], 1))
+    if target.features is not None and target.features.rows.keys() - {FeatureKind.OUTLIER}:
+        scanned = line_scan_candidates(target, peaks.place[:1].T, np.minimum(peaks.widths[0], 1))
         places, cells = scanned.place[:SCANNED_STARTS], scanned.width[:SCANNED_STARTS]
         widths = np.where(cells > 0, cells / 2, np.minimum(peaks.widths[0], 1))
         peaks = climb(target, places, peaks, widths)
     return peaks
 
 
-def _check_agreement(peaks: Peaks, tolerance: float) -> None:
+def _check_agreement(peaks: Modes, tolerance: float) -> None:
     """Refuse unless the highest point is a mode that many starts reach, and no other matters."""
-    if not peaks.settled[0]:
+    if not peaks.converged[0]:
         raise NotConverged("it has no smooth mode, and is not known to have only one")
     best, others = peaks.only(np.arange(1)), peaks.only(np.arange(1, len(peaks.height)))
     sds_away = np.linalg.norm((others.place - best.place) / best.widths, axis=1)
     # A climb that has not settled has no width of its own, and is given the mode's.
     log_share = np.where(
-        others.settled, others.log_mass - best.log_mass, others.height - best.height
+        others.converged, others.log_mass - best.log_mass, others.height - best.height
     )
     with np.errstate(all="ignore"):
         shifts = np.exp(log_share + np.log1p(sds_away**2))
@@ -157,7 +157,7 @@ def _check_agreement(peaks: Peaks, tolerance: float) -> None:
         )
 
 
-def _check_far_mass(target: Target, peaks: Peaks, tolerance: float) -> None:
+def _check_far_mass(target: Target, peaks: Modes, tolerance: float) -> None:
     """Refuse if much mass lies far out along an axis, or along a principal axis of the mode."""
     directions = np.vstack([np.diag(peaks.widths[0]), _principal_axes(peaks.basis[0])])
     steps = np.vstack([directions, -directions])[:, None] * PROBED_SDS[:, None]

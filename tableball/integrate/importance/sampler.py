@@ -21,7 +21,7 @@ from tableball.integrate.importance.rejection import cap_for, draw_under_cap
 from tableball.integrate.importance.sobol import REPLICATES, SobolReplicates
 from tableball.integrate.importance.space import Space
 from tableball.integrate.importance.weights import Sample, tail_refusal, worst_error
-from tableball.integrate.safeguards.newton import Peaks
+from tableball.integrate.safeguards.newton import Modes
 from tableball.integrate.target import NoMass, Target, is_possible
 from tableball.progress import progress_bar
 
@@ -73,7 +73,7 @@ class ImportanceSampler(Integrator):
             self.sample, self.error = self._grown(pilot, stream, report)
         self.log_mass, self.log_mass_error = self.sample.log_mass, self.sample.log_mass_error
 
-    def _laplace(self, mode: Peaks) -> Proposal:
+    def _laplace(self, mode: Modes) -> Proposal:
         """Return the normal at the scales' mode, times a standard normal for a field's scores."""
         scales, every = self._space.scales, len(self._space.target.axes)
         centre, root = np.zeros(every), np.eye(every)

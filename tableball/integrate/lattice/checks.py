@@ -7,10 +7,10 @@ import numpy as np
 from tableball import limits
 from tableball.errors import NotConverged
 from tableball.expr.kernels import Array, logsumexp
-from tableball.integrate.features import Features, Kind, steps_between
+from tableball.integrate.features import FeatureKind, Features, steps_between
 from tableball.integrate.lattice.frames import log_partition
 from tableball.integrate.lattice.patches import Patch
-from tableball.integrate.safeguards.far_ends import LEVEL
+from tableball.integrate.safeguards.rays import LEVEL_SLOPE
 from tableball.integrate.target import Diverges, Target
 
 # In radians for each standard deviation. A normal density has next to nothing at this frequency,
@@ -31,7 +31,7 @@ def check_aliasing(features: Features | None, patch: Patch) -> None:
     Two lattices can both alias such a ripple, and the series for a marginal would leave it out.
     Only ripples that come from the density's features are seen, and they are refused however faint.
     """
-    kinds = features.rows.keys() & {Kind.PHASE, Kind.RESIDUAL} if features else set()
+    kinds = features.rows.keys() & {FeatureKind.PHASE, FeatureKind.RESIDUAL} if features else set()
     if features is None or not kinds:
         return
     cumulative = np.cumsum(np.exp(patch.logs - logsumexp(patch.logs)))
@@ -114,7 +114,7 @@ def _is_falling(target: Target, u: Array, axis: int) -> bool:
     halfway = u.copy()
     halfway[axis] /= 2
     far, nearer = target(np.column_stack([u, halfway]))
-    return bool(far - nearer < LEVEL * abs(u[axis]) / 2)
+    return bool(far - nearer < LEVEL_SLOPE * abs(u[axis]) / 2)
 
 
 def check_progress(errors: Sequence[float], patches: Sequence[Patch], tolerance: float) -> None:

@@ -137,12 +137,12 @@ class LatticeIntegral(Integrator):
 
 def _frames_of(search: ModeSearch) -> list[Frame]:
     """Return a frame for each smooth mode that matters, and for the highest point in any case."""
-    if not is_possible(search.peaks.height[0]):
+    if not is_possible(search.modes.height[0]):
         raise NoMass
     if not search.exhaustive:
         raise NotConverged("it has more modes than the search can be sure of finding")
     peaks = search.important
-    framed = np.union1d([0], np.flatnonzero(peaks.settled))
+    framed = np.union1d([0], np.flatnonzero(peaks.converged))
     return [Frame.at(peaks.place[i], peaks.height[i], peaks.basis[i]) for i in framed]
 
 

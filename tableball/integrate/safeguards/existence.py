@@ -14,9 +14,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tableball.expr.kernels import Array, bisect
-from tableball.integrate.safeguards.far_ends import (
+from tableball.integrate.safeguards.rays import (
     ASYMPTOTIC_LOG_DISTANCE,
-    LEVEL,
+    LEVEL_SLOPE,
     NO_RAY,
     LogDensityAt,
     Rays,
@@ -46,7 +46,7 @@ type RowsAt = Callable[[Array], Array]
 """Takes coordinates in columns, and returns some rows."""
 
 
-class Integrand(NamedTuple):
+class ElementSizes(NamedTuple):
     """Some elements whose moments are in question.
 
     Attributes
@@ -68,20 +68,20 @@ def log_sizes_of(sizes: Array, in_logs: Callable[[], Array]) -> Array:
 
 
 def finite_orders(
-    rays: Rays, logs: Array, log_density: LogDensityAt, integrand: Integrand
+    rays: Rays, logs: Array, log_density: LogDensityAt, elements: ElementSizes
 ) -> Array:
     """Return the finite order of each element, as far as the ends of rays and poles on them tell.
 
     The density is normalised, roughly, and `logs` holds it at the rays' columns.
     """
     with np.errstate(all="ignore"):
-        orders = _orders_in_tails(rays, logs, log_density, integrand.log_sizes)
-        if integrand.denominators is None:
+        orders = _orders_in_tails(rays, logs, log_density, elements.log_sizes)
+        if elements.denominators is None:
             return orders
-        beside_poles = _approaches_to_poles(rays, log_density, integrand.denominators)
+        beside_poles = _approaches_to_poles(rays, log_density, elements.denominators)
         if not beside_poles:
             return orders
-        return np.minimum(orders, _orders_at_poles(beside_poles, log_density, integrand.log_sizes))
+        return np.minimum(orders, _orders_at_poles(beside_poles, log_density, elements.log_sizes))
 
 
 def _log_terms(logs: Array, log_sizes: Array) -> Array:
@@ -101,7 +101,7 @@ def _orders_in_tails(
         asked = np.flatnonzero(orders == order)
         if asked.size:
             terms = _log_terms(logs, order * log_sizes[asked])
-            diverges = diverging_ray(rays, terms, log_density, LEVEL, steady=True) != NO_RAY
+            diverges = diverging_ray(rays, terms, log_density, LEVEL_SLOPE, steady=True) != NO_RAY
             orders[asked[diverges]] = order - 1
     return orders
 

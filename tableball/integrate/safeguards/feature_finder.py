@@ -19,7 +19,7 @@ from tableball.expr import layout
 from tableball.expr.affine import obstacle
 from tableball.expr.nodes import Expr, Variable, ancestry, constant, replace
 from tableball.expr.terms import Term, expand
-from tableball.integrate.features import Kind
+from tableball.integrate.features import FeatureKind
 from tableball.integrate.safeguards.squares import SquareFinder
 
 # An exponent is taken for a log density if it has a log within so many operations of its top.
@@ -31,19 +31,25 @@ _WAVES = {"sin", "cos", "tan", "j0", "j1", "jv"}
 _REMAINDERS = {"remainder", "fmod"}
 _STAIRS = {"floor", "trunc", "ceil", "around", "round", "rint", "floor_divide"}
 _SMOOTH_STEPS = {"sigmoid", "erfc", "erf", "tanh", "arctan", "cosh"}
-_PULSE_KINDS = {Kind.RESIDUAL, Kind.THRESHOLD, Kind.KINK}  # of which a repeating pulse is made
+_PULSE_KINDS = {
+    FeatureKind.RESIDUAL,
+    FeatureKind.THRESHOLD,
+    FeatureKind.KINK,
+}  # of which a repeating pulse is made
 
-type _Found = Iterator[tuple[Kind, Expr]]
+type _Found = Iterator[tuple[FeatureKind, Expr]]
 
 
 def features_in(
     log_densities: Iterable[Expr], variables: Set[Variable], closed: Set[Variable] = frozenset()
-) -> dict[Kind, Expr]:
+) -> dict[FeatureKind, Expr]:
     """Return the features that move with any of these variables, as one vector for each kind.
 
     Those that involve a `closed` variable are left out, since its closed form takes care of them.
     """
-    found: dict[Kind, dict[Expr, None]] = defaultdict(dict)  # each inner dict is an ordered set
+    found: dict[FeatureKind, dict[Expr, None]] = defaultdict(
+        dict
+    )  # each inner dict is an ordered set
     for log_density in log_densities:
         if not variables.isdisjoint(log_density.variables):
             for kind, feature in _FeatureFinder(variables).in_density(log_density):
@@ -52,7 +58,7 @@ def features_in(
     return {kind: layout.concat(features) for kind, features in found.items()}
 
 
-def has_phase_inside(features: Mapping[Kind, Expr]) -> bool:
+def has_phase_inside(features: Mapping[FeatureKind, Expr]) -> bool:
     """Say whether a phase lies inside another feature, as in a pulse that repeats."""
     steps = ancestry(features[kind] for kind in features.keys() & _PULSE_KINDS)
     return any(step.variables and name_of(step) in _WAVES | _REMAINDERS for step in steps)
@@ -89,7 +95,7 @@ class _FeatureFinder:
         outside_links = set(ancestry(bases, stop=set(filter(_is_plain_log, steps))))
         for step in filter(self._moves, steps):
             if name_of(step) in _SMOOTH_STEPS and step in outside_links:
-                yield Kind.RESIDUAL, step.args[0]
+                yield FeatureKind.RESIDUAL, step.args[0]
             yield from self._of_step(step)
 
     def _of_step(self, step: Expr) -> _Found:
@@ -99,22 +105,22 @@ class _FeatureFinder:
                 if self._contains_log(step.args[0], LOG_DENSITY_DEPTH):  # a density used as a bump
                     yield from self._of_components(step.args[0])
                 else:  # exp(-r²)
-                    yield from self._residuals(Kind.RESIDUAL, step.args[0])
+                    yield from self._residuals(FeatureKind.RESIDUAL, step.args[0])
             case "logsumexp" | "logaddexp":  # a mixture
                 for arg in step.args:
                     yield from self._of_components(arg)
             case "log1p":  # log(1 + r²), as in Student's t
-                yield from self._residuals(Kind.OUTLIER, step.args[0])
+                yield from self._residuals(FeatureKind.OUTLIER, step.args[0])
             case "log":  # log(γ² + r²)
-                yield from self._relative_residuals(Kind.OUTLIER, step.args[0])
+                yield from self._relative_residuals(FeatureKind.OUTLIER, step.args[0])
             case "div":  # 1 / (γ² + r²)
-                yield from self._relative_residuals(Kind.RESIDUAL, step.args[1])
+                yield from self._relative_residuals(FeatureKind.RESIDUAL, step.args[1])
             case "power" | "pow" if step.op == "pow" or step.data < 0:  # (γ² + r²) ** -k
-                yield from self._relative_residuals(Kind.RESIDUAL, step.args[0])
+                yield from self._relative_residuals(FeatureKind.RESIDUAL, step.args[0])
             case "sign":
-                yield Kind.THRESHOLD, step.args[0]
+                yield FeatureKind.THRESHOLD, step.args[0]
             case op if op in (*a.INEQUALITIES, "maximum", "minimum"):
-                kind = Kind.THRESHOLD if op in a.INEQUALITIES else Kind.KINK
+                kind = FeatureKind.THRESHOLD if op in a.INEQUALITIES else FeatureKind.KINK
                 for left, right in product(*map(self._branches, step.args)):
                     yield from self._of_gap(kind, a.sub(left, right))
 
@@ -126,12 +132,12 @@ class _FeatureFinder:
         is_tent = name_of(x) in ("maximum", "minimum") and all(map(self._moves, x.args))
         return x.args if is_tent else [x]
 
-    def _of_gap(self, kind: Kind, gap: Expr) -> _Found:
+    def _of_gap(self, kind: FeatureKind, gap: Expr) -> _Found:
         """Yield the features of the difference between two things that are compared."""
         if gap.range.low < 0 < gap.range.high:
             yield kind, gap
             # In |r| < γ the gap has the same sign on both sides of the box, but r has not.
-            yield from self._relative_residuals(Kind.RESIDUAL, gap)
+            yield from self._relative_residuals(FeatureKind.RESIDUAL, gap)
 
     def _contains_log(self, x: Expr, depth: int) -> bool:
         if not depth or not self._moves(x):
@@ -143,21 +149,21 @@ class _FeatureFinder:
     def _of_components(self, log_densities: Expr) -> _Found:
         """Yield the features of the log densities of a mixture's components."""
         if self.squares(log_densities):
-            yield from self._residuals(Kind.RESIDUAL, log_densities)
+            yield from self._residuals(FeatureKind.RESIDUAL, log_densities)
             return
         # Affine ones, as in a softmax, have no mode. And a mode can hide only where another
         # component explains the data in its stead, which a point mass does not.
         is_affine = not obstacle(log_densities, self.variables)
         if not is_affine and not _has_point_mass(log_densities):
-            yield Kind.COMPONENT, log_densities
+            yield FeatureKind.COMPONENT, log_densities
 
-    def _residuals(self, kind: Kind, x: Expr, unit: Expr | None = None) -> _Found:
+    def _residuals(self, kind: FeatureKind, x: Expr, unit: Expr | None = None) -> _Found:
         """Yield the signed root of each square in a sum, scaled to 1 where its term is `unit`."""
         for term, root, power, _ in self.squares(x):
             size = a.apply("abs", term if unit is None else a.div(term, unit))
             yield kind, a.mul(a.apply("sign", root), a.power(size, 1 / power))
 
-    def _relative_residuals(self, kind: Kind, x: Expr) -> _Found:
+    def _relative_residuals(self, kind: FeatureKind, x: Expr) -> _Found:
         """Yield the residuals of a sum whose other terms set the unit: r / γ, for γ² + r²."""
         if squares := self.squares(x):
             zeros = {square.node: constant(np.zeros(square.node.shape)) for square in squares}
@@ -170,14 +176,14 @@ def _phases(step: Expr) -> _Found:
     """Yield the phase of an operation that repeats, or that jumps at regular intervals."""
     name = name_of(step)
     if name in _WAVES:
-        yield Kind.PHASE, step.args[-1]
+        yield FeatureKind.PHASE, step.args[-1]
     elif name in _REMAINDERS:
-        yield Kind.PHASE, a.mul(2 * np.pi, a.div(*step.args))
+        yield FeatureKind.PHASE, a.mul(2 * np.pi, a.div(*step.args))
     elif name in _STAIRS and not all(x.range.integer for x in step.args):
         rounded = a.div(*step.args) if len(step.args) > 1 else step.args[0]
-        yield Kind.PHASE, a.mul(STEPS_PER_STAIR, rounded)
+        yield FeatureKind.PHASE, a.mul(STEPS_PER_STAIR, rounded)
     elif name == "lookup" and not all(v.discrete for v in step.args[1].variables):
-        yield Kind.PHASE, step.args[1]
+        yield FeatureKind.PHASE, step.args[1]
 
 
 def _is_invisible(term: Term) -> bool:

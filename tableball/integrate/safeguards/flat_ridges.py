@@ -2,7 +2,7 @@
 
 Under flat priors, collinear predictors leave the density level along a line, and separation in a
 logistic regression leaves it level out from the origin. The line need not follow an axis or a
-diagonal, so the fixed rays of `far_ends` would miss it.
+diagonal, so the fixed rays of `rays` would miss it.
 
 Reference: Albert and Anderson (1984), On the existence of maximum likelihood estimates in logistic
 regression models.
@@ -11,7 +11,7 @@ regression models.
 import numpy as np
 
 from tableball.expr.kernels import Array
-from tableball.integrate.safeguards.newton import Peaks, heights_at
+from tableball.integrate.safeguards.newton import Modes, heights_at
 from tableball.integrate.target import Diverges, Target
 
 # How far a ridge is followed. Much further, rounding in its direction would lead off its top.
@@ -22,7 +22,7 @@ LEAST_FLAT_PART = 1e-3  # of a direction, along the axes with flat priors, for i
 RIDGE_CONDITION = 1e8  # a basis with this condition number has a singular covariance, in floats
 
 
-def check_flat_ridges(target: Target, modes: Peaks) -> None:
+def check_flat_ridges(target: Target, modes: Modes) -> None:
     """Raise `Diverges` if the density stays level far out from the highest point.
 
     It is followed both ways along its widest direction, and straight out from the origin, moving
@@ -47,11 +47,11 @@ def _room_along(target: Target, direction: Array) -> float:
     return np.min(limits[moving] / np.abs(direction[moving]))
 
 
-def _is_mode_wider_than(modes: Peaks, distance: float) -> bool:
+def _is_mode_wider_than(modes: Modes, distance: float) -> bool:
     """Say whether a level stretch is only the top of a very wide mode, which falls in the end."""
     basis = modes.basis[0]
     return bool(
-        modes.settled[0]
+        modes.converged[0]
         and np.linalg.cond(basis / modes.widths[0][:, None]) < RIDGE_CONDITION
         and np.linalg.norm(basis, 2) > distance
     )

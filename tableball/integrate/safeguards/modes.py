@@ -20,16 +20,16 @@ import numpy as np
 from scipy.stats import qmc
 
 from tableball.expr.kernels import Array
-from tableball.integrate.features import Kind
-from tableball.integrate.safeguards.far_ends import rays_from
-from tableball.integrate.safeguards.flat_ridges import check_flat_ridges
-from tableball.integrate.safeguards.newton import Peaks, climb, heights_at
-from tableball.integrate.safeguards.summits import (
-    RELEVANT,
-    Summits,
-    summits_of_lines,
-    summits_of_whole,
+from tableball.integrate.features import FeatureKind
+from tableball.integrate.safeguards.candidates import (
+    RELEVANT_NATS,
+    Candidates,
+    line_scan_candidates,
+    whole_scan_candidates,
 )
+from tableball.integrate.safeguards.flat_ridges import check_flat_ridges
+from tableball.integrate.safeguards.newton import Modes, climb, heights_at
+from tableball.integrate.safeguards.rays import rays_from
 from tableball.integrate.target import IMPOSSIBLE, Target
 
 # A mode is important if its mass is within so many nats of the heaviest's, which is 1e-13 of it.
@@ -63,21 +63,21 @@ MANY_CANDIDATES, TOO_MANY_MODES = 120, 60
 class ModeSearch(NamedTuple):
     """The outcome of a search for modes."""
 
-    peaks: Peaks  # every point that a climb ended at, highest first
+    modes: Modes  # every point that a climb ended at, highest first
     exhaustive: bool  # whether further starts had stopped finding more
 
     @property
-    def important(self) -> Peaks:
+    def important(self) -> Modes:
         """The modes whose mass matters, and any high points at which a climb did not converge."""
-        return self.peaks.only(_is_important(self.peaks))
+        return self.modes.only(_is_important(self.modes))
 
     @property
     def is_rugged(self) -> bool:
         """Whether there are too many modes that could matter to lay a lattice round each."""
-        return not self.exhaustive or _count_relevant(self.peaks) > SYMMETRIC_MODES
+        return not self.exhaustive or _count_relevant(self.modes) > SYMMETRIC_MODES
 
 
-def find_peaks(target: Target) -> ModeSearch:
+def find_modes(target: Target) -> ModeSearch:
     """Search for the modes of a density in two dimensions or more.
 
     Raises
@@ -94,7 +94,7 @@ def find_peaks(target: Target) -> ModeSearch:
         return ModeSearch(modes, exhaustive=False)
     check_flat_ridges(target, modes)
     while True:
-        before = modes.only(modes.settled)
+        before = modes.only(modes.converged)
         modes = climb(target, _starts_of_round(target, modes, sobol, size), modes)
         modes = _climb_from_line_scans(target, modes)
         if _has_new_best(modes, before):  # the axes that are not scanned were held at the old best
@@ -106,45 +106,45 @@ def find_peaks(target: Target) -> ModeSearch:
             return ModeSearch(modes, exhaustive=False)
 
 
-def _needs_another_round(target: Target, modes: Peaks, before: Peaks) -> bool:
+def _needs_another_round(target: Target, modes: Modes, before: Modes) -> bool:
     """Say whether the last round found something new, or suggests that more is to be found."""
-    if not modes.settled[0]:  # the highest point is no smooth mode, and more starts will not help
+    if not modes.converged[0]:  # the highest point is no smooth mode, and more starts will not help
         return False
-    converged = modes.only(modes.settled)
+    converged = modes.only(modes.converged)
     found_more = _is_important(converged).sum() > _is_important(before).sum()
     return found_more or _has_new_best(modes, before) or _suggests_unseen_modes(target, modes)
 
 
-def _suggests_unseen_modes(target: Target, modes: Peaks) -> bool:
+def _suggests_unseen_modes(target: Target, modes: Modes) -> bool:
     """Say whether so many modes were reached only once that others were probably not reached.
 
     The share of starts that led to such modes is the Good–Turing estimate of the chance that one
     more start finds a new mode. It says nothing of the mass that the new mode would have.
     """
-    if target.features is not None and Kind.PHASE in target.features.rows:
+    if target.features is not None and FeatureKind.PHASE in target.features.rows:
         return False  # a phase makes modes by the thousand, but the scan has seen them all
-    reached_once = (modes.settled & (modes.visits == 1)).sum()
+    reached_once = (modes.converged & (modes.visits == 1)).sum()
     return reached_once > MAX_UNSEEN_SHARE * modes.visits.sum()
 
 
-def _has_new_best(modes: Peaks, before: Peaks) -> bool:
+def _has_new_best(modes: Modes, before: Modes) -> bool:
     return modes.height[0] > before.height.max(initial=-np.inf) + CLEARLY_HIGHER
 
 
-def _is_important(modes: Peaks) -> Array:
+def _is_important(modes: Modes) -> Array:
     log_mass = modes.log_mass
-    heaviest = log_mass[modes.settled].max(initial=-np.inf)
-    heavy = modes.settled & (log_mass > heaviest - IMPORTANT_MASS_NATS)
+    heaviest = log_mass[modes.converged].max(initial=-np.inf)
+    heavy = modes.converged & (log_mass > heaviest - IMPORTANT_MASS_NATS)
     high = modes.height > modes.height.max(initial=-np.inf) - IMPORTANT_HEIGHT_NATS
     return heavy | high
 
 
-def _count_relevant(modes: Peaks) -> int:
+def _count_relevant(modes: Modes) -> int:
     """Count the modes that are high enough to show in any figure."""
-    return int((modes.settled & (modes.height > modes.height[0] - RELEVANT)).sum())
+    return int((modes.converged & (modes.height > modes.height[0] - RELEVANT_NATS)).sum())
 
 
-def _starts_of_round(target: Target, modes: Peaks, sobol: qmc.Sobol, size: int) -> Array:
+def _starts_of_round(target: Target, modes: Modes, sobol: qmc.Sobol, size: int) -> Array:
     """Return starts in the places where further modes tend to be."""
     best = modes.place[0]
     near = best + _scatter(sobol, LATER_POINTS * size, NEAR_SCALES) @ modes.basis[0].T
@@ -188,7 +188,7 @@ def _swaps(point: Array) -> Array:
     return swapped
 
 
-def _maxima_along_rays(target: Target, modes: Peaks) -> Array:
+def _maxima_along_rays(target: Target, modes: Modes) -> Array:
     """Return the places on the rays from the best mode where mass that matters rises again.
 
     These find a wide mode many orders of magnitude away, but only if a ray passes through it.
@@ -220,19 +220,21 @@ def _high_and_varied(target: Target, points: Array, count: int) -> Array:
     return points[ranks - 1]
 
 
-def _climb_from_whole_scan(target: Target, modes: Peaks) -> tuple[Peaks, bool]:
-    return _climb_from_candidates(target, summits_of_whole(target, modes.place[0]), modes)
+def _climb_from_whole_scan(target: Target, modes: Modes) -> tuple[Modes, bool]:
+    return _climb_from_candidates(target, whole_scan_candidates(target, modes.place[0]), modes)
 
 
-def _climb_from_line_scans(target: Target, modes: Peaks) -> Peaks:
-    through = modes.place[_is_important(modes) & modes.settled][:MODES_SCANNED_THROUGH]
+def _climb_from_line_scans(target: Target, modes: Modes) -> Modes:
+    through = modes.place[_is_important(modes) & modes.converged][:MODES_SCANNED_THROUGH]
     if not len(through):
         return modes
-    candidates = summits_of_lines(target, through.T, modes.widths[0])
+    candidates = line_scan_candidates(target, through.T, modes.widths[0])
     return _climb_from_candidates(target, candidates, modes)[0]
 
 
-def _climb_from_candidates(target: Target, candidates: Summits, modes: Peaks) -> tuple[Peaks, bool]:
+def _climb_from_candidates(
+    target: Target, candidates: Candidates, modes: Modes
+) -> tuple[Modes, bool]:
     """Climb from a scan's local maxima, highest first, until a batch of them adds nothing.
 
     Return all the modes so far, and whether they were few enough to be listed.

@@ -52,7 +52,7 @@ FLANK_MISMATCH = 0.1  # in nats for each unit of squared distance
 HEIGHT_SLACK = 0.1  # nats by which it may be higher than the mode, which is itself inexact
 
 
-class Peaks(NamedTuple):
+class Modes(NamedTuple):
     """The points that some climbs have reached, with a row for each. Most are modes.
 
     Attributes
@@ -60,7 +60,7 @@ class Peaks(NamedTuple):
     place, height : ndarray
     basis : ndarray
         A square root of the covariance of the Laplace approximation at each point.
-    settled : ndarray
+    converged : ndarray
         Whether the climb converged. One that ends on a kink or an edge of the support does not.
     visits : ndarray
         How many quasi-random starts led to the point.
@@ -69,12 +69,12 @@ class Peaks(NamedTuple):
     place: Array
     height: Array
     basis: Array
-    settled: Array
+    converged: Array
     visits: Array
 
-    def only(self, which: Array) -> "Peaks":
+    def only(self, which: Array) -> "Modes":
         """Return some of the points."""
-        return Peaks(*(field[which] for field in self))
+        return Modes(*(field[which] for field in self))
 
     @property
     def log_mass(self) -> Array:
@@ -94,8 +94,8 @@ def heights_at(target: Target, points: Array) -> Array:
 
 
 def climb(
-    target: Target, starts: Array, known: Peaks | None = None, widths: Array | None = None
-) -> Peaks:
+    target: Target, starts: Array, known: Modes | None = None, widths: Array | None = None
+) -> Modes:
     """Climb from each row of `starts`, and return the distinct points reached, highest first.
 
     The `known` points are included, and do not move. Starts that come with `widths` were picked by
@@ -104,11 +104,11 @@ def climb(
     points = _at_starts(target, starts, widths)
     stalls = np.zeros(len(starts))
     if known is not None:
-        points = Peaks(*map(np.concatenate, zip(known, points, strict=True)))
+        points = Modes(*map(np.concatenate, zip(known, points, strict=True)))
         stalls = np.concatenate([np.full(len(known.height), np.inf), stalls])
     with np.errstate(all="ignore"):
         for step in range(MAX_NEWTON_STEPS):
-            moving = ~points.settled & (stalls < MAX_STALLS) & (points.height > -np.inf)
+            moving = ~points.converged & (stalls < MAX_STALLS) & (points.height > -np.inf)
             if not moving.any():
                 break
             moved = _newton_step(target, points.only(moving))
@@ -125,14 +125,14 @@ def climb(
     return points
 
 
-def _at_starts(target: Target, starts: Array, widths: Array | None) -> Peaks:
+def _at_starts(target: Target, starts: Array, widths: Array | None) -> Modes:
     count, dimensions = starts.shape
     if widths is None:
         widths, visits = np.ones(starts.shape), np.ones(count)
     else:
         visits = np.zeros(count)
     basis = np.eye(dimensions) * widths[:, None]
-    return Peaks(starts, heights_at(target, starts), basis, np.zeros(count, bool), visits)
+    return Modes(starts, heights_at(target, starts), basis, np.zeros(count, bool), visits)
 
 
 class _Differences(NamedTuple):
@@ -144,7 +144,7 @@ class _Differences(NamedTuple):
     heights: Array
 
 
-def _newton_step(target: Target, points: Peaks) -> Peaks:
+def _newton_step(target: Target, points: Modes) -> Modes:
     """Move each point uphill, and fit its basis to the curvature where it was."""
     differences = _central_differences(target, points)
     curvatures, directions = np.linalg.eigh(differences.curvature)
@@ -161,7 +161,7 @@ def _newton_step(target: Target, points: Peaks) -> Peaks:
         & (points.height > IMPOSSIBLE)
     )
     basis = _whitening_basis(points.basis, curvatures, directions)
-    return Peaks(place, height, basis, converged, points.visits)
+    return Modes(place, height, basis, converged, points.visits)
 
 
 @cache
@@ -173,7 +173,7 @@ def _stencil(dimensions: int) -> Array:
     return np.vstack([forward, -forward])
 
 
-def _central_differences(target: Target, points: Peaks) -> _Differences:
+def _central_differences(target: Target, points: Modes) -> _Differences:
     dimensions = points.place.shape[1]
     height = points.height[:, None]
     step = np.maximum(DIFFERENCE_STEP, STEP_PER_ROOT_HEIGHT * np.sqrt(np.abs(height)))
@@ -195,7 +195,7 @@ def _central_differences(target: Target, points: Peaks) -> _Differences:
 
 
 def _line_search(
-    target: Target, points: Peaks, step: Array, differences: _Differences
+    target: Target, points: Modes, step: Array, differences: _Differences
 ) -> tuple[Array, Array]:
     """Return the highest place seen from each point, and its height.
 
@@ -219,14 +219,14 @@ def _whitening_basis(basis: Array, curvatures: Array, directions: Array) -> Arra
     return basis
 
 
-def _merge_duplicates(points: Peaks) -> Array:
+def _merge_duplicates(points: Modes) -> Array:
     """Return the indices of the distinct points, highest first.
 
     The visits of a point that is dropped are added, in place, to the mode that it belongs to.
     """
     order = np.argsort(-points.height, kind="stable")
     kept = np.ones(len(order), dtype=bool)
-    for mode in order[points.settled[order]]:
+    for mode in order[points.converged[order]]:
         if kept[mode]:
             duplicates = kept & _belongs_to(points, mode)
             duplicates[mode] = False
@@ -235,7 +235,7 @@ def _merge_duplicates(points: Peaks) -> Array:
     return order[kept[order]]
 
 
-def _belongs_to(points: Peaks, mode: int) -> Array:
+def _belongs_to(points: Modes, mode: int) -> Array:
     """Say which points are at one of the modes, or on their way up to it."""
     whitened = (points.place - points.place[mode]) @ np.linalg.pinv(points.basis[mode], 0).T
     squared_distance = (whitened**2).sum(axis=1)

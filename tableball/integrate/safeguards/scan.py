@@ -17,7 +17,7 @@ import numpy as np
 from tableball import limits
 from tableball.errors import BudgetExceeded
 from tableball.expr.kernels import Array
-from tableball.integrate.features import SLOPE_STEP, Features, Kind, steps_between
+from tableball.integrate.features import SLOPE_STEP, FeatureKind, Features, steps_between
 from tableball.integrate.safeguards.scan_scale import SCAN_LIMIT, PriorInCells, ScanScale
 from tableball.integrate.target import Axis
 
@@ -114,7 +114,7 @@ def whole_scan(features: Features | None, axes: Sequence[Axis]) -> Scan | None:
 
 
 def _whole_scan(features: Features, axes: Sequence[Axis]) -> Scan | None:
-    kinds = features.rows.keys() - {Kind.OUTLIER}
+    kinds = features.rows.keys() - {FeatureKind.OUTLIER}
     if not kinds:
         return None
     scale = ScanScale.of_priors(features.log_priors)
@@ -147,9 +147,9 @@ def line_scans(
         return None
     whole = whole_scan(features, axes)
     if whole is None or whole.complete:
-        kinds = features.rows.keys() & {Kind.OUTLIER}
+        kinds = features.rows.keys() & {FeatureKind.OUTLIER}
     else:
-        kinds = features.rows.keys() - {Kind.PHASE}
+        kinds = features.rows.keys() - {FeatureKind.PHASE}
     if not kinds:
         return None
     dimensions, count = through.shape
@@ -165,7 +165,7 @@ def _ends_of(axes: Sequence[Axis]) -> Array:
     return np.clip(np.transpose([axis.limits for axis in axes]), -SCAN_LIMIT, SCAN_LIMIT)
 
 
-def _axes_that_move(features: Features, kinds: Collection[Kind], scale: ScanScale) -> Array:
+def _axes_that_move(features: Features, kinds: Collection[FeatureKind], scale: ScanScale) -> Array:
     """Say which axes any feature depends on, by moving each at a few scattered points."""
     dimensions, rng = len(scale.centre), np.random.default_rng(0)
     points, others = map(scale.coordinates, rng.normal(size=(2, dimensions, DEPENDENCE_TRIALS)))
@@ -182,7 +182,7 @@ class _Scanner:
     """The settings of one scan."""
 
     features: Features
-    kinds: Collection[Kind]
+    kinds: Collection[FeatureKind]
     scale: ScanScale
     axes: Sequence[Axis]  # to name in a refusal
     dimensions: int  # of each cell
@@ -235,7 +235,7 @@ class _Scanner:
         """Return how many cells may be made beyond those that are required."""
         rows = max(self.features.rows[kind] for kind in self.kinds)
         allowance = max(FEWEST_OPTIONAL_CELLS, OPTIONAL_CELLS_PER_ROW * rows)
-        if not self.must_resolve_all and self.kinds != {Kind.PHASE}:
+        if not self.must_resolve_all and self.kinds != {FeatureKind.PHASE}:
             # The other features have yet to be resolved within each cell that the phases needed.
             allowance += OPTIONAL_CELLS_PER_ROW * required_cells
         return allowance
@@ -243,7 +243,7 @@ class _Scanner:
     def _over_budget(self) -> str:
         names = " and ".join(dict.fromkeys(axis.name for axis in self.axes))
         advice = "Bound its prior more tightly"
-        if Kind.PHASE in self.kinds:
+        if FeatureKind.PHASE in self.kinds:
             advice += ", away from very short periods, and measure time from the data's middle"
         return (
             f"along {names}, a narrow peak could lie in over {self.max_cells:,.0f} places, "
@@ -265,7 +265,7 @@ class _Scanner:
             high_face = np.where(along, high[:, cell], centres[:, cell])
             for kind, steps in self._steps_by_kind(low_face, high_face).items():
                 cells.steps[axis, cell] = np.maximum(cells.steps[axis, cell], steps)
-                if kind is Kind.PHASE:
+                if kind is FeatureKind.PHASE:
                     cells.phase_steps[axis, cell] = steps
         return cells
 
@@ -274,10 +274,10 @@ class _Scanner:
         offset = np.abs(self.scale.centre) + FINEST_SHARE_OF_UNIT * self.scale.unit
         return np.spacing(np.abs(u) + offset[:, None])
 
-    def _steps_by_kind(self, start: Array, end: Array) -> dict[Kind, Array]:
+    def _steps_by_kind(self, start: Array, end: Array) -> dict[FeatureKind, Array]:
         """Return how many steps each kind of feature moves, between pairs of points."""
         points = [start, end]
-        if Kind.COMPONENT in self.kinds:
+        if FeatureKind.COMPONENT in self.kinds:
             inwards = SLOPE_STEP * (end - start)
             points += [start + inwards, end - inwards]
         values, steps = self.features.at(np.hstack(points)), {}

@@ -17,8 +17,8 @@ from itertools import product
 import numpy as np
 
 from tableball.expr.kernels import Array
-from tableball.integrate.features import Features, Kind
-from tableball.integrate.safeguards.far_ends import ASYMPTOTIC_LOG_DISTANCE, TREND_PROBES, Rays
+from tableball.integrate.features import FeatureKind, Features
+from tableball.integrate.safeguards.rays import ASYMPTOTIC_LOG_DISTANCE, TREND_PROBES, Rays
 from tableball.integrate.target import Axis
 
 RANSAC_TRIALS = 200  # sets of rows that are fitted
@@ -48,7 +48,7 @@ NUDGE_SHARE, LEAST_NUDGED_SIZE = 1e-13, 1e-3
 MAX_NUDGED_RESIDUAL = 0.1  # in widths. With more, floats can no longer tell that the rows fit
 SPIKE_BOX_WIDTHS = 100  # of the spike, which make a box that it is sure to lie within
 
-_RESIDUAL_KINDS = (Kind.OUTLIER, Kind.RESIDUAL)
+_RESIDUAL_KINDS = (FeatureKind.OUTLIER, FeatureKind.RESIDUAL)
 
 
 def rays_into_ties(features: Features, axes: Sequence[Axis], centre: Array) -> Iterator[Rays]:

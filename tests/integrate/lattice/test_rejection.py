@@ -5,7 +5,7 @@ from scipy import stats
 from tableball.integrate.contract import Survey
 from tableball.integrate.lattice.integral import LatticeIntegral
 from tableball.integrate.lattice.rejection import draw_by_rejection, envelope_of
-from tableball.integrate.safeguards.modes import find_peaks
+from tableball.integrate.safeguards.modes import find_modes
 from tableball.integrate.target import Axis, Target
 
 
@@ -27,7 +27,7 @@ SHARES = {
 @pytest.mark.parametrize("density", SHARES)
 def test_a_million_draws_match_on_a_grid_finer_than_the_lattice(density):
     target = Target(density, [Axis("x"), Axis("y")])
-    integral = LatticeIntegral(target, Survey(len(target.axes), find_peaks(target)))
+    integral = LatticeIntegral(target, Survey(len(target.axes), find_modes(target)))
     draws = integral.draw(1_000_000, np.random.default_rng(0))
     counts = np.histogram2d(*SHARES[density](draws), bins=50, range=[(0, 1)] * 2)[0]
     for cells in (counts.ravel(), counts.sum(axis=0), counts.sum(axis=1)):

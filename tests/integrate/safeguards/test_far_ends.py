@@ -9,8 +9,8 @@ import pytest
 from scipy import special, stats
 
 import tableball as tb
-from tableball.integrate.safeguards.corners import check_far_ends
-from tableball.integrate.safeguards.far_ends import FLAT, rays_from
+from tableball.integrate.safeguards.propriety import check_ray_ends
+from tableball.integrate.safeguards.rays import LEVEL_MASS_SLOPE, rays_from
 from tableball.integrate.target import Axis, Target
 
 ROUNDED = np.round(np.random.default_rng(1).normal(20, 3, 70))
@@ -373,4 +373,4 @@ def test_the_neck_of_a_funnel_counts_only_for_its_width(proper):
     rays = rays_from(np.zeros(2), np.ones(2), target.axes)
     outcome = nullcontext() if proper else pytest.raises(tb.NoExactSolution, match="Bound scale")
     with np.errstate(all="ignore"), outcome:
-        check_far_ends(target, rays, 0.0, FLAT)
+        check_ray_ends(target, rays, 0.0, LEVEL_MASS_SLOPE)

@@ -1,4 +1,4 @@
-"""Peaks that leave no trace elsewhere, against fine grids in NumPy."""
+"""Modes that leave no trace elsewhere, against fine grids in NumPy."""
 
 from contextlib import suppress
 

@@ -6,8 +6,8 @@ import pytest
 from scipy import ndimage, special
 
 import tableball as tb
-from tableball.integrate.features import Features, Kind
-from tableball.integrate.safeguards.modes import find_peaks
+from tableball.integrate.features import FeatureKind, Features
+from tableball.integrate.safeguards.modes import find_modes
 from tableball.integrate.safeguards.newton import climb
 from tableball.integrate.target import Axis, Target
 
@@ -52,7 +52,7 @@ SURFACES = {
 
 @pytest.mark.parametrize("log_density", SURFACES.values(), ids=SURFACES)
 def test_it_finds_what_a_grid_search_finds(log_density):
-    search, maxima = find_peaks(Target(log_density, PLANE)), grid_search(log_density, 8)
+    search, maxima = find_modes(Target(log_density, PLANE)), grid_search(log_density, 8)
     assert len(maxima) > 1
     assert_found(search, maxima, within=0.1)
 
@@ -65,7 +65,7 @@ def test_climbs_from_afar_merge_at_the_mean_and_covariance_of_a_normal(scale):
         return -(np.linalg.solve(root, u - mean[:, None]) ** 2).sum(axis=0) / 2
 
     mode = climb(Target(log_density, PLANE), np.array([[0.0, 0], [1, -1], [-2, 3]]))
-    assert (mode.settled.tolist(), mode.visits.tolist()) == ([True], [3])
+    assert (mode.converged.tolist(), mode.visits.tolist()) == ([True], [3])
     assert log_density(mode.place.T) > -1e-3
     np.testing.assert_allclose(mode.basis[0] @ mode.basis[0].T, root @ root.T, rtol=1e-3)
 
@@ -76,7 +76,7 @@ OTHER_MODES = {"reflected": [-31.0, 17], "swapped": [17.0, 31], "nearby": [31.07
 @pytest.mark.parametrize("other", OTHER_MODES.values(), ids=OTHER_MODES)
 def test_one_narrow_mode_leads_to_another(other):
     places = np.array([[31.0, 17], other])
-    assert_found(find_peaks(Target(spikes(places), PLANE, seeds=places[:1].T)), places, 0.01)
+    assert_found(find_modes(Target(spikes(places), PLANE, seeds=places[:1].T)), places, 0.01)
 
 
 def test_some_starts_lie_far_from_the_origin_and_from_the_first_mode():
@@ -86,7 +86,7 @@ def test_some_starts_lie_far_from_the_origin_and_from_the_first_mode():
     def log_density(u):
         return special.logsumexp(-((u - places[..., None]) ** 2).sum(axis=1) / 2e-10, axis=0)
 
-    assert np.abs(find_peaks(Target(log_density, PLANE)).important.place).max() > 60
+    assert np.abs(find_modes(Target(log_density, PLANE)).important.place).max() > 60
 
 
 def test_a_mode_many_orders_of_magnitude_away_on_a_log_scale():
@@ -94,7 +94,7 @@ def test_a_mode_many_orders_of_magnitude_away_on_a_log_scale():
         wide = -np.log1p(u[0] ** 2) * 5
         return np.logaddexp(wide, -((u[0] - 64) ** 2) / 2) - u[1] ** 2 / 2
 
-    search = find_peaks(Target(log_density, [Axis("scale", (False, True)), Axis("y")]))
+    search = find_modes(Target(log_density, [Axis("scale", (False, True)), Axis("y")]))
     assert_found(search, [[0, 0], [64, 0]], 0.1)
 
 
@@ -104,7 +104,7 @@ def test_rounds_go_on_while_they_find_more():
     def log_density(u):
         return -((u - roots[:, None, None]).prod(axis=0) ** 2).sum(axis=0)
 
-    search = find_peaks(Target(log_density, [*PLANE, Axis("z")]))
+    search = find_modes(Target(log_density, [*PLANE, Axis("z")]))
     assert search.exhaustive
     assert_found(search, np.reshape(np.meshgrid(roots, roots, roots), (3, -1)).T, 0.1)
 
@@ -116,18 +116,18 @@ def test_a_search_whose_every_start_finds_another_mode_is_not_exhaustive():
     def log_density(u):
         return 300 * np.cos(frequencies @ u + phases).sum(axis=0) - (u**2).sum(axis=0) / 200
 
-    assert not find_peaks(Target(log_density, PLANE)).exhaustive
+    assert not find_modes(Target(log_density, PLANE)).exhaustive
 
 
 def test_the_scan_is_repeated_when_the_best_mode_moves():
     places = np.array([[31.0, 17], [-4.4, 17]])
 
     def residuals(u):
-        return {Kind.RESIDUAL: (u - places[:, :1]) / 0.01}
+        return {FeatureKind.RESIDUAL: (u - places[:, :1]) / 0.01}
 
-    features = Features(residuals, {Kind.RESIDUAL: 2}, cost=10, log_priors=[None])
+    features = Features(residuals, {FeatureKind.RESIDUAL: 2}, cost=10, log_priors=[None])
     target = Target(spikes(places), PLANE, features=features, seeds=places[:1].T)
-    assert_found(find_peaks(target), places, 0.01)
+    assert_found(find_modes(target), places, 0.01)
 
 
 def test_a_very_wide_mode_under_flat_priors_is_not_taken_for_a_flat_ridge():

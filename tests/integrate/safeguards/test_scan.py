@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from tableball.errors import BudgetExceeded
-from tableball.integrate.features import Features, Kind
+from tableball.integrate.features import FeatureKind, Features
+from tableball.integrate.safeguards.candidates import panel_edges
 from tableball.integrate.safeguards.scan import line_scans, whole_scan
-from tableball.integrate.safeguards.summits import panel_edges
 from tableball.integrate.target import Axis, Target
 
 PLACES = np.array([[-700.0], [0.3], [0.31], [52.0]])
@@ -18,7 +18,7 @@ def standard_normal(u):
 
 def features(dimensions=1, folded=False, **functions):
     def values(u):
-        return {Kind[name.upper()]: np.atleast_2d(f(u)) for name, f in functions.items()}
+        return {FeatureKind[name.upper()]: np.atleast_2d(f(u)) for name, f in functions.items()}
 
     rows = {kind: len(x) for kind, x in values(np.ones((dimensions, 1))).items()}
     return Features(values, rows, 10, [standard_normal] * dimensions, folded)

@@ -9,7 +9,13 @@ import numpy as np
 
 from tableball.errors import DivergentCorner
 from tableball.expr.kernels import Array
-from tableball.integrate.safeguards.far_ends import LEVEL, NO_RAY, RISING, Rays, diverging_ray
+from tableball.integrate.safeguards.rays import (
+    LEVEL_SLOPE,
+    NO_RAY,
+    RISING_SLOPE,
+    Rays,
+    diverging_ray,
+)
 from tableball.integrate.safeguards.ties import rays_into_ties
 from tableball.integrate.target import Axis, Target
 
@@ -18,7 +24,7 @@ from tableball.integrate.target import Axis, Target
 NOTICEABLE_LOG_MASS = -20.0
 
 
-def check_far_ends(target: Target, rays: Rays, log_mass: float, slope: float) -> None:
+def check_ray_ends(target: Target, rays: Rays, log_mass: float, slope: float) -> None:
     """Raise `DivergentCorner` if the log mass keeps at least this slope at the end of a ray.
 
     Nothing is known of the directions between the rays.
@@ -60,10 +66,12 @@ def _normalised_on(rays: Rays, target: Target, log_mass: float) -> Array:
 
 def _diverging_into_tie(rays: Rays, target: Target, log_mass: float) -> int:
     logs, log_density = _normalised_on(rays, target, log_mass), target.afresh()
-    [ray] = diverging_ray(rays, logs[None], log_density, RISING)
+    [ray] = diverging_ray(rays, logs[None], log_density, RISING_SLOPE)
     if ray == NO_RAY:
         noticeable = (logs + rays.log_volumes)[:, -1:] > NOTICEABLE_LOG_MASS
-        [ray] = diverging_ray(rays, np.where(noticeable, logs, np.nan)[None], log_density, LEVEL)
+        [ray] = diverging_ray(
+            rays, np.where(noticeable, logs, np.nan)[None], log_density, LEVEL_SLOPE
+        )
     return int(ray)
 
 

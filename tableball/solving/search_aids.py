@@ -15,7 +15,7 @@ from tableball.expr import layout
 from tableball.expr.kernels import Array
 from tableball.expr.nodes import Expr, PointDict, Variable, evaluate, footprint
 from tableball.factors import Factor
-from tableball.integrate.features import Features, Kind, Values
+from tableball.integrate.features import FeatureKind, Features, FeatureValues
 from tableball.integrate.safeguards.feature_finder import features_in, has_phase_inside
 from tableball.integrate.safeguards.scan_scale import LogPrior
 from tableball.planning.part_plan import PartPlan
@@ -68,15 +68,15 @@ def features_of(plan: PartPlan, coordinates: Coordinates) -> Features | None:
     )
 
 
-def _feature_expressions(plan: PartPlan) -> dict[Kind, Expr]:
+def _feature_expressions(plan: PartPlan) -> dict[FeatureKind, Expr]:
     closed = frozenset(v for v in plan.roles.eliminated if not v.discrete)
     closed = closed.union(plan.roles.field.variables if plan.roles.field else ())
     log_densities = (factor.log_density for factor in plan.factors)
     exprs = features_in(log_densities, frozenset(plan.roles.integrated), closed)
-    if Kind.OUTLIER in exprs:
-        outliers = exprs[Kind.OUTLIER]
+    if FeatureKind.OUTLIER in exprs:
+        outliers = exprs[FeatureKind.OUTLIER]
         evenly_spread = np.linspace(0, outliers.size - 1, MAX_OUTLIER_ROWS).astype(int)
-        exprs[Kind.OUTLIER] = layout.gather(outliers, np.unique(evenly_spread))
+        exprs[FeatureKind.OUTLIER] = layout.gather(outliers, np.unique(evenly_spread))
     return exprs
 
 
@@ -92,8 +92,8 @@ def _evenly_spread_states(
 
 
 def _feature_values(
-    exprs: Mapping[Kind, Expr], coordinates: Coordinates, states: PointDict, u: Array
-) -> Values:
+    exprs: Mapping[FeatureKind, Expr], coordinates: Coordinates, states: PointDict, u: Array
+) -> FeatureValues:
     """Evaluate the features, with a row for each at each of the states, and a column for each u."""
     with np.errstate(all="ignore"):
         point, _ = coordinates(u)

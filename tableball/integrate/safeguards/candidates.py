@@ -17,7 +17,7 @@ from tableball.integrate.safeguards.scan import line_scans, whole_scan
 from tableball.integrate.target import IMPOSSIBLE, Target
 
 # Mass this many nats down is 1e-20, too little to move an sd from a million sds away.
-RELEVANT = 46.0
+RELEVANT_NATS = 46.0
 # Local maxima are sought among so many of the highest cells, since each pair of them is compared.
 COMPARED_CELLS = 1500
 # A panel's 17 nodes leave no gap wider than a tenth of it, so it can span this many cells.
@@ -27,7 +27,7 @@ CELLS_PER_PANEL = 8
 SIGN_TRIAL_CELLS, SIGN_TRIAL_NATS = 32, 100.0
 
 
-class Summits(NamedTuple):
+class Candidates(NamedTuple):
     """The centres of the cells that are higher than their neighbours, highest first, in rows."""
 
     place: Array
@@ -35,7 +35,7 @@ class Summits(NamedTuple):
     width: Array  # of the cell along each axis, or 0 if that axis was not scanned
 
     @classmethod
-    def joined(cls, parts: list["Summits"], dimensions: int) -> "Summits":
+    def joined(cls, parts: list["Candidates"], dimensions: int) -> "Candidates":
         """Return several sets as one."""
         empty = cls(np.empty((0, dimensions)), np.empty(0), np.empty((0, dimensions)))
         place, height, width = map(np.concatenate, zip(empty, *parts, strict=True))
@@ -43,28 +43,28 @@ class Summits(NamedTuple):
         return cls(place[order], height[order], width[order])
 
 
-def summits_of_whole(target: Target, best: Array) -> Summits:
+def whole_scan_candidates(target: Target, best: Array) -> Candidates:
     """Return the local maxima of the whole scan, with the other axes held as at the best point.
 
     A mode is missed if it shows only at quite different values of those axes, signs apart.
     """
     scan = whole_scan(target.features, target.axes)
     if scan is None:
-        return Summits.joined([], len(best))
+        return Candidates.joined([], len(best))
     further_axes = ((0, len(best) - len(scan.cells.low)), (0, 0))
     low, high = np.pad(scan.cells.low, further_axes), np.pad(scan.cells.high, further_axes)
     found = [
         _local_maxima(target, *_held_at(point, low, high))
         for point in [best, *_plausible_reflections(target, best, low, high)]
     ]
-    return Summits.joined(found, len(best))
+    return Candidates.joined(found, len(best))
 
 
-def summits_of_lines(target: Target, through: Array, widths: Array) -> Summits:
+def line_scan_candidates(target: Target, through: Array, widths: Array) -> Candidates:
     """Return the local maxima along each axis through some points, which are given in columns."""
     cells = line_scans(target.features, target.axes, through, widths)
     found = [] if cells is None else [_local_maxima(target, cells.low, cells.high)]
-    return Summits.joined(found, len(through))
+    return Candidates.joined(found, len(through))
 
 
 def _held_at(point: Array, low: Array, high: Array) -> tuple[Array, Array]:
@@ -95,7 +95,7 @@ def _plausible_reflections(target: Target, best: Array, low: Array, high: Array)
     return [point for point in best * np.array(signs) if median_height(point) > floor]
 
 
-def _local_maxima(target: Target, low: Array, high: Array) -> Summits:
+def _local_maxima(target: Target, low: Array, high: Array) -> Candidates:
     centres = ((low + high) / 2).T
     heights = heights_at(target, centres)
     order = np.argsort(-heights, kind="stable")[:COMPARED_CELLS]
@@ -104,7 +104,7 @@ def _local_maxima(target: Target, low: Array, high: Array) -> Summits:
     for start, end in zip(low[:, order], high[:, order], strict=True):
         touches_higher &= (start[:, None] <= end) & (start <= end[:, None])
     maxima = order[~touches_higher.any(axis=1)]
-    return Summits(centres[maxima], heights[maxima], (high - low).T[maxima])
+    return Candidates(centres[maxima], heights[maxima], (high - low).T[maxima])
 
 
 def panel_edges(target: Target, through: ArrayLike = (0.0,), axis: int = 0) -> Array:
@@ -123,7 +123,7 @@ def panel_edges(target: Target, through: ArrayLike = (0.0,), axis: int = 0) -> A
     log_widths = np.log(np.diff(edges))
     most_mass = log_widths + np.maximum(ceilings[1:], ceilings[:-1])
     least_mass = log_widths + np.minimum(heights[1:], heights[:-1])
-    relevant = most_mass > least_mass.max() - RELEVANT
+    relevant = most_mass > least_mass.max() - RELEVANT_NATS
     relevant_maxima = edges[1:][is_maximum[1:] & relevant]
     return np.union1d(_joined_into_panels(edges, relevant), relevant_maxima)
 

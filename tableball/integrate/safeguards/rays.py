@@ -32,9 +32,9 @@ MAX_RAY_WIDTH = 1e100  # stands in for the width at a point where no climb conve
 
 # The least slopes that count as divergence. A slope of zero diverges, as a logarithm does, but
 # rounding can tilt it either way.
-LEVEL = -1e-4  # for a moment
-FLAT = -1e-7  # for the mass, since vague priors such as Gamma(1e-6, 1e-6) are proper
-RISING = 0.01  # where only a clear divergence is to count
+LEVEL_SLOPE = -1e-4  # for a moment
+LEVEL_MASS_SLOPE = -1e-7  # for the mass, since vague priors such as Gamma(1e-6, 1e-6) are proper
+RISING_SLOPE = 0.01  # where only a clear divergence is to count
 # A log mass this large is beyond floating point, however little of its box the density fills.
 OVERFLOWING_LOG_MASS = 4000.0
 
@@ -123,7 +123,7 @@ def diverging_ray(
     log_density : callable
         Gives the true cross-section of a ray, which in a funnel is far less than its box.
     least_slope : float
-        The least that counts: `LEVEL`, `FLAT` or `RISING`.
+        The least that counts: `LEVEL_SLOPE`, `LEVEL_MASS_SLOPE` or `RISING_SLOPE`.
     steady : bool
         Whether a slope counts only if it is not decreasing.
     """
