@@ -35,6 +35,7 @@ MAX_LATTICE_NODES = {2: 100_000, 3: 1_500_000, 4: 3_000_000}
 MAX_SCAN_OPERATIONS = MAX_OPERATIONS / 8  # the density is then evaluated in each cell several times
 MAX_SCAN_CELLS = 1_000_000  # in the scan for narrow peaks, which holds them all at once
 MAX_MOMENT_VALUES = MAX_OPERATIONS / 20  # elements times nodes; each takes about 20 operations
+MAX_SEPARATE_TILTS = 64  # elements that are integrated one by one, to learn which of them diverge
 MAX_LEVEL_OPERATIONS = 2e7  # to score one level's draws in subset simulation, for each move
 MAX_PIECES = 32  # of a vector, which are solved one at a time. More would be slower than MCMC
 
@@ -42,6 +43,7 @@ MAX_PIECES = 32  # of a vector, which are solved one at a time. More would be sl
 MAX_JOINT_STATES = 2_000_000  # of the enumerated variables, each of which costs a whole density
 MAX_WINDOW_VALUES = 2**24  # of an unbounded count, over all its elements: 128 MB for one array
 MAX_TABLE_CELLS = 200_000_000  # in all the tables. It bounds the time, as they need not be held
+MAX_BOUNDED_LENGTH = 2**62  # of a bounded variable's range, whose length must be a 64-bit integer
 MAX_PATH_STATES = 100_000  # of one variable along a path, which stores them all at every step
 
 # Reading a model.

@@ -14,6 +14,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tableball import limits
 from tableball.errors import NotConverged
 from tableball.expr.kernels import Array, logsumexp
 from tableball.integrate.measure import Function, Measure, Nodes
@@ -26,7 +27,6 @@ from tableball.integrate.moment_sums import (
 )
 from tableball.integrate.target import Diverges
 
-MAX_SEPARATE_TILTS = 64  # elements that are integrated one by one, to learn which of them diverge
 TILTED_COST = 3  # densities: the density itself, and about two for the elements' moments
 
 
@@ -50,7 +50,7 @@ def _after_divergence(
     found: Moments, measure: Measure, conditional: Function, elements: Array, order: int
 ) -> Moments:
     """Find out which of the elements diverge, and at which order."""
-    if len(elements) > MAX_SEPARATE_TILTS:
+    if len(elements) > limits.MAX_SEPARATE_TILTS:
         raise NotConverged(f"some of {len(elements):,} elements have no variance") from None
     if len(elements) > 1:
         for alone in elements[:, None]:

@@ -24,7 +24,6 @@ from tableball.integrate.safeguards.feature_finder import features_in
 from tableball.planning.prior_draws import ancestors_of, may_be_multimodal, stratified_draws
 
 FIRST_WINDOW_LENGTH = 32
-MAX_BOUNDED_LENGTH = 2**62  # of a bounded variable's range, whose length must be a 64-bit integer
 OTHER_VARIABLE_DRAWS = 32  # at which a count's prior, or its features, are evaluated
 
 PRIOR_LEFT_OUT = 1e-9  # the most of a prior's mass that a window may miss, and still hold it
@@ -54,7 +53,7 @@ def first_windows(factors: Sequence[Factor]) -> dict[Variable, range]:
 
 def _all_values(variable: Variable) -> range:
     low, high = variable.range.low, variable.range.high
-    if high - low > MAX_BOUNDED_LENGTH:
+    if high - low > limits.MAX_BOUNDED_LENGTH:
         raise BudgetExceeded(f"{variable.name} takes {high - low:.0e} values")
     # An empty range gets one value. Its density rules that out, and the error then names it.
     return range(int(low), int(max(low, high)) + 1)

@@ -1,19 +1,22 @@
 """Read from the form of a part's density where the search for its modes should look.
 
 The integrators see only a function of free coordinates. This module gives them two things that only
-the model's expressions can tell: draws from a prior that may have several modes, to start from, and
+the model's expressions can tell: points to start from, where there may be far modes, and
 the density's features (`tableball.integrate.features`), as a function of those coordinates.
 """
 
-from collections.abc import Mapping, Set
+from collections.abc import Iterator, Mapping, Set
 from functools import partial
+from itertools import product
 
 import numpy as np
 
 from tableball.expr import algebra as a
 from tableball.expr import layout
+from tableball.expr.affine import obstacle
 from tableball.expr.kernels import Array
 from tableball.expr.nodes import Expr, PointDict, Variable, evaluate, footprint
+from tableball.expr.terms import expand
 from tableball.factors import Factor
 from tableball.integrate.features import FeatureKind, Features, FeatureValues
 from tableball.integrate.safeguards.feature_finder import features_in, has_phase_inside
@@ -23,6 +26,8 @@ from tableball.planning.prior_draws import ancestors_of, may_be_multimodal, stra
 from tableball.solving.coordinates import Coordinates
 
 PRIOR_STARTS = 256  # enough to visit each of a few dozen components or states
+CURVED_STARTS = 16  # which miss a basin with a third of the prior once in 650 times
+JUMPS = np.geomspace(1e-6, 1e18, 241)  # of one element, each a quarter larger than the last
 # Under heavy tails a mode needs a fair share of the rows, so this many stand for them all.
 MAX_OUTLIER_ROWS = 200
 # Features are followed at evenly spread states of the discrete variables: at all of them if that
@@ -32,18 +37,79 @@ STEP_OPERATIONS = 4  # to tell how far one feature has moved
 
 
 def seeds_of(plan: PartPlan, coordinates: Coordinates) -> Array | None:
-    """Return the coordinates of draws from the prior, if it may have modes far apart.
+    """Return starts for the search for modes, if the form of the density suggests far ones.
 
-    They start the search in each of the prior's components, however narrow or light. They say
-    nothing of modes that the data make.
+    Draws from the prior start the search in each of its components, however narrow or light, and
+    in the basin of each zero of a curved residual that the prior gives a fair share.
     """
     priors = {factor.variable: factor for factor in plan.factors if factor.variable is not None}
     ancestors = ancestors_of(plan.roles.integrated, priors)
-    if not ancestors or not may_be_multimodal(ancestors, priors):
+    if not ancestors:
+        return None
+    count = 0
+    if may_be_multimodal(ancestors, priors):
+        count = PRIOR_STARTS
+    elif plan.roles.dimensions > 1 and _has_curved_residual(plan):  # one axis is searched whole
+        count = CURVED_STARTS
+    joint_constraints = _joint_constraints(plan) if plan.roles.dimensions > 1 else []
+    if not (count or joint_constraints):
         return None
     with np.errstate(all="ignore"):
-        draws = stratified_draws(ancestors, priors, plan.roles.states, PRIOR_STARTS)
-        return coordinates.inverse(draws)
+        draws = stratified_draws(ancestors, priors, plan.roles.states, count or CURVED_STARTS)
+        points = [*_one_big_jump(plan, joint_constraints, draws), *([draws] if count else [])]
+        return np.hstack([coordinates.inverse(point) for point in points]) if points else None
+
+
+def _has_curved_residual(plan: PartPlan) -> bool:
+    """Say whether the data square something that may be zero at several values of a variable."""
+    for factor in plan.factors:
+        for variable in (
+            factor.variables.intersection(plan.roles.integrated) if factor.is_evidence else ()
+        ):
+            for _, statistic, base in expand(factor.log_density, {variable}):
+                if statistic == 2 and obstacle(base, {variable}) is not None:
+                    return True
+    return False
+
+
+def _joint_constraints(plan: PartPlan) -> list[Expr]:
+    """List the conditions that the evidence sets on the integrated variables alone."""
+    integrated = frozenset(plan.roles.integrated)
+    return [
+        layout.reduce("all", layout.take(base, weight.data != 0))
+        for factor, (weight, statistic, base) in plan.collapse.rest_terms
+        if factor.is_evidence
+        and statistic == "condition"
+        and not weight.variables
+        and base.variables
+        and base.variables <= integrated
+    ]
+
+
+def _one_big_jump(plan: PartPlan, constraints: list[Expr], draws: PointDict) -> Iterator[PointDict]:
+    """Yield points at which one element has left the prior's middle, to meet the constraints.
+
+    If the middle breaks them, long-tailed variables make a mode for each way to mend that, as when
+    a sum is large because any one of its terms is.
+    """
+    middle: PointDict = {
+        v: np.median(draws[v], axis=-1, keepdims=True) for v in plan.roles.integrated
+    }
+
+    def are_met(point: PointDict) -> Array:
+        return np.all(np.broadcast_arrays(*evaluate(constraints, point)), axis=0)
+
+    if not constraints or are_met(middle).all():
+        return
+    for variable in (v for v in plan.roles.integrated if not v.simplex):
+        for element, sign in product(np.ndindex(variable.shape), (1, -1)):
+            values = np.repeat(middle[variable], len(JUMPS), axis=-1)
+            values[element] += sign * JUMPS
+            inside = (values[element] > variable.range.low) & (
+                values[element] < variable.range.high
+            )
+            if (met := inside & are_met(middle | {variable: values})).any():
+                yield middle | {variable: values[..., [met.argmax()]]}
 
 
 def features_of(plan: PartPlan, coordinates: Coordinates) -> Features | None:
