@@ -13,6 +13,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tableball import memory
 from tableball.expr import hazards
 from tableball.expr.kernels import Array, compact, flatten, run
 from tableball.expr.ranges import ANYTHING, Range, range_of, range_of_values
@@ -193,6 +194,8 @@ def evaluate(outputs: Sequence[Expr], point: PointDict, batch: int = 1) -> list[
         value = _value(step, args, batch)
         if step.op in hazards.LOGS and step.data and (infinite := np.isinf(value)).any():
             return np.where(_rounded(step, infinite, point, batch), np.nan, value)
+        if step.op == "shortcut" and not np.isfinite(value).all():
+            return _mended(value, step.data, point, batch)
         return value
 
     with np.errstate(all="ignore"):
@@ -203,6 +206,22 @@ def _value(step: Expr, args: list[Array], batch: int) -> Array:
     if step.op == "constant":
         return step.data[(..., *[None] * batch)]
     return run(step.op, step.data, args, batch)
+
+
+def _mended(value: Array, plain: Expr, point: PointDict, batch: int) -> Array:
+    """Replace what a shortcut left infinite or NaN by the value of the scalar it stands for."""
+    point = {step: given for step, given in point.items() if step.variables & plain.variables}
+    shape = np.broadcast_shapes(value.shape, *(given.shape[-batch:] for given in point.values()))
+    mended = np.broadcast_to(value, shape).copy()
+
+    def plainly(places: Array) -> Array:
+        where: tuple[Any, ...] = (..., *np.unravel_index(places, shape))
+        few = {step: np.broadcast_to(x, step.shape + shape)[where] for step, x in point.items()}
+        return np.broadcast_to(evaluate([plain], few)[0], places.shape)
+
+    places = np.flatnonzero(~np.isfinite(mended))
+    mended.flat[places] = memory.in_pieces(plainly, footprint([plain])[0], places)
+    return mended
 
 
 def _rounded(log: Expr, infinite: Array, point: PointDict, batch: int) -> Array:
@@ -256,5 +275,7 @@ def batch_of(point: PointDict) -> int:
 
 def footprint(outputs: Iterable[Expr]) -> tuple[int, int]:
     """Return, for one point, the cells in the largest intermediate and in all of them."""
-    sizes = [step.size for step in ancestry(outputs) if step.variables]
-    return max(sizes, default=1), sum(sizes)
+    steps = [step for step in ancestry(outputs) if step.variables]
+    sizes = [step.size for step in steps]
+    in_tiles = sum(step.data.cost for step in steps if step.op == "row_sum")  # never held at once
+    return max(sizes, default=1), sum(sizes) + in_tiles

@@ -14,6 +14,7 @@ from tableball.errors import Refusal, RefusalKind, attempt, require
 from tableball.expr import algebra as a
 from tableball.expr.curvature import is_log_concave
 from tableball.expr.nodes import Expr, Variable, footprint, in_order
+from tableball.expr.row_sums import quick_joint
 from tableball.expr.terms import Term, expand
 from tableball.factors import Factor
 from tableball.integrate.sampling import Sampling
@@ -126,7 +127,7 @@ class PartPlan:
         for kind in BLOCKS:
             if variables := in_order(v for v in eliminated if eliminated[v] is kind):
                 blocks += kind.build(variables, taken[kind], self.roles.states)
-        rest = a.joint(term.value() for _, term in rest_terms)
+        rest = quick_joint(term for _, term in rest_terms)
         return Collapse(tuple(blocks), rest, tuple(rest_terms))
 
     @property

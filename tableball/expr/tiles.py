@@ -1,0 +1,199 @@
+"""Add up a formula over many rows of data, a tile of rows and points at a time.
+
+A tile is small enough to stay in the processor's cache while every step of the formula passes over
+it. This is *loop tiling* (Lam, Rothberg and Wolf 1991, "The Cache Performance and Optimizations of
+Blocked Algorithms"). A sum that is not finite means only that the plain expression must decide.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import batched, pairwise, product
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tableball.expr import threads
+from tableball.expr.hazards import LOGS
+from tableball.expr.kernels import ELEMENTWISE, REDUCTIONS, Array, run
+
+TILE_CELLS = 2**16  # half a megabyte. A smaller tile spends more of its time in Python
+TILE_POINTS = 256  # at most, so that a tile is about square, which suits a matrix product
+TILES_PER_TASK = 8  # a few milliseconds of work, which repays handing it to a thread
+FACTORS_PER_LOG = 64  # their product overflows only if their logs average more than 11
+# Rounding 1 + x costs each log 1e-16, which is slight only if the logs average more than this.
+LEAST_MEAN_LOG = 1e-3
+LOG2_OF_E = np.log2(np.e)
+COLUMNS_PER_OPERATION = 32  # of a dense matrix product, which take as long as one other operation
+
+
+class Step(NamedTuple):
+    """One step of a formula, whose arguments are the places of earlier steps.
+
+    Two operations bring data in, with a row for each row of the sum or one that serves them all.
+    A "column" is its `data`. A "predictor" is its `data` times the inputs at its `keys`.
+    Any other operation is pointwise, or reduces its arguments to one.
+    """
+
+    op: str
+    data: Any = None
+    args: tuple[int, ...] = ()
+    keys: Array | None = None
+
+    @property
+    def has_rows(self) -> bool:
+        """Whether its data differ from row to row."""
+        return self.op in ("column", "predictor") and self.data.shape[0] > 1
+
+    def at(self, rows: slice | Array) -> "Step":
+        """Return the step for some of the rows."""
+        return self._replace(data=self.data[rows]) if self.has_rows else self
+
+
+class _Strip(NamedTuple):
+    """The formula and the weights for the rows of one tile."""
+
+    steps: list[Step]
+    weights: Array
+    is_even: bool  # whether the weights are all the same
+
+
+class RowSum:
+    """The weighted sum of a formula over rows, as a function of a vector of inputs.
+
+    Parameters
+    ----------
+    steps : sequence of Step
+        The last gives the formula's value.
+    weights : ndarray
+        One for each row. Long runs of equal weights are quicker to add up.
+    """
+
+    def __init__(self, steps: Sequence[Step], weights: Array) -> None:
+        self._steps, self._weights = steps, weights
+        self._last_use = {arg: place for place, step in enumerate(steps) for arg in step.args}
+        self._ends_in_log = steps[-1].op in ("softplus", "log1p")
+        self._cuts = _ends_of_runs(weights) if self._ends_in_log else [0, len(weights)]
+
+    @property
+    def cost(self) -> int:
+        """The operations for one point."""
+        matrices = [step.data for step in self._steps if step.op == "predictor"]
+        products = sum(
+            matrix.size // COLUMNS_PER_OPERATION if isinstance(matrix, np.ndarray) else matrix.nnz
+            for matrix in matrices
+        )
+        passes = sum(1 for step in self._steps if step.args or step.has_rows)
+        return int(products + passes * len(self._weights))
+
+    def __call__(self, inputs: Array) -> Array:
+        """Return the sum at a batch of points, or NaN where it is in doubt."""
+        flat = inputs.reshape(len(inputs), -1)
+        count = flat.shape[1]
+        width = max(min(count, TILE_POINTS), 1)
+        strips = list(self._strips(TILE_CELLS // width))
+        points = [slice(start, start + width) for start in range(0, count, width)]
+        tasks = list(product(batched(strips, TILES_PER_TASK), points))
+        work = partial(self._sum_over, flat)
+        is_large = count * len(self._weights) > TILES_PER_TASK * TILE_CELLS
+        sums = threads.spread(work, tasks) if is_large else map(work, tasks)
+        total = np.zeros(count)
+        for (_, some), part in zip(tasks, sums, strict=True):
+            total[some] += part
+        # An infinite input may have met a coefficient of zero that the plain expression lacks.
+        total[~np.isfinite(flat).all(axis=0)] = np.nan
+        return total.reshape(inputs.shape[1:])
+
+    def _strips(self, height: int) -> Iterator[_Strip]:
+        height -= height % FACTORS_PER_LOG
+        for first, end in pairwise(self._cuts):
+            for start in range(first, end, height):
+                rows = slice(start, min(start + height, end))
+                weights = self._weights[rows]
+                is_even = self._ends_in_log and bool((weights == weights[0]).all())
+                yield _Strip([step.at(rows) for step in self._steps], weights, is_even)
+
+    def _sum_over(self, inputs: Array, task: tuple[Sequence[_Strip], slice]) -> Array:
+        strips, points = task
+        inputs = inputs[:, points]
+        total = np.zeros(inputs.shape[1])
+        add_up = self._sum_of_logs if self._ends_in_log else self._sum
+        for strip in strips:
+            total += add_up(strip, inputs)
+        return total
+
+    def _sum(self, strip: _Strip, inputs: Array) -> Array:
+        return strip.weights @ self._values(strip.steps, inputs, len(strip.weights))
+
+    def _sum_of_logs(self, strip: _Strip, inputs: Array) -> Array:
+        """Add up log(1 + x) or log(1 + exp(x)), with one log for many rows where that is exact."""
+        *earlier, last = strip.steps
+        factors = self._values(earlier, inputs, len(strip.weights))
+        if last.op == "softplus":
+            factors *= LOG2_OF_E  # NumPy's exp2 takes two thirds of the time of its exp
+            np.exp2(factors, out=factors)
+        elif not factors.min() >= 0:  # a product could underflow, or hide a negative factor
+            return strip.weights @ np.log1p(factors, out=factors)
+        factors += 1.0
+        if strip.is_even:
+            total = strip.weights[0] * _log_of_product(factors)
+        else:
+            total = strip.weights @ np.log(factors, out=factors)
+        size = np.abs(total)
+        is_exact = (size < np.inf) & (size > LEAST_MEAN_LOG * np.abs(strip.weights).sum())
+        if not is_exact.all():
+            total[~is_exact] = self._sum(strip, inputs[:, ~is_exact])
+        return total
+
+    def _values(self, steps: Sequence[Step], inputs: Array, height: int) -> Array:
+        """Return the last step's values on one tile, in an array that may be written over."""
+        shape = (height, inputs.shape[1])
+        values: dict[int, Array] = {}
+        in_doubt = np.zeros(shape[1], dtype=bool)
+        for place, step in enumerate(steps):
+            args = [values[arg] for arg in step.args]
+            spare = None
+            for arg in set(step.args):
+                if self._last_use[arg] == place:
+                    finished = values.pop(arg)
+                    if finished.shape == shape and steps[arg].op != "column":
+                        spare = finished
+            values[place] = value = _value(step, args, inputs, spare)
+            if step.op in LOGS and step.data:  # only the plain expression knows what its guard says
+                in_doubt |= np.isinf(value).any(axis=0)
+        if value.shape != shape or step.op == "column":
+            value = np.broadcast_to(value, shape).copy()
+        if in_doubt.any():
+            value[:, in_doubt] = np.nan
+        return value
+
+
+def _value(step: Step, args: list[Array], inputs: Array, spare: Array | None) -> Array:
+    """Carry out one step, in a spare array if there is one and the operation can use it."""
+    if step.op == "column":
+        return step.data
+    if step.op == "predictor":
+        return step.data @ inputs[step.keys]
+    if step.op in REDUCTIONS:
+        return run(step.op, 0, [np.stack(np.broadcast_arrays(*args))], 1)
+    if step.op == "power" and step.data == 2:
+        return np.square(args[0], out=spare)
+    if spare is not None and isinstance(function := ELEMENTWISE.get(step.op), np.ufunc):
+        return function(*args, out=spare)
+    value = run(step.op, step.data, args, 1)
+    # Code that is not ours may return its argument, or an array that it keeps.
+    return value.copy() if step.op == "map" else value
+
+
+def _log_of_product(factors: Array) -> Array:
+    """Return the sum of the logs down each column, with one log for each group of rows."""
+    height, width = factors.shape
+    grouped = height - height % FACTORS_PER_LOG
+    products = factors[:grouped].reshape(FACTORS_PER_LOG, -1).prod(axis=0).reshape(-1, width)
+    return np.log(products).sum(axis=0) + np.log(factors[grouped:].prod(axis=0))
+
+
+def _ends_of_runs(weights: Array) -> list[int]:
+    """Return the places that part the long runs of equal weights from the other rows."""
+    ends = np.flatnonzero(np.diff(weights, prepend=np.nan, append=np.nan) != 0)
+    is_long = np.diff(ends) >= FACTORS_PER_LOG
+    return sorted({0, len(weights), *ends[:-1][is_long].tolist(), *ends[1:][is_long].tolist()})
