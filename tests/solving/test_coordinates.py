@@ -22,6 +22,13 @@ def triangle():
     return lambda v: ((v["a"] > 0) & (v["b"] > 0) & (v["a"] + 2 * v["b"] < 1)).all()
 
 
+def partly_constrained():
+    x, top = pm.Beta("x", 2, 2, shape=5), pm.HalfCauchy("top", 1)
+    pm.Potential("room", pt.switch((x[1] < x[3]) & (x[3] < top), 0, -np.inf))
+    pm.Cauchy("y", x.sum(), 1, observed=1.0)
+    return lambda v: ((v["x"][1] < v["x"][3]) & (v["x"][3] < v["top"]) & (v["x"] < 1)).all()
+
+
 def shares_and_scale():
     w, s = pm.Dirichlet("w", np.ones(3)), pm.HalfNormal("s")
     pm.Normal("y", w[0] - w[1], s, observed=0.3)
@@ -34,7 +41,7 @@ def funnel():
     return lambda v: (v["s"] > 0).all()
 
 
-@pytest.mark.parametrize("build", [ordered, triangle, shares_and_scale, funnel])
+@pytest.mark.parametrize("build", [ordered, triangle, partly_constrained, shares_and_scale, funnel])
 def test_the_map_stays_inside_has_an_inverse_and_has_its_stated_jacobian(build):
     with pm.Model():
         is_inside = build()
@@ -53,6 +60,22 @@ def test_the_map_stays_inside_has_an_inverse_and_has_its_stated_jacobian(build):
     steps = 1e-6 * np.eye(len(u))[..., None]
     slopes = np.transpose([free_elements(u + s) - free_elements(u - s) for s in steps]) / 2e-6
     np.testing.assert_allclose(log_jacobian, np.linalg.slogdet(slopes)[1], atol=1e-6)
+
+
+def test_only_the_constrained_elements_of_a_long_vector_are_eliminated(monkeypatch):
+    shapes = []
+
+    def recording(rows):
+        shapes.append(rows.shape)
+        return sequential_bounds(rows)
+
+    monkeypatch.setattr("tableball.solving.coordinates.sequential_bounds", recording)
+    with pm.Model():
+        x = pm.HalfCauchy("x", 1, shape=2000)
+        pm.Potential("order", pt.switch(x[7] < x[1500], 0, -np.inf))
+        [plan] = [part for part in tb.plan().parts if part.outer]
+    Coordinates(plan)
+    assert shapes == [(3, 3)]
 
 
 @pytest.mark.parametrize("seed", range(20))
