@@ -52,6 +52,8 @@ class Form(NamedTuple):
     ----------
     one_mode : bool
         Whether it is log-concave in the variables, and so needs no search for other modes.
+    has_kinks : bool
+        Whether its slope may jump, as at the top of a Laplace prior.
     prior_draws : callable
         Takes a count and a generator, and returns coordinates from all over the prior.
     values : callable
@@ -60,6 +62,7 @@ class Form(NamedTuple):
     """
 
     one_mode: bool
+    has_kinks: bool
     prior_draws: Callable[[int, np.random.Generator], Array]
     values: Callable[[Array], Array]
     field: LatentField | None = None

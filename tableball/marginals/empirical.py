@@ -32,7 +32,7 @@ from tableball.solving.weighted_draws import WeightedDraws
 SCORE_SPACING = 0.01  # no more than 0.4% of the mass then lies between two knots
 POINTS_IN_TAIL = 10  # effective ones, beyond the last knot
 TAIL_SPAN = 100  # knots, over which the slope that continues a tail is measured
-DENSITY_SPAN = 0.15  # scores to each side, over which a slope is smoothed to give a density
+DENSITY_SPAN = 0.3  # scores to each side, over which a slope is smoothed to give a density
 EXPECTATION_SCORES = np.linspace(-5, 5, 201)
 MOMENT_VALUES = 4_000_000  # elements times points, for the moments of a mixture
 VALUES_SHARE = 0.1  # of the memory budget, for the values of the elements that are done together
@@ -96,7 +96,7 @@ class Empirical(Distribution):
         return self._value(elements, special.ndtri(q))
 
     def log_density(self, elements: Array, x: Array) -> Array:
-        """Return the log density, smoothed over a sixth of an sd to each side."""
+        """Return the log density, smoothed over a third of an sd to each side."""
         score = self._score(elements, x)
         finite = np.where(np.isfinite(score), score, 0.0)
         rise = self._value(elements, finite + DENSITY_SPAN) - self._value(
@@ -145,7 +145,7 @@ def from_weighted_draws(solution: Solution, expr: Expr) -> Distribution:
             if discrete
             else Empirical(values, weights, expr.range)
         )
-        return found, weighted_moments(values, weights, _is_bounded(expr))
+        return found, weighted_moments(values, weights, draws.tolerance, _is_bounded(expr))
 
     orders = cache(partial(existing_moments, solution, expr))
 
@@ -176,7 +176,13 @@ def sampled_moments(solution: Solution, part: Part, expr: Expr, conditional: Con
         return np.stack(conditional.family.stats(*conditional.arguments(part.point(u, state))))
 
     means, variances = part.measure.map(given, u, state, expr.size)
-    found = weighted_moments(means, special.softmax(log_ratios), _is_bounded(expr), variances)
+    found = weighted_moments(
+        means,
+        special.softmax(log_ratios),
+        part.sampled.sampling.tolerance,
+        _is_bounded(expr),
+        variances,
+    )
     return checked(found, existing_moments(solution, expr))
 
 
@@ -215,8 +221,9 @@ def existing_moments(solution: Solution, expr: Expr) -> Array:
     """Return how many of each element's first two moments exist, as far as its form shows."""
     if _is_bounded(expr):
         return np.full(expr.size, 2)
-    orders = orders_around(solution.factors, expr, solution.typical_point)
-    return np.minimum(orders, 1) if has_unknown_tail(solution.leaves, expr) else orders
+    if has_unknown_tail(solution.leaves, expr):
+        raise NotConverged("its moments hang on rare values of the parameters that shape its tails")
+    return orders_around(solution.factors, expr, solution.typical_point)
 
 
 def checked(moments: Array, orders: Array) -> Array:

@@ -12,7 +12,7 @@ from tableball.blocks.gaussian.laplace import FieldTerms, RowTerm, squares_of
 from tableball.expr.affine import obstacle
 from tableball.expr.curvature import is_log_concave
 from tableball.expr.kernels import POINTWISE
-from tableball.expr.nodes import Expr, Variable, in_order, replace
+from tableball.expr.nodes import Expr, Variable, ancestry, in_order, replace
 from tableball.expr.ranges import ANYTHING
 from tableball.expr.terms import conditions
 from tableball.factors import Factor
@@ -37,14 +37,26 @@ def field_of(factors: Sequence[Factor], roles: Roles) -> FieldTerms | None:
     if field is None:
         return None
     left_over = sum(v.size for v in field.variables if v in roles.integrated)
-    pieces = [x for square in field.squares for x in (square.weight, square.base)]
-    pieces += [row.predictor for row in field.rows]
-    has_scales = any(not piece.variables <= set(field.variables) for piece in pieces)
+    has_scales = _has_scales(field)
     # Where the blocks have taken most of it, what they leave is the easier problem.
     is_most_of_the_work = 2 * left_over >= roles.dimensions or left_over >= LEAST_PLAIN_FIELD
     if is_most_of_the_work and left_over >= (2 if has_scales else LEAST_PLAIN_FIELD):
         return field
     return None
+
+
+def _has_scales(field: FieldTerms) -> bool:
+    """Say whether other variables set the field's spread, and so may make a funnel."""
+    own = frozenset(field.variables)
+    if any(square.weight.variables for square in field.squares):
+        return True
+    affine = [square.base for square in field.squares] + [row.predictor for row in field.rows]
+    return any(
+        step.op not in ("add", "sub", "concat")
+        and any(arg.variables and own.isdisjoint(arg.variables) for arg in step.args)
+        for step in ancestry(affine)
+        if not own.isdisjoint(step.variables)
+    )
 
 
 def _terms(factors: Sequence[Factor], variables: Sequence[Variable]) -> FieldTerms | None:
@@ -67,8 +79,15 @@ def _row_term(log_density: Expr, field: Set[Variable]) -> RowTerm | None:
     predictor = _predictor(log_density, field)
     if predictor is None:
         return None
-    stand_in = Variable("predictor", predictor.shape, ANYTHING)
-    [function] = replace([log_density], {predictor: stand_in})
+    while True:
+        stand_in = Variable("predictor", predictor.shape, ANYTHING)
+        [function] = replace([log_density], {predictor: stand_in})
+        # A parameter of the function itself, such as a dispersion, is left out of the predictor.
+        inner = [arg for arg in predictor.args if not field.isdisjoint(arg.variables)]
+        can_be_opened = predictor.op in POINTWISE and len(inner) == 1
+        if predictor.variables.isdisjoint(function.variables) or not can_be_opened:
+            break
+        [predictor] = inner
     limited = any(stand_in in condition.variables for condition, _ in conditions(function))
     if limited or not is_log_concave(function, {stand_in}):
         return None

@@ -7,11 +7,13 @@ import numpy as np
 from tableball import memory
 from tableball.blocks.gaussian.laplace import Approximation, FieldTerms, approximate
 from tableball.expr.kernels import Array, flatten
-from tableball.expr.nodes import PointDict
+from tableball.expr.nodes import PointDict, ancestry
 from tableball.integrate.sampling import Form
 from tableball.planning.part_plan import PartPlan
 from tableball.planning.prior_draws import ancestors_of, stratified_draws
 from tableball.solving.coordinates import Coordinates
+
+_KINKED = ("abs", "sign", "maximum", "minimum", "max", "min", "gt", "ge")
 
 
 def form_of(plan: PartPlan, coordinates: Coordinates) -> Form:
@@ -34,7 +36,9 @@ def form_of(plan: PartPlan, coordinates: Coordinates) -> Form:
 
     field = None if plan.roles.field is None else _Field(plan.roles.field, coordinates)
     one_mode = plan.is_log_concave or (field is not None and bool(field.axes.all()))
-    return Form(one_mode, prior_draws, values, field)
+    steps = ancestry(factor.log_density for factor in plan.factors)
+    has_kinks = any(step.variables and step.op in _KINKED for step in steps)
+    return Form(one_mode, has_kinks, prior_draws, values, field)
 
 
 @dataclass(frozen=True)

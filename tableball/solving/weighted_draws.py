@@ -22,6 +22,7 @@ class WeightedDraws:
     Attributes
     ----------
     count : int
+    tolerance : float
     """
 
     def __init__(self, solution: Solution, expr: Expr) -> None:
@@ -30,10 +31,11 @@ class WeightedDraws:
         self._sampled = {part: part.sampled for part in self._parts if part.sampled is not None}
         first, *others = self._sampled.values()
         self._seed, self.count = first.sampling.seed, len(first.sampler.sample)
+        self.tolerance = first.sampling.tolerance
         if others or not any(expr.variables <= part.outer for part in self._sampled):
             # What is drawn afresh is as noisy as independent draws, so points may serve again.
             efficiency = prod(each.sampler.sample.efficiency for each in self._sampled.values())
-            needed = (QUANTILE_ERROR / first.sampling.tolerance) ** 2 / efficiency
+            needed = (QUANTILE_ERROR / self.tolerance) ** 2 / efficiency
             self.count *= ceil(needed / self.count)
         cells = footprint([expr])[0] + sum(f.variable.size for f in solution.factors if f.variable)
         self._step = max(1, memory.cells_at_once() // cells // REPLICATES) * REPLICATES

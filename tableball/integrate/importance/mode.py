@@ -10,6 +10,7 @@ from tableball.errors import NoExactSolution, NotConverged
 from tableball.expr.kernels import Array
 from tableball.integrate.features import FeatureKind
 from tableball.integrate.importance.quasi_newton import ascend
+from tableball.integrate.importance.smoothing import smoothed
 from tableball.integrate.importance.space import Space
 from tableball.integrate.safeguards.candidates import line_scan_candidates
 from tableball.integrate.safeguards.flat_ridges import check_flat_ridges
@@ -51,17 +52,17 @@ def find_mode(
     features = space.target.features
     if features is not None and FeatureKind.PHASE in features.rows:
         raise NoExactSolution("it is periodic in a variable, so a narrow mode could lie anywhere")
-    space, peaks = _first_mode(space, form, rng)
+    space, modes = _first_mode(space, form, rng)
     if form.one_mode:
-        check_flat_ridges(space.of_scales(), peaks)
-        return space, peaks
-    peaks = _from_many_starts(space, form, peaks, rng)
-    check_flat_ridges(space.of_scales(), peaks)
-    _check_agreement(peaks, tolerance)
-    _check_far_mass(space.of_scales(), peaks, tolerance)
+        check_flat_ridges(space.of_scales(), modes)
+        return space, modes
+    modes = _from_many_starts(space, form, modes, rng)
+    check_flat_ridges(space.of_scales(), modes)
+    _check_agreement(modes, tolerance)
+    _check_far_mass(space.of_scales(), modes, tolerance)
     if space.field is None and space.scales <= MAX_TIE_AXES:
-        check_ties(space.target, peaks.place[0], peaks.log_mass[0])
-    return space, peaks
+        check_ties(space.target, modes.place[0], modes.log_mass[0])
+    return space, modes
 
 
 def _first_mode(space: Space, form: Form, rng: np.random.Generator) -> tuple[Space, Modes]:
@@ -78,15 +79,15 @@ def _first_mode(space: Space, form: Form, rng: np.random.Generator) -> tuple[Spa
         target, start = space.of_scales().afresh(), place
         if space.scales > NEWTON_AXES:
             [start], [basis] = ascend(target, place[None], basis)
-        peaks = _polished(target, start, basis)
-        if not is_possible(peaks.height[0]):
+        modes = _polished(target, start, basis, form.has_kinks)
+        if not is_possible(modes.height[0]):
             raise NoMass
-        moved = np.abs((peaks.place[0] - place) / peaks.widths[0]).max()
+        moved = np.abs((modes.place[0] - place) / modes.widths[0]).max()
         if space.field is None or moved < SETTLED_MOVE:
             break
-        place, basis = peaks.place[0], np.diag(np.fmin(peaks.widths[0], 1))
+        place, basis = modes.place[0], np.diag(np.fmin(modes.widths[0], 1))
         space = space.fitted_at(place)
-    return space, peaks
+    return space, modes
 
 
 def _without_field(space: Space) -> tuple[Space, Modes]:
@@ -100,12 +101,14 @@ def _without_field(space: Space) -> tuple[Space, Modes]:
     return Space(space.target, None), mode
 
 
-def _polished(target: Target, start: Array, basis: Array) -> Modes:
+def _polished(target: Target, start: Array, basis: Array, has_kinks: bool) -> Modes:
     """Climb by Newton's method from one point, with a basis that already suits it."""
     origin, unit = np.zeros((1, len(start))), np.ones((1, len(start)))
     in_basis = Target(lambda z: target(start[:, None] + basis @ z), [Axis("")] * len(start))
-    peaks = climb(in_basis, origin, widths=unit)
-    return peaks._replace(place=start + peaks.place @ basis.T, basis=basis @ peaks.basis)
+    modes = climb(in_basis, origin, widths=unit)
+    if is_possible(modes.height[0]) and (has_kinks or not modes.converged[0]):
+        modes = smoothed(in_basis, modes)
+    return modes._replace(place=start + modes.place @ basis.T, basis=basis @ modes.basis)
 
 
 def _starts(space: Space, form: Form, rng: np.random.Generator) -> Array:
@@ -123,21 +126,21 @@ def _from_many_starts(space: Space, form: Form, known: Modes, rng: np.random.Gen
         known, starts = known._replace(visits=known.visits + arrived.sum()), starts[~arrived]
     if space.scales > NEWTON_AXES:
         starts = starts[np.argsort(-heights_at(target, starts))[:FOLLOWED_STRAYS]]
-    peaks = climb(target, starts, known)
+    modes = climb(target, starts, known)
     # Heavy tails pull from any distance, but a bump or a step is felt only from close by.
     if target.features is not None and target.features.rows.keys() - {FeatureKind.OUTLIER}:
-        scanned = line_scan_candidates(target, peaks.place[:1].T, np.minimum(peaks.widths[0], 1))
+        scanned = line_scan_candidates(target, modes.place[:1].T, np.minimum(modes.widths[0], 1))
         places, cells = scanned.place[:SCANNED_STARTS], scanned.width[:SCANNED_STARTS]
-        widths = np.where(cells > 0, cells / 2, np.minimum(peaks.widths[0], 1))
-        peaks = climb(target, places, peaks, widths)
-    return peaks
+        widths = np.where(cells > 0, cells / 2, np.minimum(modes.widths[0], 1))
+        modes = climb(target, places, modes, widths)
+    return modes
 
 
-def _check_agreement(peaks: Modes, tolerance: float) -> None:
+def _check_agreement(modes: Modes, tolerance: float) -> None:
     """Refuse unless the highest point is a mode that many starts reach, and no other matters."""
-    if not peaks.converged[0]:
+    if not modes.converged[0]:
         raise NotConverged("it has no smooth mode, and is not known to have only one")
-    best, others = peaks.only(np.arange(1)), peaks.only(np.arange(1, len(peaks.height)))
+    best, others = modes.only(np.arange(1)), modes.only(np.arange(1, len(modes.height)))
     sds_away = np.linalg.norm((others.place - best.place) / best.widths, axis=1)
     # A climb that has not settled has no width of its own, and is given the mode's.
     log_share = np.where(
@@ -150,21 +153,21 @@ def _check_agreement(peaks: Modes, tolerance: float) -> None:
             "its starts disagree: it has more than one mode. If labels or signs can be swapped, "
             "order them or fix one"
         )
-    if peaks.visits[0] < LEAST_AGREEMENT * STARTS:
+    if modes.visits[0] < LEAST_AGREEMENT * STARTS:
         raise NotConverged(
-            f"its starts disagree: only {peaks.visits[0]:.0f} of {STARTS} reach its highest mode, "
+            f"its starts disagree: only {modes.visits[0]:.0f} of {STARTS} reach its highest mode, "
             "so there may be others"
         )
 
 
-def _check_far_mass(target: Target, peaks: Modes, tolerance: float) -> None:
+def _check_far_mass(target: Target, modes: Modes, tolerance: float) -> None:
     """Refuse if much mass lies far out along an axis, or along a principal axis of the mode."""
-    directions = np.vstack([np.diag(peaks.widths[0]), _principal_axes(peaks.basis[0])])
+    directions = np.vstack([np.diag(modes.widths[0]), _principal_axes(modes.basis[0])])
     steps = np.vstack([directions, -directions])[:, None] * PROBED_SDS[:, None]
-    falls = heights_at(target, peaks.place[0] + steps) - peaks.height[0]
+    falls = heights_at(target, modes.place[0] + steps) - modes.height[0]
     heavy = (falls + np.log(PROBED_SDS) > np.log(FAR_SHARE * tolerance)).any(axis=1)
     if heavy.any():
-        axis = np.abs(steps[heavy.argmax(), 0] / peaks.widths[0]).argmax()
+        axis = np.abs(steps[heavy.argmax(), 0] / modes.widths[0]).argmax()
         raise NotConverged(
             f"its tail along {target.axes[axis].name} is too heavy, or does not fall off at all"
         )

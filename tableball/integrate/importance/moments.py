@@ -7,12 +7,18 @@ from tableball.expr.kernels import Array
 from tableball.integrate.importance.sobol import standard_error
 from tableball.montecarlo.tails import pareto_k
 
-# With a k over 0.7, the largest of a million terms is more than this share of their sum.
-NOTICEABLE_SHARE = 0.005
+# Pareto's k says nothing of a tail's size. So it counts only if the largest term is more than this
+# many tolerances of the sum: enough for a variance's root to move by one tolerance.
+NOTICEABLE_TOLERANCES = 2.0
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def weighted_moments(
-    means: Array, weights: Array, bounded: bool = False, variances: Array | None = None
+    means: Array,
+    weights: Array,
+    tolerance: float,
+    bounded: bool = False,
+    variances: Array | None = None,
 ) -> Array:
     """Return three rows: each element's mean, its variance, and the standard error of the mean.
 
@@ -26,16 +32,18 @@ def weighted_moments(
         residuals = gaps * weights
         squares = residuals * gaps + (0.0 if variances is None else variances[i] * weights)
         var, error = squares.sum(), float(standard_error(residuals))
-        if not bounded and _rests_on_its_tail(squares):
+        if not bounded and _rests_on_its_tail(squares, tolerance):
             var, error = np.nan, np.inf
-            if _rests_on_its_tail(np.abs(residuals)):
+            if _rests_on_its_tail(np.abs(residuals), tolerance):
                 mean = np.nan
         found[:, i] = mean, var, error
     return found
 
 
-def _rests_on_its_tail(terms: Array) -> bool:
+def _rests_on_its_tail(terms: Array, tolerance: float) -> bool:
     """Say whether a sum of positive terms may well be missing others that are larger still."""
     if not np.isfinite(terms).all():
         return True
-    return terms.max() > NOTICEABLE_SHARE * terms.sum() and pareto_k(terms) > limits.MAX_PARETO_K
+    if terms.max() <= NOTICEABLE_TOLERANCES * tolerance * terms.sum():
+        return False
+    return not pareto_k(terms / terms.max()) <= limits.MAX_PARETO_K

@@ -21,7 +21,6 @@ from tableball.integrate.target import Target
 
 LEAST_STEPS, STEPS_PER_AXIS = 40, 1  # at most this many steps are taken, in all
 FLAT_GAIN, FLAT_STEPS = 0.01, 2  # a climb ends after so many steps in a row that gain so little
-ARRIVED = 1.0  # in squared widths from a known mode, within which a climb has reached it
 
 
 def ascend(
@@ -29,7 +28,8 @@ def ascend(
 ) -> tuple[Array, Array]:
     """Return where each row of `starts` leads, and the basis there. All begin with one basis.
 
-    If a mode is `known`, with that basis, a climb that comes near it is put on it and ends.
+    If a mode is `known`, with that basis, a climb that comes as near it as a typical draw would
+    is put on it, and ends. Sampling will explore whatever lies so near.
     """
     count, dimensions = starts.shape
     place, height = starts.copy(), heights_at(target, starts)
@@ -38,7 +38,7 @@ def ascend(
     with np.errstate(all="ignore"):
         for _ in range(LEAST_STEPS + STEPS_PER_AXIS * dimensions):
             if known is not None:
-                arrived = (((place - known) @ whiten.T) ** 2).sum(axis=1) < ARRIVED
+                arrived = (((place - known) @ whiten.T) ** 2).sum(axis=1) < dimensions
                 place[arrived], flat[arrived] = known, FLAT_STEPS
             own = np.flatnonzero((flat < FLAT_STEPS) & (height > -np.inf))
             if not own.size:

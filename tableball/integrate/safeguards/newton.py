@@ -160,7 +160,7 @@ def _newton_step(target: Target, points: Modes) -> Modes:
         & (height - points.height < CONVERGED_GAIN)
         & (points.height > IMPOSSIBLE)
     )
-    basis = _whitening_basis(points.basis, curvatures, directions)
+    basis = whitening_basis(points.basis, curvatures, directions)
     return Modes(place, height, basis, converged, points.visits)
 
 
@@ -209,7 +209,7 @@ def _line_search(
     return places[each, best], heights[each, best]
 
 
-def _whitening_basis(basis: Array, curvatures: Array, directions: Array) -> Array:
+def whitening_basis(basis: Array, curvatures: Array, directions: Array) -> Array:
     """Return the bases in which the curvature would be 1 in every direction."""
     trusted = np.clip(np.abs(curvatures), LEAST_CURVATURE, GREATEST_CURVATURE)
     basis = basis @ (directions / np.sqrt(trusted)[:, None, :])

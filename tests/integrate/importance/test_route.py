@@ -1,0 +1,172 @@
+"""Whole models on the importance route, against closed forms and nested quadrature."""
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import pytest
+from scipy import special, stats
+
+import tableball as tb
+from tests.oracles import draws_of, rule
+
+TOLERANCE = 0.02
+ROTATION = stats.ortho_group.rvs(6, random_state=0)
+SHARES = np.array([0.05, 0.5, 0.95])
+
+
+def assert_close(posterior, name, truth):
+    """Hold a marginal to a SciPy distribution, within four stated errors."""
+    marginal, allowed = posterior[name], 4 * posterior.numerical_error * truth.std()
+    shares = SHARES.reshape(-1, *[1] * len(marginal.shape))
+    np.testing.assert_array_less(np.abs(marginal.mean() - truth.mean()), allowed)
+    np.testing.assert_array_less(np.abs(marginal.std() - truth.std()), allowed)
+    assert (np.abs(marginal.ppf(shares) - truth.ppf(shares)) < allowed).all()
+
+
+@pytest.fixture(scope="module")
+def skewed():
+    """A probit with one row along each rotated axis, which makes a product of skew normals."""
+    with pm.Model() as model:
+        along = pm.Deterministic("along", ROTATION @ pm.Normal("b", shape=6))
+        pm.Bernoulli("y", pm.math.invprobit(2 * along), observed=np.ones(6, int))
+        pm.Deterministic("positive", along[0] > 0)
+        pm.Deterministic("clipped", pt.maximum(along[0], 0))
+        pm.Normal("new", along[1] + pm.Normal("apart", 3, 0.5), 1)
+    return model, tb.solve(model, tolerance=TOLERANCE)
+
+
+def test_marginals_evidence_and_draws(skewed):
+    _, posterior = skewed
+    truth = stats.skewnorm(2)
+    assert posterior.route == "importance"
+    assert 0 < posterior.numerical_error <= TOLERANCE
+    assert abs(posterior.log_evidence - 6 * np.log(0.5)) < 4 * posterior.log_evidence_error
+    assert_close(posterior, "along", truth)
+    x = truth.ppf(SHARES)[:, None]
+    np.testing.assert_allclose(posterior["along"].pdf(x) / truth.pdf(x), 1, atol=0.1)
+    np.testing.assert_allclose(posterior["along"].entropy(), truth.entropy(), atol=0.02)
+    assert stats.kstest(draws_of(posterior, 5000)["along"].ravel(), truth.cdf).pvalue > 0.001
+
+
+def test_a_cdf_rises_and_never_reaches_its_limits(skewed):
+    marginal, x = skewed[1]["along"], np.linspace(-6, 9, 400)[:, None]
+    assert (np.diff(marginal.cdf(x), axis=0) >= 0).all()
+    assert (marginal.cdf(x) > 0).all()
+    assert (marginal.sf(x) > 0).all()
+    np.testing.assert_allclose(marginal.cdf(marginal.ppf(1e-7)), 1e-7)
+
+
+def test_events_atoms_and_predictions(skewed):
+    posterior, truth = skewed[1], stats.skewnorm(2)
+    assert posterior["positive"].pmf(1) == pytest.approx(truth.sf(0), abs=0.01)
+    assert posterior["clipped"].cdf([-1e-9, 0]) == pytest.approx([0, truth.cdf(0)], abs=0.01)
+    # A skew normal plus a normal is a skew normal.
+    scale, lean = np.sqrt(1 + 0.25 + 1), 2 / np.sqrt(5)
+    assert_close(posterior, "new", stats.skewnorm(lean / np.sqrt(scale**2 - lean**2), 3, scale))
+
+
+def test_a_solve_repeats_and_no_query_changes_another(skewed):
+    model, posterior = skewed
+    again = tb.solve(model, tolerance=TOLERANCE)
+    assert again["new"].median() == posterior["new"].median()
+    assert tb.solve(model, tolerance=TOLERANCE, random_seed=1).log_evidence != again.log_evidence
+
+
+def test_it_combines_with_a_gaussian_block_and_a_table():
+    y = np.array([0.5, -1.2, 2.0, 0.1, 1.4, -0.7])
+    with pm.Model():
+        along = ROTATION @ pm.Normal("b", shape=6)
+        pm.Bernoulli("hit", pm.math.invprobit(along), observed=np.ones(6, int))
+        pm.Normal("y", pm.Normal("x", along, 1), 1, observed=y)
+        pm.Normal("w", along + pm.Bernoulli("z", 0.3, shape=6), 2, observed=y[::-1])
+        posterior = tb.solve(tolerance=TOLERANCE)
+    t, log_weights = rule(-8, 8)
+    logs = log_weights + stats.norm.logpdf(t) + stats.norm.logcdf(t)
+    logs = logs + stats.norm.logpdf(y[:, None], t, np.sqrt(2))
+    logs = np.array(
+        [
+            np.log(p) + logs + stats.norm.logpdf(y[::-1, None], t + z, 2)
+            for z, p in enumerate([0.7, 0.3])
+        ]
+    )
+    masses = special.logsumexp(logs, axis=(0, 2))
+    weights = np.exp(logs - masses[:, None])
+    assert abs(posterior.log_evidence - masses.sum()) < 4 * posterior.log_evidence_error
+    np.testing.assert_allclose(posterior["z"].mean(), weights[1].sum(axis=1), atol=0.005)
+    np.testing.assert_allclose(posterior["x"].mean(), (weights.sum(0) @ t + y) / 2, atol=0.02)
+    below = (weights.sum(0) * stats.norm.cdf(0, (t + y[:, None]) / 2, np.sqrt(0.5))).sum(axis=1)
+    np.testing.assert_allclose(posterior["x"].cdf(0), below, atol=0.008)
+    assert "x: Normal given b, linear-Gaussian" in posterior.explain()
+
+
+@pytest.mark.parametrize("centred", [True, False])
+def test_a_latent_field_in_either_spelling(centred):
+    counts = np.array([4, 9, 2, 7, 5, 12, 6, 3, 8, 6])
+    with pm.Model():
+        sd = pm.HalfNormal("sd", 1)
+        effect = pm.Normal("a", 0, sd, shape=10) if centred else sd * pm.Normal("z", shape=10)
+        pm.Poisson("y", 6 * pt.exp(pm.Deterministic("effect", effect)), observed=counts)
+        posterior = tb.solve(tolerance=TOLERANCE)
+    (sds, log_outer), (z, log_inner) = rule(0, 4), rule(-8, 8, panels=40)
+    effects = sds[:, None] * z
+    logs = stats.poisson.logpmf(counts[:, None, None], 6 * np.exp(effects))
+    logs = logs + stats.norm.logpdf(z) + log_inner
+    log_joint = special.logsumexp(logs, axis=-1).sum(0) + stats.halfnorm.logpdf(sds) + log_outer
+    weights = special.softmax(log_joint)
+    assert "latent Gaussian field" in str(posterior.plan)
+    assert (
+        abs(posterior.log_evidence - special.logsumexp(log_joint))
+        < 4 * posterior.log_evidence_error
+    )
+    means = {"sd": weights @ sds, "effect": (special.softmax(logs, -1) * effects).sum(-1) @ weights}
+    for name, mean in means.items():
+        allowed = 4 * posterior.numerical_error * posterior[name].std()
+        np.testing.assert_array_less(np.abs(posterior[name].mean() - mean), allowed)
+
+
+def test_kinks_at_the_mode():
+    with pm.Model():
+        along = pm.Deterministic("along", ROTATION @ pm.Flat("b", shape=6))
+        pm.Laplace("y", along, 0.3, observed=np.arange(6.0))
+        posterior = tb.solve(tolerance=TOLERANCE)
+    assert_close(posterior, "along", stats.laplace(np.arange(6.0), np.full(6, 0.3)))
+
+
+def two_signs():
+    pm.Normal(
+        "y", (ROTATION @ pm.Normal("b", shape=6)) ** [2, 1, 1, 1, 1, 1], 0.2, observed=np.full(6, 2)
+    )
+
+
+def periodic():
+    b = ROTATION @ pm.Normal("b", shape=6)
+    pm.Normal("y", pt.sin(20 * b), 0.2, observed=np.zeros(6))
+
+
+def heavy_tailed():
+    b = pm.Cauchy("b", 0, 1, shape=6)  # the data say only that their sum is not far below zero
+    pm.Bernoulli("y", logit_p=b.sum(), observed=1)
+
+
+@pytest.mark.parametrize(
+    ("build", "cause"),
+    [(two_signs, "starts disagree"), (periodic, "periodic"), (heavy_tailed, "too heavy")],
+)
+def test_what_it_cannot_vouch_for_is_refused(build, cause):
+    with pm.Model(), pytest.raises(tb.NoExactSolution, match=cause):  # noqa: PT012
+        build()
+        tb.solve(tolerance=TOLERANCE)
+
+
+def test_separation_under_flat_priors_gets_no_answer():
+    x = np.random.default_rng(0).normal(size=(40, 6))
+    with pm.Model():
+        pm.Bernoulli("y", logit_p=x @ pm.Flat("b", shape=6), observed=x[:, 0] > 0)
+        with pytest.raises((tb.NoExactSolution, tb.NoPosterior)):
+            tb.solve(tolerance=TOLERANCE)
+
+
+def test_a_tolerance_that_is_out_of_reach_is_refused_before_the_work(skewed):
+    with pytest.raises(tb.NoExactSolution, match="budget") as raised:
+        tb.solve(skewed[0], tolerance=1e-6)
+    assert raised.value.kind == "over budget"
