@@ -12,10 +12,14 @@ from tableball.expr.algebra import (
     at_least,
     complement,
     equals,
+    exp,
+    is_exponential,
+    log,
     mul,
     power,
     require,
     simplifies,
+    weigh,
 )
 from tableball.expr.nodes import Expr, constant
 
@@ -61,6 +65,8 @@ def _is_power_of_two(x: Expr) -> bool:
 def _div(a: Expr, b: Expr) -> Expr | None:
     if equals(a, 1):
         return power(b, -1)
+    if b.op == "power" and b.data == -1 and b.may_saturate:  # PyMC turns a rate into a scale
+        return mul(a, b.args[0])
     if a.may_saturate and _is_power_of_two(b):  # the log rules know only 0.5 * x, and not x / 2
         return mul(1 / b.range.low, a)
     return a if equals(b, 1) else None
@@ -91,7 +97,12 @@ def _require(condition: Expr, x: Expr) -> Expr | None:
 
 @simplifies("pow")
 def _pow(base: Expr, exponent: Expr) -> Expr | None:
-    return power(base, exponent.range.low) if _is_one_number(exponent) else None
+    if _is_one_number(exponent):
+        return power(base, exponent.range.low)
+    # As in a Weibull with a log link. The base may overflow where its power does not.
+    if is_exponential(base) and base.range.high == inf and log(base).op != "log":
+        return exp(weigh(exponent, log(base)))
+    return None
 
 
 @simplifies("abs")

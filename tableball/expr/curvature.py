@@ -2,6 +2,9 @@
 
 The rules are those of disciplined convex programming: each operation's curvature follows from its
 arguments'. What they do not cover is neither convex nor concave, so a proof is never wrong.
+The curvature of each product's log is followed too, as in disciplined geometric programming, since
+a function whose log is convex is itself convex (Boyd and Vandenberghe 2004, "Convex Optimization",
+section 3.5).
 """
 
 from collections.abc import Set
@@ -37,9 +40,20 @@ class Curvature(NamedTuple):
 _AFFINE = Curvature(True, True)
 
 
+class _Proof(NamedTuple):
+    """The curvature of an expression, and of the log of its magnitude.
+
+    Nothing is proved of that log unless each element keeps to one sign.
+    """
+
+    itself: Curvature
+    of_log: Curvature
+
+
 def curvature(expr: Expr, variables: Set[Variable] | None = None) -> Curvature:
     """Return what can be proved of an expression's curvature in some variables, by default all."""
-    return fold([expr], partial(_curvature, variables or expr.variables), {})[0]
+    [proof] = fold([expr], partial(_proof, variables or expr.variables), {})
+    return proof.itself
 
 
 def is_log_concave(log_density: Expr, variables: Set[Variable] | None = None) -> bool:
@@ -63,11 +77,40 @@ def degree(expr: Expr) -> float:
     return fold([expr], _degree, {})[0]
 
 
+def _proof(variables: Set[Variable], step: Expr, args: list[_Proof]) -> _Proof:
+    if variables.isdisjoint(step.variables):
+        return _Proof(_AFFINE, _AFFINE)
+    convex, concave = _curvature(variables, step, [arg.itself for arg in args])
+    of_log = _curvature_of_log(variables, step, args)
+    if of_log.convex:
+        convex, concave = convex or step.range.low >= 0, concave or step.range.high <= 0
+    if step.op == "log1mexp":  # log(1 - exp(-exp(t))) is a Gumbel's log CDF, so rising and concave
+        concave = concave or args[0].of_log.concave
+    return _Proof(Curvature(convex, concave), of_log)
+
+
+def _curvature_of_log(variables: Set[Variable], step: Expr, args: list[_Proof]) -> Curvature:
+    logs = [arg.of_log for arg in args]
+    match step.op, step.args:
+        case "exp", _:
+            return args[0].itself
+        case "mul" | "gather", _:
+            return _of_sum(logs)
+        case "div", _:
+            return _of_sum([logs[0], logs[1].negated()])
+        case "power", _:
+            return _scaled(logs[0], step.data, step.data)
+        case "pow", (base, exponent) if base.range.low >= 0:
+            if variables.isdisjoint(exponent.variables):
+                return _scaled(logs[0], exponent.range.low, exponent.range.high)
+    return Curvature()
+
+
 def _curvature(variables: Set[Variable], step: Expr, args: list[Curvature]) -> Curvature:
     def fixed(x: Expr) -> bool:
         return variables.isdisjoint(x.variables)
 
-    if step.op == "variable" or fixed(step):
+    if step.op == "variable":
         return _AFFINE
     match step.op, step.args:
         case op, _ if op in _SUMS:
@@ -88,8 +131,10 @@ def _curvature(variables: Set[Variable], step: Expr, args: list[Curvature]) -> C
             return Curvature(convex=_of_sum(args).convex)
         case op, _ if op in _RISING_CONCAVE:
             return Curvature(concave=_of_sum(args).concave)
-        case "log_complement", _:
+        case "log_complement" | "log1mexp", _:
             return Curvature(concave=args[0].convex)
+        case "log_ndtr_gap", _:  # by Prékopa's theorem, as the integral of a log-concave density
+            return Curvature(concave=_of_sum(args).affine)
         case "abs", _:
             return Curvature(convex=args[0].affine)
         case "gammaln", (x,) if x.range.low >= 0:

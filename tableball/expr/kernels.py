@@ -19,6 +19,7 @@ SUM_ROUNDING = 1e-15  # the error of a sum, as a share of the sizes of its terms
 # A sum of log densities is unknown if its error is past so many nats, plus this share of itself.
 MAX_SUM_ERROR, MAX_SUM_ERROR_SHARE = 1e-2, 1e-6
 LOG1MEXP_SWITCH = -0.7  # about log(1/2), where its two formulas are equally accurate
+NDTR_UNDERFLOW = -30.0  # Φ is 1e-198 here, and underflows a little further out
 BISECTIONS = 64  # enough to narrow a bracket by more than the precision of a float
 
 
@@ -67,6 +68,17 @@ def add_logs(*terms: Array) -> Array:
 def _log1mexp(x: Array) -> Array:
     """Return log(1 - exp(x)), with all its digits both near zero and far from it."""
     return np.where(x > LOG1MEXP_SWITCH, np.log(-np.expm1(x)), np.log1p(-np.exp(x)))
+
+
+def _log_ndtr_gap(low: Array, high: Array) -> Array:
+    """Return log(Φ(high) - Φ(low)). It is NaN unless high > low, as rounding may make a tie."""
+    # By symmetry, work in the lower tail, where Φ keeps its digits.
+    low, high = np.minimum(low, -high), np.minimum(high, -low)
+    result = np.array(np.log(special.ndtr(high) - special.ndtr(low)))
+    if (far := high < NDTR_UNDERFLOW).any():
+        log_low, log_high = special.log_ndtr(low[far]), special.log_ndtr(high[far])
+        result[far] = log_high + _log1mexp(log_low - log_high)
+    return np.where(result == -np.inf, np.nan, result)
 
 
 def _weigh(weight: Array, x: Array) -> Array:
@@ -128,6 +140,7 @@ ELEMENTWISE: dict[str, Callable[..., Array]] = {
     "logaddexp": np.logaddexp,
     "erfc": special.erfc,
     "log_ndtr": special.log_ndtr,
+    "log_ndtr_gap": _log_ndtr_gap,
     "gammaln": special.gammaln,
     "log_beta": log_beta,
     "trunc": np.trunc,

@@ -112,6 +112,14 @@ def _log_complement(x: Expr) -> Expr | None:
     return None if simpler is None else log(simpler)
 
 
+@simplifies("log1mexp")
+def _log1mexp(x: Expr) -> Expr | None:
+    if x.op == "log_ndtr":
+        return apply("log_ndtr", neg(x.args[0]))
+    # It is its own inverse. PyMC gets a censored value's survival from its log CDF in this way.
+    return x.args[0] if x.op == "log1mexp" and x.args[0].range.high <= 0 else None
+
+
 @simplifies("log1p")
 def _log1p(x: Expr) -> Expr | None:
     if x.op == "exp":

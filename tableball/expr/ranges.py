@@ -132,7 +132,7 @@ _RULES: dict[str, Callable[..., Range]] = {
     "position": lambda _, length: Range(0.0, length.high - 1, integer=True),
     **dict.fromkeys(["gather", "max", "min"], lambda x: x),
     **{op: _monotone(op, positive=True) for op in ("exp", "sigmoid", "softplus", "erfc")},
-    **{op: _monotone(op) for op in ("log", "log1p", "trunc", "floor", "sign")},
+    **{op: _monotone(op) for op in ("log", "log1p", "log_ndtr", "trunc", "floor", "sign")},
     **dict.fromkeys(TESTS, lambda *_: TRUTH),
 }
 

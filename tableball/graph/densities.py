@@ -31,7 +31,8 @@ from tableball.expr.algebra import (
     total,
     weigh,
 )
-from tableball.expr.nodes import Expr, Variable, ancestry, constant, rebuilt
+from tableball.expr.nodes import Expr, Shape, Variable, ancestry, constant, rebuilt
+from tableball.graph.ordinal import Ordinal, as_ordinal
 
 LOG_ROOT_TWO_PI = 0.5 * np.log(2 * np.pi)
 # PyMC tests that probabilities sum to one with `isclose`, whose tolerances these are.
@@ -262,6 +263,8 @@ def _logits(chances: Expr) -> Expr | None:
 
 
 def _categorical(p: Expr) -> Density:
+    if (ordinal := as_ordinal(p)) is not None:
+        return _ordinal(ordinal, p.shape)
     states = p.shape[-1]
 
     def formula(x: Expr) -> Expr:
@@ -269,12 +272,31 @@ def _categorical(p: Expr) -> Density:
             table, row = p.args
         else:
             table, row = p, constant(layout.positions(p.shape[:-1]))
-        if x.range.low < 0 or x.range.high >= states:
-            x = apply("minimum", apply("maximum", x, 0), states - 1)
-        cell = ravel([row, x], [table.size // states, states])
+        cell = ravel([row, _clipped(x, states)], [table.size // states, states])
         return layout.lookup(layout.reshape(_log_chances(table), (table.size,)), cell)
 
     return Density(formula, _probabilities(p), 0, states - 1)
+
+
+def _ordinal(ordinal: Ordinal, shape: Shape) -> Density:
+    rows, states = layout.positions(shape[:-1]), shape[-1]
+
+    def formula(x: Expr) -> Expr:
+        x = _clipped(x, states)
+        if not x.variables and x.range.integer:  # only the observed categories are computed
+            return ordinal.log_chances(rows, x.data.astype(np.intp))
+        table = ordinal.log_chances(rows[..., None], np.arange(states))
+        cell = ravel([constant(rows), x], [rows.size, states])
+        return layout.lookup(layout.reshape(table, (table.size,)), cell)
+
+    return Density(formula, [ordinal.in_order], 0, states - 1)
+
+
+def _clipped(x: Expr, states: int) -> Expr:
+    """Return the nearest category, so that a value outside the support can still be looked up."""
+    if x.range.low < 0 or x.range.high >= states:
+        return apply("minimum", apply("maximum", x, 0), states - 1)
+    return x
 
 
 def _multinomial(n: Expr, p: Expr) -> Density:

@@ -1,7 +1,7 @@
 """Respell sums and products that would cancel or overflow, as PyTensor does when it compiles.
 
 PyTensor's own rewrites cannot do this for us, since they never see the logs that our written
-densities take. The rules for logs are in `expr.algebra`, and these give them forms that they know.
+densities take. These rules give forms that those in `expr.log_rules` know.
 A test holds both to PyTensor's list of rewrites, and to its compiled values.
 """
 
@@ -12,9 +12,10 @@ from scipy import special
 
 from tableball.expr import algebra as a
 from tableball.expr import layout
-from tableball.expr.nodes import Expr, constant
+from tableball.expr.nodes import Expr, constant, in_order
 
 _PRODUCT_DEPTH = 3  # how far to look for factors, which keeps a long recurrence linear in cost
+_SUM_STEPS = 12  # and how far to look for like terms
 
 
 def stabilised(x: Expr) -> Expr:
@@ -24,7 +25,7 @@ def stabilised(x: Expr) -> Expr:
     if x.op == "gather":
         source = stabilised(x.args[0])
         return x if source is x.args[0] else layout.gather(source, x.data)
-    better = _distance_to_limit(x) or _logistic(x) or _merged_exponentials(x)
+    better = _distance_to_limit(x) or _normal_tail(x) or _logistic(x) or _merged_exponentials(x)
     return x if better is None else layout.broadcast(better, x.shape)
 
 
@@ -56,6 +57,23 @@ def _distance_to_limit(x: Expr) -> Expr | None:
     if side < 0 and function.op == "exp" and c < 0:  # 1 - exp(u) has a log of its own
         return a.mul(-c, a.apply("map", u, data=np.expm1))
     return None
+
+
+def _normal_tail(x: Expr) -> Expr | None:
+    """Rewrite PyMC's formula for log(1 - Φ(z)) as one operation, whose curvature is known."""
+    if x.op != "switch" or (negative := x.args[0]).op != "gt" or x.args[1].op != "log1p":
+        return None
+    z = negative.args[1]
+    size = a.switch(a.apply("gt", 0, z), a.neg(z), z)
+    scaled_tail = a.apply("map", a.div(size, np.sqrt(2)), data=special.erfcx)
+    square = a.power(z, 2)
+    twice_tail = a.mul(a.neg(a.exp(a.div(a.neg(square), 2))), scaled_tail)
+    formula = a.switch(
+        a.apply("gt", 0, z),
+        a.log1p(a.div(twice_tail, 2)),
+        a.sub(a.sub(a.log(scaled_tail), a.div(square, 2)), np.log(2)),
+    )
+    return a.apply("log_ndtr", a.neg(z)) if formula is x else None
 
 
 def _is_number(x: Expr) -> bool:
@@ -115,4 +133,33 @@ def _merged_exponentials(x: Expr) -> Expr | None:
         return None
     exponent = a.sub(a.plus(*map(a.log, up)), a.plus(*map(a.log, down)))
     rest = [f for f in above if f not in up], [f for f in below if f not in down]
-    return _product([*rest[0], a.exp(exponent)], rest[1])
+    return _product([*rest[0], a.exp(_cancelled(exponent))], rest[1])
+
+
+def _cancelled(total: Expr) -> Expr:
+    """Gather the like terms of a sum, so that a Gamma's shape mu² / (c·mu)² is free of mu."""
+    terms = {total: 1.0}
+    closed: dict[Expr, float] = {}
+    gathered = None
+    for _ in range(_SUM_STEPS):
+        if not terms:
+            break
+        latest = in_order(terms)[-1]  # so that a term is opened only once all of it is in hand
+        weight = terms.pop(latest)
+        scale, rest = _scaled(latest)
+        if latest.op in ("add", "sub"):
+            parts = [(latest.args[0], 1.0), (latest.args[1], 1.0 if latest.op == "add" else -1.0)]
+        elif rest is not latest and np.isfinite(scale):
+            parts = [(rest, scale)]
+        else:
+            closed[latest] = weight
+            continue
+        has_like_terms = any(part in terms and part.variables for part, _ in parts)
+        for part, factor in parts:
+            terms[part] = terms.get(part, 0.0) + weight * factor
+        if has_like_terms:
+            gathered = terms | closed
+    # A term that may be undefined must stay, to make the sum undefined too.
+    if gathered is None or total.may_be_nan:
+        return total
+    return a.plus(*(a.mul(weight, term) for term, weight in gathered.items() if weight))

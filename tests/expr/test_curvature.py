@@ -17,7 +17,9 @@ def random_expression(rng, depth):
     x = random_expression(rng, depth - 1)
     match rng.integers(4):
         case 0:
-            return a.apply(str(rng.choice(["exp", "softplus", "log", "abs", "log_ndtr"])), x)
+            return a.apply(
+                str(rng.choice(["exp", "softplus", "log", "abs", "log_ndtr", "log1mexp"])), x
+            )
         case 1:
             return a.power(x, float(rng.choice([-2, -1, 0.5, 1.5, 2, 3])))
         case 2:
