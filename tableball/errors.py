@@ -42,7 +42,7 @@ class NotConverged(NoExactSolution):
     kind = RefusalKind.NOT_CONVERGED
 
 
-class DivergentCorner(NoExactSolution):
+class DivergesFarOut(NoExactSolution):
     """The posterior has an ordinary mode, but its mass grows without limit far from it.
 
     A sampler that stays near the mode still gives useful draws, so this is not `NoPosterior`.
@@ -57,7 +57,7 @@ class NoPosterior(ValueError):
 
 _EXCEPTIONS = {
     exception.kind: exception
-    for exception in (NoExactSolution, BudgetExceeded, NotConverged, DivergentCorner)
+    for exception in (NoExactSolution, BudgetExceeded, NotConverged, DivergesFarOut)
 }
 
 

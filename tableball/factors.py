@@ -1,7 +1,7 @@
 """The pieces that a model's joint density is the product of."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
@@ -46,8 +46,30 @@ class Factor:
         """Whether it is an observation or a Potential, and so may be tempered."""
         return self.kind in ("observed", "potential")
 
+    def of_elements(self, variable: Variable, log_density: Expr) -> "Factor":
+        """Return the prior of some of a vector's elements, as a variable of their own.
+
+        It keeps all that does not describe the whole vector. Having no `draw`, it is never a leaf.
+        """
+        return replace(
+            self,
+            name=variable.name,
+            log_density=log_density,
+            variable=variable,
+            valid=(),
+            location_scale=None,
+            basis=None,
+            draw=None,
+            stratified_draw=None,
+        )
+
     @cached_property
     def variables(self) -> frozenset[Variable]:
         """The free variables that it involves."""
         own = [] if self.variable is None else [self.variable]
         return self.log_density.variables.union(own)
+
+
+def priors_of(factors: Iterable[Factor]) -> dict[Variable, Factor]:
+    """Return each free variable's prior."""
+    return {factor.variable: factor for factor in factors if factor.variable is not None}

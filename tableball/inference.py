@@ -5,17 +5,15 @@ import time
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from inspect import signature
 from math import prod
 from typing import Any
 
 import pymc as pm
 import xarray as xr
-from pymc.step_methods import STEP_METHODS
 
 from tableball import limits
 from tableball.arguments import Seed, at_least
-from tableball.choices import Route, check_route, sampling_for, sampling_for_draws
+from tableball.choices import Route, sampling_for, sampling_for_draws
 from tableball.errors import (
     NoExactSolution,
     NoPosterior,
@@ -32,20 +30,19 @@ from tableball.planning.plan import Plan
 from tableball.posterior.datatree import relabel
 from tableball.posterior.posterior import Posterior, posterior_of
 from tableball.posterior.tempering import Power, powers_by_name, tempered_likelihoods
+from tableball.sample_options import (
+    LOG_DENSITIES,
+    OWN_IDATA_KWARGS,
+    add_log_densities,
+    options_that_need_mcmc,
+    wanted_names,
+    warn_of_unknown,
+)
 
 # Under PyMC's logger, so that the route shows, or is silenced, along with PyMC's own messages.
 _log = logging.getLogger("pymc.tableball")
 _LOGGED_LINES = 20  # of the route, which has a line for each variable
 _CHAINS = 4
-_STEP_OPTIONS = ("target_accept", "max_treedepth", "early_max_treedepth", "step_scale")
-# Options of pm.sample that pick a sampler, or that watch or store its chains.
-_MCMC_OPTIONS = ("step", "nuts_sampler", "trace", "callback")
-_LOG_DENSITIES = {
-    "log_likelihood": pm.compute_log_likelihood,
-    "log_prior": pm.stats.compute_log_prior,
-}
-# The idata_kwargs that are applied here, so that they mean the same under every sampler.
-_OWN_IDATA_KWARGS = ("coords", "dims", *_LOG_DENSITIES)
 
 
 def solve(
@@ -203,14 +200,14 @@ def sample(
         )
     model, extras = whole_model(model), idata_kwargs or {}
     snapshot = Snapshot.of(model)
-    powers, wanted = _powers(snapshot, power), _wanted(snapshot, var_names)
+    powers, wanted = _powers(snapshot, power), wanted_names(snapshot, var_names)
     needed = wanted
-    if wanted is not None and any(map(extras.get, _LOG_DENSITIES)):
+    if wanted is not None and any(map(extras.get, LOG_DENSITIES)):
         needed = list(dict.fromkeys([*wanted, *snapshot.free]))
-    passed_on = {key: x for key, x in extras.items() if key not in _OWN_IDATA_KWARGS}
+    passed_on = {key: x for key, x in extras.items() if key not in OWN_IDATA_KWARGS}
 
     idata = None
-    if asking := _options_that_need_mcmc(route, kwargs, passed_on):
+    if asking := options_that_need_mcmc(route, kwargs, passed_on):
         details = f"{' and '.join(asking)} was given, which asks for MCMC"
     else:
         size = at_least(1, draws=draws), at_least(1, chains=_CHAINS if chains is None else chains)
@@ -227,39 +224,15 @@ def sample(
         kwargs.update(progressbar=progressbar, quiet=quiet, idata_kwargs=passed_on)
         idata = sample_by_mcmc(model, powers, **kwargs)
     else:
-        _warn_of_unknown(kwargs)
+        warn_of_unknown(kwargs)
 
-    _add_log_densities(idata, model, extras)
+    add_log_densities(idata, model, extras)
     if needed != wanted:
         idata["posterior"] = idata["posterior"].to_dataset()[wanted]
     relabel(idata, snapshot, extras.get("dims") or {}, extras.get("coords") or {})
     for attrs in (idata.attrs, idata["posterior"].attrs):
         attrs.update(route=taken, route_details=details)
     return idata
-
-
-def _wanted(snapshot: Snapshot, var_names: str | Sequence[str] | None) -> list[str] | None:
-    if var_names is None:
-        return None
-    names = [var_names] if isinstance(var_names, str) else list(dict.fromkeys(var_names))
-    if not names:
-        raise ValueError("var_names is empty; for every variable, leave it out")
-    if missing := sorted(set(names).difference(snapshot.free, snapshot.deterministics)):
-        raise ValueError(f"var_names has {missing}, which are not free variables or Deterministics")
-    return names
-
-
-def _options_that_need_mcmc(
-    route: Route | None, options: Mapping[str, Any], extras: Mapping[str, Any]
-) -> list[str]:
-    check_route(route)
-    asking = [name for name in _MCMC_OPTIONS if options.get(name) is not None]
-    if not options.get("discard_tuned_samples", True):
-        asking.append("discard_tuned_samples=False")
-    asking += [name for name in ("save_warmup", "include_transformed") if extras.get(name)]
-    if asking and route in ("exact", "importance"):
-        raise ValueError(f"{asking[0]} asks for MCMC, but route is {route!r}")
-    return ['route="mcmc"'] if route == "mcmc" else asking
 
 
 def _independent_draws(
@@ -291,7 +264,9 @@ def _or_why_not(draw: Callable[[], tuple[xr.DataTree, str]]) -> tuple[xr.DataTre
             warnings.warn(str(refusal), stacklevel=3)
         return None, str(refusal)
     except Exception as failure:  # if the fault is the model's, PyMC will raise its own error
-        return None, f"solving failed with {type(failure).__name__}: {failure}"
+        details = f"solving failed with {type(failure).__name__}: {failure}"
+        _log.warning("tableball met an error, and leaves the model to PyMC: %s", details)
+        return None, details
 
 
 def _log_route(route: str, details: str) -> None:
@@ -304,18 +279,3 @@ def _log_route(route: str, details: str) -> None:
         else "Independent draws, by importance sampling"
     )
     _log.info("%s:\n%s", kind, "\n".join(details.splitlines()[:_LOGGED_LINES]))
-
-
-def _warn_of_unknown(options: Mapping[str, Any]) -> None:
-    known = {*signature(pm.sample).parameters, *_STEP_OPTIONS, *(s.name for s in STEP_METHODS)}
-    if unknown := sorted(options.keys() - known):
-        warnings.warn(f"{unknown} are not options of pm.sample, and were ignored", stacklevel=3)
-
-
-def _add_log_densities(idata: xr.DataTree, model: pm.Model, extras: Mapping[str, Any]) -> None:
-    """Add the groups that were asked for. They are the model's own, whatever the power."""
-    for group, compute in _LOG_DENSITIES.items():
-        if names := extras.get(group):
-            compute(
-                idata, var_names=None if names is True else names, model=model, progressbar=False
-            )

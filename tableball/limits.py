@@ -1,7 +1,7 @@
-"""Every tolerance that the solver promises, and every budget past which it refuses.
+"""The tolerances that answers are held to, and the budgets of time and memory.
 
 An *operation* is one array element computed at one point, and takes about a nanosecond and a half.
-A *cell* is one stored float or index. Constants that only tune an algorithm stay beside it.
+A *cell* is one stored float or index. A method's own thresholds stay beside it.
 """
 
 # Tolerances, in posterior standard deviations or in probability.
@@ -9,10 +9,10 @@ FINE_TOLERANCE = 1e-6  # in one or two dimensions, where points are cheap
 COARSE_TOLERANCE = 1e-4  # in more, which is still far below the noise of a million draws
 FINE_DIMENSIONS = 2
 
-DEFAULT_TOLERANCE = (
-    0.01  # a standard error, on the importance route: that of 45,000 draws' quantiles
-)
-USUAL_DRAWS = 4_000  # `sample` holds the bias of so many to that tolerance, and of more to less
+# The usual standard error on the importance route. A 5% quantile of 45,000 draws has this error.
+DEFAULT_TOLERANCE = 0.01
+# `sample` holds the bias of so many draws to that tolerance; for more, it falls as 1/√draws.
+USUAL_DRAWS = 4_000
 MAX_PARETO_K = 0.7  # of the importance ratios. Past it, no practical number of points is enough
 
 # Dimensions, on the importance route.

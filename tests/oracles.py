@@ -91,7 +91,7 @@ def assert_moments(marginal, mean, sd, tolerance=1e-6):
     )
 
 
-def assert_law(marginal, truth, tolerance=1e-6):
+def assert_distribution(marginal, truth, tolerance=1e-6):
     """Compare every query with a frozen SciPy distribution."""
     assert_moments(marginal, truth.mean(), truth.std(), tolerance)
     q = np.array([0.01, 0.2, 0.5, 0.9, 0.999]).reshape(-1, *[1] * len(marginal.shape))

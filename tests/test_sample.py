@@ -12,7 +12,7 @@ from pymc.model.transform.optimization import freeze_model
 from scipy import stats
 
 import tableball as tb
-from tests.oracles import assert_law
+from tests.oracles import assert_distribution
 
 QUICK = {"draws": 300, "tune": 300, "chains": 2, "cores": 1, "random_seed": 0, "progressbar": False}
 
@@ -106,7 +106,7 @@ def test_marginals_broadcast_as_scipy_does():
     with pm.Model() as model:
         pm.Gamma("x", [[1, 2, 3], [4, 5, 6]], 2)
     x, truth = tb.solve(model)["x"], stats.gamma([[1, 2, 3], [4, 5, 6]], scale=0.5)
-    assert_law(x, truth, 1e-12)
+    assert_distribution(x, truth, 1e-12)
     for query, argument in [
         ("cdf", [-1, np.inf, np.nan]),
         ("ppf", [0, 1, 2]),

@@ -13,7 +13,7 @@ from pymc.step_methods.arraystep import ArrayStep
 from scipy import stats
 
 import tableball as tb
-from tableball.errors import DivergentCorner
+from tableball.errors import DivergesFarOut
 from tableball.solving import drawing
 
 Y = np.array([1.0, 2.0, 0.5])
@@ -148,11 +148,11 @@ def raising(error):
 
 
 def test_a_divergent_corner_is_warned_of_and_sampled(model, monkeypatch):
-    monkeypatch.setattr("tableball.inference.read", raising(DivergentCorner("bound nu")))
+    monkeypatch.setattr("tableball.inference.read", raising(DivergesFarOut("bound nu")))
     with pytest.warns(UserWarning, match="bound nu") as caught:
         assert tb.sample(model=model, **BRIEF).attrs["route"] == "mcmc"
     assert [w.filename for w in caught if "bound nu" in str(w.message)] == [__file__]
-    with pytest.raises(DivergentCorner):
+    with pytest.raises(DivergesFarOut):
         tb.solve(model)
 
 

@@ -17,7 +17,17 @@ SOLVER = [
 ]
 LAYERS = [
     *SOLVER,
-    *("forms", "conversions", "posterior", "choices", "mcmc", "inference", "paths", "comparison"),
+    *(
+        "forms",
+        "conversions",
+        "posterior",
+        "choices",
+        "sample_options",
+        "mcmc",
+        "inference",
+        "paths",
+        "comparison",
+    ),
     *("checking", "testing", "search", "plots", "cli", "__main__"),
 ]
 NAMED_TUPLE = {"_replace", "_asdict", "_fields", "_make"}  # public, though they look private

@@ -38,6 +38,8 @@ class Conditional(NamedTuple):
     family: Any  # with the methods of a SciPy distribution that is not frozen
     arguments: Callable[[PointDict], Array]  # the family's, by argument, element and point
     independent: bool  # whether the elements are
+    # Whether some shapes leave the family no mean or no variance. It then needs SciPy's `numargs`.
+    may_lack_moments: bool = False
 
 
 class Outcomes(NamedTuple):

@@ -64,7 +64,7 @@ class ModelDensity(JointDensity):
         self._has_deterministics = not set(names) <= set(posterior.var_names)
         self._factors = [
             factor
-            for factor in posterior.solution.plan.given
+            for factor in posterior.solution.plan.model_factors
             if factor.log_density.variables & self._checked
         ]
         self._complete = np.array([f.variables <= self._checked for f in self._factors], bool)

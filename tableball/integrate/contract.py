@@ -15,9 +15,11 @@ import numpy as np
 
 from tableball.errors import NotConverged
 from tableball.expr.kernels import Array, logsumexp
+from tableball.integrate.importance.sobol import REPLICATES
+from tableball.integrate.importance.weights import Sample
 from tableball.integrate.panels.distribution import PanelDistribution
 from tableball.integrate.safeguards.modes import ModeSearch
-from tableball.integrate.sampling import Form, Sampling
+from tableball.integrate.sampling import Sampling, SamplingAids
 from tableball.integrate.target import NoMass, Target
 
 LIGHTEST_LOG_WEIGHT = -700.0  # of a node that is kept. A lighter weight would underflow
@@ -35,7 +37,7 @@ class Survey(NamedTuple):
         The axes along which there may be narrow peaks or jumps, since they move a `Features` value.
     sampling : Sampling or None
         If given, the integral is to be by random points, and not exact.
-    form : Form or None
+    aids : SamplingAids or None
         What those may rely on.
     """
 
@@ -43,7 +45,7 @@ class Survey(NamedTuple):
     modes: ModeSearch | None = None
     rough_axes: tuple[int, ...] = ()
     sampling: Sampling | None = None
-    form: Form | None = None
+    aids: SamplingAids | None = None
 
 
 class Rule(NamedTuple):
@@ -58,24 +60,25 @@ class Rule(NamedTuple):
     fringe : ndarray of bool
         The outermost nodes, at which the rule stops following the tails. If they hold much of a
         moment, then so may the tails beyond, and that moment is integrated again by itself.
-    mode : ndarray of int
-        The number of the mode that each node belongs to, or 0 if the modes are not kept apart.
+    group : ndarray of int
+        The number of the set that each node was laid in: a patch round one mode, or one replicate
+        of random points. It is 0 throughout if there is only one set.
     """
 
     nodes: Array
     log_weights: Array
     fringe: Array
-    mode: Array
+    group: Array
 
     @classmethod
     def normalised(
-        cls, nodes: Array, log_masses: Array, fringe: Array, mode: Array | None = None
+        cls, nodes: Array, log_masses: Array, fringe: Array, group: Array | None = None
     ) -> "Rule":
         """Return the rule for nodes that have these masses, without any that have none."""
         log_weights = log_masses - logsumexp(log_masses)
         kept = log_weights > LIGHTEST_LOG_WEIGHT
-        mode = np.zeros(len(kept), np.intp) if mode is None else mode
-        return cls(nodes[:, kept], log_weights[kept], fringe[kept], mode[kept])
+        group = np.zeros(len(kept), np.intp) if group is None else group
+        return cls(nodes[:, kept], log_weights[kept], fringe[kept], group[kept])
 
 
 class Integrator(ABC):
@@ -88,9 +91,11 @@ class Integrator(ABC):
     dimensions : range
         The numbers of axes that it can take.
     exact : bool
-        Whether it is quadrature. If not, it is used only where the caller allows sampling.
+        Whether it is quadrature. One that is not subclasses `RandomIntegrator`.
     search : str
         How it looks for modes, as `Posterior.explain` puts it after the words "it was searched".
+    copes_with_jumps : bool
+        Whether it can integrate a density that is cut off along any curve.
     evenly_spaced : bool
         Whether the nodes round each mode form a regular grid, on which Fourier coefficients are
         accurate. Marginal densities are then found as cosine series. With neither this nor `curve`,
@@ -107,6 +112,7 @@ class Integrator(ABC):
     dimensions: ClassVar[range]
     exact: ClassVar[bool] = True
     search: ClassVar[str] = "from many starts"
+    copes_with_jumps: ClassVar[bool] = False
     evenly_spaced: ClassVar[bool] = False
 
     log_mass: float
@@ -157,6 +163,30 @@ class Integrator(ABC):
         quicker way than to call `draw` and then evaluate every term at every draw.
         """
         return None
+
+
+class RandomIntegrator(Integrator):
+    """An integrator by random points, which is used only where the caller allows sampling.
+
+    Its `error` is a standard error, and is held to `survey.sampling.tolerance`.
+
+    Attributes
+    ----------
+    sample : Sample
+        The points and their ratios. Point i belongs to the independent replicate i % REPLICATES.
+    """
+
+    exact = False
+
+    sample: Sample
+
+    def rule(self, level: int) -> Rule:
+        """Return the weighted points, which are the same at every level."""
+        size = len(self.sample)
+        log_weights = self.sample.log_ratios - self.sample.log_mass - np.log(size)
+        return Rule(
+            self.sample.points, log_weights, np.zeros(size, bool), np.arange(size) % REPLICATES
+        )
 
 
 def check_converged(target: Target, log_mass: float, error: float) -> None:

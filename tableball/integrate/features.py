@@ -60,7 +60,7 @@ class Features:
         For each coordinate, its log prior density up to a constant, or None if that is not known.
     folded : bool
         Whether a phase lies inside another feature, as in a pulse that repeats.
-    sampled : bool
+    of_some_states : bool
         Whether they are those of only some states of the discrete variables.
     scans : dict
         A cache. A scan depends only on the features, so densities that share them share it.
@@ -71,7 +71,7 @@ class Features:
     cost: float
     log_priors: Sequence[Callable[[Array], Array] | None]
     folded: bool = False
-    sampled: bool = False
+    of_some_states: bool = False
     scans: dict[Any, Any] = field(default_factory=dict)
 
     def at(self, u: Array) -> FeatureValues:

@@ -25,6 +25,7 @@ class LineIntegral(Integrator):
 
     dimensions = range(1, 2)
     search = "end to end"
+    copes_with_jumps = True
     depth = ROUNDING_DEPTH
 
     @classmethod

@@ -8,12 +8,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from math import sqrt
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from tableball import limits, memory
-from tableball.errors import NotConverged
+from tableball.errors import NoExactSolution, NotConverged
 from tableball.expr.kernels import Array, logsumexp
 from tableball.integrate.contract import Integrator, Rule, Survey
 from tableball.integrate.features import Features
@@ -51,7 +51,7 @@ class Nodes(NamedTuple):
     state: Array
     log_weights: Array
     fringe: Array
-    mode: Array
+    group: Array
 
     @property
     def weights(self) -> Array:
@@ -104,8 +104,6 @@ class Measure:
     hints: Sequence[float] = ()
     seeds: Array | None = None
     steps: int = 1
-
-    exact: ClassVar[bool] = True
 
     def batch_size(self, width: int = 1) -> int:
         """Return how many points to take at once, if each also needs this many cells."""
@@ -168,11 +166,14 @@ class Measure:
         return integrate(self.target, self.survey)
 
     def integrated_robustly(self, survey: Survey) -> Integrator:
-        """Return the integral by the costliest method, which copes with the roughest densities."""
-        return cheapest_first(survey)[-1](self.target, survey)
+        """Return the integral by the cheapest method that copes with jumps."""
+        for integrator in cheapest_first(survey):
+            if integrator.copes_with_jumps:
+                return integrator(self.target, survey)
+        raise NoExactSolution(f"no integrator can cut it off in {len(self.axes)} dimensions")
 
-    def check_corners(self) -> None:
-        """Raise `DivergentCorner` if there is infinite mass far from the modes."""
+    def check_far_mass(self) -> None:
+        """Raise `DivergesFarOut` if there is infinite mass far from the modes."""
         if len(self.axes) > 1:  # before the integration, which would stumble on it or miss it
             peaks = self.search.modes
             best = peaks.converged.argmax()
@@ -252,7 +253,7 @@ class Measure:
         size = len(rule.log_weights)
         if self.states == 1:
             state = np.zeros(size, np.intp)
-            return Nodes(rule.nodes, state, rule.log_weights, rule.fringe, rule.mode)
+            return Nodes(rule.nodes, state, rule.log_weights, rule.fringe, rule.group)
         memory.make_room(
             (CELLS_PER_NODE + len(self.axes)) * self.states * size,
             f"{self.states:,} states at each of {size:,} nodes",
@@ -262,7 +263,7 @@ class Measure:
         lightest = LIGHTEST_STATE if self.axes else LIGHTEST_EXACT_STATE
         state, node = np.nonzero(log_shares > lightest)
         log_weights = log_shares[state, node] + rule.log_weights[node]
-        return Nodes(rule.nodes[:, node], state, log_weights, rule.fringe[node], rule.mode[node])
+        return Nodes(rule.nodes[:, node], state, log_weights, rule.fringe[node], rule.group[node])
 
     def refine[T](self, at: Callable[[Nodes], T], gap: Callable[[T, T], float]) -> tuple[T, float]:
         """Compute on ever finer nodes until two results agree. Return the last, and their gap.

@@ -40,7 +40,7 @@ LEAST_LOG_WEIGHT = -1420.0  # that the square of the largest float can make up f
 LEAST_VISIBLE_SD, LEAST_REPORTED_ERROR = 1e-14, 1e-16
 
 
-class TailEvidence(NamedTuple):
+class TailClues(NamedTuple):
     """What else is known of some elements, to tell whether their moments exist.
 
     Attributes
@@ -64,7 +64,7 @@ def moments(
     conditional: Function,
     size: int,
     abrupt: bool = False,
-    growth: TailEvidence | None = None,
+    clues: TailClues | None = None,
 ) -> Moments:
     """Return the moments of some elements.
 
@@ -77,7 +77,7 @@ def moments(
         The number of elements.
     abrupt : bool
         Whether they may have a step or a bump between the nodes, and so need their own integral.
-    growth : TailEvidence, optional
+    clues : TailClues, optional
 
     Returns
     -------
@@ -89,10 +89,10 @@ def moments(
         raise BudgetExceeded(
             f"its {size:,} elements have {cells:,} values at the nodes, too many to add"
         )
-    growth = growth or TailEvidence()
-    orders = _finite_orders(measure, conditional, size, growth)
+    clues = clues or TailClues()
+    orders = _finite_orders(measure, conditional, size, clues)
     found, uncovered, smooth = _at_own_nodes(measure, conditional, orders)
-    tilt = partial(_tilted, measure, conditional, growth)
+    tilt = partial(_tilted, measure, conditional, clues)
 
     asked = (uncovered | abrupt) & (orders == 2)
     outcome = attempt(tilt, found, asked, order=2)
@@ -138,7 +138,7 @@ def _at_own_nodes(
 def _tilted(
     measure: Measure,
     conditional: Function,
-    growth: TailEvidence,
+    clues: TailClues,
     found: Moments,
     asked: Array,
     order: int,
@@ -149,7 +149,7 @@ def _tilted(
     found = with_tilted_moments(found, measure, conditional, np.flatnonzero(asked), order)
     # Along a curved ridge, the integrand can leave the range of floats and still turn down.
     moment = found.var if order == 2 else found.mean
-    if growth.exponential and not np.isfinite(moment[asked]).all():
+    if clues.exponential and not np.isfinite(moment[asked]).all():
         raise NotConverged("its moments lie partly beyond the range of floating point")
     return found
 
@@ -160,20 +160,18 @@ def _likeliest_states(measure: Measure, most: int) -> list[int]:
     return np.argsort(-masses)[: min(most, np.count_nonzero(masses))].tolist()
 
 
-def _finite_orders(
-    measure: Measure, conditional: Function, size: int, growth: TailEvidence
-) -> Array:
+def _finite_orders(measure: Measure, conditional: Function, size: int, clues: TailClues) -> Array:
     """Return how many of each element's first two moments exist, in every likely state."""
     if not measure.axes:
         return np.full(size, 2)
-    risky = growth.denominators or growth.orders or growth.exponential
+    risky = clues.denominators or clues.orders or clues.exponential
     states = _likeliest_states(measure, MANY_PROBED_STATES if risky else FEW_PROBED_STATES)
-    by_state = [_finite_orders_in(state, measure, conditional, size, growth) for state in states]
+    by_state = [_finite_orders_in(state, measure, conditional, size, clues) for state in states]
     return np.min(by_state, axis=0)
 
 
 def _finite_orders_in(
-    state: int, measure: Measure, conditional: Function, size: int, growth: TailEvidence
+    state: int, measure: Measure, conditional: Function, size: int, clues: TailClues
 ) -> Array:
     def in_state(function: Function) -> RowsAt:
         return lambda u: measure.map(function, u, np.full(u.shape[1], state), size)
@@ -186,17 +184,17 @@ def _finite_orders_in(
     def log_sizes(u: Array, states: Array) -> Array:
         means, variances = conditional(u, states)
         sizes = np.hypot(means, np.sqrt(variances))
-        if growth.log_sizes is None:
+        if clues.log_sizes is None:
             return np.log(sizes)
-        return log_sizes_of(sizes, partial(growth.log_sizes, u, states))
+        return log_sizes_of(sizes, partial(clues.log_sizes, u, states))
 
     rays, logs = measure.rays, measure.on_rays(state)
-    denominators = None if growth.denominators is None else in_state(growth.denominators)
+    denominators = None if clues.denominators is None else in_state(clues.denominators)
     orders = finite_orders(rays, logs, log_density, ElementSizes(log_sizes, denominators))
-    if growth.exponential and orders.any():
+    if clues.exponential and orders.any():
         orders = np.minimum(orders, orders_on_curved_ridges(rays, log_density, log_sizes, size))
-    if growth.orders is not None:  # a moment that is lost given any possible point is lost
-        given_probes = in_state(growth.orders)(rays.columns)[:, logs > IMPOSSIBLE]
+    if clues.orders is not None:  # a moment that is lost given any possible point is lost
+        given_probes = in_state(clues.orders)(rays.columns)[:, logs > IMPOSSIBLE]
         orders = np.minimum(orders, given_probes.min(axis=1, initial=2))
     return orders
 

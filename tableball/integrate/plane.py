@@ -39,6 +39,7 @@ class PlaneIntegral(Integrator):
 
     dimensions = range(2, 3)
     search = "end to end"
+    copes_with_jumps = True
     depth = ROUNDING_DEPTH
 
     @classmethod

@@ -45,7 +45,7 @@ class LatentField(Protocol):
         """Return the field at each column of standard normal scores, and the log Jacobian."""
 
 
-class Form(NamedTuple):
+class SamplingAids(NamedTuple):
     """What the form of a model says about its collapsed density.
 
     Attributes

@@ -122,6 +122,9 @@ def augment(part: Part, scalar: Expr) -> Augmented:
     if abrupt_in(part, scalar):
         if len(measure.axes) > 1:
             raise NoExactSolution("it has a step or a bump in more than one continuous dimension")
+        moves_with_state = bool(groups) or any(v.discrete for v in scalar.variables)
+        if measure.states > 1 and moves_with_state:
+            raise NoExactSolution("it has a step or a bump whose place depends on a discrete state")
         measure = _with_features_of(expr, evaluator, measure)
     return Augmented(measure, expr, [stand_ins.get(x, x) for x in inputs], evaluator, logistic > 0)
 
@@ -192,7 +195,7 @@ def _with_features_of(
 
     def values(u: Array) -> FeatureValues:
         with np.errstate(all="ignore"):
-            state = np.zeros(u.shape[1], np.intp)
+            state = np.zeros(u.shape[1], np.intp)  # they are the same in every state
             return {kind: function(u, state) for kind, function in functions.items()}
 
     rows, target = {kind: x.size for kind, x in found.items()}, measure.target

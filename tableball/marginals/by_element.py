@@ -6,8 +6,11 @@ from typing import Any, Self
 
 import numpy as np
 
+from tableball.errors import NoExactSolution
 from tableball.expr.kernels import Array
 from tableball.marginals.distribution import Distribution
+
+_BY_DENSITY = ("density", "log_density", "entropy")
 
 
 class ByElement(Distribution):
@@ -67,6 +70,8 @@ class ByElement(Distribution):
     ) -> Array:
         result = np.empty((*rows, len(elements)))
         for distribution, positions in self._groups(elements):
+            if query in _BY_DENSITY and distribution.discrete != self.discrete:
+                raise NoExactSolution("some of its elements are discrete, and so have no density")
             places, own = self._places[elements[positions]], [x[positions] for x in points]
             result[..., positions] = getattr(distribution, query)(places, *own, **options)
         return result

@@ -36,7 +36,7 @@ from tableball.marginals.by_element import ByElement
 from tableball.marginals.change_of_variables import Transformed
 from tableball.marginals.cosine_series import CosineSeries, Settings
 from tableball.marginals.distribution import Distribution, only_element
-from tableball.marginals.moment_existence import denominators, tail_evidence
+from tableball.marginals.moment_existence import denominators, tail_clues
 from tableball.marginals.numerical_cdf import NumericalCdf
 from tableball.solving.part import Part
 
@@ -143,7 +143,7 @@ def _moments(part: Part, expr: Expr, augmented: Augmented) -> Array:
         values = function(u, state)
         return np.stack([np.where(np.isfinite(values), values, np.nan), np.zeros(values.shape)])
 
-    abrupt, evidence = bool(abrupt_in(part, expr)), tail_evidence(part, expr, augmented)
+    abrupt, evidence = bool(abrupt_in(part, expr)), tail_clues(part, expr, augmented)
     found = moments(augmented.measure, conditional, expr.size, abrupt, evidence)
     if (np.isnan(found.var) & ~np.isfinite(found.mean)).any():
         raise NotConverged("it is NaN, or beyond floating point, for values that have mass")
@@ -224,7 +224,7 @@ def _refined_series(augmented: Augmented, aligned: bool) -> CosineSeries:
 
     def on_nodes(nodes: Nodes) -> CosineSeries:
         values = _values_on(nodes, augmented)
-        modes = (np.isfinite(values) & (nodes.mode == k) for k in range(nodes.mode.max() + 1))
+        modes = (np.isfinite(values) & (nodes.group == k) for k in range(nodes.group.max() + 1))
         series = CosineSeries([(values[own], nodes.weights[own]) for own in modes], settings)
         _check_enough_terms(series, settings.tolerance)
         return series

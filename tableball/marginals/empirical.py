@@ -165,7 +165,7 @@ def from_weighted_draws(solution: Solution, expr: Expr) -> Distribution:
 def sampled_moments(solution: Solution, part: Part, expr: Expr, conditional: Conditional) -> Array:
     """Return the moments of an eliminated expression, from those given each weighted point."""
     assert part.sampled is not None
-    sample, rng = part.sampled.sampler.sample, np.random.default_rng(0)
+    sample, rng = part.sampled.sample, np.random.default_rng(0)
     # Given the point, such moments vary little, so the first points are enough.
     count = min(
         len(sample), max(FIRST_POINTS, MOMENT_VALUES // expr.size // FIRST_POINTS * FIRST_POINTS)

@@ -22,7 +22,9 @@ from tableball.solving.part import Part
 
 NORMALISING_COPIES = 3  # of a variable's probabilities: the part's, the marginal's, and its values
 COMPARING_COPIES = 14  # of the values, to hold two sets of atoms and search one for the other's
-EDGE_DIVISOR = 8  # the outer eighth of a count's window is taken to be near its cut-off
+# The outer eighth of a count's window is near its cut-off. That is half of the edge over which the
+# count's own variance has died out, so a function of it may grow faster and still be summed.
+EDGE_DIVISOR = 8
 
 type ValuesAndProbabilities = Callable[[PointDict], Array | tuple[Array, Array]]
 """Takes values of the outer variables. Its two results are each by element, outcome and point."""

@@ -9,7 +9,6 @@ from tableball.errors import Refusal, attempt
 from tableball.expr import layout
 from tableball.expr.elements import Elements
 from tableball.expr.nodes import Variable, replace
-from tableball.factors import Factor
 from tableball.planning.part_plan import PartPlan
 from tableball.solving.solution import Solution
 
@@ -36,5 +35,5 @@ def with_one_element(solution: Solution, leaf: Variable, place: int) -> tuple[So
     scalar, prior = Variable(leaf.name, (), leaf.range), solution.leaves[leaf]
     [log_densities] = replace([prior.log_density], {leaf: layout.broadcast(scalar, leaf.shape)})
     pick = Elements(lambda x: scalar not in x.variables)
-    own_prior = Factor(leaf.name, pick(log_densities, place), "prior", scalar)
+    own_prior = prior.of_elements(scalar, pick(log_densities, place))
     return Solution([*solution.factors_around(set(own_prior.variables)), own_prior]), scalar

@@ -20,7 +20,7 @@ from tableball.expr.kernels import Array, flatten
 from tableball.expr.nodes import Expr, PointDict, Variable, ancestry, evaluate, fold, in_order, node
 from tableball.expr.terms import expand
 from tableball.factors import Factor
-from tableball.integrate.moments import TailEvidence
+from tableball.integrate.moments import TailClues
 from tableball.integrate.safeguards.existence import ElementSizes, finite_orders, log_sizes_of
 from tableball.integrate.safeguards.feature_finder import name_of
 from tableball.integrate.safeguards.rays import rays_from
@@ -35,14 +35,14 @@ EXPONENTIALS = ("exp", "expm1", "cosh", "sinh", "pow")
 AT_LEAST_LINEAR = ("abs", "softplus", "exp", "gammaln")  # in how they grow with their argument
 
 
-def tail_evidence(part: Part, expr: Expr, augmented: Augmented) -> TailEvidence:
+def tail_clues(part: Part, expr: Expr, augmented: Augmented) -> TailClues:
     """Return what quadrature needs to know of an expression, to tell whether its moments exist."""
     log_sizes = cache(lambda: augmented.evaluator(log_magnitude(augmented.expr)))  # seldom needed
     poles = denominators(augmented.expr)
     orders = np.full(expr.size, 2)
     if augmented.logistic_scores:  # the variable's values go much further out than its quantiles
         orders = orders_around(part.factors, expr, _one_draw(part))
-    return TailEvidence(
+    return TailClues(
         lambda u, state: log_sizes()(u, state),
         None if poles is None else augmented.evaluator(poles),
         None if orders.min() == 2 else lambda u, state: orders[:, None],

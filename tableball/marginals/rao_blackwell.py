@@ -8,7 +8,6 @@ those conditionals over the weighted nodes: p(x) = Σ w_i p(x | θ_i). See Gelfa
 from collections.abc import Callable
 from functools import cache, partial
 from math import prod
-from typing import Any
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from tableball import limits, memory
 from tableball.blocks.contract import Conditional
 from tableball.expr.kernels import Array
 from tableball.integrate.measure import Nodes
-from tableball.integrate.moments import TailEvidence, moments
+from tableball.integrate.moments import TailClues, moments
 from tableball.marginals.mixture import Components, Mixture, midpoints
 from tableball.solving.part import Part
 
@@ -25,7 +24,6 @@ FINE_DROPPED_WEIGHT, COARSE_DROPPED_WEIGHT = 1e-14, 1e-7
 # Two mixtures are compared at one quantile of each of a few components. The probabilities are out
 # of step with the components, so that a far quantile is not always that of a far component.
 COMPARED_PROBABILITIES = np.roll(midpoints(7), 2)
-ALL_MOMENTS_EXIST = ("beta", "gamma")  # SciPy's names for families whose shapes need no watching
 MAX_SHAPE = 1e6  # beyond which SciPy's moments may overflow, though they exist
 HARMLESS_SHAPE = 3.0  # to stand in for one that is out of range
 
@@ -118,15 +116,9 @@ def _moments(part: Part, conditional: Conditional, size: int) -> Array:
     def in_pieces(u: Array, state: Array) -> Array:  # since SciPy makes many copies
         return memory.in_pieces(at_once, size, u, state)
 
-    at_risk = _may_lack_moments(conditional.family)
-    evidence = TailEvidence(
-        orders=partial(_moments_given_shapes, part, conditional) if at_risk else None
-    )
-    return np.stack(moments(part.measure, in_pieces, size, False, evidence))
-
-
-def _may_lack_moments(family: Any) -> bool:
-    return getattr(family, "numargs", 0) > 0 and family.name not in ALL_MOMENTS_EXIST
+    at_risk = conditional.may_lack_moments
+    clues = TailClues(orders=partial(_moments_given_shapes, part, conditional) if at_risk else None)
+    return np.stack(moments(part.measure, in_pieces, size, False, clues))
 
 
 def _moments_given_shapes(part: Part, conditional: Conditional, u: Array, state: Array) -> Array:

@@ -8,19 +8,25 @@ using integrated nested Laplace approximations").
 
 from collections.abc import Sequence, Set
 
+import numpy as np
+
 from tableball.blocks.gaussian.laplace import FieldTerms, RowTerm, squares_of
+from tableball.expr import layout
 from tableball.expr.affine import obstacle
 from tableball.expr.curvature import is_log_concave
-from tableball.expr.kernels import POINTWISE
-from tableball.expr.nodes import Expr, Variable, ancestry, in_order, replace
+from tableball.expr.elements import MAX_ELEMENTWISE_STEPS
+from tableball.expr.kernels import POINTWISE, Array
+from tableball.expr.nodes import Expr, Variable, ancestry, in_order, node, replace
 from tableball.expr.ranges import ANYTHING
 from tableball.expr.terms import conditions
 from tableball.factors import Factor
 from tableball.planning.parts import variables_of
 from tableball.planning.roles import Roles
 
-# With no scales, a field only saves Newton's method its differences, which matters past this size.
-LEAST_PLAIN_FIELD = 20
+# These count the dimensions of a field that no block would take.
+LARGE_FIELD = 20  # one so large is always used, since it saves Newton's method its differences
+SMALLEST_FIELD = 2  # a smaller one is used only if it may make a funnel, which takes at least two,
+LEAST_FIELD_SHARE = 0.5  # and if it is this share of all the dimensions to be sampled
 
 
 def field_of(factors: Sequence[Factor], roles: Roles) -> FieldTerms | None:
@@ -37,12 +43,11 @@ def field_of(factors: Sequence[Factor], roles: Roles) -> FieldTerms | None:
     if field is None:
         return None
     left_over = sum(v.size for v in field.variables if v in roles.integrated)
-    has_scales = _has_scales(field)
-    # Where the blocks have taken most of it, what they leave is the easier problem.
-    is_most_of_the_work = 2 * left_over >= roles.dimensions or left_over >= LEAST_PLAIN_FIELD
-    if is_most_of_the_work and left_over >= (2 if has_scales else LEAST_PLAIN_FIELD):
+    if left_over >= LARGE_FIELD:
         return field
-    return None
+    # Where the blocks have taken most of it, what they leave is the easier problem.
+    is_most_of_the_work = left_over >= max(SMALLEST_FIELD, LEAST_FIELD_SHARE * roles.dimensions)
+    return field if is_most_of_the_work and _has_scales(field) else None
 
 
 def _has_scales(field: FieldTerms) -> bool:
@@ -76,6 +81,7 @@ def _terms(factors: Sequence[Factor], variables: Sequence[Variable]) -> FieldTer
 
 def _row_term(log_density: Expr, field: Set[Variable]) -> RowTerm | None:
     """Write a log density as a concave function of one linear predictor, if it is one."""
+    log_density = _picking_first(log_density, field)
     predictor = _predictor(log_density, field)
     if predictor is None:
         return None
@@ -92,6 +98,37 @@ def _row_term(log_density: Expr, field: Set[Variable]) -> RowTerm | None:
     if limited or not is_log_concave(function, {stand_in}):
         return None
     return RowTerm(predictor, stand_in, function)
+
+
+def _picking_first(log_density: Expr, field: Set[Variable]) -> Expr:
+    """Write f(x)[index] as f(x[index]), so that all the terms of a row share one predictor."""
+    seen: dict[tuple[Expr, tuple[int, ...], bytes], Expr] = {}
+
+    def picked(x: Expr, index: Array) -> Expr:
+        key = x, index.shape, index.tobytes()
+        if key not in seen:
+            seen[key] = open_up(x, index)
+        return seen[key]
+
+    def open_up(x: Expr, index: Array) -> Expr:
+        if x.op == "gather":
+            return picked(x.args[0], np.asarray(x.data.flat[index]))
+        # An affine expression may be a multiple of the predictor, so it is opened too.
+        is_multiple = sum(not field.isdisjoint(arg.variables) for arg in x.args) == 1
+        if x.op not in POINTWISE or not (is_multiple or obstacle(x, field)):
+            return layout.gather(x, index)
+        args = [
+            arg if not arg.shape else picked(layout.broadcast(arg, x.shape), index)
+            for arg in x.args
+        ]
+        shape = np.broadcast_shapes(*(arg.shape for arg in args))
+        return layout.broadcast(node(x.op, args, shape, x.data), index.shape)
+
+    steps = ancestry([log_density])
+    picks_late = any(obstacle(x, field) for x in steps if x.op == "gather")
+    if not picks_late or len(steps) > MAX_ELEMENTWISE_STEPS:
+        return log_density
+    return picked(log_density, layout.positions(log_density.shape))
 
 
 def _predictor(log_density: Expr, field: Set[Variable]) -> Expr | None:

@@ -47,7 +47,7 @@ class Collapse(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class PartPlan:
-    """How some connected factors are to be solved. It has evaluated no density.
+    """How some connected factors are to be solved. It has integrated nothing.
 
     The blocks are laid out when they are first needed, so that hopeless roles are refused at once.
     """
@@ -67,9 +67,9 @@ class PartPlan:
     def with_states(self, states: States) -> "PartPlan":
         """Plan again, for other windows of the unbounded counts."""
         exact = replace(self, roles=Planner(self.factors, self._dealer).roles(states))
-        return exact if self.roles.sampling is None else exact.sampled(self.roles.sampling)
+        return exact if self.roles.sampling is None else exact.by_importance(self.roles.sampling)
 
-    def sampled(self, sampling: Sampling) -> "PartPlan":
+    def by_importance(self, sampling: Sampling) -> "PartPlan":
         """Return the plan by importance sampling. Beside a latent field, nothing is eliminated."""
         roles, field = self.roles, field_of(self.factors, self.roles)
         if field is not None or not roles.integrated:
@@ -81,7 +81,7 @@ class PartPlan:
             return self
         return replace(self, roles=replace(roles, sampling=sampling, field=field))
 
-    def given(self, sampling: Sampling | None) -> "PartPlan":
+    def allowing(self, sampling: Sampling | None) -> "PartPlan":
         """Return the plan by the better route, if sampling is allowed.
 
         Quadrature is kept unless it is refused, or it is slow and there is known to be one mode.
@@ -89,10 +89,10 @@ class PartPlan:
         if sampling is None or not (self.roles.integrated or sampling.insist):
             return self
         if sampling.insist or self.refusal is not None:
-            return self.sampled(sampling)
+            return self.by_importance(sampling)
         if self.operations <= limits.QUICK_OPERATIONS or not self.is_log_concave:
             return self
-        return min(self, self.sampled(sampling), key=lambda plan: plan.roles.points)
+        return min(self, self.by_importance(sampling), key=lambda plan: plan.roles.points)
 
     @property
     def operations(self) -> float:
@@ -119,8 +119,8 @@ class PartPlan:
             dealt = self.dealt(factor)
             for kind, terms in dealt.taken.items():
                 taken[kind] += terms
-            for piece in dealt.rest:
-                terms = expand(piece, piece.variables, nonlinear=False)
+            for summand in dealt.rest:
+                terms = expand(summand, summand.variables, nonlinear=False)
                 rest_terms += [(factor, term) for term in terms]
         blocks: list[Block] = []
         eliminated = self.roles.eliminated
@@ -131,12 +131,12 @@ class PartPlan:
         return Collapse(tuple(blocks), rest, tuple(rest_terms))
 
     @property
-    def outer(self) -> list[Variable]:
+    def outer(self) -> tuple[Variable, ...]:
         """The variables that are enumerated or integrated."""
-        return in_order(self.roles.reasons)
+        return self.roles.outer
 
     @cached_property
-    def refusal_by_form(self) -> Refusal | None:
+    def refusal_by_roles(self) -> Refusal | None:
         """Why the plan cannot be carried out, as far as that shows with no block laid out."""
         for factor in self.factors:
             if factor.atoms:
@@ -149,8 +149,8 @@ class PartPlan:
     @cached_property
     def refusal(self) -> Refusal | None:
         """Why the plan cannot be carried out, if that can be foreseen."""
-        if self.refusal_by_form is not None:
-            return self.refusal_by_form
+        if self.refusal_by_roles is not None:
+            return self.refusal_by_roles
         if isinstance(collapse := attempt(lambda: self.collapse), Refusal):
             return collapse
         return over_budget(self, collapse)

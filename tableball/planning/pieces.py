@@ -105,12 +105,9 @@ class Cut:
                 yield changed(factor, log_density=pick(factor.log_density, rows))
         elif factor.variable in self._places:
             for piece, places in self._places[factor.variable].items():
-                yield Factor(
-                    piece.name,
-                    pick(factor.log_density, places),
-                    factor.kind,
-                    piece,
-                    stratified_draw=self._given_pieces(factor.stratified_draw, places),
+                prior = factor.of_elements(piece, pick(factor.log_density, places))
+                yield changed(
+                    prior, stratified_draw=self._given_pieces(factor.stratified_draw, places)
                 )
         else:  # the prior of a child, which stays in one piece as its variable does
             pair = factor.location_scale

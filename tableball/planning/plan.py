@@ -28,7 +28,7 @@ class Plan:
     Print it to see each variable's role. It never changes, and making it integrates nothing.
     """
 
-    given: tuple[Factor, ...]  # the model's factors
+    model_factors: tuple[Factor, ...]
     factors: tuple[Factor, ...]  # the same in terms of the pieces, if any vector is cut
     parts: tuple[PartPlan, ...]
     leaves: Mapping[Variable, Factor]  # the prior of each variable that no evidence depends on
@@ -61,7 +61,7 @@ class Plan:
 
     def allowing(self, sampling: Sampling | None) -> "Plan":
         """Return the plan with each part by its better route, if sampling is allowed."""
-        return replace(self, parts=tuple(part.given(sampling) for part in self.parts))
+        return replace(self, parts=tuple(part.allowing(sampling) for part in self.parts))
 
     @property
     def route(self) -> str:
@@ -70,7 +70,7 @@ class Plan:
 
     @property
     def _hopeless_parts(self) -> list[PartPlan]:
-        return [part for part in self.parts if part.refusal_by_form is not None]
+        return [part for part in self.parts if part.refusal_by_roles is not None]
 
     @property
     def refusal(self) -> Refusal | None:

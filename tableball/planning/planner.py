@@ -55,7 +55,7 @@ class Planner:
                 yield roles
                 if roles.dimensions <= 1:  # the other order would at best swap it for another
                     break
-            if not roles.reasons:
+            if not roles.outer:
                 return
 
     def _ordered(self, locations_first: bool) -> list[Variable]:
@@ -64,7 +64,13 @@ class Planner:
         Among equals, locations come before scales and children before parents, or the reverse.
         """
         variables = self._continuous[::-1] if locations_first else self._continuous
-        return sorted(variables, key=lambda v: (-v.dimension, v.unbounded != locations_first))
+
+        def rank(variable: Variable) -> tuple[int, bool]:
+            is_location = variable.unbounded
+            comes_later = not is_location if locations_first else is_location
+            return -variable.dimension, comes_later
+
+        return sorted(variables, key=rank)
 
     def _greedy(self, groups: Sequence[Sequence[Variable]], states: States) -> Roles:
         eliminated: dict[Variable, type[Block]] = {}

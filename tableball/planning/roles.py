@@ -42,14 +42,19 @@ class Roles:
     field: FieldTerms | None = None
 
     @cached_property
+    def outer(self) -> tuple[Variable, ...]:
+        """The variables that no block takes."""
+        return tuple(in_order(self.reasons))
+
+    @cached_property
     def enumerated(self) -> tuple[Variable, ...]:
         """The discrete outer variables, whose joint states are visited one by one."""
-        return tuple(v for v in in_order(self.reasons) if v.discrete)
+        return tuple(v for v in self.outer if v.discrete)
 
     @cached_property
     def integrated(self) -> tuple[Variable, ...]:
         """The continuous outer variables."""
-        return tuple(v for v in in_order(self.reasons) if not v.discrete)
+        return tuple(v for v in self.outer if not v.discrete)
 
     @property
     def unbounded_counts(self) -> list[Variable]:

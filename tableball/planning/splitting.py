@@ -53,16 +53,20 @@ class Dealer:
         return Dealt(taken, rest)
 
     def _split_all(
-        self, kind: type[Block], pieces: list[Expr], variables: frozenset[Variable], factor: Factor
+        self,
+        kind: type[Block],
+        summands: list[Expr],
+        variables: frozenset[Variable],
+        factor: Factor,
     ) -> Split | Refusal:
         whole = Split([], [])
-        for piece in pieces:
-            if variables.isdisjoint(piece.variables):
-                whole.rest.append(piece)
+        for summand in summands:
+            if variables.isdisjoint(summand.variables):
+                whole.rest.append(summand)
                 continue
-            key = kind, piece, variables, factor
+            key = kind, summand, variables, factor
             if key not in self._splits:
-                self._splits[key] = kind.split(piece, variables, factor)
+                self._splits[key] = kind.split(summand, variables, factor)
             if isinstance(split := self._splits[key], Refusal):
                 return split
             whole.taken.extend(split.taken)

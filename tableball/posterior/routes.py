@@ -58,6 +58,6 @@ def _grounds(part: Part, variable: Variable) -> str:
             given = f" given {', '.join(v.name for v in others)}" if others else ""
             return f"it is log-concave{given}"
     scan = whole_scan(measure.features, measure.axes)
-    if measure.features and scan and scan.complete and not measure.features.sampled:
+    if measure.features and scan and scan.complete and not measure.features.of_some_states:
         return "it was scanned as finely as its phases, residuals and thresholds require"
     return f"it was searched {measure.integral.search}"

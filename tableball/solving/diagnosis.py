@@ -5,10 +5,11 @@ from math import inf
 
 import numpy as np
 
+from tableball import supports
 from tableball.errors import NoPosterior, NotConverged
 from tableball.expr.algebra import INEQUALITIES
-from tableball.expr.kernels import Array
-from tableball.expr.nodes import Variable, ancestry
+from tableball.expr.kernels import Array, flatten
+from tableball.expr.nodes import PointDict, Variable, ancestry, evaluate
 from tableball.factors import Factor
 from tableball.integrate.target import Diverges, NoMass
 from tableball.planning.part_plan import Collapse
@@ -88,15 +89,28 @@ def contradiction(priors: Sequence[Factor], evidence: Sequence[Factor]) -> str:
 
 
 def _missing_data(part: Part) -> NoPosterior | None:
-    """Blame a NaN among the data, if there is one."""
+    """Blame a NaN among the data, if it leaves its factor undefined wherever that is tried."""
+    rng = np.random.default_rng(0)
     for factor in part.factors:
         constants = (x for x in ancestry([factor.log_density]) if x.op == "constant")
-        if any(np.isnan(x.data).any() for x in constants):
+        if not any(np.isnan(x.data).any() for x in constants):
+            continue
+        point: PointDict = {v: _ordinary_values(v, rng) for v in factor.variables}
+        [logs] = evaluate([factor.log_density], point)
+        if not np.isfinite(flatten(logs, 1)).all(axis=0).any():
             return NoPosterior(
                 f"the parameters of {factor.name} hold a NaN: is a covariate missing, "
                 "or out of range?"
             )
     return None
+
+
+def _ordinary_values(variable: Variable, rng: np.random.Generator) -> Array:
+    u = rng.normal(size=(*variable.shape, TRIAL_POINTS))
+    if variable.simplex:
+        return supports.Simplex().from_free(u[..., 1:, :]).value
+    values = supports.between(variable.range.low, variable.range.high).from_free(u).value
+    return np.round(values) if variable.discrete else values
 
 
 def _infinite_block(part: Part) -> Exception | None:

@@ -1,4 +1,4 @@
-"""The posterior of one connected part: blocks in closed form, given a few outer variables."""
+"""The posterior of one connected part: blocks in closed aids, given a few outer variables."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial, reduce
@@ -15,10 +15,10 @@ from tableball.integrate.importance.measure import SampledMeasure
 from tableball.integrate.measure import Measure, Nodes
 from tableball.integrate.target import penalised
 from tableball.planning.part_plan import Collapse, PartPlan
-from tableball.planning.windows import widened
 from tableball.solving.coordinates import Coordinates
-from tableball.solving.form import form_of
+from tableball.solving.sampling_aids import sampling_aids_of
 from tableball.solving.search_aids import features_of, seeds_of
+from tableball.solving.truncation import truncation_error
 
 DRAW_PIECES = 4  # in a batch of draws, which is large because each batch prepares its blocks afresh
 LIGHTEST_NODE = -40.0  # in log weight. Lighter ones are lost in the rounding of a probability
@@ -59,8 +59,8 @@ class Part:
         self._radices = [len(self.states[v]) for v in self.roles.enumerated for _ in range(v.size)]
         kind: Callable[..., Measure] = Measure
         if self.roles.sampling is not None:
-            form = form_of(plan, coordinates)
-            kind = partial(SampledMeasure, sampling=self.roles.sampling, form=form)
+            aids = sampling_aids_of(plan, coordinates)
+            kind = partial(SampledMeasure, sampling=self.roles.sampling, aids=aids)
         self.measure = kind(
             self._log_density,
             coordinates.axes,
@@ -112,7 +112,7 @@ class Part:
     def truncation_error(self) -> float:
         """The error from cutting off the unbounded counts."""
         counts = self.roles.unbounded_counts
-        return sum(widened(v, self.states[v], self.probabilities(v))[1] for v in counts)
+        return sum(truncation_error(v, self.probabilities(v)) for v in counts)
 
     @property
     def error(self) -> float:

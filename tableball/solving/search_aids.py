@@ -17,7 +17,7 @@ from tableball.expr.affine import obstacle
 from tableball.expr.kernels import Array
 from tableball.expr.nodes import Expr, PointDict, Variable, evaluate, footprint
 from tableball.expr.terms import expand
-from tableball.factors import Factor
+from tableball.factors import Factor, priors_of
 from tableball.integrate.features import FeatureKind, Features, FeatureValues
 from tableball.integrate.safeguards.feature_finder import features_in, has_phase_inside
 from tableball.integrate.safeguards.scan_scale import LogPrior
@@ -32,7 +32,8 @@ JUMPS = np.geomspace(1e-6, 1e18, 241)  # of one element, each a quarter larger t
 MAX_OUTLIER_ROWS = 200
 # Features are followed at evenly spread states of the discrete variables: at all of them if that
 # makes no more than so many values, and at no fewer than so many states.
-MAX_FEATURE_VALUES, FEWEST_FEATURE_STATES = 8192, 16
+MAX_FEATURE_VALUES = 8192
+FEWEST_FEATURE_STATES = 16
 STEP_OPERATIONS = 4  # to tell how far one feature has moved
 
 
@@ -42,7 +43,7 @@ def seeds_of(plan: PartPlan, coordinates: Coordinates) -> Array | None:
     Draws from the prior start the search in each of its components, however narrow or light, and
     in the basin of each zero of a curved residual that the prior gives a fair share.
     """
-    priors = {factor.variable: factor for factor in plan.factors if factor.variable is not None}
+    priors = priors_of(plan.factors)
     ancestors = ancestors_of(plan.roles.integrated, priors)
     if not ancestors:
         return None
@@ -130,7 +131,7 @@ def features_of(plan: PartPlan, coordinates: Coordinates) -> Features | None:
         cost=count * (operations + STEP_OPERATIONS * all_rows),
         log_priors=_log_priors(plan, coordinates),
         folded=has_phase_inside(exprs),
-        sampled=count < most_states or len(discrete) > 1,
+        of_some_states=count < most_states or len(discrete) > 1,
     )
 
 

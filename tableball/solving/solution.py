@@ -58,8 +58,8 @@ class Solution:
         self.sampling = sampling
         plan = Plan.of(factors, earlier.plan if earlier else None).allowing(sampling)
         for part in plan.parts:  # before any is integrated, so that a refusal is quick
-            if part.refusal_by_form is not None:
-                raise part.refusal_by_form.exception()
+            if part.refusal_by_roles is not None:
+                raise part.refusal_by_roles.exception()
         self.parts = [
             solve_by_any_route(part, sampling, earlier._hints_for(part) if earlier else ())
             for part in plan.parts
@@ -70,7 +70,7 @@ class Solution:
         self._cached = WeakValueDictionary({frozenset(part.factors): part for part in self.parts})
         self._refusals: dict[frozenset[Factor], Refusal] = {}
         self._recent: deque[Part] = deque(maxlen=RECENT_PARTS)
-        self._networks: dict[int, Part | Refusal] = {}
+        self._networks: dict[int, Part] = {}
 
     def _hints_for(self, plan: PartPlan) -> Sequence[float]:
         """Return where the mass lay, if this solution integrated just the same variables."""
@@ -167,9 +167,11 @@ class Solution:
     def _network_with(self, leaf: Variable) -> Part | Refusal:
         """Return the part with all the network's leaves put back, so that one pass serves them."""
         groups, group_of = self._network_groups
-        if (number := group_of[leaf]) not in self._networks:
-            self._networks[number] = self._solved(groups[number])
-        return self._networks[number]
+        number = group_of[leaf]
+        outcome = self._networks.get(number) or self._solved(groups[number])
+        if isinstance(outcome, Part):  # it is kept for good, since every leaf will ask for it
+            self._networks[number] = outcome
+        return outcome
 
     @cached_property
     def _network_groups(self) -> tuple[list[list[Factor]], dict[Variable, int]]:

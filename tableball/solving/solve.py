@@ -1,4 +1,13 @@
-"""Carry out the plan for one part, and fall back on slower forms of it where that fails."""
+"""Carry out the plan for one part, and fall back on slower forms of it where that fails.
+
+Each function below wraps the next. From the innermost outwards, these are tried:
+
+1. the next cheapest integrator, if one does not converge (`integrate.integrators`);
+2. non-centred coordinates, if there is a funnel;
+3. the blocks' safer forms, since rounding can pass for a failure of any kind;
+4. wider windows for the unbounded counts, until what they leave out does not matter;
+5. importance sampling, if it is allowed and there is known to be one mode.
+"""
 
 from bisect import bisect_left
 from collections.abc import Sequence
@@ -21,11 +30,12 @@ from tableball.factors import Factor
 from tableball.integrate.sampling import Sampling
 from tableball.integrate.target import Diverges
 from tableball.planning.part_plan import Collapse, PartPlan, over_budget
-from tableball.planning.windows import past_features, widened
+from tableball.planning.windows import doubled
 from tableball.solving import diagnosis
 from tableball.solving.coordinates import Coordinates
 from tableball.solving.diagnosis import Impossible
 from tableball.solving.part import Part
+from tableball.solving.truncation import past_features, widened
 
 # With no more dimensions than this, panels follow a funnel, and it need not be straightened.
 PANEL_DIMENSIONS = 2
@@ -42,7 +52,7 @@ def solve_by_any_route(
     outcome = attempt(solve_part, plan, hints)
     is_retried = isinstance(outcome, Refusal) and outcome.kind is not RefusalKind.DIVERGENT
     if is_retried and sampling is not None and plan.roles.integrated and not plan.roles.sampling:
-        sampled = plan.sampled(sampling)
+        sampled = plan.by_importance(sampling)
         if sampled.is_log_concave or sampled.roles.field:
             return solve_part(sampled)
     return require(outcome)
@@ -71,9 +81,9 @@ def _with_wide_enough_windows(plan: PartPlan, hints: Sequence[float] = ()) -> Pa
         except Impossible:
             if not counts or _breaks_a_fixed_condition(plan.factors):
                 raise
-            windows = {v: widened(v, states[v], None)[0] for v in counts}
+            windows = {v: doubled(v, states[v]) for v in counts}
         else:
-            windows = {v: widened(v, states[v], part.probabilities(v))[0] for v in counts}
+            windows = {v: widened(v, states[v], part.probabilities(v)) for v in counts}
             if windows.items() <= states.items():
                 draw = partial(part.draw, rng=np.random.default_rng(0))
                 windows = {v: past_features(v, states[v], plan.factors, draw) for v in counts}
@@ -93,8 +103,8 @@ def _breaks_a_fixed_condition(factors: Sequence[Factor]) -> bool:
 
 
 def _with_safe_enough_blocks(plan: PartPlan, hints: Sequence[float]) -> Part:
-    if plan.refusal_by_form is not None:
-        raise plan.refusal_by_form.exception()
+    if plan.refusal_by_roles is not None:
+        raise plan.refusal_by_roles.exception()
     collapse = plan.collapse
     diagnosis.check_constants(collapse)
     try:
@@ -137,7 +147,7 @@ def _integrated(part: Part) -> Part:
         raise refusal.exception()
     try:
         if part.measure.axes:
-            part.measure.check_corners()
+            part.measure.check_far_mass()
         log_mass = part.measure.log_mass
     except Diverges as failure:
         raise diagnosis.improper(failure) from None

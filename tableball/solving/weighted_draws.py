@@ -30,11 +30,11 @@ class WeightedDraws:
         self._parts, self._leaves = solution.sources_of(expr.variables)
         self._sampled = {part: part.sampled for part in self._parts if part.sampled is not None}
         first, *others = self._sampled.values()
-        self._seed, self.count = first.sampling.seed, len(first.sampler.sample)
+        self._seed, self.count = first.sampling.seed, len(first.sample)
         self.tolerance = first.sampling.tolerance
         if others or not any(expr.variables <= part.outer for part in self._sampled):
             # What is drawn afresh is as noisy as independent draws, so points may serve again.
-            efficiency = prod(each.sampler.sample.efficiency for each in self._sampled.values())
+            efficiency = prod(each.sample.efficiency for each in self._sampled.values())
             needed = (QUANTILE_ERROR / self.tolerance) ** 2 / efficiency
             self.count *= ceil(needed / self.count)
         cells = footprint([expr])[0] + sum(f.variable.size for f in solution.factors if f.variable)
@@ -45,7 +45,7 @@ class WeightedDraws:
         rng = np.random.default_rng([self._seed, 1])  # a stream apart from the points' own
         orders = {}
         for number, (part, measure) in enumerate(self._sampled.items()):
-            order = np.arange(self.count) % len(measure.sampler.sample)
+            order = np.arange(self.count) % len(measure.sample)
             # Two Sobol sequences side by side are far from independent.
             orders[part] = rng.permutation(order) if number else order
         for start in range(0, self.count, self._step):

@@ -7,7 +7,7 @@ from scipy import special, stats
 import tableball as tb
 from tests.oracles import (
     BruteForce,
-    assert_law,
+    assert_distribution,
     assert_moments,
     positive,
     rule,
@@ -121,7 +121,9 @@ def test_dirichlet_rows_indexed_by_data():
     posterior = tb.solve(model)
     first = 0.5 + np.array([[0, 0, 2], [1, 0, 1]])
     alpha = first + counts
-    assert_law(posterior["p"], stats.beta(alpha, alpha.sum(1, keepdims=True) - alpha), 1e-10)
+    assert_distribution(
+        posterior["p"], stats.beta(alpha, alpha.sum(1, keepdims=True) - alpha), 1e-10
+    )
     sequences = (0.5 * 1.5) / (1.5 * 2.5) * (0.5 * 0.5) / (1.5 * 2.5)
     expected = (
         np.log(sequences) + stats.dirichlet_multinomial.logpmf(counts, first, counts.sum(1)).sum()
@@ -135,7 +137,7 @@ def test_several_likelihoods_and_repeated_indices():
         pm.Poisson("counts", rate[[0, -1, 0]] * [1, 2, 3], observed=[4, 1, 2])
         pm.Exponential("waits", rate[:2], observed=[[0.5, 1], [1.5, 2]])
     truth = stats.gamma([1 + 6 + 2, 2 + 2, 3 + 1], scale=1 / np.array([2 + 4 + 2, 2 + 3, 2 + 2]))
-    assert_law(tb.solve(model)["rate"], truth, 1e-10)
+    assert_distribution(tb.solve(model)["rate"], truth, 1e-10)
 
 
 @pytest.mark.parametrize(

@@ -104,7 +104,7 @@ def test_marginals_and_covariances(case):
         chances = case.block.probabilities(case.point, shares).reshape(2, -1)
         np.testing.assert_allclose(chances @ case.block.states[case.x], case.mean @ shares)
     else:
-        family, arguments, _ = case.block.conditional(case.x)
+        family, arguments, *_ = case.block.conditional(case.x)
         mean, variance = family.stats(*arguments(case.point))
         np.testing.assert_allclose([mean, np.sqrt(variance)], [case.mean, case.sd], atol=1e-8)
         covariance = case.block.covariance(case.x)(case.point)

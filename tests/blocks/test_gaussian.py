@@ -6,7 +6,7 @@ import pytest
 from scipy import linalg, special, stats
 
 import tableball as tb
-from tests.oracles import assert_law, assert_moments, draws_of, gaussian, positive, rule
+from tests.oracles import assert_distribution, assert_moments, draws_of, gaussian, positive, rule
 
 rng = np.random.default_rng(0)
 X, Y = rng.normal(size=(12, 3)), rng.normal(size=12)
@@ -191,9 +191,9 @@ def test_normal_inverse_gamma_regression_gives_student_t():
     mean = covariance @ X.T @ Y
     shape, scale = 3 + 6, 2 + Y @ (Y - X @ mean) / 2
     posterior = tb.solve(model)
-    assert_law(posterior["variance"], stats.invgamma(shape, scale=scale), 1e-8)
+    assert_distribution(posterior["variance"], stats.invgamma(shape, scale=scale), 1e-8)
     truth = stats.t(2 * shape, mean, np.sqrt(scale / shape * np.diag(covariance)))
-    assert_law(posterior["b"], truth, 1e-8)
+    assert_distribution(posterior["b"], truth, 1e-8)
     np.testing.assert_allclose(posterior["b"].entropy(), truth.entropy(), atol=1e-6)
     evidence = stats.multivariate_t.logpdf(Y, shape=2 / 3 * (np.eye(12) + 4 * X @ X.T), df=6)
     assert posterior.log_evidence == pytest.approx(evidence, abs=1e-8)
@@ -234,7 +234,7 @@ def test_observed_ar_is_a_regression():
         pm.AR("y", pm.Normal("rho", shape=2), 0.8, init_dist=pm.Normal.dist(), observed=Y)
     log_mass, mean, covariance = gaussian(model, {"rho": (2,)})
     posterior = tb.solve(model)
-    assert_law(posterior["rho"], stats.norm(mean, np.sqrt(np.diag(covariance))), 1e-10)
+    assert_distribution(posterior["rho"], stats.norm(mean, np.sqrt(np.diag(covariance))), 1e-10)
     assert posterior.log_evidence == pytest.approx(log_mass, abs=1e-10)
 
 
@@ -260,7 +260,7 @@ def test_a_slope_tied_tightly_to_an_integrated_intercept_is_not_a_comb():
         pm.Normal("y", intercept + pm.Normal("b", 0, 5) * x, 1, observed=Y)
     design = np.c_[np.ones(12), x]
     covariance = np.linalg.inv(design.T @ design + np.diag([1 / 2500, 1 / 25]))
-    assert_law(
+    assert_distribution(
         tb.solve(model)["b"], stats.norm((covariance @ design.T @ Y)[1], np.sqrt(covariance[1, 1]))
     )
 

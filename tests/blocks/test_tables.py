@@ -6,7 +6,7 @@ import pytest
 from scipy import special, stats
 
 import tableball as tb
-from tests.oracles import BruteForce, assert_law, assert_moments, draws_of, rule, states
+from tests.oracles import BruteForce, assert_distribution, assert_moments, draws_of, rule, states
 
 MOVES = np.array([[0.8, 0.2, 0.0], [0.1, 0.6, 0.3], [0.3, 0.0, 0.7]])
 LEVELS = np.array([-1.0, 0.5, 2.0])
@@ -133,7 +133,7 @@ def test_observed_sum_of_many():
         pm.Binomial("reported", ill.sum(), 0.5, observed=9)
         pm.Deterministic("total", ill.sum())
     posterior = tb.solve(model)
-    assert_law(posterior["total"], stats.binom(31, 0.15 / 0.85, loc=9), 1e-10)
+    assert_distribution(posterior["total"], stats.binom(31, 0.15 / 0.85, loc=9), 1e-10)
     np.testing.assert_allclose(posterior["ill"].mean(), (9 + 31 * 0.15 / 0.85) / 40)
     assert posterior.log_evidence == pytest.approx(stats.binom.logpmf(9, 40, 0.15))
 
@@ -142,7 +142,7 @@ def test_observed_sum_of_two_unbounded_counts():
     with pm.Model() as model:
         pm.DiracDelta("total", pm.Poisson("a", 3) + pm.Poisson("b", 6), observed=70)
     posterior = tb.solve(model)
-    assert_law(posterior["a"], stats.binom(70, 1 / 3), 1e-10)
+    assert_distribution(posterior["a"], stats.binom(70, 1 / 3), 1e-10)
     assert posterior.log_evidence == pytest.approx(stats.poisson.logpmf(70, 9))
 
 
@@ -151,8 +151,8 @@ def test_unbounded_counts_in_a_stack_under_an_unknown_rate():
     with pm.Model() as model:
         pm.Binomial("seen", pm.Poisson("n", pm.Gamma("rate", 2, 0.1), shape=5), 0.4, observed=seen)
     posterior, shape, rate = tb.solve(model), 2 + seen.sum(), 0.1 + 5 * 0.4
-    assert_law(posterior["rate"], stats.gamma(shape, scale=1 / rate))
-    assert_law(posterior["n"], stats.nbinom(shape, rate / (rate + 0.6), loc=seen))
+    assert_distribution(posterior["rate"], stats.gamma(shape, scale=1 / rate))
+    assert_distribution(posterior["n"], stats.nbinom(shape, rate / (rate + 0.6), loc=seen))
     assert posterior.numerical_error < 1e-6
     assert (posterior["n"].support()[1] == np.inf).all()
 

@@ -13,7 +13,7 @@ from tableball.expr.algebra import joint
 from tableball.expr.nodes import ancestry, evaluate
 from tableball.graph.reading import read
 from tableball.graph.snapshot import Snapshot
-from tests.oracles import MODE, assert_law, assert_moments, draws_of
+from tests.oracles import MODE, assert_distribution, assert_moments, draws_of
 
 V = np.array([[2.0, 0.5, -0.3], [0.5, 1.0, 0.2], [-0.3, 0.2, 1.5]])
 Y = np.random.default_rng(0).multivariate_normal([0, 0], [[1, 0.8], [0.8, 2]], 12)
@@ -120,7 +120,7 @@ def test_every_correlation_has_the_same_prior():
     posterior = tb.solve(model_of(lambda: lkj_cov(n, eta)))
     truth = stats.beta(eta - 1 + n / 2, eta - 1 + n / 2, loc=-1, scale=2)
     assert posterior.log_evidence == 0
-    assert_law(posterior["x_stds"], stats.expon(scale=np.ones(n)))
+    assert_distribution(posterior["x_stds"], stats.expon(scale=np.ones(n)))
     assert_moments(posterior["x_corr"], np.eye(n), truth.std() * (1 - np.eye(n)), 1e-4)
     drawn = draws_of(posterior, 2000)["x_corr"]
     assert stats.kstest(drawn[:, 2, 1], truth.cdf).pvalue > 0.001

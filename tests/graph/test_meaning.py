@@ -8,7 +8,7 @@ import pytest
 from scipy import special, stats
 
 import tableball as tb
-from tests.oracles import assert_law, assert_moments, rule
+from tests.oracles import assert_distribution, assert_moments, rule
 
 
 def assert_density(marginal, log_density, *edges):
@@ -151,7 +151,7 @@ UNDEFINED_BELOW_ZERO = {
 def test_nan_fails_a_check(kind):
     with pm.Model() as model:
         UNDEFINED_BELOW_ZERO[kind](pm.Normal("t"))
-    assert_law(tb.solve(model)["t"], stats.halfnorm())
+    assert_distribution(tb.solve(model)["t"], stats.halfnorm())
 
 
 def test_a_leaf_that_may_be_undefined_leaves_its_other_parents_gaussian():
@@ -181,7 +181,7 @@ def test_a_mixture_outlives_an_invalid_component():
 def test_a_vector_with_an_interpolated_prior():
     with pm.Model() as model:
         pm.Interpolated("t", np.array([0.0, 1, 4, 5]), np.array([0.0, 1, 0, 0]), shape=1)
-    assert_law(tb.solve(model)["t"], stats.triang([0.25], scale=4))
+    assert_distribution(tb.solve(model)["t"], stats.triang([0.25], scale=4))
 
 
 def test_a_branch_that_the_data_rule_out_is_never_read():

@@ -12,7 +12,7 @@ from pymc.distributions import transforms
 from scipy import stats
 
 import tableball as tb
-from tests.oracles import BruteForce, assert_law, draws_of, positive, rule, states, unit
+from tests.oracles import BruteForce, assert_distribution, draws_of, positive, rule, states, unit
 
 Y = np.array([0.3, 1.2, 2.0, 0.7])
 COUNTS = np.array([0, 3, 0, 2])
@@ -98,7 +98,7 @@ def test_a_transform_restricts_without_renormalising(options, low, high):
     with pm.Model() as model:
         pm.Normal("x", **options)
     posterior = tb.solve(model)
-    assert_law(posterior["x"], stats.truncnorm(low, high))
+    assert_distribution(posterior["x"], stats.truncnorm(low, high))
     assert posterior.log_evidence == pytest.approx(np.log(np.diff(stats.norm.cdf([low, high]))[0]))
 
 
@@ -108,20 +108,20 @@ def test_chained_transforms():
         pm.Exponential("above_one", 1, transform=transforms.log, initval=2.0)
     posterior = tb.solve(model)
     np.testing.assert_allclose(posterior["ordered"].mean(), [0.5, 1.5], atol=1e-6)
-    assert_law(posterior["above_one"], stats.expon(1))
+    assert_distribution(posterior["above_one"], stats.expon(1))
 
 
 def test_a_leaf_with_invalid_parameters_restricts_its_parent():
     with pm.Model() as model:
         pm.Normal("leaf", 0, pm.Normal("scale"), initval=0.0)
-    assert_law(tb.solve(model)["scale"], stats.halfnorm())
+    assert_distribution(tb.solve(model)["scale"], stats.halfnorm())
 
 
 def test_an_unnormalised_leaf_counts():
     with pm.Model() as model:
         scale = pm.Gamma("scale", 3, 1)
         pm.CustomDist("leaf", scale, logp=lambda x, s: -0.5 * (x / s) ** 2)
-    assert_law(tb.solve(model)["scale"], stats.gamma(4))
+    assert_distribution(tb.solve(model)["scale"], stats.gamma(4))
 
 
 @pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning", "ignore:invalid value")
@@ -146,7 +146,7 @@ class TestImputation:
     def test_part_of_a_multivariate_row(self):
         with pm.Model() as model:
             pm.MvNormal("y", np.zeros(2), [[1, 0.8], [0.8, 1]], observed=np.array([[2.0, np.nan]]))
-        assert_law(tb.solve(model)["y_unobserved"], stats.norm([1.6], 0.6), 1e-10)
+        assert_distribution(tb.solve(model)["y_unobserved"], stats.norm([1.6], 0.6), 1e-10)
 
 
 def test_do_and_observe():
@@ -188,7 +188,7 @@ def test_parameters_of_small_integer_types():
         pm.Poisson(
             "y", pm.Gamma("x", np.uint8(200), np.uint8(3)) * exposure * exposure, observed=[1, 2]
         )
-    assert_law(tb.solve(model)["x"], stats.gamma(203, scale=1 / (3 + 5e10)), 1e-10)
+    assert_distribution(tb.solve(model)["x"], stats.gamma(203, scale=1 / (3 + 5e10)), 1e-10)
 
 
 def test_dims_variables():

@@ -158,7 +158,7 @@ def test_the_rules_are_normalised_and_distinct(row):
     rules = [solved(row).rule(level) for level in (0, 1)]
     for rule in rules:
         assert rule.nodes.shape == (row.dimensions, len(rule.log_weights))
-        assert rule.fringe.shape == rule.mode.shape == rule.log_weights.shape
+        assert rule.fringe.shape == rule.group.shape == rule.log_weights.shape
         assert np.exp(rule.log_weights).sum() == pytest.approx(1, abs=1e-12)
         assert np.exp(rule.log_weights[rule.fringe]).sum() < 0.01
         assert miss_of(rule, row) < 10 * limits.tolerance(row.dimensions)

@@ -6,7 +6,7 @@ from pymc.distributions import transforms
 from scipy import integrate, special, stats
 
 import tableball as tb
-from tests.oracles import BruteForce, assert_law, assert_moments, draws_of, positive, rule
+from tests.oracles import BruteForce, assert_distribution, assert_moments, draws_of, positive, rule
 
 
 def opaque(x):
@@ -23,7 +23,7 @@ def test_a_narrow_mode_far_from_the_prior():
     with pm.Model() as model:
         pm.Normal("y", opaque(pm.Normal("x", 0, 1e5)), 0.01, observed=123456.0)
     precision = 1e-10 + 1e4
-    assert_law(tb.solve(model)["x"], stats.norm(123456e4 / precision, precision**-0.5))
+    assert_distribution(tb.solve(model)["x"], stats.norm(123456e4 / precision, precision**-0.5))
 
 
 @pytest.mark.parametrize("dimensions", [1, 2, 3, 4])
@@ -110,7 +110,7 @@ def test_heavy_tails_in_two_dimensions():
     posterior = tb.solve(model)
     assert posterior["x"].mean() == np.inf
     assert posterior["x"].cdf(5) == pytest.approx(stats.halfcauchy.cdf(5, scale=2), abs=1e-6)
-    assert_law(posterior["z"], stats.t(5))
+    assert_distribution(posterior["z"], stats.t(5))
 
 
 @pytest.mark.parametrize(
@@ -161,7 +161,7 @@ def test_order_statistics():
     with pm.Model() as model:
         pm.Uniform("x", shape=3, transform=transforms.ordered, initval=[0.2, 0.5, 0.8])
     posterior = tb.solve(model)
-    assert_law(posterior["x"], stats.beta([1, 2, 3], [3, 2, 1]), 1e-4)
+    assert_distribution(posterior["x"], stats.beta([1, 2, 3], [3, 2, 1]), 1e-4)
     assert posterior.log_evidence == pytest.approx(-np.log(6), abs=1e-4)
 
 
@@ -171,7 +171,7 @@ def test_a_thin_ridge(dimensions):
         pm.Normal("y", opaque(pm.Normal("x", shape=dimensions)).sum(), 1e-4, observed=1.0)
     total = dimensions + 1e-8
     truth = stats.norm(np.full(dimensions, 1 / total), np.sqrt(1 - 1 / total))
-    assert_law(tb.solve(model)["x"], truth, 1e-6 if dimensions == 2 else 1e-4)
+    assert_distribution(tb.solve(model)["x"], truth, 1e-6 if dimensions == 2 else 1e-4)
 
 
 def test_a_thin_curved_ridge():
@@ -179,7 +179,7 @@ def test_a_thin_curved_ridge():
         a = pm.Normal("a")
         integrated(pm.Logistic("b", a**2, 0.01) * a)
     posterior = tb.solve(model)
-    assert_law(posterior["a"], stats.norm())
+    assert_distribution(posterior["a"], stats.norm())
     assert_moments(posterior["b"], 1, np.sqrt(2 + (0.01 * np.pi) ** 2 / 3))
     draws = draws_of(posterior, 1000)
     assert stats.kstest(draws["b"] - draws["a"] ** 2, stats.logistic(0, 0.01).cdf).pvalue > 1e-4
@@ -191,7 +191,7 @@ def test_a_funnel_with_no_gaussian_to_eliminate(children):
         v = pm.Normal("v", 0, 1.5)
         integrated(pm.Normal("x", 0, pt.exp(v), shape=children))
     posterior, tolerance = tb.solve(model), 1e-6 if children == 1 else 1e-4
-    assert_law(posterior["v"], stats.norm(0, 1.5), tolerance)
+    assert_distribution(posterior["v"], stats.norm(0, 1.5), tolerance)
     assert_moments(posterior["x"], np.zeros(children), np.exp(1.5**2), tolerance)
 
 
@@ -199,7 +199,7 @@ def test_a_simplex_that_is_not_conjugate():
     with pm.Model() as model:
         integrated(pm.Dirichlet("p", [0.7, 2, 3]))
     posterior = tb.solve(model)
-    assert_law(posterior["p"], stats.beta([0.7, 2, 3], [5, 3.7, 2.7]))
+    assert_distribution(posterior["p"], stats.beta([0.7, 2, 3], [5, 3.7, 2.7]))
     assert posterior.log_evidence == pytest.approx(0, abs=1e-6)
 
 

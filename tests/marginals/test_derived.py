@@ -7,7 +7,7 @@ import pytest
 from scipy import integrate, special, stats
 
 import tableball as tb
-from tests.oracles import BruteForce, assert_law, assert_moments, draws_of, positive, rule
+from tests.oracles import BruteForce, assert_distribution, assert_moments, draws_of, positive, rule
 
 
 def normal(name, mean=0.0, sd=1.0, **options):
@@ -63,7 +63,7 @@ def test_deterministic(kind):
     build, truth = FUNCTIONS[kind]
     with pm.Model() as model:
         pm.Deterministic("d", build())
-    assert_law(tb.solve(model)["d"], truth, 1e-4 if kind == "sum of three" else 1e-6)
+    assert_distribution(tb.solve(model)["d"], truth, 1e-4 if kind == "sum of three" else 1e-6)
 
 
 def test_a_ratio_with_no_variance():
@@ -161,7 +161,7 @@ def test_unobserved_child(kind):
         build(x)
     posterior = tb.solve(model)
     assert posterior.numerical_error == 0
-    assert_law(posterior["child"], truth)
+    assert_distribution(posterior["child"], truth)
     draws = draws_of(posterior, 20_000)["child"]
     np.testing.assert_array_less(
         np.abs(draws.mean(axis=0) - truth.mean()), 4.5 * truth.std() / np.sqrt(20_000)

@@ -187,7 +187,7 @@ def test_any_cut_keeps_every_density_and_expression(seed):
         pm.Normal("rows", pt.concatenate([a[0], child, s]) + a.ravel()[index], observed=index)
         pm.Logistic("broadcast", a, s, observed=rng.normal(size=(4, 2, 3)))
         pm.Potential("whole", -((a @ s) ** 2).sum() + pt.log(s[0] + pt.exp(a[0, 1])))
-        factors = tb.plan().given
+        factors = tb.plan().model_factors
     variables = [factor.variable for factor in factors if factor.variable]
     cut = Cut({v: rng.integers(3, size=v.size) for v in variables[:2]})
     in_pieces = cut.factors(factors)

@@ -10,7 +10,7 @@ from scipy import integrate, special, stats
 
 import tableball as tb
 from tableball.planning.planner import Planner
-from tests.oracles import BruteForce, assert_law, positive, rule
+from tests.oracles import BruteForce, assert_distribution, positive, rule
 
 Y = np.array([0.5, 2.0, -1.0, 1.5])
 
@@ -36,7 +36,7 @@ def coin():
 )
 def test_powers(coin, power, a, b):
     posterior = tb.solve(coin, power=power)
-    assert_law(posterior["p"], stats.beta(a, b), 1e-12)
+    assert_distribution(posterior["p"], stats.beta(a, b), 1e-12)
     assert posterior.log_evidence == pytest.approx(special.betaln(a, b) - special.betaln(2, 2))
 
 
@@ -74,8 +74,8 @@ def test_a_zero_in_a_likelihood_lasts_until_power_zero():
 def test_a_constraint_stays_at_every_power(constraint):
     with pm.Model() as model:
         pm.Potential("positive", constraint(pm.Normal("x")))
-    assert_law(tb.solve(model, power=0)["x"], stats.halfnorm())
-    assert_law(tb.solve(model, power=2)["x"], stats.truncnorm(2, np.inf, -2))
+    assert_distribution(tb.solve(model, power=0)["x"], stats.halfnorm())
+    assert_distribution(tb.solve(model, power=2)["x"], stats.truncnorm(2, np.inf, -2))
 
 
 def test_power_zero_under_a_flat_prior():

@@ -8,7 +8,7 @@ from scipy import stats
 
 import tableball as tb
 from tableball.expr.nodes import ancestry
-from tests.oracles import assert_law, assert_moments
+from tests.oracles import assert_distribution, assert_moments
 
 TABLE = np.array([[0.7, 0.2, 0.1], [0.1, 0.3, 0.6]])
 
@@ -136,7 +136,7 @@ def coin():
 )
 def test_an_observed_variable_takes_any_number_of_rows(coin, tosses, a, b):
     later = cloudpickle.loads(cloudpickle.dumps(coin.update({"heads": tosses})))
-    assert_law(later["p"], stats.beta(a, b), 1e-12)
+    assert_distribution(later["p"], stats.beta(a, b), 1e-12)
     assert later.update({"heads": 1}).log_predictive == pytest.approx(np.log(a / (a + b)))
 
 

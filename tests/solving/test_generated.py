@@ -61,7 +61,7 @@ def log_conditional(block, point, values):
             point
         )
         return np.log((matches * chances).sum())
-    family, arguments, independent = block.conditional(everything)
+    family, arguments, independent, _ = block.conditional(everything)
     if independent:
         return family.logpdf(x, *arguments(point)[..., 0]).sum()
     means, _ = arguments(point)[..., 0]

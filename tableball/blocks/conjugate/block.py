@@ -135,7 +135,10 @@ class Conjugate(Block):
 
         # Shares of one whole are dependent, as an element is with itself.
         wholes = places // self._variable.shape[-1] if self._variable.simplex else places
-        return Conditional(self._family.marginal, arguments, len(np.unique(wholes)) == len(places))
+        independent = len(np.unique(wholes)) == len(places)
+        return Conditional(
+            self._family.marginal, arguments, independent, self._family.has_power_tail
+        )
 
     def quantile_map(self, scalars: Sequence[Expr]) -> QuantileMap | None:
         """Return the quantiles of distinct elements, each given the earlier ones."""

@@ -36,6 +36,8 @@ class Family:
         Takes the parameters and returns the marginal's shapes, location and scale.
     draw : callable
         Takes a generator, a shape and the parameters. By default, draws are from the marginal.
+    has_power_tail : bool
+        Whether its tail falls only as a power, so that its moments may not exist.
     """
 
     name: str
@@ -45,6 +47,7 @@ class Family:
     marginal: Any
     arguments: Callable[..., tuple[Array | float, ...]]
     draw: Callable[..., Array] | None = None
+    has_power_tail: bool = False
 
 
 def _lives_on(variable: Variable, low: float, high: float) -> bool:
@@ -73,7 +76,9 @@ def _gamma_family(
     def log_normaliser(shape: Array, rate: Array, power: Array | float = 1.0) -> Array:
         return special.gammaln(shape) - shape * np.log(rate) - np.log(power)
 
-    return Family(name, accepts, parameters, log_normaliser, marginal, arguments)
+    return Family(
+        name, accepts, parameters, log_normaliser, marginal, arguments, has_power_tail=fits(-1.0)
+    )
 
 
 class _Beta(type(stats.beta)):  # type: ignore[misc]
@@ -140,6 +145,7 @@ FAMILIES = (
         log_normaliser=lambda alpha, m: -np.log(alpha) - alpha * np.log(m),
         marginal=stats.pareto,
         arguments=lambda alpha, m: (alpha, 0.0, m),
+        has_power_tail=True,
     ),
     _gamma_family("Gamma", lambda k: k == 1, stats.gamma, lambda a, rate: (a, 0.0, 1 / rate)),
     _gamma_family("InverseGamma", lambda k: k == -1, stats.invgamma, lambda a, b: (a, 0.0, b)),

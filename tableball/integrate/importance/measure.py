@@ -3,17 +3,16 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import ClassVar
 
 import numpy as np
 
 from tableball import limits
 from tableball.expr.kernels import Array, logsumexp
-from tableball.integrate.contract import Survey
-from tableball.integrate.importance.sampler import ImportanceSampler
+from tableball.integrate.contract import RandomIntegrator, Survey
 from tableball.integrate.importance.sobol import REPLICATES
+from tableball.integrate.importance.weights import Sample
 from tableball.integrate.measure import Measure, Nodes
-from tableball.integrate.sampling import Form, Sampling
+from tableball.integrate.sampling import Sampling, SamplingAids
 from tableball.integrate.target import Target
 
 FIRST_POINTS = 2**11  # on which an average of smooth functions is first tried
@@ -26,9 +25,7 @@ class SampledMeasure(Measure):
     """Its nodes are weighted points, and its errors are standard errors."""
 
     sampling: Sampling
-    form: Form
-
-    exact: ClassVar[bool] = False
+    aids: SamplingAids
 
     @cached_property
     def target(self) -> Target:
@@ -38,15 +35,15 @@ class SampledMeasure(Measure):
     @cached_property
     def survey(self) -> Survey:
         """What the sampler needs to know. It does its own search for modes."""
-        return Survey(len(self.axes), sampling=self.sampling, form=self.form)
+        return Survey(len(self.axes), sampling=self.sampling, aids=self.aids)
 
     @property
-    def sampler(self) -> ImportanceSampler:
-        """The integrator."""
-        assert isinstance(self.integral, ImportanceSampler)
-        return self.integral
+    def sample(self) -> Sample:
+        """The weighted points."""
+        assert isinstance(self.integral, RandomIntegrator)  # the survey admits no other
+        return self.integral.sample
 
-    def check_corners(self) -> None:
+    def check_far_mass(self) -> None:
         """Do nothing, since the sampler probes the far ends itself."""
 
     def next_hints(self) -> tuple[()]:
@@ -56,7 +53,7 @@ class SampledMeasure(Measure):
     @property
     def log_mass_error(self) -> float:
         """The standard error of the log of the total mass."""
-        return self.sampler.log_mass_error
+        return self.sample.log_mass_error
 
     @cached_property
     def nodes(self) -> Callable[[int], Nodes]:
@@ -74,7 +71,7 @@ class SampledMeasure(Measure):
         while True:
             nodes = _renormalised(every, slice(size))
             result = at(nodes)
-            replicates = (_renormalised(nodes, nodes.mode == r) for r in range(REPLICATES))
+            replicates = (_renormalised(nodes, nodes.group == r) for r in range(REPLICATES))
             gaps = np.array([gap(at(replicate), result) for replicate in replicates])
             error = float(np.sqrt((gaps**2).mean() / (REPLICATES - 1)))
             if error <= PROBABILITY_PER_SD * self.sampling.tolerance or size >= len(every.state):
@@ -83,7 +80,7 @@ class SampledMeasure(Measure):
 
     def weighted_points(self, order: Array, rng: np.random.Generator) -> tuple[Array, Array, Array]:
         """Return some of the points, a state drawn given each, and their log ratios."""
-        sample = self.sampler.sample
+        sample = self.sample
         u, state = sample.points[:, order], np.zeros(len(order), np.intp)
         if self.states > 1:
             state = self.draw_states(u, rng)

@@ -16,7 +16,7 @@ from tableball.integrate.safeguards.candidates import line_scan_candidates
 from tableball.integrate.safeguards.flat_ridges import check_flat_ridges
 from tableball.integrate.safeguards.newton import Modes, climb, heights_at
 from tableball.integrate.safeguards.propriety import check_ties
-from tableball.integrate.sampling import Form
+from tableball.integrate.sampling import SamplingAids
 from tableball.integrate.target import Axis, NoMass, Target, is_possible
 
 STARTS = 16  # two mirror-image modes then pass for one only once in 30,000 times
@@ -38,7 +38,7 @@ MAX_TIE_AXES = 8  # the corners that tied observations make grow as a power of t
 
 
 def find_mode(
-    space: Space, form: Form, tolerance: float, rng: np.random.Generator
+    space: Space, aids: SamplingAids, tolerance: float, rng: np.random.Generator
 ) -> tuple[Space, Modes]:
     """Return the space with its field fitted, and the mode of its scales.
 
@@ -52,11 +52,11 @@ def find_mode(
     features = space.target.features
     if features is not None and FeatureKind.PHASE in features.rows:
         raise NoExactSolution("it is periodic in a variable, so a narrow mode could lie anywhere")
-    space, modes = _first_mode(space, form, rng)
-    if form.one_mode:
+    space, modes = _first_mode(space, aids, rng)
+    if aids.one_mode:
         check_flat_ridges(space.of_scales(), modes)
         return space, modes
-    modes = _from_many_starts(space, form, modes, rng)
+    modes = _from_many_starts(space, aids, modes, rng)
     check_flat_ridges(space.of_scales(), modes)
     _check_agreement(modes, tolerance)
     _check_far_mass(space.of_scales(), modes, tolerance)
@@ -65,21 +65,21 @@ def find_mode(
     return space, modes
 
 
-def _first_mode(space: Space, form: Form, rng: np.random.Generator) -> tuple[Space, Modes]:
+def _first_mode(space: Space, aids: SamplingAids, rng: np.random.Generator) -> tuple[Space, Modes]:
     """Climb from the origin, and fit any field again at each new top until that stays put."""
     place = np.zeros(space.scales)
     space = space.fitted_at(place)
     if not space.scales:
         return _without_field(space)
     if not is_possible(heights_at(space.of_scales(), place[None]))[0]:
-        starts = _starts(space, form, rng)
+        starts = _starts(space, aids, rng)
         place = starts[heights_at(space.of_scales(), starts).argmax()]
     basis = np.eye(space.scales)
     for _ in range(MAX_REFITS):
         target, start = space.of_scales().afresh(), place
         if space.scales > NEWTON_AXES:
             [start], [basis] = ascend(target, place[None], basis)
-        modes = _polished(target, start, basis, form.has_kinks)
+        modes = _polished(target, start, basis, aids.has_kinks)
         if not is_possible(modes.height[0]):
             raise NoMass
         moved = np.abs((modes.place[0] - place) / modes.widths[0]).max()
@@ -111,15 +111,17 @@ def _polished(target: Target, start: Array, basis: Array, has_kinks: bool) -> Mo
     return modes._replace(place=start + modes.place @ basis.T, basis=basis @ modes.basis)
 
 
-def _starts(space: Space, form: Form, rng: np.random.Generator) -> Array:
+def _starts(space: Space, aids: SamplingAids, rng: np.random.Generator) -> Array:
     """Return independent starts, in rows: half from the prior, and half of ordinary size."""
-    from_prior = form.prior_draws(STARTS // 2, rng)[space.is_scale].T
+    from_prior = aids.prior_draws(STARTS // 2, rng)[space.is_scale].T
     return np.vstack([from_prior, rng.normal(0, ORDINARY_SPREAD, from_prior.shape)])
 
 
-def _from_many_starts(space: Space, form: Form, known: Modes, rng: np.random.Generator) -> Modes:
+def _from_many_starts(
+    space: Space, aids: SamplingAids, known: Modes, rng: np.random.Generator
+) -> Modes:
     target = space.of_scales().afresh()
-    starts, known = _starts(space, form, rng), known.only(known.converged)
+    starts, known = _starts(space, aids, rng), known.only(known.converged)
     if known.height.size:  # most starts need only be followed back to it, which BFGS does cheaply
         starts, _ = ascend(target, starts, known.basis[0], known.place[0])
         arrived = (starts == known.place[0]).all(axis=1)

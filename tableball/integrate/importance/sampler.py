@@ -13,12 +13,12 @@ import numpy as np
 from tableball import limits, memory
 from tableball.errors import BudgetExceeded, NotConverged
 from tableball.expr.kernels import Array
-from tableball.integrate.contract import Integrator, Rule, Survey
+from tableball.integrate.contract import RandomIntegrator, Survey
 from tableball.integrate.importance.adaptation import adapted
 from tableball.integrate.importance.mode import find_mode
 from tableball.integrate.importance.proposal import Proposal
 from tableball.integrate.importance.rejection import cap_for, draw_under_cap
-from tableball.integrate.importance.sobol import REPLICATES, SobolReplicates
+from tableball.integrate.importance.sobol import SobolReplicates
 from tableball.integrate.importance.space import Space
 from tableball.integrate.importance.weights import Sample, tail_refusal, worst_error
 from tableball.integrate.safeguards.newton import Modes
@@ -42,17 +42,10 @@ UNKNOWN_SHARE = 0.01  # of the points may be NaN. Only the defensive ones go so 
 POINTS_BETWEEN_REPORTS = 2**12
 
 
-class ImportanceSampler(Integrator):
-    """An integral to a stated standard error, in up to hundreds of dimensions.
-
-    Attributes
-    ----------
-    sample : Sample
-    log_mass_error : float
-    """
+class ImportanceSampler(RandomIntegrator):
+    """An integral to a stated standard error, in up to hundreds of dimensions."""
 
     dimensions = range(1, limits.MAX_FIELD_DIMENSIONS + 1)
-    exact = False
 
     @classmethod
     def forecast(cls, survey: Survey) -> float:
@@ -64,14 +57,14 @@ class ImportanceSampler(Integrator):
 
     def __init__(self, target: Target, survey: Survey) -> None:
         assert survey.sampling is not None
-        assert survey.form is not None
-        self._sampling, self._values = survey.sampling, survey.form.values
+        assert survey.aids is not None
+        self._sampling, self._values = survey.sampling, survey.aids.values
         rng, tolerance = np.random.default_rng(survey.sampling.seed), survey.sampling.tolerance
-        self._space, mode = find_mode(Space(target, survey.form.field), survey.form, tolerance, rng)
+        self._space, mode = find_mode(Space(target, survey.aids.field), survey.aids, tolerance, rng)
         with progress_bar("Importance sampling", survey.sampling.progressbar) as report:
             self._proposal, stream, pilot = self._adapt(self._laplace(mode), rng)
             self.sample, self.error = self._grown(pilot, stream, report)
-        self.log_mass, self.log_mass_error = self.sample.log_mass, self.sample.log_mass_error
+        self.log_mass = self.sample.log_mass
 
     def _laplace(self, mode: Modes) -> Proposal:
         """Return the normal at the scales' mode, times a standard normal for a field's scores."""
@@ -165,14 +158,6 @@ class ImportanceSampler(Integrator):
                 f"{points:,.0f} points, which is past the budget. Give a larger tolerance"
             )
         memory.make_room(cells, "the weighted points")
-
-    def rule(self, level: int) -> Rule:
-        """Return the weighted points, whatever the level. `mode` numbers their replicates."""
-        size = len(self.sample)
-        log_weights = self.sample.log_ratios - self.log_mass - np.log(size)
-        return Rule(
-            self.sample.points, log_weights, np.zeros(size, bool), np.arange(size) % REPLICATES
-        )
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
         """Return independent draws, whose bias is within the tolerance."""

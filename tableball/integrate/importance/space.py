@@ -5,7 +5,9 @@ covariance times the scores. That removes the funnel, however the model was writ
 every axis counts as a scale, and the space is the target's own.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -47,7 +49,24 @@ class Space:
             return self.target
         padding = (0, len(self.target.axes) - self.scales), (0, 0)
         axes = [axis for axis, kept in zip(self.target.axes, self.is_scale, strict=True) if kept]
-        return Target(lambda u: self.evaluate(np.pad(u, padding))[1], axes, self.target.cost)
+        features = self.target.features
+        if features is not None:  # none of them moves with the field
+            priors = [
+                prior
+                for prior, kept in zip(features.log_priors, self.is_scale, strict=True)
+                if kept
+            ]
+            features = replace(
+                features, values=partial(self._at_scales, features.values), log_priors=priors
+            )
+        return Target(
+            lambda u: self.evaluate(np.pad(u, padding))[1], axes, self.target.cost, features
+        )
+
+    def _at_scales[T](self, function: Callable[[Array], T], scales: Array) -> T:
+        u = np.zeros((len(self.target.axes), scales.shape[1]))
+        u[self.is_scale] = scales
+        return function(u)
 
     def fitted_at(self, scales: Array) -> "Space":
         """Return the space with the field's approximation fitted at one point of the scales."""

@@ -10,7 +10,7 @@ from tableball.expr.kernels import Array, logsumexp
 from tableball.integrate.features import FeatureKind, Features, steps_between
 from tableball.integrate.lattice.frames import log_partition
 from tableball.integrate.lattice.patches import Patch
-from tableball.integrate.safeguards.rays import LEVEL_SLOPE
+from tableball.integrate.safeguards.rays import LEVEL_MASS_SLOPE
 from tableball.integrate.target import Diverges, Target
 
 # In radians for each standard deviation. A normal density has next to nothing at this frequency,
@@ -114,7 +114,7 @@ def _is_falling(target: Target, u: Array, axis: int) -> bool:
     halfway = u.copy()
     halfway[axis] /= 2
     far, nearer = target(np.column_stack([u, halfway]))
-    return bool(far - nearer < LEVEL_SLOPE * abs(u[axis]) / 2)
+    return bool(far - nearer < LEVEL_MASS_SLOPE * abs(u[axis]) / 2)
 
 
 def check_progress(errors: Sequence[float], patches: Sequence[Patch], tolerance: float) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from tableball.errors import NotConverged
 from tableball.expr.kernels import Array
 from tableball.integrate.panels.chebyshev import DEGREE, NODES, Panels
-from tableball.integrate.safeguards.rays import LEVEL_SLOPE
+from tableball.integrate.safeguards.rays import LEVEL_MASS_SLOPE
 from tableball.integrate.target import Axis, Diverges, is_possible
 
 PEAK_SAFETY = 2.0  # the factor on the rise that a concave peak could have
@@ -97,7 +97,7 @@ def _stays_level(t: Array, logs: Array, end: float, log_at_end: float, axis: Axi
         heights -= np.log(np.cosh(places))
     inner, outer = axis.remoteness(np.sinh(places))
     rise = heights[1] - heights[0]
-    return bool(outer > max(inner, TREND_E_FOLDS) and rise > LEVEL_SLOPE * (outer - inner))
+    return bool(outer > max(inner, TREND_E_FOLDS) and rise > LEVEL_MASS_SLOPE * (outer - inner))
 
 
 def share_in_gaps(panels: Panels, log_masses: Array) -> Array:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tableball.errors import DivergentCorner
+from tableball.errors import DivergesFarOut
 from tableball.expr.kernels import Array
 from tableball.integrate.safeguards.rays import (
     LEVEL_SLOPE,
@@ -25,7 +25,7 @@ NOTICEABLE_LOG_MASS = -20.0
 
 
 def check_ray_ends(target: Target, rays: Rays, log_mass: float, slope: float) -> None:
-    """Raise `DivergentCorner` if the log mass keeps at least this slope at the end of a ray.
+    """Raise `DivergesFarOut` if the log mass keeps at least this slope at the end of a ray.
 
     Nothing is known of the directions between the rays.
     """
@@ -34,14 +34,14 @@ def check_ray_ends(target: Target, rays: Rays, log_mass: float, slope: float) ->
     [ray] = diverging_ray(rays, logs[None], target.afresh(), slope, steady=slope < 0)
     if ray != NO_RAY:
         way, names = _describe(rays, ray, target.axes)
-        raise DivergentCorner(
+        raise DivergesFarOut(
             f"the posterior is improper: far from its mode, its mass diverges as {way}. "
             f"Bound {names}, or give it a prior that falls off faster there"
         )
 
 
 def check_ties(target: Target, centre: Array, log_mass: float) -> None:
-    """Raise `DivergentCorner` if the mass diverges where several rows are fitted exactly.
+    """Raise `DivergesFarOut` if the mass diverges where several rows are fitted exactly.
 
     Only the few largest sets of tied rows that a random search finds are probed.
     """
@@ -52,7 +52,7 @@ def check_ties(target: Target, centre: Array, log_mass: float) -> None:
             ray = _diverging_into_tie(rays, target, log_mass)
             if ray != NO_RAY:
                 way, names = _describe(rays, ray, target.axes)
-                raise DivergentCorner(
+                raise DivergesFarOut(
                     f"the posterior is improper: some observations are tied, as rounded ones are, "
                     f"and where those are fitted exactly its mass diverges as {way}. "
                     f"Bound {names}, say at the size of the rounding, or give it a prior that "

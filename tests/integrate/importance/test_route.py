@@ -43,7 +43,11 @@ def test_marginals_evidence_and_draws(skewed):
     assert abs(posterior.log_evidence - 6 * np.log(0.5)) < 4 * posterior.log_evidence_error
     assert_close(posterior, "along", truth)
     x = truth.ppf(SHARES)[:, None]
-    np.testing.assert_allclose(posterior["along"].pdf(x) / truth.pdf(x), 1, atol=0.1)
+    # A density at the 5% point is a count of the 6% of the points that lie round it.
+    effective = (0.5 / posterior["along"].distribution.accuracy(np.arange(6))) ** 2
+    assert (
+        np.abs(posterior["along"].pdf(x) / truth.pdf(x) - 1) < 4 / np.sqrt(0.06 * effective)
+    ).all()
     np.testing.assert_allclose(posterior["along"].entropy(), truth.entropy(), atol=0.02)
     assert stats.kstest(draws_of(posterior, 5000)["along"].ravel(), truth.cdf).pvalue > 0.001
 
@@ -105,7 +109,8 @@ def test_a_latent_field_in_either_spelling(centred):
     with pm.Model():
         sd = pm.HalfNormal("sd", 1)
         effect = pm.Normal("a", 0, sd, shape=10) if centred else sd * pm.Normal("z", shape=10)
-        pm.Poisson("y", 6 * pt.exp(pm.Deterministic("effect", effect)), observed=counts)
+        rate = 6 * pt.exp(pm.Deterministic("effect", effect))
+        pm.Poisson("y", rate[np.arange(10)[::-1]], observed=counts[::-1])
         posterior = tb.solve(tolerance=TOLERANCE)
     (sds, log_outer), (z, log_inner) = rule(0, 4), rule(-8, 8, panels=40)
     effects = sds[:, None] * z

@@ -8,7 +8,8 @@ from tableball import memory
 from tableball.blocks.gaussian.laplace import Approximation, FieldTerms, approximate
 from tableball.expr.kernels import Array, flatten
 from tableball.expr.nodes import PointDict, ancestry
-from tableball.integrate.sampling import Form
+from tableball.factors import priors_of
+from tableball.integrate.sampling import SamplingAids
 from tableball.planning.part_plan import PartPlan
 from tableball.planning.prior_draws import ancestors_of, stratified_draws
 from tableball.solving.coordinates import Coordinates
@@ -16,9 +17,9 @@ from tableball.solving.coordinates import Coordinates
 _KINKED = ("abs", "sign", "maximum", "minimum", "max", "min", "gt", "ge")
 
 
-def form_of(plan: PartPlan, coordinates: Coordinates) -> Form:
-    """Return the form of a part that is to be sampled."""
-    priors = {factor.variable: factor for factor in plan.factors if factor.variable is not None}
+def sampling_aids_of(plan: PartPlan, coordinates: Coordinates) -> SamplingAids:
+    """Return the aids for a part that is to be sampled."""
+    priors = priors_of(plan.factors)
     improper = np.array([axis.improper for axis in coordinates.axes])
 
     def prior_draws(count: int, rng: np.random.Generator) -> Array:
@@ -38,7 +39,7 @@ def form_of(plan: PartPlan, coordinates: Coordinates) -> Form:
     one_mode = plan.is_log_concave or (field is not None and bool(field.axes.all()))
     steps = ancestry(factor.log_density for factor in plan.factors)
     has_kinks = any(step.variables and step.op in _KINKED for step in steps)
-    return Form(one_mode, has_kinks, prior_draws, values, field)
+    return SamplingAids(one_mode, has_kinks, prior_draws, values, field)
 
 
 @dataclass(frozen=True)
