@@ -89,7 +89,10 @@ class Empirical(Distribution):
     def tail(self, elements: Array, x: Array, upper: bool) -> Array:
         """Return the probability on one side."""
         score = self._score(elements, x)
-        return special.ndtr(-score if upper else score)
+        probability = special.ndtr(-score if upper else score)
+        return np.where(
+            np.isfinite(score), np.maximum(probability, np.finfo(float).tiny), probability
+        )
 
     def ppf(self, elements: Array, q: Array) -> Array:
         """Return quantiles."""
@@ -227,8 +230,8 @@ def existing_moments(solution: Solution, expr: Expr) -> Array:
 
 
 def checked(moments: Array, orders: Array) -> Array:
-    """Mark the moments that do not exist, and refuse a mean that the points cannot find."""
+    """Refuse a mean that may not exist or cannot be found, and make such a variance NaN."""
     mean, var, error = moments
-    if (np.isnan(mean) & (orders > 0)).any():
-        raise NotConverged("its tails are too heavy for weighted points to find its mean")
-    return np.stack([np.where(orders == 0, np.nan, mean), np.where(orders < 2, np.inf, var), error])
+    if (np.isnan(mean) | (orders == 0)).any():
+        raise NotConverged("its tails are too heavy to find its mean, if it has one")
+    return np.stack([mean, np.where(orders < 2, np.nan, var), np.where(orders < 2, np.inf, error)])

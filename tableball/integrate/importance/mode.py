@@ -9,6 +9,7 @@ import numpy as np
 from tableball.errors import NoExactSolution, NotConverged
 from tableball.expr.kernels import Array
 from tableball.integrate.features import FeatureKind
+from tableball.integrate.importance.far_mass import check_far_mass, check_flat_priors
 from tableball.integrate.importance.quasi_newton import ascend
 from tableball.integrate.importance.smoothing import smoothed
 from tableball.integrate.importance.space import Space
@@ -30,10 +31,6 @@ FOLLOWED_STRAYS = 3  # and for more than so many of the climbs that end elsewher
 MAX_REFITS = 6  # of a field, each followed by a climb in its scales
 SETTLED_MOVE = 0.5  # in sds of the scales, after which a refit would change little
 
-# Mass is probed this many sds out, beyond where points fall. There, each e-fold may hold no more
-# than a small share of the tolerance.
-PROBED_SDS = np.array([32.0, 128.0, 1024.0, 32768.0])
-FAR_SHARE = 0.01
 MAX_TIE_AXES = 8  # the corners that tied observations make grow as a power of the axes
 
 
@@ -58,8 +55,9 @@ def find_mode(
         return space, modes
     modes = _from_many_starts(space, aids, modes, rng)
     check_flat_ridges(space.of_scales(), modes)
+    check_flat_priors(space.of_scales(), modes)
     _check_agreement(modes, tolerance)
-    _check_far_mass(space.of_scales(), modes, tolerance)
+    check_far_mass(space.of_scales(), modes, tolerance)
     if space.field is None and space.scales <= MAX_TIE_AXES:
         check_ties(space.target, modes.place[0], modes.log_mass[0])
     return space, modes
@@ -160,23 +158,3 @@ def _check_agreement(modes: Modes, tolerance: float) -> None:
             f"its starts disagree: only {modes.visits[0]:.0f} of {STARTS} reach its highest mode, "
             "so there may be others"
         )
-
-
-def _check_far_mass(target: Target, modes: Modes, tolerance: float) -> None:
-    """Refuse if much mass lies far out along an axis, or along a principal axis of the mode."""
-    directions = np.vstack([np.diag(modes.widths[0]), _principal_axes(modes.basis[0])])
-    steps = np.vstack([directions, -directions])[:, None] * PROBED_SDS[:, None]
-    falls = heights_at(target, modes.place[0] + steps) - modes.height[0]
-    heavy = (falls + np.log(PROBED_SDS) > np.log(FAR_SHARE * tolerance)).any(axis=1)
-    if heavy.any():
-        axis = np.abs(steps[heavy.argmax(), 0] / modes.widths[0]).argmax()
-        raise NotConverged(
-            f"its tail along {target.axes[axis].name} is too heavy, or does not fall off at all"
-        )
-
-
-def _principal_axes(basis: Array) -> Array:
-    """Return, in rows, one sd along each principal axis of the correlation matrix."""
-    widths = np.linalg.norm(basis, axis=1)
-    directions, sds, _ = np.linalg.svd(basis / widths[:, None])
-    return (widths[:, None] * directions * sds).T

@@ -175,3 +175,13 @@ def test_a_tolerance_that_is_out_of_reach_is_refused_before_the_work(skewed):
     with pytest.raises(tb.NoExactSolution, match="budget") as raised:
         tb.solve(skewed[0], tolerance=1e-6)
     assert raised.value.kind == "over budget"
+
+
+def test_a_likelihood_that_levels_off_under_a_flat_prior_is_improper():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(300, 5))
+    y = rng.random(300) < special.expit(x @ np.full(5, 0.5))
+    with pm.Model():
+        pm.Bernoulli("y", 0.02 + 0.96 * pt.sigmoid(x @ pm.Flat("b", shape=5)), observed=y)
+        with pytest.raises(tb.NoExactSolution, match="improper"):
+            tb.solve(tolerance=TOLERANCE)
