@@ -31,8 +31,8 @@ SPREAD_DRAWS = 32  # from which a predictor's sd is found, to an eighth, which i
 MAX_REWEIGHTINGS = 50
 STEP_SHARES = 0.25 ** np.arange(8)  # of a full step, tried in turn until the density does not fall
 NEAR_GAIN = 1.0  # in nats. After a step that gains less, the spreads are taken into account
-SETTLED_GAIN = 0.01  # in nats, and
-SETTLED_SPREAD = 0.05  # as a mean share of themselves, by which the spreads may still change
+SPREAD_UPDATES = 2  # the second corrects the first, and more would only chase the draws' noise
+SETTLED_GAIN = 0.01  # in nats. A later step that gains less is the last
 # The least curvature, over the squared slope. With less, a pseudo-observation would lie so far
 # away that it drowned the others in rounding.
 LEAST_CURVATURE_SHARE = 1e-8
@@ -62,12 +62,11 @@ def squares_of(factor: Factor, variables: Set[Variable]) -> list[Term] | None:
 
 @dataclass(frozen=True)
 class Approximation:
-    """A Gaussian block that stands in for a field, with the mean and spreads that it came from."""
+    """A Gaussian block that stands in for a field, and the mean at which it was fitted."""
 
     terms: FieldTerms
     block: Gaussian
     mean: PointDict
-    spreads: Sequence[Array]  # of each row term's predictor
 
 
 def approximate(terms: FieldTerms, scales: PointDict, start: Approximation | None) -> Approximation:
@@ -79,6 +78,7 @@ def approximate(terms: FieldTerms, scales: PointDict, start: Approximation | Non
     if start is not None:
         mean = start.mean
     size = sum(variable.size for variable in terms.variables)
+    spread_updates = 0
     with np.errstate(all="ignore"):
         for _ in range(MAX_REWEIGHTINGS):
             pairs = zip(terms.rows, spreads, strict=True)
@@ -86,14 +86,10 @@ def approximate(terms: FieldTerms, scales: PointDict, start: Approximation | Non
             block = Gaussian(terms.variables, [*terms.squares, *parabolas])
             proposed, _ = block.from_scores(scales, np.zeros((size, 1)))
             mean, gain = _line_search(terms, scales, mean, proposed, spreads)
-            if gain > NEAR_GAIN:
-                continue
-            earlier, spreads = spreads, _spreads(terms, block, scales, size)
-            changes = [
-                np.abs(old / new - 1).mean() for old, new in zip(earlier, spreads, strict=True)
-            ]
-            if gain < SETTLED_GAIN and max(changes, default=0) < SETTLED_SPREAD:
-                return Approximation(terms, block, mean, spreads)
+            if gain < SETTLED_GAIN and spread_updates == SPREAD_UPDATES:
+                return Approximation(terms, block, mean)
+            if gain < NEAR_GAIN and spread_updates < SPREAD_UPDATES:
+                spreads, spread_updates = _spreads(terms, block, scales, size), spread_updates + 1
     raise NotConverged(f"no normal fits {', '.join(v.name for v in terms.variables)}")
 
 

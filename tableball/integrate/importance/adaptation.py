@@ -22,6 +22,7 @@ from tableball.integrate.importance.weights import Sample, weighted_quantiles
 # Weights are flattened by a power until this share of the points is effective. A fit to fewer would
 # collapse onto them.
 LEAST_EFFICIENCY = 0.1
+MAX_WEIGHT = 0.01  # of one point, which then adds under a quarter to a variance from 5 sds away
 LEAST_VARIANCE = 0.1  # of the last round's, along any direction: a proposal should shrink slowly
 STRENGTHS = (0.0, 0.4, 0.8, 1.2, 1.6)  # of a shoulder, to choose from: its shift in sds
 WIDENING = (
@@ -58,7 +59,10 @@ def _flattened(log_ratios: Array) -> Array:
     def spare(power: float) -> float:
         return 1 / (weights(power) ** 2).sum() - LEAST_EFFICIENCY * finite.sum()
 
-    return weights(1.0 if spare(1.0) >= 0 else optimize.brentq(spare, 0.0, 1.0, rtol=0.01))
+    flat = weights(1.0 if spare(1.0) >= 0 else optimize.brentq(spare, 0.0, 1.0, rtol=0.01))
+    # No one point may steer the fit (Ionides 2008, "Truncated importance sampling").
+    truncated = np.minimum(flat, MAX_WEIGHT)
+    return truncated / truncated.sum()
 
 
 def _moments_matched(

@@ -11,14 +11,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special, stats
 
-from tableball.errors import NotConverged
+from tableball.errors import BudgetExceeded
 from tableball.expr.kernels import Array, logsumexp
 from tableball.integrate.importance.weights import QUANTILES, Sample, tail_refusal
 
 # The mass above the cap, as a share of the tolerance. These are tried in turn.
 EXCESS_SHARES = (1.0, 0.5, 0.25, 0.1, 0.02)
 EXCESS_SLACK = 2.0  # fresh proposals may show this many times that mass before the cap is raised
-LEAST_ACCEPTANCE = 0.002  # below which MCMC is sure to be quicker
 PROPOSALS_AT_ONCE = 2**13  # or a quarter of those so far, since each round sorts them all
 SPARE_SDS = 3.0  # of the number accepted, so that one round of proposals is nearly always enough
 
@@ -63,11 +62,17 @@ def _log_cap(log_ratios: Array, excess: float) -> float:
     return float(descending[max(int(np.searchsorted(above, excess, side="right")) - 1, 0)])
 
 
+def acceptance(sample: Sample, log_cap: float) -> float:
+    """Return the share of the proposals that would be kept under a cap."""
+    return float(np.exp(np.minimum(sample.log_ratios - log_cap, 0)).mean())
+
+
 def draw_under_cap(
     propose: Callable[[int], Sample],
     known: Sample,
     cap: Cap,
     count: int,
+    most_proposals: float,
     rng: np.random.Generator,
     report: Callable[[int, int], None],
 ) -> Array:
@@ -79,9 +84,9 @@ def draw_under_cap(
     draws, reach = known.points[:, :0], np.empty(0)  # each is kept under any cap below its reach
     while (missing := count - len(reach)) > 0:
         report(len(reach), count)
-        rate = np.exp(np.minimum(known.log_ratios - log_cap, 0)).mean()
-        if rate < LEAST_ACCEPTANCE:
-            raise NotConverged(f"only {rate:.2%} of its proposals would be kept as draws")
+        rate = acceptance(known, log_cap)
+        if count / rate > most_proposals:
+            raise BudgetExceeded(f"only {rate:.2%} of its proposals would be kept as draws")
         wanted = (missing + SPARE_SDS * np.sqrt(missing * (1 - rate))) / rate
         fresh = propose(min(int(wanted) + 1, max(PROPOSALS_AT_ONCE, len(seen) // 4)))
         seen = np.concatenate([seen, fresh.log_ratios])

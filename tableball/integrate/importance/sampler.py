@@ -32,7 +32,8 @@ LARGEST_PILOT = 2**12  # to which pilots double, so as to see the rarer large ra
 # A pilot this even ends the fitting. The bar is higher for the first, whose tails are not fitted.
 FIRST_UNEVENNESS, GOOD_UNEVENNESS = 1.12, 1.4
 WORTHWHILE_GAIN = 1.15  # in evenness, from one pilot to the next
-LEAST_EFFICIENCY = 0.03  # below which a draw takes hundreds of proposals, and MCMC is the better
+LEAST_EFFICIENCY = 0.03  # below which the points miss too much of the target to judge their error
+LEAST_ACCEPTANCE = 0.02  # of proposals as draws, below which MCMC is the quicker way to those
 FEWEST_POINTS = 2**11  # to tell the shape of the ratios' tail
 POINTS_TO_CONDEMN = 2**14  # on fewer, a k of 0.5 is too often taken for 0.7
 # With independent points, a 5% quantile of a normal has this standard error times 1 / √points.
@@ -167,5 +168,8 @@ class ImportanceSampler(RandomIntegrator):
             uniforms = rng.uniform(np.finfo(float).tiny, 1, (self._proposal.uniforms_needed, size))
             return self._weighted(*self._proposal.at(uniforms))
 
+        most = self._space.target.budget
+        if self._sampling.draws_only:
+            most = min(most, int(count / LEAST_ACCEPTANCE))
         with progress_bar("Drawing", self._sampling.progressbar) as report:
-            return draw_under_cap(propose, self.sample, self._cap, count, rng, report)
+            return draw_under_cap(propose, self.sample, self._cap, count, most, rng, report)

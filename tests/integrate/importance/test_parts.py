@@ -79,7 +79,7 @@ def test_draws_under_a_cap_follow_the_target():
 
     known = propose(4096)
     cap = cap_for(known, known.points, 0.002)
-    [draws] = draw_under_cap(propose, known, cap, 50_000, rng, lambda *_: None)
+    [draws] = draw_under_cap(propose, known, cap, 50_000, np.inf, rng, lambda *_: None)
     assert len(np.unique(draws)) == 50_000
     assert stats.kstest(draws, target.cdf).pvalue > 0.001
 
