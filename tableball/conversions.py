@@ -2,7 +2,8 @@
 
 This is the one module that may import `tableball.forms`, so that the solver does not depend on it.
 Each conversion is exact where it can be. After a refusal of any kind it is made from draws, and a
-table or a parametric form then says so in its accuracy.
+table or a parametric form then says so in its accuracy. On the importance route, each form says
+that too, and carries the posterior's error.
 """
 
 import operator
@@ -26,9 +27,9 @@ from tableball.expr.kernels import Array
 from tableball.expr.nodes import Expr, constant
 from tableball.forms import CannotAnswer, Parametric, Point, Sampler, Table
 from tableball.forms.cells import (
-    CELLS,
-    NEGLIGIBLE,
-    TAIL,
+    DEFAULT_CELLS,
+    END_CELL_MASS,
+    UNLISTED_TAIL,
     Edges,
     cell_count,
     cells_of,
@@ -36,7 +37,6 @@ from tableball.forms.cells import (
     requested,
     require_room,
 )
-from tableball.forms.table import from_cells
 from tableball.graph.reading import Reading
 from tableball.marginals.by_element import ByElement
 from tableball.marginals.marginal import Marginal
@@ -105,13 +105,13 @@ class Convertible(ABC):
         return found
 
     def to_sampler(self, var_names: Names = None) -> Sampler:
-        """Return a `Sampler` of independent exact draws."""
+        """Return a `Sampler` of independent draws. Its estimates allow for any bias in them."""
         return _sampler(self._marginals.solution, self._elements(var_names))
 
     def to_table(
         self,
         var_names: Names = None,
-        edges: Edges = CELLS,
+        edges: Edges = DEFAULT_CELLS,
         *,
         draws: int = DRAWS,
         random_seed: Seed = None,
@@ -119,7 +119,8 @@ class Convertible(ABC):
         """Return a `Table`, with `edges` as in `Parametric.to_table`.
 
         It is exact for discrete variables, and for one continuous element. Any other is counted
-        from draws, and its probabilities say so. One that is too large is refused at once.
+        from draws, and its probabilities say so. One that is too large is refused at once. On
+        the importance route, the error of each probability includes the posterior's own.
         """
         return _table(self._marginals, self._elements(var_names), edges, draws, random_seed)
 
@@ -136,7 +137,7 @@ class Convertible(ABC):
             return exact
         numbers = {name: x for name, x in elements.items() if x.labels is None}
         if len(numbers) <= 1:  # no covariance is needed, so the marginal is enough
-            normal = attempt(_normal_with_exact_moments, self._marginals, numbers)
+            normal = attempt(_normal_from_marginals, self._marginals, numbers)
             if isinstance(normal, Parametric):
                 return normal
         return _sampler(self._marginals.solution, numbers).to_parametric(draws, random_seed)
@@ -145,10 +146,26 @@ class Convertible(ABC):
         self, var_names: Names = None, *, draws: int = DRAWS, random_seed: Seed = None
     ) -> Point:
         """Return a `Point`: the likeliest state of the discrete variables, and medians in it."""
-        elements = self._elements(var_names)
-        if isinstance(exact := attempt(_exact_point, self._marginals, elements), Point):
-            return exact
-        return _sampler(self._marginals.solution, elements).to_point(draws, random_seed)
+        elements, solution = self._elements(var_names), self._marginals.solution
+        tolerance = _tolerance(solution, elements)
+        if isinstance(point := attempt(_point_from_marginals, self._marginals, elements), Point):
+            return point.with_error(tolerance)
+        point = _sampler(solution, elements).to_point(draws, random_seed)
+        return point if tolerance is None else point.with_error(np.nan)
+
+
+def _tolerance(solution: Solution, elements: NamedElements) -> float | None:
+    """Return the tolerance of importance sampling, if any of these elements rests on it."""
+    variables = {variable for element in elements.values() for variable in element.array.variables}
+    if solution.sampling is None or not solution.is_sampled(variables):
+        return None
+    return solution.sampling.tolerance
+
+
+def _accuracy(marginals: Marginals, elements: NamedElements, error: float) -> Accuracy:
+    if _tolerance(marginals.solution, elements) is None:
+        return Accuracy.of("quadrature", error)
+    return Accuracy("importance", error)
 
 
 def _sampler(solution: Solution, elements: NamedElements) -> Sampler:
@@ -167,7 +184,8 @@ def _sampler(solution: Solution, elements: NamedElements) -> Sampler:
             columns[name] = x if labels is None else np.array(labels)[x]
         return columns
 
-    return Sampler(draw)
+    tolerance = _tolerance(solution, elements)
+    return Sampler(draw) if tolerance is None else Sampler.from_importance(draw, tolerance)
 
 
 def _table(
@@ -177,12 +195,12 @@ def _table(
     bounds = [element.array.range for element in elements.values()]
     states = [x.high - x.low + 1 for x in bounds if x.integer and np.isfinite(x.high - x.low)]
     require_room([*states, *map(cell_count, requests.values())])
-    if isinstance(exact := attempt(_exact_table, marginals, elements, requests), Table):
-        return exact
+    if isinstance(table := attempt(_table_from_marginals, marginals, elements, requests), Table):
+        return table
     return _sampler(marginals.solution, elements).to_table(edges, draws, seed)
 
 
-def _exact_table(
+def _table_from_marginals(
     marginals: Marginals, elements: NamedElements, requests: Mapping[str, Any]
 ) -> Table | None:
     """Return the table of discrete elements, or of one continuous element's requested cells."""
@@ -194,7 +212,7 @@ def _exact_table(
     return _of_cells(marginals, name, element, requests[name])
 
 
-def _exact_point(marginals: Marginals, elements: NamedElements) -> Point | None:
+def _point_from_marginals(marginals: Marginals, elements: NamedElements) -> Point | None:
     """Return the medians if every element is continuous, or the mode if every one is discrete."""
     discrete = [is_discrete(element.array) for element in elements.values()]
     if not any(discrete):
@@ -206,7 +224,7 @@ def _exact_point(marginals: Marginals, elements: NamedElements) -> Point | None:
         return None
 
 
-def _normal_with_exact_moments(marginals: Marginals, elements: NamedElements) -> Parametric:
+def _normal_from_marginals(marginals: Marginals, elements: NamedElements) -> Parametric:
     each = [_marginal(marginals, name, element) for name, element in elements.items()]
     mean, cov = np.array([x.mean() for x in each]), np.diag([x.var() for x in each])
     return Parametric.multivariate_normal(list(elements), mean, cov)
@@ -214,15 +232,17 @@ def _normal_with_exact_moments(marginals: Marginals, elements: NamedElements) ->
 
 def _of_cells(marginals: Marginals, name: str, element: NamedElement, request: Any) -> Table:
     marginal = _marginal(marginals, name, element)
-    cells = cells_of(request, partial(marginal.ppf, [TAIL, 1 - TAIL]), marginal.support())
+    cells = cells_of(
+        request, partial(marginal.ppf, [END_CELL_MASS, 1 - END_CELL_MASS]), marginal.support()
+    )
     left, right = ends(cells)
     # An atom on an edge belongs to the cell below, if there is one.
     masses = marginal.between(np.r_[-np.inf, np.nextafter(left[1:], np.inf)], right)
     # A run of cells errs by the distribution function's error at its two ends.
     [error] = marginal.distribution.accuracy(np.zeros(1, np.intp))
-    accuracy = Accuracy.of("quadrature", 2 * error)
+    accuracy = _accuracy(marginals, {name: element}, 2 * error)
     with np.errstate(divide="ignore"):
-        return from_cells(np.log(masses), {name: cells}, accuracy)
+        return Table.from_cells(np.log(masses), {name: cells}, accuracy)
 
 
 def _of_states(marginals: Marginals, elements: NamedElements) -> Table | None:
@@ -240,27 +260,28 @@ def _of_states(marginals: Marginals, elements: NamedElements) -> Table | None:
     with np.errstate(divide="ignore"):
         logs = np.log(of_cell.density(first, np.arange(len(first), dtype=float))).reshape(shape)
     open_ends = sum(np.isinf(element.array.range[:2]).sum() for element in elements.values())
-    error = float(of_cell.accuracy(first[:1])[0] + open_ends * NEGLIGIBLE)
-    return from_cells(logs, axes, Accuracy.of("quadrature", error))
+    error = float(of_cell.accuracy(first[:1])[0] + open_ends * UNLISTED_TAIL)
+    return Table.from_cells(logs, axes, _accuracy(marginals, elements, error))
 
 
 def _span(marginals: Marginals, element: NamedElement) -> Array:
     """Return the first state and the last. Where there is no last, it takes in the far tail."""
     if element.labels:
         return np.array([0, len(element.labels) - 1])
-    tails = np.where(np.isinf(element.array.range[:2]), NEGLIGIBLE, 0)
+    tails = np.where(np.isinf(element.array.range[:2]), UNLISTED_TAIL, 0)
     return _marginal(marginals, "it", element).ppf([tails[0], 1 - tails[1]])
 
 
 def _marginal(marginals: Marginals, name: str, element: NamedElement) -> Marginal:
     distribution = ByElement.selecting(marginals(element.array), np.array([element.place]))
-    return Marginal(name, distribution, element.array.range, {})
+    route = "importance" if marginals.solution.is_sampled(element.array.variables) else "exact"
+    return Marginal(name, distribution, element.array.range, {}, route=route)
 
 
 def _closed_form(marginals: Marginals, elements: NamedElements) -> Parametric | None:
     """Return the product of conjugate families and one normal, if that is what the posterior is."""
     arrays = [element.array for element in elements.values()]
-    if any(map(is_discrete, arrays)):
+    if any(map(is_discrete, arrays)) or _tolerance(marginals.solution, elements) is not None:
         return None
     part = marginals.solution.part_with(v for array in arrays for v in array.variables)
     if part.outer:  # it is a mixture

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
+from dataclasses import replace
 from math import isqrt, prod
 from typing import Any, Self, cast
 
@@ -33,6 +34,7 @@ class BaseDraws(Form):
         self._chains: tuple[int, int] | None = None
         self._ancestors: Array | None = None  # of each draw, if subset simulation made them
         self._approximate = False  # whether what was drawn from only stands in for the truth
+        self._bias = 0.0  # that importance sampling may have left in them, in sds
         if isinstance(source, xr.DataTree | xr.Dataset):
             from arviz_base import extract  # ArviZ is slow to load, and only chains need it
 
@@ -74,16 +76,27 @@ class BaseDraws(Form):
         kept._places = self._places[rows]
         return kept
 
-    def _marked(self, approximate: bool) -> Self:
+    def _marked(self, approximate: bool, bias: float = 0.0) -> Self:
         marked = copy(self)
         marked._approximate |= approximate
+        marked._bias = max(self._bias, bias)
         return marked
 
     def _reported(self, estimate: Estimate) -> Estimate:
         """Withhold the error of counting, if that is not all of the error."""
-        return UNKNOWN.estimate(estimate.value) if self._approximate else estimate
+        if self._approximate:
+            return UNKNOWN.estimate(estimate.value)
+        return replace(estimate, method="importance") if self._bias else estimate
 
     def _effective_size(self, series: Array | None = None) -> float:
+        """Return how many independent draws from the truth itself would be as precise.
+
+        A bias of b sds adds b² to the 1 / n by which n draws err. A condition that discards draws
+        magnifies both alike.
+        """
+        return self._independent_size(series) / (1 + self.calls * self._bias**2)
+
+    def _independent_size(self, series: Array | None) -> float:
         """Return the effective sample size of a series, or else the least of any variable."""
         if self._ancestors is not None:
             return effective_ancestors(self._ancestors[self._places])
@@ -92,7 +105,7 @@ class BaseDraws(Form):
         if series is None:
             scalars = [x if is_numeric(x) else pd.factorize(x)[0] for x in self._values.values()]
             varying = [x for x in scalars if x.ndim == 1 and (x != x[0]).any()]
-            return min(map(self._effective_size, varying), default=1.0)
+            return min(map(self._independent_size, varying), default=1.0)
         from arviz_stats.base import array_stats
 
         # A mean over the kept draws errs by the sum of these residuals, which lie along the chains.
@@ -152,7 +165,10 @@ class BaseDraws(Form):
         rng = np.random.default_rng(random_seed)
         if hasattr(other, "run"):
             more = other.run(max(1, len(self)), rng)._only(slice(len(self)))
-            kept, values = self._only(more._places)._marked(more._approximate), more._values
+            kept, values = (
+                self._only(more._places)._marked(more._approximate, more._bias),
+                more._values,
+            )
         elif callable(other):
             kept, values = self, checked(other(dict(self._values), rng), len(self))
         else:
@@ -239,7 +255,7 @@ def joined[D: BaseDraws](batches: Sequence[D]) -> D:
         {name: np.concatenate([b._values[name] for b in batches]) for name in batches[0].names}
     )
     whole.calls = sum(batch.calls for batch in batches)
-    return whole._marked(batches[0]._approximate)
+    return whole._marked(batches[0]._approximate, batches[0]._bias)
 
 
 def _columns(name: str, x: Array, coords: Sequence[Any]) -> dict[str, Array]:

@@ -60,6 +60,14 @@ class BaseSampler[D: BaseDraws](Form):
         sampler._noise = generate, lengths
         return sampler
 
+    @classmethod
+    def from_importance(cls, draw: Callable[[int, np.random.Generator], Any], bias: float) -> Self:
+        """Return the sampler that a posterior on the importance route converts to.
+
+        Its estimates allow for a `bias` of so many standard deviations.
+        """
+        return cls(draw)._then(lambda draws, _: draws._marked(False, bias))
+
     @property
     def names(self) -> tuple[str, ...]:
         """The names of the variables. Finding them takes one call."""

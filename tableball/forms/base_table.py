@@ -15,7 +15,7 @@ from tableball.forms.cells import along, closed_ends, ends, is_cells, require_ro
 from tableball.forms.events import Event, Values, is_numeric, require_labels
 from tableball.forms.form import CannotAnswer, Form, continuous
 from tableball.forms.weights import labelled, log_weights, matched, weighted_moments
-from tableball.montecarlo.estimate import UNKNOWN, Accuracy, Estimate
+from tableball.montecarlo.estimate import UNKNOWN, Accuracy, Estimate, Method
 
 MAX_SHOWN_CELLS = 20
 # Mass in an open-ended cell can only be put on its one edge. No more than this much is put there.
@@ -30,6 +30,7 @@ class Tally:
     kept: int
     calls: int
     efficiency: float = 1.0  # the effective sample size, for each draw that is kept
+    method: Method = "draws"
 
 
 class BaseTable(Form):
@@ -93,6 +94,8 @@ class BaseTable(Form):
 
     def __repr__(self) -> str:
         source = f"{self._tally.kept:,} draws" if self._tally else self._accuracy.method
+        if self._tally and self._tally.method == "importance":
+            source = f"importance: {source}"
         frame = self.probabilities.to_series().to_string(max_rows=MAX_SHOWN_CELLS)
         return f"<Table of {self._logs.size:,} cells ({source})>\n{frame}"
 
@@ -204,7 +207,7 @@ class BaseTable(Form):
         if (tally := self._tally) is None:
             return accuracy.estimate(value)
         hits, effective = round(value * tally.kept), tally.kept * tally.efficiency
-        counted = Estimate.of_share(value, effective, "draws", tally.kept, hits, tally.calls)
+        counted = Estimate.of_share(value, effective, tally.method, tally.kept, hits, tally.calls)
         return counted.widened(accuracy.error)
 
     def _density(self, event: Event) -> Estimate:

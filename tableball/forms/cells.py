@@ -14,11 +14,11 @@ from tableball.forms.events import Condition
 from tableball.forms.form import CannotAnswer
 
 LARGEST_TABLE = 10_000_000  # cells, which is 80 MB. An operation makes a few such arrays
-CELLS = 50  # along each continuous variable, by default
+DEFAULT_CELLS = 50  # along each continuous variable, by default
 # Cells that are placed automatically leave this much in each tail, for one last cell.
-TAIL = 1e-4
+END_CELL_MASS = 1e-4
 # A count with no bound is listed as far as this much is left beyond.
-NEGLIGIBLE = 1e-12
+UNLISTED_TAIL = 1e-12
 # An edge such as 0.30000000000000004 is meant as the 0.3 of a range, and does not cut a cell.
 EDGE_ROUNDING = 1e-12
 MAX_SPELLED_DIGITS = 21  # of a number of cells in a message
@@ -42,7 +42,7 @@ def require_room(lengths: Iterable[float]) -> None:
 
 def requested(edges: Edges, names: Iterable[str]) -> dict[str, Any]:
     """Return what is asked for each continuous variable: a number of cells, or checked edges."""
-    wanted = dict.fromkeys(names, CELLS if isinstance(edges, Mapping) else edges)
+    wanted = dict.fromkeys(names, DEFAULT_CELLS if isinstance(edges, Mapping) else edges)
     if isinstance(edges, Mapping):
         if unknown := [name for name in edges if name not in wanted]:
             raise KeyError(f"{unknown[0]!r} takes no edges; the continuous are {list(wanted)}")

@@ -9,8 +9,8 @@ import pandas as pd
 
 from tableball.expr.kernels import Array
 from tableball.forms.cells import (
-    NEGLIGIBLE,
-    TAIL,
+    END_CELL_MASS,
+    UNLISTED_TAIL,
     Edges,
     along,
     cells_of,
@@ -64,7 +64,9 @@ def _axes(mixture: MixtureOfProducts, edges: Edges, by_centres: bool) -> dict[st
     for name in mixture.kinds:
         if name in requests:
             support = None if by_centres else _span(mixture, name, 0.0)
-            axes[name] = cells_of(requests[name], partial(_span, mixture, name, TAIL), support)
+            axes[name] = cells_of(
+                requests[name], partial(_span, mixture, name, END_CELL_MASS), support
+            )
         else:
             axes[name] = states_of(mixture, name)
     require_room(map(len, axes.values()))
@@ -125,6 +127,6 @@ def _likely_counts(distribution: Any, limit: Condition) -> Array:
         require_room([last - first + 1])
         tail_starts, tail_ends = np.array([low, last + 1]), np.array([first - 1, high])
         log_tails = log_between(distribution, tail_starts, tail_ends)
-        if log_tails.max() <= log_allowed + np.log(NEGLIGIBLE):
+        if log_tails.max() <= log_allowed + np.log(UNLISTED_TAIL):
             break
     return median + np.arange(np.floor(first - median), np.ceil(last - median) + 1)

@@ -13,6 +13,12 @@ from tableball.forms.form import CannotAnswer, Form, require_apart
 class Point(Form):
     """A single best guess. It is the cheapest form, and it holds no probabilities at all.
 
+    Attributes
+    ----------
+    error : float or None
+        If it comes from a posterior on the importance route, the most that the standard error of a
+        value should be, in posterior standard deviations. It is NaN if that is not known.
+
     Examples
     --------
     >>> Point(saturday="rain", sunday="dry")["sunday"]
@@ -27,6 +33,13 @@ class Point(Form):
             if np.ndim(value) or pd.isna(value):
                 raise ValueError(f"{name} needs one number or label, not {value}")
         self._values = {name: np.asarray(value).item() for name, value in given.items()}
+        self.error: float | None = None
+
+    def with_error(self, error: float | None) -> "Point":
+        """Return the same guess, with this `error`."""
+        point = Point(self._values)
+        point.error = error
+        return point
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -41,13 +54,15 @@ class Point(Form):
         return isinstance(other, Point) and self._values == other._values
 
     def __repr__(self) -> str:
-        return f"Point({self._values})"
+        plain = f"Point({self._values})"
+        return plain if self.error is None else f"<{plain} ± {self.error:.2g} sd (importance)>"
 
     def multiply(self, other: "Point") -> "Point":
         """Return the two guesses side by side."""
         self._require_alike(other)
         require_apart(self.names, other.names)
-        return Point(self._values | other._values)
+        errors = [point.error for point in (self, other) if point.error is not None]
+        return Point(self._values | other._values).with_error(np.max(errors) if errors else None)
 
     def prob(self, event: EventLike = None, /, **where: Any) -> NoReturn:
         """Refuse, and name the forms that can answer."""
@@ -61,7 +76,9 @@ class Point(Form):
         raise CannotAnswer("a Point is one guess, and has no density. A Parametric has one")
 
     def _sum_out(self, names: Sequence[str]) -> "Point":
-        return Point({name: self._values[name] for name in self._others(names)})
+        return Point({name: self._values[name] for name in self._others(names)}).with_error(
+            self.error
+        )
 
     def _condition(self, event: Event) -> "Point":
         if not event.holds({name: np.array([value]) for name, value in self._values.items()})[0]:

@@ -14,7 +14,7 @@ from tableball.forms.base_draws import BaseDraws
 from tableball.forms.base_parametric import BaseParametric
 from tableball.forms.base_sampler import SAMPLER_DRAWS, BaseSampler
 from tableball.forms.base_table import BaseTable, Tally
-from tableball.forms.cells import CELLS, Edges, is_cells
+from tableball.forms.cells import DEFAULT_CELLS, Edges, is_cells
 from tableball.forms.discretising import discretised
 from tableball.forms.mixture import WITHIN_LIMITS
 from tableball.forms.mode import mode_of
@@ -79,7 +79,9 @@ class Parametric(BaseParametric):
         """Return the mode. With several peaks, it is the highest that a component leads up to."""
         return mode_of(self._mixture)
 
-    def to_table(self, edges: Edges = CELLS, rule: Literal["mass", "centre"] = "mass") -> Table:
+    def to_table(
+        self, edges: Edges = DEFAULT_CELLS, rule: Literal["mass", "centre"] = "mass"
+    ) -> Table:
         """Return a table, with the continuous variables cut into cells.
 
         Parameters
@@ -125,7 +127,7 @@ class Draws(BaseDraws):
         """
         return Point(self._typical())
 
-    def to_table(self, edges: Edges = CELLS) -> Table:
+    def to_table(self, edges: Edges = DEFAULT_CELLS) -> Table:
         """Return the counts in each cell. `Parametric.to_table` describes `edges`.
 
         The table remembers how many draws it holds, so its probabilities keep their errors.
@@ -135,7 +137,8 @@ class Draws(BaseDraws):
             logs = np.log(counts)
         if self._approximate:
             return Table.from_cells(logs, axes, UNKNOWN)
-        tally = Tally(len(self), self.calls, self._effective_size() / len(self))
+        efficiency = self._effective_size() / len(self)
+        tally = Tally(len(self), self.calls, efficiency, "importance" if self._bias else "draws")
         return Table.from_cells(logs, axes, Accuracy(), tally)
 
     def to_parametric(self) -> Parametric:
@@ -171,7 +174,7 @@ class Sampler(BaseSampler[Draws]):
         return self.run(draws, random_seed).to_point()
 
     def to_table(
-        self, edges: Edges = CELLS, draws: int = SAMPLER_DRAWS, random_seed: Seed = None
+        self, edges: Edges = DEFAULT_CELLS, draws: int = SAMPLER_DRAWS, random_seed: Seed = None
     ) -> Table:
         """Make this many draws, and return `Draws.to_table`."""
         return self.run(draws, random_seed).to_table(edges)

@@ -39,7 +39,9 @@ def picked(marginal: Marginal, places: Array) -> Marginal:
     """Return the marginal of the elements at these flat positions, in the shape of `places`."""
     coords = {f"{marginal.name}_dim_{i}": np.arange(n) for i, n in enumerate(places.shape)}
     distribution = ByElement.selecting(marginal.distribution, places)
-    return Marginal(marginal.name, distribution, marginal.bounds, coords, marginal.labels)
+    return Marginal(
+        marginal.name, distribution, marginal.bounds, coords, marginal.labels, marginal.route
+    )
 
 
 def common_states(marginals: list[Marginal]) -> Array:

@@ -17,14 +17,15 @@ from tableball.marginals.summary import as_html
 
 
 @contextmanager
-def refusing(name: str) -> Iterator[None]:
+def refusing(name: str, route: str) -> Iterator[None]:
     """Say which variable a refusal concerns, and what to use instead."""
     try:
         yield
     except NoExactSolution as refusal:
+        what = "exact marginal" if route == "exact" else "marginal"
         raise reworded(
             refusal,
-            f"no exact marginal for {name}: {refusal}. Use Posterior.expect or Posterior.sample",
+            f"no {what} for {name}: {refusal}. Use Posterior.expect or Posterior.sample",
         ) from None
 
 
@@ -56,6 +57,8 @@ class Marginal:
     labels : tuple or None
         The names of a Categorical's states.
     discrete : bool
+    route : {"exact", "importance"}
+        The second if it rests on any variable that was found by importance sampling.
     distribution, bounds
         The solver's result and the variable's range. Their types may change between releases.
     """
@@ -67,11 +70,12 @@ class Marginal:
         bounds: Range,
         coords: Mapping[str, Array],
         labels: tuple[object, ...] | None = None,
+        route: str = "exact",
     ) -> None:
         self.name, self.labels, self.discrete = name, labels, distribution.discrete
         self.coords, self.dims = dict(coords), tuple(coords)
         self.shape = tuple(len(values) for values in coords.values())
-        self.distribution, self.bounds = distribution, bounds
+        self.distribution, self.bounds, self.route = distribution, bounds, route
 
     def __repr__(self) -> str:
         kind = "discrete" if self.discrete else "continuous"
@@ -79,11 +83,13 @@ class Marginal:
 
     def _repr_html_(self) -> str:
         details = f", shape {self.shape}" if self.shape else ""
-        return as_html(f"Exact marginal of {self.name}", details, [self])
+        if self.route == "exact":
+            return as_html(f"Exact marginal of {self.name}", details, [self])
+        return as_html(f"Marginal of {self.name}, by importance sampling", details, [self])
 
     def _each(self, query: Callable[[Array], Array]) -> Array:
         """Ask about every element, and give the answer the variable's shape."""
-        with refusing(self.name):
+        with refusing(self.name, self.route):
             result = query(np.arange(prod(self.shape)))
         return result.reshape(result.shape[:-1] + self.shape)
 
@@ -96,7 +102,7 @@ class Marginal:
             elements = np.zeros(points.shape, np.intp)
         result, known = points.copy(), ~np.isnan(points)  # NaN stays NaN
         if known.any():
-            with refusing(self.name):
+            with refusing(self.name, self.route):
                 result[known] = query(elements[known], points[known])
         return result[()]
 
@@ -113,7 +119,7 @@ class Marginal:
         """Return the variance, which is inf or NaN if it does not exist."""
         mean, var, _ = self._moments
         if (np.isfinite(mean) & np.isnan(var)).any():
-            with refusing(self.name):
+            with refusing(self.name, self.route):
                 raise NotConverged("its variance lies too far out in its tails to be found")
         return np.where(np.isnan(self.mean()), np.nan, var)[()]
 

@@ -13,7 +13,9 @@ from scipy import special
 from tableball.expr.kernels import Array
 from tableball.text import SHOWN_DIGITS, short
 
-type Method = Literal["exact", "quadrature", "cells", "approximation", "draws", "guided"]
+type Method = Literal[
+    "exact", "quadrature", "cells", "approximation", "draws", "guided", "importance"
+]
 
 # With ten hits the standard error is a third of the value. With fewer, only a range is printed.
 ENOUGH_HITS = 10
@@ -36,11 +38,13 @@ class Estimate:
     ----------
     value : float or ndarray
     error : float or ndarray
-        In the unit of `value`: the standard error of an estimate from draws, and otherwise the
-        numerical error. It is NaN if not known: for an approximation, or a mean of equal draws.
+        In the unit of `value`: the standard error of an estimate from draws or from importance
+        sampling, and otherwise the numerical error.
+        It is NaN if not known: for an approximation, or a mean of equal draws.
         It is infinite for a mean of draws whose tails are too heavy for a standard error.
-    method : {"exact", "quadrature", "cells", "approximation", "draws", "guided"}
-        "guided" is subset simulation.
+    method : {"exact", "quadrature", "cells", "approximation", "draws", "guided", "importance"}
+        "guided" is subset simulation. An estimate by "importance" rests on a posterior that was
+        found by importance sampling, and its error includes that posterior's own.
     kept : int or None
         How many draws met the conditions, and so were counted.
     hits : int, ndarray or None
@@ -88,34 +92,48 @@ class Estimate:
         error = np.where(sd > ROUNDING * np.abs(mean), sd / np.sqrt(effective), np.nan)
         return cls(mean, error[()], "draws", kept, None, effective, calls)
 
-    def widened(self, slack: float) -> "Estimate":
+    def widened(self, slack: Any) -> "Estimate":
         """Return the same estimate, with room for an error of this size that is not chance."""
         return replace(self, error=self.error + slack, slack=self.slack + slack)
 
     @property
+    def resolved(self) -> Array:
+        """For each element, whether there were enough hits and misses for a standard error."""
+        if self.hits is None:
+            return np.ones(np.shape(self.value), dtype=bool)
+        return _has_enough(self.value, self.effective)
+
+    @property
     def reliable(self) -> bool:
         """False if there were too few hits, or misses, to say more than `interval` does."""
-        return self.hits is None or bool(np.all(_has_enough(self.value, self.effective)))
+        return bool(np.all(self.resolved))
 
     def interval(self, confidence: float = 0.9) -> tuple[Array, Array]:
         """Return a range that holds the truth with at least this confidence.
 
         For a probability from draws it is Clopper and Pearson's, on the effective number of draws,
-        which is sound even at zero hits. For a mean from draws it is the normal interval. For any
-        other method it is `value` ± `error`.
+        which is sound even at zero hits. For a mean from draws it is the normal interval, as it is
+        for any reliable estimate by importance sampling. Otherwise it is `value` ± `error`.
         """
         if not 0 < confidence < 1:
             raise ValueError(f"confidence must lie between 0 and 1, not at {confidence}")
         tail = (1 - confidence) / 2
+        reach = self.error * (-special.ndtri(tail) if self._is_random else 1)
         if self.hits is None or self.effective is None:
-            reach = self.error * (1 if self.kept is None else -special.ndtri(tail))
             return self.value - reach, self.value + reach
+        if self.method == "importance" and self.reliable:
+            return np.maximum(self.value - reach, 0), np.minimum(self.value + reach, 1)
         shrink = max(1.0, self.effective / LARGEST_BINOMIAL)
         hits = np.nan_to_num(self.value) * self.effective
         misses = self.effective / shrink - hits
         low = np.where(hits > 0, special.betaincinv(hits, misses + 1, tail), 0) / shrink
         high = np.where(misses > 0, special.betainccinv(hits + 1, misses, tail), 1) / shrink
         return np.maximum(low - self.slack, 0)[()], np.minimum(high + self.slack, 1)[()]
+
+    @property
+    def _is_random(self) -> bool:
+        """Whether `error` is a standard error."""
+        return self.kept is not None or self.method == "importance"
 
     def __float__(self) -> float:
         return float(self.value)
@@ -128,11 +146,13 @@ class Estimate:
 
     def __str__(self) -> str:
         source = self.method if self.kept is None else self._tally()
+        if self.method == "importance" and self.kept is not None:
+            source = self.method if self.reliable else f"{self.method}: {source}"
         if not self.reliable:
             return f"{self._bounds_in_words()} ({source})"
         if self.method in ("exact", "approximation"):
             return f"{short(self.value, SHOWN_DIGITS)} ({source})"
-        value = short(self.value, SHOWN_DIGITS if self.kept is None else MONTE_CARLO_DIGITS)
+        value = short(self.value, MONTE_CARLO_DIGITS if self._is_random else SHOWN_DIGITS)
         return f"{value} ± {short(self.error, 2)} ({source})"
 
     def _bounds_in_words(self) -> str:
@@ -173,7 +193,10 @@ class Accuracy:
 
     def __add__(self, other: "Accuracy") -> "Accuracy":
         worse = self if np.isnan(self.error) or self.error > other.error else other
-        return Accuracy(worse.method, self.error + other.error)
+        total = self.error + other.error
+        # A standard error stays one, so that an interval is not taken for a bound.
+        is_random = "importance" in (self.method, other.method) and not np.isnan(total)
+        return Accuracy("importance" if is_random else worse.method, total)
 
     @property
     def shows_in_draws(self) -> bool:

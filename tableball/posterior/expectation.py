@@ -1,16 +1,16 @@
-"""Posterior expectations: exact where they can be, and otherwise from draws.
+"""Posterior expectations: from the marginals where they can be, and otherwise from draws.
 
 The estimate names its method and carries its own error, so a refusal of any kind may lead to draws.
 A probability that is too small for either method is then tried by subset simulation.
 """
 
 from dataclasses import replace
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 
 from tableball import limits
-from tableball.errors import Refusal, attempt
+from tableball.errors import Refusal, RefusalKind, attempt
 from tableball.expr.curvature import degree
 from tableball.expr.kernels import Array
 from tableball.expr.nodes import Expr, PointDict, evaluate
@@ -22,7 +22,8 @@ from tableball.marginals.rounding import slack_of_draws
 from tableball.marginals.rules import Marginals
 from tableball.montecarlo.estimate import ROUNDING, Estimate
 from tableball.montecarlo.tails import has_heavy_tail
-from tableball.posterior.rare_events import guided
+from tableball.posterior.rare_events import rare_event_probability
+from tableball.posterior.weighted_events import weighted_probability
 from tableball.solving.solution import Solution
 
 DRAWN_CELLS_AT_ONCE = 20_000_000  # 160 MB
@@ -35,12 +36,16 @@ LEAST_VARIANCE = np.sqrt(np.finfo(float).tiny)  # a smaller one may be the work 
 def expectation(marginals: Marginals, expr: Expr, draws: int, rng: np.random.Generator) -> Estimate:
     """Return the posterior mean of each element of an expression."""
     solution = marginals.solution
-    plain = attempt(_exact, marginals, expr)
-    if isinstance(plain, Refusal):
-        plain = _from_draws(solution, expr, draws, rng)
+    if solution.is_sampled(expr.variables):
+        plain = _by_importance(marginals, expr, draws, rng)
+    else:
+        exact = attempt(_exact, marginals, expr)
+        plain = _from_draws(solution, expr, draws, rng) if isinstance(exact, Refusal) else exact
     is_one_event = expr.range.binary and expr.shape == ()
     if is_one_event and _is_too_rare(plain) and not plain.slack:
-        rare = attempt(guided, solution, expr, draws // DRAWS_PER_LEVEL_DIVISOR, rng)
+        rare = attempt(
+            rare_event_probability, solution, expr, draws // DRAWS_PER_LEVEL_DIVISOR, rng
+        )
         if isinstance(rare, Estimate) and _improves(rare, plain):
             return rare
     return plain
@@ -69,6 +74,26 @@ def _exact(marginals: Marginals, expr: Expr) -> Estimate:
     return Estimate(mean[()], error[()], "quadrature" if np.any(error) else "exact")
 
 
+def _by_importance(
+    marginals: Marginals, expr: Expr, draws: int, rng: np.random.Generator
+) -> Estimate:
+    """Return a weighted mean over the points or, if that is refused, a mean of draws."""
+    solution = marginals.solution
+    if expr.range.binary:
+        return weighted_probability(solution, expr, rng)
+    found = attempt(_of_marginal, marginals, expr, needs_variance=True)
+    if not isinstance(found, Refusal):
+        mean, error = found
+        return Estimate(mean[()], error[()], "importance")
+    assert solution.sampling is not None
+    drawn = _from_draws(solution, expr, draws, rng)
+    # The draws may be biased by the tolerance, in sds. They also cut short any tail that was too
+    # heavy for the weighted points, so they cannot overrule those.
+    inflation = np.sqrt(1 + draws * solution.sampling.tolerance**2)
+    error = np.where(found.kind is RefusalKind.NOT_CONVERGED, np.inf, drawn.error * inflation)
+    return replace(drawn, error=error[()], method="importance", effective=draws / inflation**2)
+
+
 def _by_linearity(marginals: Marginals, expr: Expr) -> Array | None:
     """Return the mean of a scalar sum and its error, which needs no joint distribution."""
     terms = expand(expr, expr.variables, nonlinear=False) if expr.size == 1 else []
@@ -95,8 +120,8 @@ def _may_cancel(terms: list[Term]) -> bool:
     )
 
 
-def _of_marginal(marginals: Marginals, expr: Expr) -> Array:
-    """Return the means stacked on their errors."""
+def _of_marginal(marginals: Marginals, expr: Expr, needs_variance: bool = False) -> Array:
+    """Return the means stacked on their errors. A standard error `needs_variance` to be finite."""
     distribution = marginals(expr)
     mean, var, error = distribution.moments(np.arange(expr.size)).reshape(3, *expr.shape)
     needs_floor = expr.range.binary | (var <= (ROUNDING * mean) ** 2 + LEAST_VARIANCE)
@@ -104,7 +129,8 @@ def _of_marginal(marginals: Marginals, expr: Expr) -> Array:
         floor = _error_from_unseen_values(distribution, expr, mean)
         error = np.where(needs_floor, np.maximum(error, floor), error)
     mean = signed_mean(mean, var, expr.range)
-    return np.stack([mean, np.where(np.isfinite(mean), error, np.inf)])
+    has_error = np.isfinite(mean + var if needs_variance else mean)
+    return np.stack([mean, np.where(has_error, error, np.inf)])
 
 
 def _error_from_unseen_values(distribution: Distribution, expr: Expr, mean: Array) -> Array:
@@ -145,7 +171,7 @@ def _from_draws(solution: Solution, expr: Expr, draws: int, rng: np.random.Gener
         var = np.average(variances + (means - mean) ** 2, axis=0, weights=sizes)
     if expr.range.binary:
         estimate = Estimate.counted(np.rint(mean * draws).astype(int), draws)
-        return estimate.widened(cast(float, slack[()])) if slack.any() else estimate
+        return estimate.widened(slack[()]) if slack.any() else estimate
     estimate = Estimate.of_mean(mean, np.sqrt(var * draws / (draws - 1)), draws, draws, draws)
     orders = _existing_moments(solution, expr, point)
     # With no variance, the draws' own spread says nothing of how far off their mean is.

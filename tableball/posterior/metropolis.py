@@ -19,7 +19,7 @@ from tableball.expr.kernels import Array
 from tableball.montecarlo.subset_simulation import Kernel, Population
 from tableball.posterior.scoring import ScoredPosterior
 
-# Exact draws are made for this many populations at a time, since a call has a large fixed cost.
+# Fresh draws are made for this many populations at a time, since a call has a large fixed cost.
 POPULATIONS_DRAWN_AT_ONCE = 8
 LARGEST_LOG_SCALE_SD = 3  # at the largest step size, a typical rescaling is by e³, or 20 times
 
@@ -46,13 +46,13 @@ class MetropolisKernels:
         return [self.rotation, self.differential_evolution, self.subspace_evolution, self.rescaling]
 
     def rotation(self, current: Population, step: float) -> Population:
-        """Pair each draw with a fresh exact one, and rotate the pair about the centre.
+        """Pair each draw with a fresh independent one, and rotate the pair about the centre.
 
         For a normal posterior this is the preconditioned Crank–Nicolson proposal, which leaves it
         unchanged in any number of dimensions. For any other, the pair's joint density corrects it.
         """
         count = len(current.scores)
-        fresh = self._exact_draws(count)
+        fresh = self._fresh_draws(count)
         x, y = current.positions - self._centre, fresh - self._centre
         sin, cos = step * self._rng.choice([-1, 1], (count, 1)), np.sqrt(1 - step**2)
         proposed, partner = self._centre + cos * x + sin * y, self._centre + cos * y - sin * x
@@ -96,7 +96,7 @@ class MetropolisKernels:
         accepted = np.isfinite(log_ratio) & (log_ratio > log_uniform)
         return proposed._replace(scores=np.where(accepted, proposed.scores, -np.inf))
 
-    def _exact_draws(self, count: int) -> Array:
+    def _fresh_draws(self, count: int) -> Array:
         if len(self._unused_draws) < count:
             self._unused_draws = self._posterior.draw(self._batch_size, self._rng)
         taken, self._unused_draws = np.split(self._unused_draws, [count])

@@ -1,4 +1,4 @@
-"""The exact posterior of a model."""
+"""The posterior of a model, by either route."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Never
@@ -38,7 +38,7 @@ PROBE_DRAWS = 3  # at which an update checks that each row's density is free of 
 
 
 class Posterior(Convertible):
-    """The exact joint posterior of a model, as `tableball.solve` returns it.
+    """The joint posterior of a model, as `tableball.solve` returns it. `route` says how.
 
     It is a snapshot: a later `pm.set_data` does not change it. Index it by the name of a free
     variable or a Deterministic to get a `Marginal`.
@@ -89,7 +89,8 @@ class Posterior(Convertible):
         evidence = f"{self.log_evidence:.6g}" if known else "undefined (improper prior)"
         details = f": log evidence {evidence}; numerical error {self.numerical_error:.1g} sd"
         marginals = map(self.__getitem__, self.var_names)
-        return as_html("Exact posterior", details, marginals, [*routes(self.solution)])
+        title = "Exact posterior" if self.route == "exact" else "Posterior by importance sampling"
+        return as_html(title, details, marginals, [*routes(self.solution)])
 
     @property
     def var_names(self) -> list[str]:
@@ -155,7 +156,7 @@ class Posterior(Convertible):
 
     def __getitem__(self, name: str) -> Marginal:
         snapshot, name = self.reading.snapshot, getattr(name, "name", name)
-        with refusing(name):
+        with refusing(name, self.route):
             expr = self._expr(name)
             distribution = self._marginals(expr)
         return Marginal(
@@ -164,6 +165,7 @@ class Posterior(Convertible):
             expr.range,
             snapshot.coords_of(name, expr.shape),
             snapshot.labels_of(name),
+            "importance" if self.solution.is_sampled(expr.variables) else "exact",
         )
 
     @property
@@ -181,12 +183,12 @@ class Posterior(Convertible):
         """Return the mean, the sd and an equal-tailed interval of each element, like `az.summary`.
 
         A Categorical with labels has a row for each state, with that state's probability.
-        A figure that cannot be had exactly is NaN.
+        A figure that cannot be had to the stated accuracy is NaN.
 
         Parameters
         ----------
         var_names : str or sequence of str, optional
-            By default, every free variable and Deterministic that has a route to an exact marginal.
+            By default, every free variable and Deterministic that has a route to a marginal.
             If that route is over budget or does not converge, the rows are NaN, and a warning says
             why. As in ArviZ, names that start with ``~`` are the ones to leave out.
         ci_prob : float, optional
@@ -247,7 +249,7 @@ class Posterior(Convertible):
         expr : TensorVariable or str
             Such as ``rate_b - rate_a``, or the name of a variable.
         draws : int
-            How many to use if there is no exact route.
+            How many to use if neither a marginal nor weighted points give the mean.
         random_seed : int or numpy.random.Generator, optional
         """
         return expectation(
@@ -265,6 +267,7 @@ class Posterior(Convertible):
         The other parameters are those of `expect`. If the event is too rare for `draws` to see, or
         for the quadrature to resolve, it is integrated alone, or found by subset simulation
         with `draws` / 20 at each level. If neither is sure to find all of it, it is only bounded.
+        On the importance route, the weighted points take the place of the draws.
         """
         if isinstance(event, bool):
             raise TypeError(

@@ -3,7 +3,7 @@
 There are two methods, and each is used only where it cannot miss a part of the event. The first is
 quadrature over the event alone (`restriction.py`). The second is subset simulation
 (`tableball.montecarlo.subset_simulation`), with the scores of `scoring.py` and the kernels of
-`metropolis.py`.
+`metropolis.py`. Only the second serves a posterior that was found by importance sampling.
 """
 
 import numpy as np
@@ -31,19 +31,27 @@ STEPS_PER_DRAW = 24  # steps are cheap, and few ancestors survive unless the cha
 MIN_LEVEL_DRAWS = 250  # with fewer, too few ancestors survive to give an estimate
 
 
-def guided(solution: Solution, event: Expr, size: int, rng: np.random.Generator) -> Estimate | None:
+def rare_event_probability(
+    solution: Solution, event: Expr, size: int, rng: np.random.Generator
+) -> Estimate | None:
     """Return the probability of a rare event, or None if no method can be trusted with it.
 
     `size` is the number of draws at each level, if subset simulation is used.
     """
-    relevant = Solution(solution.factors_around(set(event.variables)), solution)
+    sampling = solution.sampling if solution.is_sampled(event.variables) else None
+    for_draws = sampling and sampling._replace(draws_only=True, progressbar=False)
+    relevant = Solution(solution.factors_around(set(event.variables)), solution, for_draws)
     log_density = _joint_log_density(relevant)
     limit_states = limit_states_of(event)
     nothing_hidden = has_no_hidden_region(log_density, limit_states)
     # A bound on a sum of long-tailed variables makes a far mode for each. A bound on one does not.
     continuous_elements = sum(v.size for v in event.variables if not v.discrete)
     is_linear = all(curvature(function).affine for function in limit_states)
-    if is_linear and (nothing_hidden or continuous_elements <= 1):
+    if (
+        relevant.plan.route == "exact"
+        and is_linear
+        and (nothing_hidden or continuous_elements <= 1)
+    ):
         integrated = probability_by_restriction(relevant, event)
         if integrated is not None:
             return integrated

@@ -18,8 +18,10 @@ from tableball.solving.solution import Solution
 def probability_by_restriction(solution: Solution, event: Expr) -> Estimate | None:
     """Solve again with the event as a constraint, or return None if that cannot be done.
 
-    The event must be made of linear inequalities, which the solver takes as bounds.
+    The event must be made of linear inequalities, which the solver takes as bounds. No part of the
+    solution may be sampled, since the error here is not a standard error.
     """
+    assert solution.plan.route == "exact"
     constraint = Factor("the event", a.require(constant(0.0), event), "potential")
     try:
         restricted = attempt(Solution, [*solution.factors, constraint])

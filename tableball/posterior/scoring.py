@@ -53,7 +53,7 @@ class ScoredPosterior:
         return np.concatenate([_to_free(v, draws[v], rng) for v in self._variables]).T
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
-        """Return the positions of independent exact draws."""
+        """Return the positions of independent draws."""
         return self.positions_of(self._solution.draw(count, rng), rng)
 
     def log_density(self, positions: Array) -> Array:

@@ -1,4 +1,4 @@
-"""The summary of a whole posterior, in which some variables may have no exact marginal."""
+"""The summary of a whole posterior, in which some variables may have no marginal."""
 
 import warnings
 from collections.abc import Mapping
