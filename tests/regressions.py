@@ -33,6 +33,12 @@ def softmax(eta):
     return pm.math.softmax(eta[:, None] * np.arange(4) + pm.Normal("levels", shape=4), axis=1)
 
 
+def cumulative(eta):
+    sums = pt.sigmoid(cutpoints() - eta[:, None])
+    parts = [sums[:, 0, None], sums[:, 1:] - sums[:, :-1], (1 - sums[:, -1])[:, None]]
+    pm.Categorical("y", pt.concatenate(parts, axis=-1), observed=COUNTS)
+
+
 def gamma(eta):
     shape = dispersion()
     pm.Gamma("y", shape, shape / pt.exp(eta), observed=TIMES)
@@ -61,6 +67,7 @@ POINTWISE = {
 }
 CONCAVE = POINTWISE | {
     "ordered logit": lambda eta: pm.OrderedLogistic("y", eta, cutpoints(), observed=COUNTS),
+    "cumulative": cumulative,
     "ordered probit": lambda eta: pm.OrderedProbit("y", eta, cutpoints(), observed=COUNTS),
     "scaled probit": lambda eta: pm.OrderedProbit(
         "y", eta, cutpoints(), sigma=dispersion(), observed=COUNTS

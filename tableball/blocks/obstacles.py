@@ -36,6 +36,11 @@ def unrecognised(term: Term, variables: Set[Variable], factor: Factor) -> Refusa
     is_own_prior = variables == {factor.variable}
     if not is_own_prior and (likelihood := _likelihood(factor, variables)) is not None:
         return Refusal(f"it enters {factor.name} through {likelihood}")
+    # A link that is clipped, or checked to give a probability, is still the real obstacle.
+    if not is_own_prior and (term.statistic == "condition" or term.base.op == "switch"):
+        for step in ancestry([term.base]):
+            if step.op in ("sigmoid", "erfc") and not variables.isdisjoint(step.variables):
+                return Refusal(f"it enters {factor.name} through {operation(step)}")
     if term.statistic == "condition":
         if _is_ordering(term.base):
             return Refusal("its elements must be in order")

@@ -317,7 +317,7 @@ KERNELS: dict[str, Callable[..., Array]] = {
     "cholesky": lambda batch, _, a: matrix_function(np.linalg.cholesky, batch, a),
     "map": lambda batch, function, *args: _foreign(function, *args),
     "row_sum": lambda batch, row_sum, inputs: row_sum(inputs),
-    "shortcut": lambda batch, _, quick: quick,  # `evaluate` mends it where it is not finite
+    "shortcut": lambda batch, _, quick: quick,  # `evaluate` mends it where it is NaN
     "call": lambda batch, function, *args: _foreign(function, batch, *args),
 }
 

@@ -194,7 +194,7 @@ def evaluate(outputs: Sequence[Expr], point: PointDict, batch: int = 1) -> list[
         value = _value(step, args, batch)
         if step.op in hazards.LOGS and step.data and (infinite := np.isinf(value)).any():
             return np.where(_rounded(step, infinite, point, batch), np.nan, value)
-        if step.op == "shortcut" and not np.isfinite(value).all():
+        if step.op == "shortcut" and np.isnan(value).any():
             return _mended(value, step.data, point, batch)
         return value
 
@@ -209,7 +209,7 @@ def _value(step: Expr, args: list[Array], batch: int) -> Array:
 
 
 def _mended(value: Array, plain: Expr, point: PointDict, batch: int) -> Array:
-    """Replace what a shortcut left infinite or NaN by the value of the scalar it stands for."""
+    """Replace what a shortcut left as NaN by the value of the scalar it stands for."""
     point = {step: given for step, given in point.items() if step.variables & plain.variables}
     shape = np.broadcast_shapes(value.shape, *(given.shape[-batch:] for given in point.values()))
     mended = np.broadcast_to(value, shape).copy()
@@ -219,7 +219,7 @@ def _mended(value: Array, plain: Expr, point: PointDict, batch: int) -> Array:
         few = {step: np.broadcast_to(x, step.shape + shape)[where] for step, x in point.items()}
         return np.broadcast_to(evaluate([plain], few)[0], places.shape)
 
-    places = np.flatnonzero(~np.isfinite(mended))
+    places = np.flatnonzero(np.isnan(mended))
     mended.flat[places] = memory.in_pieces(plainly, footprint([plain])[0], places)
     return mended
 

@@ -5,6 +5,7 @@ Whatever is affine, with constant coefficients, becomes one matrix product. What
 cannot be opened, becomes an *input*, which is evaluated in the ordinary way.
 """
 
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -148,7 +149,7 @@ class RowFormula:
     def _total(self, terms: list[_Value]) -> _Value:
         forms = [term for term in terms if isinstance(term, _Affine)]
         if len(forms) < len(terms):
-            return self._step("sum", None, terms)
+            return self._step("add" if len(terms) == 2 else "sum", None, terms)
         total = _Affine(tuple(part for form in forms for part in form.parts))
         return _Affine.of(*total.joined()) if len(total.parts) > MAX_WRITTEN_TERMS else total
 
@@ -161,15 +162,39 @@ class RowFormula:
         """Return the place of the step that gives a value, after adding it if it is affine."""
         if not isinstance(value, _Affine):
             return value
-        matrix, keys = rows = value.joined()
-        if not rows.dense and self._height * len(keys) <= DENSE_CELLS_PER_ENTRY * matrix.nnz:
-            matrix = matrix.toarray()
-        if isinstance(matrix, np.ndarray):
-            is_shared = (matrix[-1] == matrix[0]).all() and (matrix == matrix[0]).all()
-            matrix = matrix[:1].copy() if is_shared else np.ascontiguousarray(matrix)
-        is_constant = isinstance(matrix, np.ndarray) and np.array_equal(keys, _ONE)
-        self.steps.append(Step("column" if is_constant else "predictor", matrix, keys=keys))
-        return len(self.steps) - 1
+        # A design matrix is kept apart from the indicators of many groups, so that it stays dense.
+        dense = [(_densified(rows), sign) for rows, sign in value.parts if not _is_thin(rows)]
+        thin = [(rows, sign) for rows, sign in value.parts if _is_thin(rows)]
+        places = []
+        for parts, step_for in ((dense, _dense_step), (thin, _sparse_step)):
+            if parts:
+                places.append(len(self.steps))
+                self.steps.append(step_for(_Affine(tuple(parts)).joined()))
+        return places[0] if len(places) == 1 else self._step("add", None, [*places])
+
+
+def _is_thin(rows: Rows) -> bool:
+    """Say whether a matrix has so few entries that a sparse product is the quicker."""
+    return not rows.dense and prod(rows.matrix.shape) > DENSE_CELLS_PER_ENTRY * rows.matrix.nnz
+
+
+def _densified(rows: Rows) -> Rows:
+    return rows if rows.dense else Rows(rows.matrix.toarray(), rows.keys)
+
+
+def _dense_step(rows: Rows) -> Step:
+    matrix, keys = _densified(rows)
+    is_shared = (matrix[-1] == matrix[0]).all() and (matrix == matrix[0]).all()
+    matrix = matrix[:1].copy() if is_shared else np.ascontiguousarray(matrix)
+    return Step("column" if np.array_equal(keys, _ONE) else "predictor", matrix, keys=keys)
+
+
+def _sparse_step(rows: Rows) -> Step:
+    """Give the matrix a column for each input, since picking many inputs for each tile is slow."""
+    places, columns, values = rows.cells()
+    width = int(rows.keys.max(initial=0)) + 1
+    matrix = sparse.csr_array((values, (places, rows.keys[columns])), (rows.matrix.shape[0], width))
+    return Step("predictor", matrix, keys=slice(width))
 
 
 def _scaled(x: Expr, left: _Affine, right: _Affine) -> _Affine | None:

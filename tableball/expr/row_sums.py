@@ -1,8 +1,8 @@
 """Rewrite the terms of a log density that have many rows, so that they are quick to add up.
 
 Rows of no weight are dropped, equal rows are taken once, a factor that all rows share is taken out
-of the sum, and what is left is added up in tiles. The result is a *shortcut*: wherever it is not
-finite, the term is evaluated as it was written. So infinities and NaNs mean what they always do.
+of the sum, and what is left is added up in tiles. The result is a *shortcut*: it is NaN wherever it
+is in doubt, and there the term is evaluated as it was written. So the far ends keep their meaning.
 """
 
 from collections.abc import Iterable, Sequence
@@ -48,13 +48,20 @@ def _weighted_sum(weights: Array, x: Expr) -> Expr | None:
         if right.size == 1 or (left.size == 1 and x.op != "div"):
             shared, rows = (right, left) if right.size == 1 else (left, right)
             if (total := _weighted_sum(weights, rows) if rows.variables else None) is not None:
-                return a.apply("div" if x.op == "div" else "mul", total, layout.reshape(shared, ()))
+                op = "div" if x.op == "div" else "mul"
+                return _unless_infinite(a.apply(op, total, layout.reshape(shared, ())))
     index = np.flatnonzero(weights)
     formula = RowFormula(x, index)
     if footprint([formula.inputs])[1] >= footprint([x])[1]:
         return None
     row_sum = RowSum(*_without_repeats(formula.steps, weights[index]))
-    return node("row_sum", [formula.inputs], (), row_sum)
+    total = node("row_sum", [formula.inputs], (), row_sum)
+    return _unless_infinite(total) if weights.min() < 0 < weights.max() else total
+
+
+def _unless_infinite(total: Expr) -> Expr:
+    """Doubt an infinite total. Row by row, it might have been ∞ - ∞ or 0·∞, or not overflowed."""
+    return a.switch(a.apply("eq", a.apply("abs", total), np.inf), np.nan, total)
 
 
 def _without_repeats(steps: Sequence[Step], weights: Array) -> tuple[Sequence[Step], Array]:

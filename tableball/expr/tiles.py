@@ -2,11 +2,11 @@
 
 A tile is small enough to stay in the processor's cache while every step of the formula passes over
 it. This is *loop tiling* (Lam, Rothberg and Wolf 1991, "The Cache Performance and Optimizations of
-Blocked Algorithms"). A sum that is not finite means only that the plain expression must decide.
+Blocked Algorithms"). A sum that is NaN means only that the plain expression must decide.
 """
 
 from collections.abc import Iterator, Sequence
-from functools import partial
+from functools import reduce
 from itertools import batched, pairwise, product
 from typing import Any, NamedTuple
 
@@ -22,7 +22,8 @@ TILES_PER_TASK = 8  # a few milliseconds of work, which repays handing it to a t
 FACTORS_PER_LOG = 64  # their product overflows only if their logs average more than 11
 # Rounding 1 + x costs each log 1e-16, which is slight only if the logs average more than this.
 LEAST_MEAN_LOG = 1e-3
-LOG2_OF_E = np.log2(np.e)
+# Past this a predictor may overflow, and what comes of that depends on the order of its terms.
+LARGEST_INPUT = 1e150
 COLUMNS_PER_OPERATION = 32  # of a dense matrix product, which take as long as one other operation
 
 
@@ -37,7 +38,7 @@ class Step(NamedTuple):
     op: str
     data: Any = None
     args: tuple[int, ...] = ()
-    keys: Array | None = None
+    keys: Array | slice | None = None
 
     @property
     def has_rows(self) -> bool:
@@ -91,16 +92,20 @@ class RowSum:
         count = flat.shape[1]
         width = max(min(count, TILE_POINTS), 1)
         strips = list(self._strips(TILE_CELLS // width))
-        points = [slice(start, start + width) for start in range(0, count, width)]
-        tasks = list(product(batched(strips, TILES_PER_TASK), points))
-        work = partial(self._sum_over, flat)
+        pieces = {s: np.ascontiguousarray(flat[:, s : s + width]) for s in range(0, count, width)}
+        tasks = list(product(batched(strips, TILES_PER_TASK), pieces))
+
+        def work(task: tuple[Sequence[_Strip], int]) -> Array:
+            some_strips, start = task
+            add_up = self._sum_of_logs if self._ends_in_log else self._sum
+            return reduce(np.add, (add_up(strip, pieces[start]) for strip in some_strips))
+
         is_large = count * len(self._weights) > TILES_PER_TASK * TILE_CELLS
         sums = threads.spread(work, tasks) if is_large else map(work, tasks)
         total = np.zeros(count)
-        for (_, some), part in zip(tasks, sums, strict=True):
-            total[some] += part
-        # An infinite input may have met a coefficient of zero that the plain expression lacks.
-        total[~np.isfinite(flat).all(axis=0)] = np.nan
+        for (_, start), part in zip(tasks, sums, strict=True):
+            total[start : start + width] += part
+        total[~(np.abs(flat) < LARGEST_INPUT).all(axis=0)] = np.nan
         return total.reshape(inputs.shape[1:])
 
     def _strips(self, height: int) -> Iterator[_Strip]:
@@ -112,15 +117,6 @@ class RowSum:
                 is_even = self._ends_in_log and bool((weights == weights[0]).all())
                 yield _Strip([step.at(rows) for step in self._steps], weights, is_even)
 
-    def _sum_over(self, inputs: Array, task: tuple[Sequence[_Strip], slice]) -> Array:
-        strips, points = task
-        inputs = inputs[:, points]
-        total = np.zeros(inputs.shape[1])
-        add_up = self._sum_of_logs if self._ends_in_log else self._sum
-        for strip in strips:
-            total += add_up(strip, inputs)
-        return total
-
     def _sum(self, strip: _Strip, inputs: Array) -> Array:
         return strip.weights @ self._values(strip.steps, inputs, len(strip.weights))
 
@@ -129,10 +125,10 @@ class RowSum:
         *earlier, last = strip.steps
         factors = self._values(earlier, inputs, len(strip.weights))
         if last.op == "softplus":
-            factors *= LOG2_OF_E  # NumPy's exp2 takes two thirds of the time of its exp
-            np.exp2(factors, out=factors)
+            np.exp(factors, out=factors)
         elif not factors.min() >= 0:  # a product could underflow, or hide a negative factor
-            return strip.weights @ np.log1p(factors, out=factors)
+            total = strip.weights @ np.log1p(factors, out=factors)
+            return np.where(np.isinf(total), np.nan, total)  # the log may have a guard
         factors += 1.0
         if strip.is_even:
             total = strip.weights[0] * _log_of_product(factors)

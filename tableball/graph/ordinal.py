@@ -95,7 +95,7 @@ def _only(where: Array, values: Callable[[Array], Expr]) -> Expr:
 
 def as_ordinal(p: Expr) -> Ordinal | None:
     """Return the ordinal model that has these probabilities, if there is one."""
-    if not p.variables or (found := _logistic(p) or _probit(p)) is None:
+    if not p.variables or (found := _logistic(p) or _logistic_by_parts(p) or _probit(p)) is None:
         return None
     shape = np.broadcast_shapes(*(x.shape for x in found[1:]))
     if np.prod(shape[:-1]) * p.shape[-1] != p.size or p.shape[-len(shape) : -1] != shape[:-1]:
@@ -136,7 +136,25 @@ def _logistic(p: Expr) -> Ordinal | None:
     chances = _without_added_axes(chances)
     if not is_telescoping or chances.op != "sigmoid" or chances.shape[-1:] != inner.shape[-1:]:
         return None
-    [z] = chances.args
+    return _with_log_odds(chances.args[0])
+
+
+def _logistic_by_parts(p: Expr) -> Ordinal | None:
+    """Match the first of some sigmoids, their differences, and 1 less the last, joined."""
+    p = _without_added_axes(p)
+    if p.op != "gather" or p.args[0].op != "concat":
+        return None
+    first = p.args[0].args[0]
+    if first.op != "gather" or (chances := first.args[0]).op != "sigmoid" or not chances.shape:
+        return None
+    sums = pt.tensor(shape=chances.shape)
+    parts = [sums[..., :1], sums[..., 1:] - sums[..., :-1], (1 - sums[..., -1])[..., None]]
+    is_match = _is_same(p, Translator({}, {sums: chances})(pt.concatenate(parts, axis=-1)))
+    return _with_log_odds(chances.args[0]) if is_match else None
+
+
+def _with_log_odds(z: Expr) -> Ordinal:
+    """Return the logistic model whose cumulative probabilities have these log odds."""
     if z.op == "sub" and _is_level(z.args[1]):
         return Ordinal("logit", z.args[0], z.args[1], constant(1.0))
     return Ordinal("logit", z, constant(0.0), constant(1.0))

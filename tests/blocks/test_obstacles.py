@@ -4,9 +4,16 @@ import pymc as pm
 import pytensor.tensor as pt
 import pytest
 
-from tests.regressions import COUNTS, REGRESSIONS, TIMES, planned
+from tests.regressions import COUNTS, REGRESSIONS, TIMES, binary, planned
+
+
+def clipped_probit(eta):
+    p = pm.math.invprobit(eta)
+    binary(pt.switch(pt.eq(p, 1), 1 - 1e-15, p))
+
 
 OTHERS = {
+    "clipped probit": clipped_probit,
     "softplus link": lambda eta: pm.Poisson("y", pt.softplus(eta), observed=COUNTS),
     "softplus mean": lambda eta: pm.Normal("y", pt.softplus(eta), observed=TIMES),
     "mixture": lambda eta: pm.NormalMixture(
@@ -17,6 +24,7 @@ REASONS = [
     ("logit", "slopes", "through a logit link"),
     ("probit", "slopes", "through a probit link"),
     ("probit by logcdf", "slopes", "through a probit link"),
+    ("clipped probit", "slopes", "through a normal CDF"),
     ("cloglog", "slopes", "through a complementary log-log link"),
     ("poisson", "slopes", "as with a log link"),
     ("gamma", "slopes", "as with a log link"),

@@ -69,12 +69,19 @@ def test_random_terms_keep_their_values_at_ordinary_and_extreme_points():
     rng, rewritten, special = np.random.default_rng(0), 0, 0
     sizes = np.repeat([1e-200, 1e-9, 1, 30, 1e3, 1e100, 1e200, np.inf, np.nan], 3)
     for _ in range(300):
-        rows = rng.choice([50, 333])
-        weights = rng.integers(rng.choice([2, 4]), size=rows) * rng.choice([-1, 0.5])
+        rows = rng.choice([50, 333, 1500])  # the indicators of the effects are then sparse
+        weights = rng.integers(rng.choice([0, -1]), rng.choice([2, 4]), rows) * rng.choice(
+            [-1, 0.5]
+        )
         terms = [Term(constant(weights), 1.0, guarded(random_rows(rng, rows, rng.integers(4))))]
         quick = quick_joint(terms)
-        found, expected = evaluate([quick, plain_joint(terms)], random_point(rng, sizes))
-        np.testing.assert_allclose(found, expected, rtol=1e-9, atol=1e-11)
+        size = a.total(a.apply("abs", terms[0].value()))  # rounding is a share of this
+        found, expected, size = evaluate(
+            [quick, plain_joint(terms), size], random_point(rng, sizes)
+        )
+        finite = np.isfinite(expected)
+        np.testing.assert_array_equal(found[~finite], expected[~finite])
+        assert (np.abs(found[finite] - expected[finite]) <= 1e-9 * size[finite] + 1e-11).all()
         rewritten += is_rewritten(quick)
         special += np.isinf(expected).any()
     assert rewritten > 250

@@ -111,6 +111,18 @@ def test_cutpoints_out_of_order_are_impossible_even_beside_no_observation(family
     assert at(a.total(factor.log_density), values | {cuts: np.array([0.0, 2, 1])}) == -np.inf
 
 
+@pytest.mark.parametrize("top", [1.0, 0.9])
+def test_gaps_that_do_not_add_up_to_one_are_no_ordinal_model(top):
+    def likelihood(eta):
+        sums = pt.sigmoid(cutpoints() - eta[:, None])
+        padded = pt.concatenate([np.zeros((ROWS, 1)), sums, np.full((ROWS, 1), top)], axis=1)
+        pm.Categorical("y", padded[:, 1:] - padded[:, :-1], observed=COUNTS)
+
+    _, _, factor = planned(likelihood)
+    values = random_values(factor.variables, np.random.default_rng(0))
+    assert np.isfinite(at(a.total(factor.log_density), values)) == (top == 1)
+
+
 @pytest.mark.parametrize("family", ORDINALS)
 @pytest.mark.parametrize("cuts", [[0.3], [-1, 0.5], [-1, 0, 0.1, 2]])
 def test_an_unobserved_category_has_the_probabilities_of_its_link(family, cuts):
