@@ -11,13 +11,14 @@ __all__ = ["assert_matches"]
 
 
 def assert_matches(result: Any, reference: Any, *, var_names: Sequence[str] | None = None) -> None:
-    """Assert that draws, or an exact posterior, match a reference.
+    """Assert that draws, or a solved posterior, match a reference.
 
     Parameters
     ----------
     result : DataTree, Dataset, path, dict or Posterior
         Draws must get the verdict "pass" from `check`; "inconclusive" is not enough. The marginals
-        of a `Posterior` must agree to 1e-10, plus ten times their numerical error.
+        of a `Posterior` must agree to 1e-10, plus ten times their numerical error. If either
+        side was found by importance sampling, five of its standard errors are allowed instead.
     reference : pm.Model, Posterior or mapping
         The truth, as for `check`.
     var_names : sequence of str, optional

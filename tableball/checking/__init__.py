@@ -1,4 +1,4 @@
-"""Hold draws, or an exact posterior, against a reference."""
+"""Hold draws, or a solved posterior, against a reference."""
 
 from tableball.checking.report import Report
 from tableball.checking.verdict import check

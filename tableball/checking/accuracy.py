@@ -1,4 +1,8 @@
-"""What a marginal that was found numerically can be trusted to say."""
+"""What a marginal that was found numerically can be trusted to say.
+
+The error of quadrature is granted to every test as a margin. That of importance sampling is chance,
+so it is treated like the noise of a second, larger set of draws.
+"""
 
 from typing import Any
 
@@ -21,8 +25,26 @@ def estimated_error(marginal: Any) -> NDArray:
     return marginal.distribution.accuracy(elements).reshape(marginal.shape)
 
 
+def is_sampled(marginal: Any) -> bool:
+    """Say whether a marginal rests on importance sampling, and so has standard errors."""
+    return getattr(marginal, "route", None) == "importance"
+
+
+def equivalent_draws(marginal: Any) -> NDArray:
+    """Return how many independent draws would know each element's probabilities as well.
+
+    It is infinite unless the marginal is sampled. A share of n draws has a standard error of at
+    most 1 / (2√n).
+    """
+    if not is_sampled(marginal):
+        return np.full(marginal.shape, np.inf)
+    return 1 / (2 * np.maximum(estimated_error(marginal), QUADRATURE_TOLERANCE)) ** 2
+
+
 def slack_of(marginal: Any) -> NDArray:
     """Return the absolute error that tests must grant to each element's cdf."""
+    if is_sampled(marginal):
+        return np.zeros(marginal.shape)
     error = estimated_error(marginal)
     granted = np.maximum(ERROR_SAFETY_FACTOR * error, QUADRATURE_TOLERANCE)
     return np.where(error > NEGLIGIBLE_ERROR, granted, 0.0)

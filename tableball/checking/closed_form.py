@@ -1,4 +1,4 @@
-"""Hold an exact posterior against a closed form, to rounding error."""
+"""Hold a solved posterior against a closed form, or another, to within their stated errors."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -8,10 +8,10 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
-from tableball.checking.accuracy import ERROR_SAFETY_FACTOR, estimated_error
+from tableball.checking.accuracy import ERROR_SAFETY_FACTOR, estimated_error, is_sampled
 from tableball.checking.draws import in_order_of, require_names
 from tableball.checking.elements import QUANTILE_LEVELS, QUARTILES, along_first_axis, likely_states
-from tableball.checking.references import as_reference
+from tableball.checking.references import as_reference, sampling_tolerance
 from tableball.checking.report import Report
 from tableball.errors import NoExactSolution
 from tableball.marginals.information import picked
@@ -19,6 +19,8 @@ from tableball.posterior import Marginal, Posterior
 from tableball.text import element_names
 
 CLOSED_FORM_TOLERANCE = 1e-10
+# A sampled figure may be off by this many standard errors, which even one of thousands seldom is.
+STANDARD_ERRORS = 5
 
 
 def compare_exact(
@@ -27,14 +29,19 @@ def compare_exact(
     """Compare each marginal's probabilities, and its mean and sd in units of the sd."""
     truth = as_reference(reference, var_names)
     require_names(list(truth.marginals), list(posterior), "the posterior")
-    tolerance = CLOSED_FORM_TOLERANCE + ERROR_SAFETY_FACTOR * (
-        posterior.numerical_error + truth.numerical_error
+    of_quadrature = sum(
+        each.numerical_error for each in (posterior, truth) if each.route == "exact"
     )
+    of_sampling = float(np.hypot(sampling_tolerance(posterior), truth.bias))
+    tolerance = (
+        CLOSED_FORM_TOLERANCE + ERROR_SAFETY_FACTOR * of_quadrature + STANDARD_ERRORS * of_sampling
+    )
+    column = "solved" if of_sampling else "exact"
 
     rows = {}
     for name, true_marginal in truth.marginals.items():
         if true_marginal is None:
-            raise NoExactSolution(f"The reference has no exact marginal for {name!r}.")
+            raise NoExactSolution(f"The reference has no marginal for {name!r}.")
         marginal = posterior[name]
         places = np.arange(np.prod(marginal.shape, dtype=int)).reshape(marginal.shape)
         order = in_order_of(
@@ -54,17 +61,32 @@ def compare_exact(
             rows[element] = {
                 "statistic": statistics[shown],
                 "reference": should,
-                "exact": actual,
+                column: actual,
                 "error": errors[:, position].max(),
                 "verdict": "pass" if agrees else "fail",
                 "message": "" if agrees else fault,
             }
+    source = "quadrature or importance sampling" if of_sampling else "quadrature"
     note = (
         f"Probabilities, and means and sds in units of the sd, must agree to {tolerance:.1g}, "
-        "beyond the error of any cdf that comes from quadrature. Dependence was not checked."
+        f"beyond the error of any cdf that comes from {source}. Dependence was not checked."
     )
     table = pd.DataFrame.from_dict(rows, orient="index")
-    return Report(table, "the exact posterior against the reference", (note,))
+    subject = (
+        "the posterior by importance sampling"
+        if posterior.route == "importance"
+        else "the exact posterior"
+    )
+    return Report(table, f"{subject} against the reference", (note,))
+
+
+def _allowances(marginal: Any) -> tuple[NDArray, NDArray]:
+    """Return how far off each element's probabilities may be, and how far its mean and sd."""
+    if not is_sampled(marginal):
+        return ERROR_SAFETY_FACTOR * estimated_error(marginal), np.zeros(marginal.shape)
+    elements = np.arange(np.prod(marginal.shape, dtype=int))
+    _, _, of_mean = marginal.distribution.moments(elements).reshape(3, *marginal.shape)
+    return STANDARD_ERRORS * estimated_error(marginal), STANDARD_ERRORS * of_mean
 
 
 def _comparisons(
@@ -80,11 +102,13 @@ def _comparisons(
     scale = np.maximum(scale, 1.0 if true_marginal.discrete else np.finfo(float).tiny)
     # Far from zero, neighbouring floats are themselves a visible part of an sd apart.
     rounding = 4 * np.spacing(np.abs(quantiles[QUARTILES[1]])) / scale
-    slack = ERROR_SAFETY_FACTOR * (estimated_error(marginal) + estimated_error(true_marginal))
+    slack, noise = map(np.add, _allowances(marginal), _allowances(true_marginal))
 
     def compare(statistic: str, expected: Any, solved: Any, unit: Any = None) -> tuple:
         """Compare two moments in some unit, or else two probabilities."""
-        unit, allowed = (1.0, rounding + slack) if unit is None else (unit, rounding)
+        unit, allowed = (
+            (1.0, rounding + slack) if unit is None else (unit, rounding + noise / scale)
+        )
         expected, solved = (
             np.broadcast_to(each, true_marginal.shape) for each in (expected, solved)
         )

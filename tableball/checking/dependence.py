@@ -65,6 +65,7 @@ def _test_block(
             happens=~np.logical_xor.reduce(traits[groups[place]]),
             exact=expected[place],
             exact_size=exact_size,
+            bias=elements[0].bias,
         )
         scalars = [block[i].mixing for i in owners]
         stickiest = min(scalars, key=lambda mixing: mixing.moves)

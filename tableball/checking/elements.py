@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from tableball.checking.accuracy import out_of_range, slack_of
+from tableball.checking.accuracy import equivalent_draws, is_sampled, out_of_range, slack_of
 from tableball.checking.references import ScipyMarginal
 from tableball.text import element_names
 
@@ -35,17 +35,14 @@ class Element:
     quantiles: NDArray  # at QUANTILE_LEVELS
     below: NDArray  # the probability up to and including each quantile
     slack: float  # how far off the reference's cdf may be
+    exact_size: float  # how many independent draws the probabilities are worth; inf with no noise
+    bias: float  # how far off a frequency among the reference's own draws may be
     states: NDArray  # empty if continuous
     masses: NDArray
     mean: float
     sd: float
     beyond: NDArray  # the probability as far out as the least draw, and as the greatest
     impossible: NDArray  # the draws that have probability zero
-
-    @property
-    def exact_size(self) -> float:
-        """The number of exact draws behind the probabilities, infinite if they were computed."""
-        return self.marginal.size if isinstance(self.marginal, CountedMarginal) else np.inf
 
     @property
     def top_mass(self) -> float:
@@ -109,7 +106,7 @@ def likely_states(quantiles: NDArray) -> NDArray:
     return np.minimum(np.add.outer(np.arange(width + 1), quantiles[0]), quantiles[-1])
 
 
-def split(name: str, draws: xr.DataArray, marginal: Any) -> Iterator[Element]:
+def split(name: str, draws: xr.DataArray, marginal: Any, bias: float = 0.0) -> Iterator[Element]:
     """Evaluate the reference for the whole variable at once, then yield its scalars."""
     chains, length, *shape = draws.shape
     values = draws.values.astype(float).reshape(chains * length, *shape)
@@ -121,12 +118,16 @@ def split(name: str, draws: xr.DataArray, marginal: Any) -> Iterator[Element]:
     else:
         quantiles = _rounding_edge(_above_underflow(quantiles, marginal, precision), precision)
         states = masses = np.empty((0, *shape))
-    below, slack = marginal.cdf(quantiles), slack_of(marginal)
+    below, slack, sizes = marginal.cdf(quantiles), slack_of(marginal), equivalent_draws(marginal)
     mean, sd = np.broadcast_to(marginal.mean(), shape), np.broadcast_to(marginal.std(), shape)
 
     impossible = ~np.isfinite(values)
     beyond = np.ones((2, *shape))
-    if not isinstance(marginal, CountedMarginal):
+    if isinstance(marginal, CountedMarginal):
+        slack, sizes = np.full(shape, bias), np.full(shape, marginal.size)
+    elif is_sampled(marginal):  # its far tails are extrapolated, so only the density finds strays
+        impossible |= out_of_range(values, marginal.bounds, precision)
+    else:
         finite = np.where(impossible, quantiles[QUARTILES[1]], values)
         vanishes = _has_no_density(finite, marginal, precision)
         if slack.any():  # a probability that was computed as zero may only be small
@@ -151,6 +152,8 @@ def split(name: str, draws: xr.DataArray, marginal: Any) -> Iterator[Element]:
             quantiles=quantiles[column],
             below=below[column],
             slack=float(slack[index]),
+            exact_size=float(sizes[index]),
+            bias=bias,
             states=distinct,
             masses=masses[column][first],
             mean=float(mean[index]),

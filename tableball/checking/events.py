@@ -3,6 +3,7 @@
 Every joint test comes down to this. Events are many, so all are ranked by a cheap score and only
 the worst get the full test, at a level that allows for all of them (Bonferroni's correction).
 The exact draws need no allowance for quadrature, whose error is far below that of counting them.
+Draws from the importance route may be biased, and every event is granted that much.
 """
 
 from collections.abc import Sequence
@@ -12,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tableball.checking.evidence import Mixing, autocorrelation_time, deviance
+from tableball.checking.evidence import Mixing, autocorrelation_time, closest, deviance
 from tableball.checking.findings import Finding
 from tableball.checking.scalars import MISSABLE_MASS, SUSPECT_ERROR
 from tableball.text import percent
@@ -38,6 +39,7 @@ class JointEvent(NamedTuple):
     happens: NDArray  # (chain, draw)
     exact: float
     exact_size: int
+    bias: float  # how far off `exact` may be, beyond the noise of counting
 
 
 def shortlist(sampled: NDArray, exact: NDArray, variance: NDArray) -> NDArray:
@@ -52,13 +54,14 @@ def judge_event(
 ) -> JointFault | None:
     """Test an event, which is taken to be no quicker than `mixing` or the scalars behind it."""
     sampled = float(event.happens.mean())
+    granted = closest(event.exact, sampled, event.bias)
     scalar_time = max((each.time for each in scalars), default=1.0)
-    if deviance(sampled, event.exact, mixing.size, scalar_time) <= critical**2:
+    if deviance(sampled, granted, mixing.size, scalar_time) <= critical**2:
         return None
 
     mixing = replace(mixing, least_time=max((each.least_time for each in scalars), default=1.0))
     time = max(float(autocorrelation_time(event.happens)), mixing.time, scalar_time)
-    gap = float(mixing.gap(sampled, event.exact, time, event.exact_size))
+    gap = float(mixing.gap(sampled, granted, time, event.exact_size))
     message = (
         f"{event.fault}; {percent(event.exact)} of draws should have {event.description}, "
         f"and {percent(sampled)} do"
@@ -68,9 +71,9 @@ def judge_event(
         return JointFault(event.name, "fail", finding)
 
     # Every scalar may move freely while a combination of them is stuck.
-    large = abs(sampled - event.exact) > (SUSPECT_ERROR if mixing.moves else MISSABLE_MASS[1])
+    large = abs(sampled - granted) > (SUSPECT_ERROR if mixing.moves else MISSABLE_MASS[1])
     face_time = scalar_time + mixing.size / event.exact_size
-    if large and deviance(sampled, event.exact, mixing.size, face_time) > critical**2:
+    if large and deviance(sampled, granted, mixing.size, face_time) > critical**2:
         message += ", but the chains are too slow to rule out chance"
         return JointFault(event.name, "inconclusive", finding._replace(message=message))
     return None

@@ -119,13 +119,15 @@ class Mixing:
         total = self._surprise(corrected, truth, time) + deviance(exact, truth, exact_size)
         return np.sign(error) * np.sqrt(total.min(axis=0))
 
-    def detectable_shift(self, critical: float) -> float:
+    def detectable_shift(self, critical: float, exact_size: float = np.inf) -> float:
         """Return the shift, in sds, that would put the gap beyond `critical` nine times in ten."""
         if not self.moves:
             return np.inf
         dof = self.dof(self.location_time)
         student = -special.stdtrit(dof, special.ndtr(-critical))
-        return float((student + POWER_SCORE) * np.sqrt(self.location_time / self.size))
+        return float(
+            (student + POWER_SCORE) * np.sqrt(self.location_time / self.size + 1 / exact_size)
+        )
 
     def _surprise(self, sampled: Values, exact: Values, time: Values) -> NDArray:
         """Return the strongest of three arguments that chance is not to blame, as a squared z."""

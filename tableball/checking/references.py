@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
+from tableball import limits
 from tableball.checking.densities import Arrays, DirichletDensity, EllipticalDensity, JointDensity
 from tableball.errors import Refusal, attempt
 
@@ -15,6 +16,9 @@ from tableball.errors import Refusal, attempt
 DIRICHLET = type(stats.dirichlet([1, 1]))
 MULTIVARIATE_NORMAL = type(stats.multivariate_normal())
 MULTIVARIATE_T = type(stats.multivariate_t())
+# A reference is sampled no more coarsely than by default, nor more finely than this. Its error is
+# allowed for in any case, so a finer one would only add power to runs that have plenty.
+FINEST_TOLERANCE = 0.003
 
 
 class ScipyMarginal:
@@ -75,15 +79,45 @@ class Joint:
 
 @dataclass(frozen=True)
 class Reference:
-    """The truth. A variable's marginal is None where it can be drawn from but not evaluated."""
+    """The truth. A variable's marginal is None where it can be drawn from but not evaluated.
+
+    `bias` is the tolerance of importance sampling, and 0 on the exact route. It is also about the
+    most by which the frequency of an event among the reference's draws can be off.
+    """
 
     marginals: dict[str, Any]
     joints: list[Joint] = field(default_factory=list)
     numerical_error: float = 0.0
+    route: str = "exact"
+    bias: float = 0.0
 
 
-def as_reference(reference: Any, var_names: Sequence[str] | None) -> Reference:
-    """Read what the user gave as the truth about `var_names`, by default its free variables."""
+def tolerance_for(draws: int) -> float:
+    """Return a tolerance at which a reference's error is below the noise of so many draws."""
+    scaled = limits.DEFAULT_TOLERANCE * np.sqrt(limits.USUAL_DRAWS / max(draws, 1))
+    return float(np.clip(scaled, FINEST_TOLERANCE, limits.DEFAULT_TOLERANCE))
+
+
+def solve_exactly_if_possible(model: Any, tolerance: float, progressbar: bool = True) -> Any:
+    """Return a model's `Posterior`, by importance sampling only where there is no exact route."""
+    from tableball.inference import solve  # here, so that SciPy's references do not wait for PyMC
+
+    exact = attempt(solve, model)
+    if isinstance(exact, Refusal):
+        return solve(model, tolerance=tolerance, progressbar=progressbar)
+    return exact
+
+
+def sampling_tolerance(posterior: Any) -> float:
+    """Return the tolerance that a `Posterior` was sampled to, or 0 on the exact route."""
+    return 0.0 if posterior.route == "exact" else posterior.solution.sampling.tolerance
+
+
+def as_reference(reference: Any, var_names: Sequence[str] | None, draws: int = 0) -> Reference:
+    """Read what the user gave as the truth about `var_names`, by default its free variables.
+
+    A model is solved finely enough to judge so many `draws`.
+    """
     if isinstance(reference, Mapping):
         names = _select(var_names, list(reference), list(reference))
         return Reference(
@@ -99,10 +133,11 @@ def as_reference(reference: Any, var_names: Sequence[str] | None) -> Reference:
     import pymc as pm
 
     from tableball.checking.model_density import ModelDensity, exact_draws
-    from tableball.inference import solve
     from tableball.posterior import Posterior
 
-    posterior = solve(reference) if isinstance(reference, pm.Model) else reference
+    posterior = reference
+    if isinstance(reference, pm.Model):
+        posterior = solve_exactly_if_possible(reference, tolerance_for(draws))
     if not isinstance(posterior, Posterior):
         raise TypeError(
             "The reference must be a pm.Model, a Posterior, or a mapping from names to SciPy "
@@ -113,6 +148,8 @@ def as_reference(reference: Any, var_names: Sequence[str] | None) -> Reference:
         {name: _marginal(posterior, name) for name in names},
         [Joint(names, partial(exact_draws, posterior, names), ModelDensity(posterior, names))],
         posterior.numerical_error,
+        posterior.route,
+        sampling_tolerance(posterior),
     )
 
 
@@ -128,7 +165,7 @@ def _select(var_names: Sequence[str] | None, default: list[str], known: list[str
 
 
 def _marginal(posterior: Any, name: str) -> Any:
-    """Return None for any kind of refusal. Exact draws then stand in, and are as sound."""
+    """Return None for any kind of refusal. Its draws then stand in, and are as sound."""
     marginal = attempt(posterior.__getitem__, name)
     return None if isinstance(marginal, Refusal) else marginal
 

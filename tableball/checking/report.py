@@ -10,6 +10,7 @@ import pandas as pd
 from tableball.checking.events import JointFault
 from tableball.checking.findings import Finding, number
 from tableball.checking.mixing import INDEPENDENT_TIME, count_moves
+from tableball.checking.references import Reference
 from tableball.checking.scalars import Judgement
 
 VERDICTS = ("fail", "inconclusive", "pass")  # worst first
@@ -27,7 +28,8 @@ class Report:
         One row for each scalar, and for each combination that is wrong. It names a `statistic`,
         the one most at fault if the row fails, with its `exact` and `sampled` values and their
         `gap` in standard errors. `ess` is the effective sample size, `detectable` the shift in
-        sds that would have failed nine times in ten, and `message` says what is wrong.
+        sds that would have failed nine times in ten, and `message` says what is wrong. If the
+        reference was found by importance sampling, the column `exact` is named `reference`.
     subject : str
         What was compared with what.
     notes : tuple of str
@@ -106,6 +108,7 @@ def report_on_draws(
     joint_faults: Sequence[JointFault],
     unchecked: Sequence[str],
     gaps: Sequence[str],
+    truth: Reference,
 ) -> Report:
     """Assemble the report of `check`, which left out some variables and some kinds of fault."""
     rows = [
@@ -135,7 +138,12 @@ def report_on_draws(
         )
 
     chains, length = judgements[0].element.draws.shape
-    subject = f"{chains} × {length:,} draws against the exact posterior"
+    against = "the exact posterior"
+    if truth.route == "importance":
+        table = table.rename(columns={"exact": "reference"})
+        against = "the posterior by importance sampling"
+        notes.append(f"The reference's own error, {truth.numerical_error:.1g} sd, is allowed for.")
+    subject = f"{chains} × {length:,} draws against {against}"
     return Report(table, subject, tuple(notes), tuple(judgements))
 
 

@@ -111,7 +111,9 @@ def judge(element: Element, false_alarm_rate: float, min_ess: float) -> Judgemen
 
     # Where one state dominates, a shift shows in its frequency and not in the location test.
     by_location = float(critical_gap(LOCATION_SHARE * false_alarm_rate))
-    detectable = mixing.detectable_shift(by_location if _is_graded(element) else critical)
+    detectable = mixing.detectable_shift(
+        by_location if _is_graded(element) else critical, element.exact_size
+    )
     return Judgement(element, cautious, verdict, finding, critical, detectable)
 
 
@@ -241,6 +243,8 @@ def _doubt(element: Element, mixing: Mixing, moves: NDArray, min_ess: float) -> 
     """Say why these chains could not have shown an error, if so."""
     if mixing.size < MIN_ESS:
         return f"there are only {mixing.size} draws; a verdict needs at least {MIN_ESS}"
+    if element.exact_size < MIN_ESS:
+        return "the reference is too rough for a verdict; solve it with a smaller tolerance"
     if not mixing.moves:
         missable = np.clip(MISSABLE_DRAWS / mixing.size, *MISSABLE_MASS)
         return "" if 1 - element.top_mass <= missable else "no chain ever moves"

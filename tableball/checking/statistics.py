@@ -45,6 +45,7 @@ def find_statistic_faults(
             happens=(values < low) | (values > high),
             exact=expected[row, kind],
             exact_size=exact_size,
+            bias=judgements[0].element.bias,
         )
         mixing = measure_mixing(values, np.sort(values, axis=None))
         # An event that was entered only a few times cannot show how sticky it is.

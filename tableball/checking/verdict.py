@@ -12,7 +12,7 @@ from tableball.checking.draws import align, read_draws, require_names, require_s
 from tableball.checking.elements import CountedMarginal, Element, split
 from tableball.checking.events import JointFault
 from tableball.checking.joint import find_joint_faults, gaps_in_coverage
-from tableball.checking.references import as_reference
+from tableball.checking.references import Reference, as_reference
 from tableball.checking.report import Report, report_on_draws
 from tableball.checking.scalars import judge, required_ess
 from tableball.errors import Refusal, attempt
@@ -51,13 +51,14 @@ def check(
         Draws from any sampler: the result of ``pm.sample``, a netCDF file that holds one, or a
         dict of arrays shaped (chain, draw, ...). Keep them in the order they were drawn.
     reference : pm.Model, Posterior or mapping
-        The truth. A model is solved exactly. A mapping gives each name a frozen SciPy
+        The truth. A model is solved exactly or, if it has no exact route, by importance sampling
+        to a tolerance that suits the number of draws. A mapping gives each name a frozen SciPy
         distribution of the variable's shape.
     var_names : sequence of str, optional
         The variables to check, which may include Deterministics. By default, every free variable
         of a model or every name in a mapping.
     random_seed : int or Generator, optional
-        Seeds the exact draws that the joint tests use. The default is fixed, so that the
+        Seeds the reference's draws, which the joint tests use. The default is fixed, so that the
         same draws always get the same verdict.
 
     Returns
@@ -70,7 +71,7 @@ def check(
     ValueError
         If a variable is missing from the draws or has the wrong shape.
     NoExactSolution
-        If the reference is a model that cannot be solved.
+        If the reference is a model that cannot be solved by either route.
 
     Examples
     --------
@@ -82,7 +83,10 @@ def check(
     'fail'
     """
     given = read_draws(idata)
-    truth = as_reference(reference, var_names)
+    run_size = max(
+        (x.sizes.get("chain", 1) * x.sizes.get("draw", 1) for x in given.values()), default=0
+    )
+    truth = as_reference(reference, var_names, run_size)
     require_names(list(truth.marginals), list(given), "the draws")
     draws = {name: align(name, given[name], marginal) for name, marginal in truth.marginals.items()}
     if len(sizes := {values.shape[:2]: name for name, values in draws.items()}) > 1:
@@ -106,7 +110,7 @@ def check(
     min_ess = required_ess(scalars)
     judgements = []
     for name, values in draws.items():
-        elements = _elements(name, values, truth.marginals[name], partial(exact_draws, 0))
+        elements = _elements(name, values, truth, partial(exact_draws, 0))
         judgements += [judge(element, rate / len(elements), min_ess) for element in elements]
 
     joint_faults: list[JointFault] = []
@@ -120,17 +124,17 @@ def check(
         gaps.append(NO_JOINT_BETWEEN)
 
     unchecked = [str(name) for name in given if name not in draws]
-    return report_on_draws(judgements, joint_faults, unchecked, list(dict.fromkeys(gaps)))
+    return report_on_draws(judgements, joint_faults, unchecked, list(dict.fromkeys(gaps)), truth)
 
 
 def _elements(
-    name: str, draws: xr.DataArray, marginal: Any, exact_draws: Callable[[], Arrays]
+    name: str, draws: xr.DataArray, truth: Reference, exact_draws: Callable[[], Arrays]
 ) -> list[Element]:
-    """Split a variable, counting exact draws if its marginal cannot be evaluated."""
-    if marginal is not None:
-        elements = attempt(lambda: list(split(name, draws, marginal)))
+    """Split a variable, counting the reference's draws if its marginal cannot be evaluated."""
+    if (marginal := truth.marginals[name]) is not None:
+        elements = attempt(lambda: list(split(name, draws, marginal, truth.bias)))
         if not isinstance(elements, Refusal):
             return elements
     counted = CountedMarginal(exact_draws()[name])
     require_shape(name, draws.shape[2:], counted.shape)
-    return list(split(name, draws, counted))
+    return list(split(name, draws, counted, truth.bias))

@@ -29,10 +29,10 @@ MAX_NAMED_STATES = 12
 def plot_check(
     report: Report, var_names: Sequence[str] | None = None, *, max_rows: int = 4
 ) -> Figure:
-    """Plot each chain's draws against the exact distribution, worst scalar first.
+    """Plot each chain's draws against the reference, worst scalar first.
 
-    On the left, the exact density lies over each chain's histogram. On the right is the draws'
-    ECDF minus the exact CDF. The band holds what chance allows all the chains together, given
+    On the left, the reference's density lies over each chain's histogram. On the right is the
+    draws' ECDF minus its CDF. The band holds what chance allows all the chains together, given
     their autocorrelation, and crosses mark where they leave it. A single chain is noisier.
 
     Parameters
@@ -55,6 +55,7 @@ def plot_check(
     if not shown:
         raise ValueError("There is nothing to plot: give a report on draws, and max_rows ≥ 1.")
 
+    truth = "exact" if "exact" in report.table else "reference"
     figure = plt.figure(figsize=(9, 0.6 + 2.5 * len(shown)), layout="constrained")
     grid = figure.add_gridspec(len(shown), 2)
     for row, judgement in enumerate(shown):
@@ -62,13 +63,14 @@ def plot_check(
         element = judgement.element
         (_draw_states if _has_few_states(element) else _draw_density)(left, element)
         _draw_ecdf_difference(right, judgement)
+        right.set_xlabel(f"{truth} CDF")
         left.set_title(literal(f"{element.name}: {judgement.verdict}"), loc="left", fontsize=11)
         clauses = [textwrap.fill(each, 58) for each in judgement.finding.message.split("; ")]
         right.set_title(literal(";\n".join(clauses)), loc="left", fontsize=9, fontweight="normal")
         for axes in (left, right):
             axes.spines[["top", "right"]].set_visible(False)
 
-    keys: dict[str, Any] = {"exact": Line2D([], [], color="black", linewidth=1.8)}
+    keys: dict[str, Any] = {truth: Line2D([], [], color="black", linewidth=1.8)}
     for axes in figure.axes[1::2]:
         keys |= zip(*axes.get_legend_handles_labels()[::-1], strict=True)
     figure.legend(
@@ -100,7 +102,7 @@ def _color(chain: int) -> str:
 
 
 def _draw_states(axes: Axes, element: Element) -> None:
-    """Draw exact probabilities as bars, and each chain's frequencies as dots."""
+    """Draw the reference's probabilities as bars, and each chain's frequencies as dots."""
     # A state that should not be there at all must show too.
     drawn, counts = np.unique(element.draws[np.isfinite(element.draws)], return_counts=True)
     states = np.union1d(element.states, drawn[counts > 0.01 * element.draws.size])
@@ -126,7 +128,7 @@ def _name_states(axes: Axes, element: Element, states: np.ndarray) -> None:
 
 
 def _draw_density(axes: Axes, element: Element) -> None:
-    """Draw the exact density over each chain's histogram, where most of either lies."""
+    """Draw the reference's density over each chain's histogram, where most of either lies."""
     edges = np.linspace(*_limits(element), BINS + 1)
     marginal = element.marginal
     smooth = not (marginal.discrete or isinstance(marginal, CountedMarginal))
@@ -193,7 +195,7 @@ def _draw_ecdf_difference(axes: Axes, judgement: Judgement) -> None:
     # The band of very slow chains would squash the curves flat.
     reach = np.abs(differences).max()
     limit = 1.1 * np.clip(highest.max(), reach, 1.5 * reach) or highest.max() or 0.1
-    axes.set(xlim=(0, 1), ylim=(-limit, limit), xlabel="exact CDF", ylabel="ECDF − CDF")
+    axes.set(xlim=(0, 1), ylim=(-limit, limit), ylabel="ECDF − CDF")
 
 
 def _band(judgement: Judgement, levels: np.ndarray) -> np.ndarray:

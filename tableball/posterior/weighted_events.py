@@ -35,7 +35,7 @@ def weighted_probability(solution: Solution, event: Expr, rng: np.random.Generat
     share, error, effective = figures.reshape(-1, *event.shape)
     # A point that serves several draws is counted once, in case the event hangs on it alone.
     parts, _ = solution.sources_of(event.variables)
-    repeats = draws.count / min(len(part.sampled.sampler.sample) for part in parts if part.sampled)
+    repeats = draws.count / min(len(part.sampled.sample) for part in parts if part.sampled)
     count = hits.sum(axis=1).reshape(event.shape)[()]
     counted = Estimate.of_share(
         share[()], float(effective.min() / repeats), "importance", draws.count, count, draws.count
