@@ -1,8 +1,9 @@
-"""Compare models by their exact evidence."""
+"""Compare models by their evidence, which is found by either route."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from itertools import chain, pairwise
+from math import hypot
 from typing import Literal, get_args
 
 import numpy as np
@@ -10,17 +11,21 @@ import pandas as pd
 import pymc as pm
 from scipy import special
 
+from tableball import limits
+from tableball.choices import sampling_for
 from tableball.errors import NoExactSolution, NoPosterior, reworded
 from tableball.expr import algebra as a
 from tableball.expr.nodes import Expr
 from tableball.expr.terms import expand
 from tableball.factors import Factor
 from tableball.inference import solve
+from tableball.integrate.sampling import Sampling
 from tableball.posterior import Posterior
 from tableball.solving.solution import Solution
 
 Role = Literal["prior", "likelihood"]
 DIGEST_TOLERANCE = 1e-7  # the same data may be stored in single precision in one of the models
+PRIOR_SEED = 1  # not that of `solve`, so that the errors of a prior and a posterior are independent
 
 
 def compare(
@@ -28,8 +33,9 @@ def compare(
     prior: Mapping[str, float] | None = None,
     *,
     potentials: Role | Mapping[str, Role] | None = None,
+    tolerance: float | None = limits.DEFAULT_TOLERANCE,
 ) -> pd.DataFrame:
-    """Return exact Bayes factors and posterior probabilities for models of the same data.
+    """Return Bayes factors and posterior probabilities for models of the same data.
 
     Each model's prior is renormalised first, so that it does not pay for its own constraints.
 
@@ -44,13 +50,17 @@ def compare(
         renormalised with it, and one that is a likelihood counts as it is written. This is
         required for every Potential but a bare constraint, of 0 or -inf, on variables that the
         observed ones depend on. By default that is part of the prior.
+    tolerance : float or None
+        As for `solve`, for the models that are not solved yet and for renormalising priors. None
+        allows only the exact route.
 
     Returns
     -------
     DataFrame
         A row for each model, the most probable first, with its ``log_evidence``, its
-        ``bayes_factor`` against the model with the most evidence, and its ``prior`` and
-        ``posterior`` probabilities.
+        ``bayes_factor`` against the model with the most evidence, its ``prior`` and ``posterior``
+        probabilities, and its ``log_evidence_error``. That is in nats, and is a standard error on
+        the importance route.
 
     Raises
     ------
@@ -71,10 +81,15 @@ def compare(
                 f"{name} is a {type(model).__name__}. Evidence needs the pm.Model or its "
                 "Posterior; to compare draws, use az.compare"
             )
-    posteriors = {name: m if isinstance(m, Posterior) else solve(m) for name, m in models.items()}
+    sampling = sampling_for(tolerance, PRIOR_SEED)
+    posteriors = {
+        name: model if isinstance(model, Posterior) else solve(model, tolerance=tolerance)
+        for name, model in models.items()
+    }
     roles = _roles(posteriors, potentials)
     _check_same_data(posteriors, roles)
-    logs = pd.Series({name: _log_evidence(name, p, roles) for name, p in posteriors.items()})
+    found = [_log_evidence(name, each, roles, sampling) for name, each in posteriors.items()]
+    logs, errors = (pd.Series(column, list(posteriors)) for column in zip(*found, strict=True))
     odds = odds[logs.index] / odds.sum()
     with np.errstate(divide="ignore"):
         chances = special.softmax(logs + np.log(odds))
@@ -83,6 +98,7 @@ def compare(
         "bayes_factor": np.exp(logs - logs.max()),
         "prior": odds,
         "posterior": chances,
+        "log_evidence_error": errors,
     }
     return pd.DataFrame(table).sort_values(["posterior", "log_evidence"], ascending=False)
 
@@ -155,8 +171,10 @@ def _check_same_data(posteriors: Mapping[str, Posterior], roles: Mapping[str, Ro
             )
 
 
-def _log_evidence(name: str, posterior: Posterior, roles: Mapping[str, Role]) -> float:
-    """Return the log of the mass of prior × likelihood, over the mass of the prior."""
+def _log_evidence(
+    name: str, posterior: Posterior, roles: Mapping[str, Role], sampling: Sampling | None
+) -> tuple[float, float]:
+    """Return the log of the mass of prior × likelihood over that of the prior, and its error."""
     if posterior.powers:
         raise ValueError(
             f"{name} is tempered, so its evidence is not the probability of the data. "
@@ -164,10 +182,15 @@ def _log_evidence(name: str, posterior: Posterior, roles: Mapping[str, Role]) ->
         )
     reading = posterior.reading.first or posterior.reading
     shaping = [f for f in reading.likelihoods if f.kind == "potential" and roles[f.name] == "prior"]
-    return posterior.solution.log_mass - _log_prior_mass(name, reading.priors, shaping)
+    log_prior_mass, error = _log_prior_mass(name, reading.priors, shaping, sampling)
+    return posterior.solution.log_mass - log_prior_mass, hypot(posterior.log_evidence_error, error)
 
 
-def _log_prior_mass(name: str, priors: Sequence[Factor], potentials: Sequence[Factor]) -> float:
+def _log_prior_mass(
+    name: str, priors: Sequence[Factor], potentials: Sequence[Factor], sampling: Sampling | None
+) -> tuple[float, float]:
+    """Return the log of the prior's total mass, and its error."""
+
     def improper(cause: str) -> ValueError:
         return ValueError(
             f"{name} has an improper prior{cause}, so its evidence is arbitrary and it has no "
@@ -178,13 +201,14 @@ def _log_prior_mass(name: str, priors: Sequence[Factor], potentials: Sequence[Fa
     if flat := [f.name for f in priors if f.kind == "improper" and f.variable not in shaped]:
         raise improper(f" on {', '.join(flat)}")
     if not potentials and all(map(_integrates_to_one, priors)):
-        return 0.0
+        return 0.0, 0.0
     try:
-        return Solution([*priors, *potentials]).log_mass
+        solution = Solution([*priors, *potentials], sampling=sampling)
     except NoPosterior as failure:
         raise improper(f" ({failure})") from None
     except NoExactSolution as refusal:
         raise reworded(refusal, f"the prior of {name} cannot be renormalised: {refusal}") from None
+    return solution.log_mass, solution.log_mass_error
 
 
 def _integrates_to_one(prior: Factor) -> bool:

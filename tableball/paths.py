@@ -7,6 +7,7 @@ import pymc as pm
 import xarray as xr
 from numpy.typing import ArrayLike
 
+from tableball.choices import sampling_for
 from tableball.errors import NoPosterior, Refusal, attempt
 from tableball.expr.kernels import Array, flatten
 from tableball.expr.nodes import PointDict, evaluate
@@ -27,7 +28,12 @@ DENSITY_POINTS = 200  # at which a continuous marginal is given, which is enough
 
 
 def power_path(
-    powers: ArrayLike, model: pm.Model | None = None, *, of: Names = None, var_names: Names = None
+    powers: ArrayLike,
+    model: pm.Model | None = None,
+    *,
+    of: Names = None,
+    var_names: Names = None,
+    tolerance: float | None = None,
 ) -> xr.DataTree:
     """Return the posteriors prior × likelihood^t along a range of powers: the geometric path.
 
@@ -40,6 +46,8 @@ def power_path(
         The observed variables and Potentials to temper, by default all. The others count in full.
     var_names : str or sequence of str, optional
         The free variables to describe, by default all.
+    tolerance : float, optional
+        As for `solve`. Each step then takes its own route.
 
     Returns
     -------
@@ -48,15 +56,24 @@ def power_path(
         prior. The groups ``mean``, ``sd``, ``entropy`` and ``kl_divergence`` (from the prior, in
         nats) have each variable's elements. ``density`` has each marginal at the values in
         ``grid``, along a last dim: ``NAME_state`` if discrete, and otherwise ``NAME_point``. An
-        entropy or divergence that cannot be had exactly is NaN.
+        entropy or divergence that cannot be had to the stated accuracy is NaN. The root also holds
+        each step's ``numerical_error`` and ``log_normaliser_error``. Its attribute ``route`` is
+        ``"importance"`` if that of any step is, and otherwise ``"exact"``.
     """
     steps, reading = _steps("powers", powers), read(Snapshot.of(model))
     names = _chosen("of", of, [factor.name for factor in reading.likelihoods])
-    return _tempered_path(reading, "power", steps, lambda t: dict.fromkeys(names, t), var_names)
+    return _tempered_path(
+        reading, "power", steps, lambda t: dict.fromkeys(names, t), var_names, tolerance
+    )
 
 
 def data_path(
-    rows: ArrayLike, model: pm.Model | None = None, *, of: Names = None, var_names: Names = None
+    rows: ArrayLike,
+    model: pm.Model | None = None,
+    *,
+    of: Names = None,
+    var_names: Names = None,
+    tolerance: float | None = None,
 ) -> xr.DataTree:
     """Return the posteriors after the first n observations, for each n in `rows`.
 
@@ -74,11 +91,15 @@ def data_path(
     def weights(count: float) -> dict[str, ArrayLike]:
         return {name: row < count for name, (row, _) in counted.items()}
 
-    return _tempered_path(reading, "rows", steps.astype(int), weights, var_names)
+    return _tempered_path(reading, "rows", steps.astype(int), weights, var_names, tolerance)
 
 
 def mixture_path(
-    shares: ArrayLike, model: pm.Model | None = None, *, var_names: Names = None
+    shares: ArrayLike,
+    model: pm.Model | None = None,
+    *,
+    var_names: Names = None,
+    tolerance: float | None = None,
 ) -> xr.DataTree:
     """Return the mixtures (1 - t) × prior + t × posterior, for each t in `shares`.
 
@@ -87,7 +108,7 @@ def mixture_path(
     steps, reading = _steps("shares", shares), read(Snapshot.of(model))
     if steps.max() > 1:
         raise ValueError(f"shares must lie between 0 and 1, not at {steps.max()}")
-    posterior = posterior_of(reading, {})
+    posterior = posterior_of(reading, {}, sampling=sampling_for(tolerance))
     prior = prior_of(posterior)
 
     def describe(name: str) -> list[Step]:
@@ -106,7 +127,10 @@ def mixture_path(
             found |= zip(inner, mixed, strict=True)
         return [found[share] for share in steps]
 
-    return _tree(posterior, "share", steps, np.zeros(len(steps)), describe, var_names)
+    errors = (1 - steps) * prior.numerical_error + steps * posterior.numerical_error
+    zeros = np.zeros(len(steps))
+    root = _root("share", steps, [prior, posterior], zeros, zeros, errors)
+    return _tree(posterior, root, describe, var_names)
 
 
 def _steps(name: str, values: ArrayLike) -> Array:
@@ -133,14 +157,15 @@ def _tempered_path(
     steps: Array,
     power_at: Callable[[float], Mapping[str, ArrayLike]],
     var_names: Names,
+    tolerance: float | None,
 ) -> xr.DataTree:
-    names = [factor.name for factor in reading.likelihoods]
+    names, sampling = [factor.name for factor in reading.likelihoods], sampling_for(tolerance)
     posteriors: list[Posterior] = []
     for step in steps:
         powers = powers_by_name(power_at(step), names)
         previous = posteriors[-1] if posteriors else None  # whose plan is used again
         try:
-            posteriors.append(posterior_of(reading, powers, previous))
+            posteriors.append(posterior_of(reading, powers, previous, sampling))
         except NoPosterior as failure:
             raise NoPosterior(f"at {dim} {step}, {failure}") from None
     prior = _solved_prior(posteriors[0])
@@ -160,8 +185,9 @@ def _tempered_path(
             for marginal in marginals
         ]
 
-    logs = np.array([posterior.log_evidence for posterior in posteriors], dtype=float)
-    return _tree(posteriors[-1], dim, steps, logs, describe, var_names)
+    figures = [(p.log_evidence, p.log_evidence_error, p.numerical_error) for p in posteriors]
+    root = _root(dim, steps, posteriors, *np.array(figures, dtype=float).T)
+    return _tree(posteriors[-1], root, describe, var_names)
 
 
 def _solved_prior(posterior: Posterior) -> Posterior | None:
@@ -193,15 +219,33 @@ def _log_prior(prior: Posterior, marginal: Marginal) -> ElementFunction:
     return log_density
 
 
-def _tree(
-    posterior: Posterior,
+def _root(
     dim: str,
     steps: Array,
+    solved: Sequence[Posterior],
     logs: Array,
+    log_errors: Array,
+    errors: Array,
+) -> xr.Dataset:
+    """Return what a path says of each step as a whole, and of the route."""
+    figures = {
+        "log_normaliser": (dim, logs),
+        "log_normaliser_error": (dim, np.where(np.isnan(logs), np.nan, log_errors)),
+        "numerical_error": (dim, errors),
+    }
+    route = "exact" if all(posterior.route == "exact" for posterior in solved) else "importance"
+    return xr.Dataset(figures, {dim: steps}, {"step_dim": dim, "route": route, **LIBRARY})
+
+
+def _tree(
+    posterior: Posterior,
+    root: xr.Dataset,
     describe: Callable[[str], Iterable[Step]],
     var_names: Names,
 ) -> xr.DataTree:
     """Lay out each variable's steps as `power_path` describes."""
+    dim = root.attrs["step_dim"]
+    steps = root[dim].values
     groups: dict[str, dict[str, xr.DataArray]] = {field: {} for field in Step._fields}
     for name in _chosen("var_names", var_names, posterior.var_names):
         marginal = posterior[name]
@@ -218,7 +262,6 @@ def _tree(
         for field, column in columns._asdict().items():
             coords = {dim: steps} | marginal.coords | (last if field in ("grid", "density") else {})
             groups[field][name] = xr.DataArray(column, coords, tuple(coords))
-    root = xr.Dataset({"log_normaliser": (dim, logs)}, {dim: steps}, {"step_dim": dim, **LIBRARY})
     return xr.DataTree.from_dict(
         {"/": root} | {field: xr.Dataset(arrays) for field, arrays in groups.items()}
     )

@@ -37,16 +37,16 @@ def logistic(x, y):
     return model
 
 
-def grouped_data(rows=160):
+def grouped_data(rows=600):
     rng = np.random.default_rng(0)
-    group = rng.integers(8, size=rows)
-    chances = special.expit(rng.normal(size=8)[group])
+    group = rng.integers(20, size=rows)
+    chances = special.expit(rng.normal(size=20)[group])
     return {"group": group, "y": (rng.random(rows) < chances).astype(int)}
 
 
 def random_intercepts(group, y):
     """A logistic regression whose intercepts are a latent field."""
     with pm.Model() as model:
-        effect = pm.Normal("effect", pm.Normal("mu"), pm.HalfNormal("tau"), shape=8)
+        effect = pm.Normal("effect", pm.Normal("mu"), pm.HalfNormal("tau"), shape=20)
         pm.Bernoulli("y", logit_p=effect[pm.Data("group", group)], observed=y)
     return model

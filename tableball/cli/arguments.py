@@ -9,6 +9,7 @@ from pathlib import Path
 
 from tableball import __version__
 from tableball.cli.status import INSTALL_SEARCH, BadInput, Status, interruptible
+from tableball.limits import DEFAULT_TOLERANCE
 
 DEFAULT_SEED = 1763
 
@@ -43,7 +44,7 @@ def _run(options: argparse.Namespace) -> Status:
     if options.command == "solve":
         from tableball.cli.commands import solve_file
 
-        return solve_file(options.file)
+        return solve_file(options.file, options.tolerance)
 
     if options.draws:
         _require_files([options.draws])
@@ -51,13 +52,13 @@ def _run(options: argparse.Namespace) -> Status:
             raise BadInput(f"--draws goes with one model file, not {len(files)}.")
     from tableball.cli.commands import check_files
 
-    return check_files(files, options.seed, options.out, options.draws)
+    return check_files(files, options.seed, options.out, options.draws, options.tolerance)
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="tableball",
-        description="Exact posteriors for PyMC models, and a verdict on MCMC.",
+        description="Posteriors for PyMC models with a stated error, and a verdict on MCMC.",
         epilog="A model file is a Python file that defines `model`: a pm.Model, or a function "
         "that returns one. It may also define `closed_form`, a function that returns a mapping "
         "from names to SciPy distributions.",
@@ -65,17 +66,17 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
 
-    about = "print a model's exact posterior and how it was found"
+    about = "print a model's posterior and how it was found"
     solve = commands.add_parser("solve", help=about, description=about)
     solve.add_argument("file", metavar="FILE", type=Path, help="a model file")
 
-    about = "compare the closed form, the exact posterior and MCMC"
+    about = "compare the closed form, the solved posterior and MCMC"
     check = commands.add_parser(
         "check",
         help=about,
         description=about,
-        epilog="The exit status is 0 if all agree, 1 if not, 2 for bad input, and 3 if there is "
-        "no exact answer or too few draws are effective.",
+        epilog="The exit status is 0 if all agree, 1 if not, 2 for bad input, and 3 if the model "
+        "cannot be solved or too few draws are effective.",
     )
     check.add_argument(
         "paths", metavar="PATH", type=Path, nargs="+", help="a model file, or a folder of them"
@@ -87,6 +88,15 @@ def _parser() -> argparse.ArgumentParser:
     check.add_argument(
         "--draws", metavar="RUN.nc", type=Path, help="judge these draws instead of running MCMC"
     )
+
+    for command in (solve, check):
+        command.add_argument(
+            "--tolerance",
+            metavar="SD",
+            type=_tolerance,
+            help="the standard error allowed to importance sampling, in posterior sds. By default "
+            f"it is {DEFAULT_TOLERANCE}, and is used only where there is no exact route",
+        )
 
     about = "update a search map from GPS tracks, and say where to look next"
     search = commands.add_parser(
@@ -107,6 +117,14 @@ def _seed(text: str) -> int:
     if not text.isdecimal():
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number, 0 or more")
     return int(text)
+
+
+def _tolerance(text: str) -> float:
+    """Only read the number, since the check of its range needs the solver to be loaded."""
+    try:
+        return float(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number, such as 0.01") from None
 
 
 def _model_files(paths: list[Path]) -> list[Path]:

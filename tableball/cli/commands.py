@@ -15,10 +15,14 @@ from rich.console import Console
 
 from tableball.checking import Report, check
 from tableball.checking.closed_form import compare_exact
+from tableball.checking.references import solve_exactly_if_possible
+from tableball.choices import sampling_for
 from tableball.cli.model_file import load
 from tableball.cli.status import BadInput, Status, interruptible, worst
 from tableball.errors import NoExactSolution, NoPosterior
 from tableball.inference import solve
+from tableball.limits import DEFAULT_TOLERANCE
+from tableball.posterior import Posterior
 
 CHAINS, DRAWS = 4, 1000
 STATUSES = {"pass": Status.AGREE, "fail": Status.DISAGREE, "inconclusive": Status.CANNOT_JUDGE}
@@ -33,21 +37,44 @@ OUTCOMES = {
 progress = Console(stderr=True, markup=False, emoji=False)
 
 
-def solve_file(path: Path) -> Status:
+def solve_file(path: Path, tolerance: float | None) -> Status:
     """Print the summary of a model's posterior, and its route."""
+    _check_tolerance(tolerance)
     try:
         model = load(path).model
         with progress.status("Solving"):
-            posterior = solve(model)
+            posterior = _solved(model, tolerance)
             summary = posterior.summary()
     except (BadInput, NoPosterior, NoExactSolution) as error:
         return _complain(path, error)
-    print(summary.to_string(), posterior.explain(), sep="\n\n", flush=True)
+    print(summary.to_string(), posterior.explain(), _route(posterior), sep="\n\n", flush=True)
     return Status.AGREE
 
 
-def check_files(paths: list[Path], seed: int, out: Path | None, draws: Path | None) -> Status:
+def _check_tolerance(tolerance: float | None) -> None:
+    with _blaming_input("--tolerance"):
+        sampling_for(tolerance)
+
+
+def _solved(model: pm.Model, tolerance: float | None) -> Posterior:
+    """Solve with no progress bar, since the command shows its own status."""
+    if tolerance is None:
+        return solve_exactly_if_possible(model, DEFAULT_TOLERANCE, progressbar=False)
+    return solve(model, tolerance=tolerance, progressbar=False)
+
+
+def _route(posterior: Posterior) -> str:
+    if posterior.route == "exact":
+        return "Route: exact."
+    error = posterior.numerical_error
+    return f"Route: importance sampling, with a standard error of at most {error:.2g} sd."
+
+
+def check_files(
+    paths: list[Path], seed: int, out: Path | None, draws: Path | None, tolerance: float | None
+) -> Status:
     """Check every file, going on past any that goes wrong."""
+    _check_tolerance(tolerance)
     if out:
         stem, count = Counter(path.stem for path in paths).most_common(1)[0]
         if count > 1:
@@ -62,7 +89,7 @@ def check_files(paths: list[Path], seed: int, out: Path | None, draws: Path | No
     for number, path in enumerate(paths, start=1):
         print(f"== {path}" + (f" ({number} of {len(paths)})" if len(paths) > 1 else ""), flush=True)
         try:
-            statuses.append(_check_file(path, seed, out, draws))
+            statuses.append(_check_file(path, seed, out, draws, tolerance))
         except (BadInput, NoPosterior, NoExactSolution) as error:
             statuses.append(_complain(path, error))
         print(flush=True)
@@ -75,12 +102,15 @@ def check_files(paths: list[Path], seed: int, out: Path | None, draws: Path | No
     return worst(statuses)
 
 
-def _check_file(path: Path, seed: int, out: Path | None, draws: Path | None) -> Status:
+def _check_file(
+    path: Path, seed: int, out: Path | None, draws: Path | None, tolerance: float | None
+) -> Status:
     model, closed_form = load(path)
     posterior, reports = None, []
     try:
         with progress.status("Solving"):
-            posterior = solve(model)
+            posterior = _solved(model, tolerance)
+        print(_route(posterior), flush=True)
     except NoExactSolution as error:
         if closed_form is None:
             raise
@@ -98,7 +128,7 @@ def _check_file(path: Path, seed: int, out: Path | None, draws: Path | None) -> 
     if out:
         results = {} if draws else {"mcmc": idata}
         if posterior is not None:
-            results["exact"] = posterior.sample(DRAWS, CHAINS, random_seed=seed)
+            results[posterior.route] = posterior.sample(DRAWS, CHAINS, random_seed=seed)
         _write(out, path.stem, reports[-1], results, protected=draws)
     return worst([STATUSES[report.verdict] for report in reports])
 

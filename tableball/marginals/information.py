@@ -11,7 +11,7 @@ import numpy as np
 from scipy import special
 
 from tableball import limits
-from tableball.errors import BudgetExceeded, Refusal, attempt
+from tableball.errors import BudgetExceeded, NotConverged, Refusal, attempt
 from tableball.expr.kernels import Array
 from tableball.marginals.by_element import ByElement
 from tableball.marginals.distribution import ElementFunction
@@ -22,6 +22,8 @@ UPPER_TAIL_LEFT_OUT = 1e-13  # which is more, since a cdf near one has fewer dig
 GRID_SCORE = 3.5  # a grid spans the quantiles of this normal score, on each side
 MAX_MISFIT = 1e-3  # of the area between two points, above which the worst gaps are halved first
 GAPS_AT_ONCE = 5  # that are halved while some are that far out
+SAMPLED_SCORES = np.linspace(-4.5, 4.5, 73)  # for a mean under a sampled marginal
+MAX_UNKNOWN_MASS = 1e-4  # at those scores, where a log density may be too far out to be known
 
 
 class Step(NamedTuple):
@@ -123,8 +125,18 @@ def _grid(marginal: Marginal, points: int) -> Array:
 
 
 def _expected(marginal: Marginal, function: ElementFunction) -> Array:
-    means = marginal.distribution.expected(function, np.arange(prod(marginal.shape)))
-    return means.reshape(marginal.shape)
+    elements = np.arange(prod(marginal.shape))
+    if marginal.route == "exact":
+        return marginal.distribution.expected(function, elements).reshape(marginal.shape)
+    # Sampled quantiles are too rough for an adaptive rule to converge, so use the trapezoid rule.
+    each, scores = (x.ravel() for x in np.broadcast_arrays(elements, SAMPLED_SCORES[:, None]))
+    with np.errstate(all="ignore"):
+        values = function(each, marginal.distribution.ppf(each, special.ndtr(scores)))
+    values = values.reshape(len(SAMPLED_SCORES), -1)
+    weights, known = special.softmax(-(SAMPLED_SCORES**2) / 2), np.isfinite(values)
+    if (weights @ ~known > MAX_UNKNOWN_MASS).any():
+        raise NotConverged("a density is not known where there is mass")
+    return (weights @ np.where(known, values, 0.0)).reshape(marginal.shape)
 
 
 def mixed_steps(

@@ -35,6 +35,7 @@ class Tabulated:
 
     def __init__(self, step: xr.DataTree, name: str, places: np.ndarray):
         self.name, self._step, self._places = name, step, places
+        self.route = step.attrs.get("route", "exact")  # a stored path may not say
         last = step["density"].dataset[name].dims[-1]
         self.discrete = last == f"{name}_state"
         self._grid, density = self._column("grid"), self._column("density")
@@ -81,17 +82,17 @@ class Tabulated:
         """Return the probability from `lower` to `upper`, ends included."""
         if not self.discrete:
             raise ValueError(
-                f"A path holds the density of {self.name!r} on a grid, which gives no exact "
+                f"A path holds the density of {self.name!r} on a grid, which is too rough for the "
                 "probability of a range. To use between, give the steps as posteriors."
             )
         return np.sum(self._mass, axis=-1, where=(lower <= self._grid) & (self._grid <= upper))
 
     def entropy(self) -> np.ndarray:
-        """Return the exact entropy."""
+        """Return the entropy."""
         return self._column("entropy")
 
     def kl_divergence(self) -> np.ndarray:
-        """Return the exact divergence from the prior."""
+        """Return the divergence from the prior."""
         return self._column("kl_divergence")
 
 

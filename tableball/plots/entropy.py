@@ -33,7 +33,7 @@ def plot_entropy(
 
     Entropy falls as belief narrows: by log(10), or 2.3 nats, when a density becomes ten times
     narrower. It rises where evidence casts doubt on what seemed sure. A figure that cannot be had
-    exactly leaves a gap in the line.
+    accurately leaves a gap in the line.
 
     Parameters
     ----------
@@ -101,7 +101,7 @@ def _draw(
     if estimated.any():
         axes.plot(places[estimated], nats[estimated], **ESTIMATE)
     if not np.isfinite(nats).any():
-        axes.text(0.5, 0.5, "not available exactly", ha="center", transform=axes.transAxes)
+        axes.text(0.5, 0.5, "not available", ha="center", transform=axes.transAxes)
         axes.set_yticks([])
     axes.spines[["top", "right"]].set_visible(False)
 

@@ -42,7 +42,7 @@ def plot_narrowing(
     Parameters
     ----------
     steps : Posterior, DataTree, mapping of labels to them, or a path
-        The posteriors, in order. An exact one is drawn as a curve, and draws as a histogram.
+        The posteriors, in order. A solved one is drawn as a curve, and draws as a histogram.
         The steps of a path, such as `power_path` returns, are labelled by their values.
     var_names : str or sequence of str, optional
         The variables to plot. By default, the first step's, without a `Posterior`'s

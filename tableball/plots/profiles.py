@@ -1,17 +1,22 @@
 """What a panel shows of a variable: a binned density, or the probability of each state.
 
-Densities come from differences of the CDF, so exact marginals and draws are treated alike. A
+Densities come from differences of the CDF, so solved marginals and draws are treated alike. A
 density averaged over bins also stays finite at a pole, and cannot step over a narrow mode.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import ndimage
 
+from tableball.checking.accuracy import is_sampled
 from tableball.plots.distributions import Distribution, Empirical, all_whole, quantiles
 
 CURVE_BINS = 256  # enough to look smooth
 HISTOGRAM_BINS = 40  # about a hundred draws a bin, from the usual 4,000
+# The sd of the kernel that smooths the noise of importance sampling, as a share of the
+# interquartile range. It widens a normal by under 1%.
+SMOOTHING = 0.1
 
 
 @dataclass(frozen=True)
@@ -36,8 +41,8 @@ def profile(distribution: Distribution) -> Profile:
     reach = (high - low) / 2
     start, stop = np.maximum(far_low, low - reach), np.minimum(far_high, high + reach)
 
-    exact = not isinstance(distribution, Empirical)
-    bins = CURVE_BINS if exact else HISTOGRAM_BINS
+    solved = not isinstance(distribution, Empirical)
+    bins = CURVE_BINS if solved else HISTOGRAM_BINS
     if distribution.discrete and all_whole([far_low, low, high, far_high]):
         # Every bin holds the same number of integers, so that no comb appears.
         width = np.ceil((stop - start + 1) / bins)
@@ -48,8 +53,18 @@ def profile(distribution: Distribution) -> Profile:
         margin = 1e-9 * np.where(stop > start, stop - start, 1 + np.abs(start))
         edges = np.linspace(start - margin, stop + margin, bins + 1)
     mass = np.diff(distribution.cdf(edges), axis=0)
-    smooth = exact and not distribution.discrete
+    smooth = solved and not distribution.discrete
+    if smooth and is_sampled(distribution):
+        mass = _smoothed(mass)
     return Profile(edges.T, mass.T, smooth)
+
+
+def _smoothed(mass: np.ndarray) -> np.ndarray:
+    """Smooth each column of bins, with no mass moved past either end."""
+    below = np.cumsum(mass, axis=0) / mass.sum(axis=0)
+    middle_bins = (np.abs(below - 1 / 2) < 1 / 4).sum(axis=0).clip(1)
+    columns = zip(mass.T, SMOOTHING * middle_bins, strict=True)
+    return np.transpose([ndimage.gaussian_filter1d(own, sd, mode="reflect") for own, sd in columns])
 
 
 def state_probabilities(distribution: Distribution, states: np.ndarray) -> np.ndarray:

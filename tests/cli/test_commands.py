@@ -232,3 +232,20 @@ def test_a_report_survives_an_output_that_is_not_unicode(monkeypatch):
     monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(output := io.BytesIO(), encoding="ascii"))
     assert main(["check", "coin.py", "--draws", "run.nc"]) == 0
     assert b"PASS: 4 \\xd7 500 draws" in output.getvalue()
+
+
+def test_the_tolerance_bounds_the_error_that_is_reported(run, folder):
+    (folder / "probit.py").write_text("from tests.sampled_models import probit as model")
+    assert "Route: exact." in run("solve coin.py --tolerance 0.1")[1]
+    rough, usual = (
+        float(run(f"solve probit.py {option}")[1].split()[-2]) for option in ("--tolerance 0.1", "")
+    )
+    assert usual <= 0.01 < rough <= 0.1
+
+
+@pytest.mark.parametrize("command", ["solve", "check"])
+@pytest.mark.parametrize("tolerance", ["0", "5", "nan"])
+def test_a_bad_tolerance_is_bad_input(run, command, tolerance):
+    status, text = run(f"{command} coin.py --tolerance {tolerance}")
+    assert status == 2
+    assert "--tolerance" in text

@@ -155,7 +155,7 @@ def test_a_divergence_that_does_not_exist_is_said_to_be_missing():
     with pm.Model():
         pm.Normal("y", pm.Flat("x"), observed=0)
         axes = tb.plot_entropy(tb.power_path([1, 2]), kind="kl_divergence").get_target("x", {})
-    assert [text.get_text() for text in axes.texts] == ["not available exactly"]
+    assert [text.get_text() for text in axes.texts] == ["not available"]
 
 
 def test_each_element_of_a_path_has_its_own_panel():
@@ -216,7 +216,13 @@ def test_bad_input_is_named(paths, tosses, patient):
     post, path = tb.solve(patient), paths["geometric"]
     for plot, given, arguments, error, message in [
         (tb.plot_narrowing, paths, {}, ValueError, r"whole path.*sel\(power="),
-        (tb.plot_narrowing, tosses, {"between": (0, 1)}, ValueError, "no exact probability"),
+        (
+            tb.plot_narrowing,
+            tosses,
+            {"between": (0, 1)},
+            ValueError,
+            "too rough for the probability",
+        ),
         (tb.plot_narrowing, patient, {}, TypeError, "not a Model"),
         (tb.plot_narrowing, path, {"coords": {"power": [7]}}, ValueError, r"\[7\], but power has"),
         (tb.plot_narrowing, path, {"coords": {"power": []}}, ValueError, "empty"),
