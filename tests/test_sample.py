@@ -121,8 +121,9 @@ def test_marginals_broadcast_as_scipy_does():
 
 
 def unsolvable():
+    """Too many dimensions for quadrature, with a periodic term that rules out the next route."""
     x = pm.Normal("x", shape=5, initval=np.zeros(5))
-    pm.Normal("y", pt.sinh(pt.arcsinh(x)), observed=np.full(5, 3.0))
+    pm.Normal("y", x + 0.01 * pt.sin(x.sum()), observed=np.full(5, 3.0))
 
 
 def test_mcmc_takes_over_and_says_why(caplog):
@@ -130,7 +131,7 @@ def test_mcmc_takes_over_and_says_why(caplog):
         unsolvable()
         idata = tb.sample(**QUICK | {"draws": 20})
     assert idata.attrs["route"] == "mcmc"
-    assert "5 continuous dimensions" in idata.attrs["route_details"]
+    assert "periodic" in idata.attrs["route_details"]
     assert "No exact route" in caplog.text
     assert "number of samples is too small" in caplog.text
 
@@ -140,6 +141,7 @@ def test_mcmc_honours_the_power():
         unsolvable()
     weights = np.array([0, 0.5, 1, 2, 5])
     idata = tb.sample(model=model, power={"y": weights}, **QUICK)
+    assert idata.attrs["route"] == "mcmc"
     error = idata["posterior"]["x"].mean(["chain", "draw"]) - 3 * weights / (1 + weights)
     assert (np.abs(error) < 5 * az.mcse(idata)["x"]).all()
     assert "y" in idata["observed_data"]
@@ -151,7 +153,7 @@ def test_mcmc_tempers_a_frozen_model_that_has_been_used():
         pm.Normal("y", pt.sinh(pt.arcsinh(pm.Normal("x", shape=5))), observed=np.full(5, 3.0))
     frozen = freeze_model(model)
     pm.sample(model=frozen, **QUICK)
-    means = tb.sample(model=frozen, power=0.1, **QUICK)["posterior"]["x"].mean()
+    means = tb.sample(model=frozen, power=0.1, route="mcmc", **QUICK)["posterior"]["x"].mean()
     assert means == pytest.approx(0.3 / 1.1, abs=0.15)
 
 

@@ -1,4 +1,4 @@
-"""The closed form, the exact solution and MCMC agree on every model, and can disagree."""
+"""The closed form, the solved posterior and MCMC agree on every model, and can disagree."""
 
 import importlib
 import inspect
@@ -15,6 +15,8 @@ import tableball as tb
 from models import price_lottery, screening
 
 NAMES = sorted(path.stem for path in (Path(__file__).parents[2] / "models").glob("*.py"))
+SAMPLED = ["insect_sprays"]
+EXACT = [name for name in NAMES if name not in SAMPLED]
 OTHER_DATA = [
     ("bayes_table", {"balls": 0, "left": 0}),
     ("bayes_table", {"balls": 100, "left": 0}),
@@ -46,7 +48,7 @@ def test_model_and_closed_form_take_the_same_arguments(name):
     assert inspect.signature(example.model) == inspect.signature(example.closed_form)
 
 
-@pytest.mark.parametrize(("name", "data"), [(name, {}) for name in NAMES] + OTHER_DATA, ids=str)
+@pytest.mark.parametrize(("name", "data"), [(name, {}) for name in EXACT] + OTHER_DATA, ids=str)
 def test_exact_matches_closed_form(name, data):
     example = load(name)
     post, closed_form = tb.solve(example.model(**data)), example.closed_form(**data)
@@ -65,6 +67,14 @@ def test_exact_matches_closed_form(name, data):
         assert_allclose(marginal.std(), truth.std(), rtol=1e-10)
 
 
+@pytest.mark.parametrize("name", SAMPLED)
+def test_importance_sampling_matches_closed_form(name):
+    example = load(name)
+    post, closed_form = tb.solve(example.model(), tolerance=0.01), example.closed_form()
+    assert (post.route, set(post.var_names)) == ("importance", set(closed_form))
+    tb.testing.assert_matches(post, closed_form)
+
+
 @pytest.mark.parametrize("name", NAMES)
 def test_mcmc_matches_closed_form(name):
     example = load(name)
@@ -72,7 +82,7 @@ def test_mcmc_matches_closed_form(name):
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_exact_draws_match_closed_form_and_need_no_compiler(name, monkeypatch):
+def test_independent_draws_match_closed_form_and_need_no_compiler(name, monkeypatch):
     example = load(name)
     model = example.model()
     for linker in (NumbaLinker, CLinker):

@@ -5,16 +5,33 @@ from scipy import stats
 import tableball as tb
 from tableball.expr import algebra as a
 from tableball.expr import layout
+from tableball.expr.kernels import flatten
+from tableball.expr.nodes import evaluate
 from tests.generators import random_coupled_model, random_model, random_network
 from tests.oracles import BruteForce, draws_of, log_joint
 
 DRAWS = 4000
 
 
+def possible(posterior, draws):
+    """Say of each joint draw whether the posterior density is above zero there."""
+    point = posterior.reading.point(
+        {name: np.moveaxis(draws[name].astype(float), 0, -1) for name in posterior.var_names}
+    )
+    allowed = np.ones(DRAWS, dtype=bool)
+    for variable, value in point.items():
+        low, high, integer, _ = variable.range
+        of_its_kind = value == np.floor(value) if integer else np.isfinite(value)
+        allowed &= flatten((value >= low) & (value <= high) & of_its_kind, 1).all(axis=0)
+    for logs in evaluate([a.total(f.log_density) for f in posterior.solution.factors], point):
+        allowed &= logs != -np.inf
+    return allowed
+
+
 def assert_jointly_right(posterior, truth, seed):
     """Compare the draws' means of random products of the variables with the truth's."""
     draws, rng = draws_of(posterior, DRAWS, seed), np.random.default_rng(seed)
-    assert posterior.possible(draws).all()
+    assert possible(posterior, draws).all()
     drawn, exact = (
         np.hstack([x[name].reshape(len(x[name]), -1) for name in truth.points])
         for x in (draws, truth.points)
