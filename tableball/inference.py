@@ -21,6 +21,7 @@ from tableball.errors import (
     attempt,
     reworded,
 )
+from tableball.expr import threads
 from tableball.expr.kernels import Array
 from tableball.graph.reading import Reading, read
 from tableball.graph.snapshot import Snapshot, whole_model
@@ -172,7 +173,7 @@ def sample(
     **kwargs
         Passed to `pm.sample`. MCMC is run if they pick a sampler (``step``, ``nuts_sampler``) or
         ask for what only its chains have (``trace``, ``callback``, the warm-up, transformed
-        values). The rest only tune a sampler, and the other routes have no use for them.
+        values). ``cores`` limits the threads on every route. The rest only tune a sampler.
 
     Returns
     -------
@@ -215,7 +216,8 @@ def sample(
         independent = partial(
             _independent_draws, snapshot, powers, sampling, size, random_seed, needed
         )
-        idata, details = independent() if route else _or_why_not(independent)
+        with threads.using(kwargs.get("cores")):
+            idata, details = independent() if route else _or_why_not(independent)
     taken = "mcmc" if idata is None else idata["posterior"].attrs["route"]
     if not quiet:
         _log_route(taken, details)

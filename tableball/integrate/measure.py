@@ -93,6 +93,9 @@ class Measure:
         As for a `Target`.
     steps : int
         The array operations that it takes, for each batch of points.
+    log_concave : Function or None
+        The density itself, if it is known to be log-concave in the axes. A copy of the measure that
+        is given another density thus loses that claim.
     """
 
     log_density: Function
@@ -104,6 +107,7 @@ class Measure:
     hints: Sequence[float] = ()
     seeds: Array | None = None
     steps: int = 1
+    log_concave: Function | None = None
 
     def batch_size(self, width: int = 1) -> int:
         """Return how many points to take at once, if each also needs this many cells."""
@@ -151,7 +155,7 @@ class Measure:
     @cached_property
     def search(self) -> ModeSearch:
         """The modes, in two dimensions or more."""
-        return find_modes(self.target.afresh())
+        return find_modes(self.target.afresh(), is_log_concave=self.log_concave is self.log_density)
 
     @cached_property
     def survey(self) -> Survey:

@@ -61,8 +61,11 @@ class Part:
         if self.roles.sampling is not None:
             aids = sampling_aids_of(plan, coordinates)
             kind = partial(SampledMeasure, sampling=self.roles.sampling, aids=aids)
+        log_density = self._log_density
+        # A log or a log odds would bend it, and one axis is searched from end to end anyway.
+        are_plain = len(coordinates.axes) > 1 and not any(x.infinite_ends for x in coordinates.axes)
         self.measure = kind(
-            self._log_density,
+            log_density,
             coordinates.axes,
             states=prod(self._radices),
             width=collapse.width,
@@ -71,6 +74,7 @@ class Part:
             hints=hints,
             seeds=None if self.roles.sampling else seeds_of(plan, coordinates),
             steps=len(ancestry(f.log_density for f in self.factors)) if self.outer else 1,
+            log_concave=log_density if are_plain and plan.is_log_concave else None,
         )
 
     @property

@@ -77,14 +77,21 @@ class ModeSearch(NamedTuple):
         return not self.exhaustive or _count_relevant(self.modes) > SYMMETRIC_MODES
 
 
-def find_modes(target: Target) -> ModeSearch:
+def find_modes(target: Target, is_log_concave: bool = False) -> ModeSearch:
     """Search for the modes of a density in two dimensions or more.
+
+    A log-concave density has only one, so one climb is enough if it converges.
 
     Raises
     ------
     Diverges
         If the density stays level along a direction in which the prior is flat.
     """
+    if is_log_concave:
+        modes = climb(target, np.zeros((1, len(target.axes))))
+        if modes.converged[0]:
+            check_flat_ridges(target, modes)
+            return ModeSearch(modes, exhaustive=True)
     size = next(size for cost, size in FIRST_ROUND_SIZES.items() if target.cost < cost)
     sobol = qmc.Sobol(len(target.axes), rng=0)  # the same model always gets the same answer
     scattered = _scatter(sobol, FIRST_POINTS * size, FIRST_SCALES)
