@@ -174,11 +174,14 @@ class RandomIntegrator(Integrator):
     ----------
     sample : Sample
         The points and their ratios. Point i belongs to the independent replicate i % REPLICATES.
+    bias : float
+        The part of `error` that the replicates do not show.
     """
 
     exact = False
 
     sample: Sample
+    bias = 0.0
 
     def rule(self, level: int) -> Rule:
         """Return the weighted points, which are the same at every level."""

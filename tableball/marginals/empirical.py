@@ -126,7 +126,7 @@ class Empirical(Distribution):
         weights = special.softmax(-(EXPECTATION_SCORES**2) / 2)
         known = np.isfinite(values)
         if (weights @ ~known > self.error).any():
-            raise NoExactSolution("it takes some exact values, or a density is unknown there")
+            raise NoExactSolution("it has point masses, or a density is unknown there")
         return weights @ np.where(known, values, 0.0)
 
 
@@ -148,7 +148,9 @@ def from_weighted_draws(solution: Solution, expr: Expr) -> Distribution:
             if discrete
             else Empirical(values, weights, expr.range)
         )
-        return found, weighted_moments(values, weights, draws.tolerance, _is_bounded(expr))
+        figures = weighted_moments(values, weights, draws.tolerance, _is_bounded(expr))
+        figures[2] += draws.bias * np.sqrt(np.nan_to_num(figures[1]))
+        return found, figures
 
     orders = cache(partial(existing_moments, solution, expr))
 

@@ -8,8 +8,8 @@ import numpy as np
 from tableball import memory
 from tableball.expr.kernels import Array
 from tableball.expr.nodes import Expr, PointDict, footprint
-from tableball.integrate.importance.sampler import QUANTILE_ERROR
 from tableball.integrate.importance.sobol import REPLICATES
+from tableball.integrate.importance.weights import QUANTILE_ERROR
 from tableball.solving.solution import Solution
 
 
@@ -22,7 +22,7 @@ class WeightedDraws:
     Attributes
     ----------
     count : int
-    tolerance : float
+    tolerance, bias : float
     """
 
     def __init__(self, solution: Solution, expr: Expr) -> None:
@@ -31,6 +31,7 @@ class WeightedDraws:
         self._sampled = {part: part.sampled for part in self._parts if part.sampled is not None}
         first, *others = self._sampled.values()
         self._seed, self.count = first.sampling.seed, len(first.sample)
+        self.bias = sum(each.bias for each in self._sampled.values())
         self.tolerance = first.sampling.tolerance
         if others or not any(expr.variables <= part.outer for part in self._sampled):
             # What is drawn afresh is as noisy as independent draws, so points may serve again.

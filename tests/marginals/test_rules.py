@@ -48,7 +48,11 @@ ROWS = {
 }
 
 
-@pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.__name__)
+@pytest.mark.parametrize(
+    "rule",
+    [rule for rule in RULES if rule is not rules.weighted_draws],
+    ids=lambda rule: rule.__name__,
+)
 def test_a_rule_is_the_first_to_answer_its_example(rule):
     build, x, truth = ROWS[rule]
     with pm.Model() as model:
@@ -61,18 +65,33 @@ def test_a_rule_is_the_first_to_answer_its_example(rule):
     np.testing.assert_allclose(cdf, truth, atol=1e-6)
 
 
+def test_weighted_draws_answer_only_on_the_importance_route():
+    with pm.Model():
+        x = pm.Logistic("x", 0, 1, shape=5)
+        pm.Bernoulli("y", logit_p=x.sum(), observed=1)
+        apart = pm.Beta("apart", 2, 3)
+        posterior = tb.solve(tolerance=0.02)
+    marginals, read = Marginals(posterior.solution), posterior.reading.expression
+    assert rules.weighted_draws(marginals, read(apart)) is None
+    # By symmetry, the data do not bear on the difference of two elements.
+    cdf = rules.weighted_draws(marginals, read(x[0] - x[1])).tail(
+        np.zeros(1, int), np.zeros(1), False
+    )
+    np.testing.assert_allclose(cdf, 0.5, atol=0.02)
+
+
 def test_a_leaf_that_fails_whole_is_solved_by_element(monkeypatch):
     with pm.Model() as model:
         pm.Poisson("counts", [2.0, 5.0])
     posterior = tb.solve(model)
-    solve_part = solution.solve_part
+    solve_part = solution.solve_by_any_route
 
     def only_scalars(plan, *hints):
         if any(factor.variable.size > 1 for factor in plan.factors):
             raise tb.NoExactSolution("it is too large")
         return solve_part(plan, *hints)
 
-    monkeypatch.setattr(solution, "solve_part", only_scalars)
+    monkeypatch.setattr(solution, "solve_by_any_route", only_scalars)
     assert leaves.would_be_eliminated(posterior.solution, *posterior.solution.leaves)
     np.testing.assert_allclose(posterior["counts"].pmf(3), stats.poisson.pmf(3, [2, 5]))
 

@@ -38,10 +38,19 @@ class SampledMeasure(Measure):
         return Survey(len(self.axes), sampling=self.sampling, aids=self.aids)
 
     @property
+    def _random(self) -> RandomIntegrator:
+        assert isinstance(self.integral, RandomIntegrator)  # the survey admits no other
+        return self.integral
+
+    @property
     def sample(self) -> Sample:
         """The weighted points."""
-        assert isinstance(self.integral, RandomIntegrator)  # the survey admits no other
-        return self.integral.sample
+        return self._random.sample
+
+    @property
+    def bias(self) -> float:
+        """A bound on the error, in sds, that the points share and so cannot show."""
+        return self._random.bias
 
     def check_far_mass(self) -> None:
         """Do nothing, since the sampler probes the far ends itself."""
@@ -53,7 +62,7 @@ class SampledMeasure(Measure):
     @property
     def log_mass_error(self) -> float:
         """The standard error of the log of the total mass."""
-        return self.sample.log_mass_error
+        return self.sample.log_mass_error + self.bias
 
     @cached_property
     def nodes(self) -> Callable[[int], Nodes]:

@@ -11,23 +11,30 @@ from tableball.expr.kernels import Array
 from tableball.integrate.features import FeatureKind
 from tableball.integrate.importance.far_mass import check_far_mass, check_flat_priors
 from tableball.integrate.importance.quasi_newton import ascend
-from tableball.integrate.importance.smoothing import smoothed
+from tableball.integrate.importance.smoothing import polished
 from tableball.integrate.importance.space import Space
 from tableball.integrate.safeguards.candidates import line_scan_candidates
 from tableball.integrate.safeguards.flat_ridges import check_flat_ridges
 from tableball.integrate.safeguards.newton import Modes, climb, heights_at
 from tableball.integrate.safeguards.propriety import check_ties
 from tableball.integrate.sampling import SamplingAids
-from tableball.integrate.target import Axis, NoMass, Target, is_possible
+from tableball.integrate.target import NoMass, is_possible
 
-STARTS = 16  # two mirror-image modes then pass for one only once in 30,000 times
-ORDINARY_SPREAD = 2.0  # half of the starts are this near the origin, as a vague prior's are not
-LEAST_AGREEMENT = 0.25  # a mode that fewer of the starts reach could as well have been missed
+STARTS_OF_A_KIND = 16  # two mirror-image modes then pass for one only once in 30,000 times
+STARTS = 3 * STARTS_OF_A_KIND  # besides those that are placed by the first mode
+ORDINARY_SPREAD = 2.0  # of the starts round the origin, where a vague prior puts few
+OVERDISPERSION = 2.5  # of a prior's draws, since outliers make modes out in its tails
+NEAR_SDS = (
+    5,
+    30,
+)  # the least and the most spread of the starts round the first mode, in its widths
+LEAST_AGREEMENT = 1 / 6  # a mode that fewer of the starts reach could as well have been missed
 SCANNED_STARTS = 8  # the highest that a scan along each axis finds
 NEGLIGIBLE_SHIFT = 0.1  # of the tolerance, by which another mode may move a mean or a variance
 
-NEWTON_AXES = 16  # with more, Newton's method is too dear for any but the last steps,
-FOLLOWED_STRAYS = 3  # and for more than so many of the climbs that end elsewhere
+NEWTON_AXES = 16  # with more, Newton's method is too dear for any but the last steps
+# Of the climbs that end away from the first mode, Newton's method finishes only the highest.
+FOLLOWED_STRAYS, FOLLOWED_DEAR_STRAYS = 8, 3
 MAX_REFITS = 6  # of a field, each followed by a climb in its scales
 SETTLED_MOVE = 0.5  # in sds of the scales, after which a refit would change little
 
@@ -77,7 +84,7 @@ def _first_mode(space: Space, aids: SamplingAids, rng: np.random.Generator) -> t
         target, start = space.of_scales().afresh(), place
         if space.scales > NEWTON_AXES:
             [start], [basis] = ascend(target, place[None], basis)
-        modes = _polished(target, start, basis, aids.has_kinks)
+        modes = polished(target, start, basis, aids.has_kinks)
         if not is_possible(modes.height[0]):
             raise NoMass
         moved = np.abs((modes.place[0] - place) / modes.widths[0]).max()
@@ -99,20 +106,21 @@ def _without_field(space: Space) -> tuple[Space, Modes]:
     return Space(space.target, None), mode
 
 
-def _polished(target: Target, start: Array, basis: Array, has_kinks: bool) -> Modes:
-    """Climb by Newton's method from one point, with a basis that already suits it."""
-    origin, unit = np.zeros((1, len(start))), np.ones((1, len(start)))
-    in_basis = Target(lambda z: target(start[:, None] + basis @ z), [Axis("")] * len(start))
-    modes = climb(in_basis, origin, widths=unit)
-    if is_possible(modes.height[0]) and (has_kinks or not modes.converged[0]):
-        modes = smoothed(in_basis, modes)
-    return modes._replace(place=start + modes.place @ basis.T, basis=basis @ modes.basis)
-
-
 def _starts(space: Space, aids: SamplingAids, rng: np.random.Generator) -> Array:
-    """Return independent starts, in rows: half from the prior, and half of ordinary size."""
-    from_prior = aids.prior_draws(STARTS // 2, rng)[space.is_scale].T
-    return np.vstack([from_prior, rng.normal(0, ORDINARY_SPREAD, from_prior.shape)])
+    """Return starts in rows: from the prior, round the origin, and in pairs beyond the prior."""
+    half = STARTS_OF_A_KIND // 2
+    from_prior = aids.prior_draws(half + STARTS_OF_A_KIND, rng)[space.is_scale].T
+    ordinary = rng.normal(0, ORDINARY_SPREAD, (half, space.scales))
+    middle = np.median(from_prior, axis=0)
+    stretched = OVERDISPERSION * (from_prior[half:] - middle)
+    return np.vstack([from_prior[:half], ordinary, middle + stretched, middle - stretched])
+
+
+def _starts_near(mode: Modes, rng: np.random.Generator) -> Array:
+    """Return starts in opposite pairs, just beyond where the sampling will reach."""
+    spreads = np.geomspace(*NEAR_SDS, STARTS_OF_A_KIND // 2)[:, None]
+    steps = spreads * rng.standard_normal((len(spreads), mode.place.shape[1])) @ mode.basis[0].T
+    return mode.place[0] + np.vstack([steps, -steps])
 
 
 def _from_many_starts(
@@ -120,12 +128,15 @@ def _from_many_starts(
 ) -> Modes:
     target = space.of_scales().afresh()
     starts, known = _starts(space, aids, rng), known.only(known.converged)
+    count = len(starts)
     if known.height.size:  # most starts need only be followed back to it, which BFGS does cheaply
-        starts, _ = ascend(target, starts, known.basis[0], known.place[0])
-        arrived = (starts == known.place[0]).all(axis=1)
-        known, starts = known._replace(visits=known.visits + arrived.sum()), starts[~arrived]
-    if space.scales > NEWTON_AXES:
-        starts = starts[np.argsort(-heights_at(target, starts))[:FOLLOWED_STRAYS]]
+        ends, _ = ascend(
+            target, np.vstack([starts, _starts_near(known, rng)]), known.basis[0], known.place[0]
+        )
+        arrived = (ends == known.place[0]).all(axis=1)
+        known, starts = known._replace(visits=known.visits + arrived[:count].sum()), ends[~arrived]
+    followed = FOLLOWED_DEAR_STRAYS if space.scales > NEWTON_AXES else FOLLOWED_STRAYS
+    starts = starts[np.argsort(-heights_at(target, starts))[:followed]]
     modes = climb(target, starts, known)
     # Heavy tails pull from any distance, but a bump or a step is felt only from close by.
     if target.features is not None and target.features.rows.keys() - {FeatureKind.OUTLIER}:

@@ -20,7 +20,8 @@ from tableball.integrate.importance.proposal import Proposal
 from tableball.integrate.importance.rejection import cap_for, draw_under_cap
 from tableball.integrate.importance.sobol import SobolReplicates
 from tableball.integrate.importance.space import Space
-from tableball.integrate.importance.weights import Sample, tail_refusal, worst_error
+from tableball.integrate.importance.surrogate import normal_surrogate
+from tableball.integrate.importance.weights import QUANTILE_ERROR, Sample, tail_refusal, worst_error
 from tableball.integrate.safeguards.newton import Modes
 from tableball.integrate.target import NoMass, Target, is_possible
 from tableball.progress import progress_bar
@@ -36,8 +37,6 @@ LEAST_EFFICIENCY = 0.03  # below which the points miss too much of the target to
 LEAST_ACCEPTANCE = 0.02  # of proposals as draws, below which MCMC is the quicker way to those
 FEWEST_POINTS = 2**11  # to tell the shape of the ratios' tail
 POINTS_TO_CONDEMN = 2**14  # on fewer, a k of 0.5 is too often taken for 0.7
-# With independent points, a 5% quantile of a normal has this standard error times 1 / √points.
-QUANTILE_ERROR = 2.11
 POINTS_FOR_DRAWS = 10_000  # about, for the usual 4,000 draws
 UNKNOWN_SHARE = 0.01  # of the points may be NaN. Only the defensive ones go so far as to overflow
 POINTS_BETWEEN_REPORTS = 2**12
@@ -62,10 +61,13 @@ class ImportanceSampler(RandomIntegrator):
         self._sampling, self._values = survey.sampling, survey.aids.values
         rng, tolerance = np.random.default_rng(survey.sampling.seed), survey.sampling.tolerance
         self._space, mode = find_mode(Space(target, survey.aids.field), survey.aids, tolerance, rng)
+        if survey.aids.one_mode and self._space.field is None:
+            target, mode, self.bias = normal_surrogate(target, mode, tolerance, rng)
+            self._space = Space(target, None)
         with progress_bar("Importance sampling", survey.sampling.progressbar) as report:
             self._proposal, stream, pilot = self._adapt(self._laplace(mode), rng)
-            self.sample, self.error = self._grown(pilot, stream, report)
-        self.log_mass = self.sample.log_mass
+            self.sample, error = self._grown(pilot, stream, report)
+        self.log_mass, self.error = self.sample.log_mass, error + self.bias
 
     def _laplace(self, mode: Modes) -> Proposal:
         """Return the normal at the scales' mode, times a standard normal for a field's scores."""
@@ -118,7 +120,7 @@ class ImportanceSampler(RandomIntegrator):
         self, sample: Sample, stream: SobolReplicates, report: Callable[[int, int], None]
     ) -> tuple[Sample, float]:
         """Double the sample until its error is within the tolerance. Return it, and that error."""
-        tolerance, size = self._sampling.tolerance, max(len(sample), FEWEST_POINTS)
+        tolerance, size = self._sampling.tolerance - self.bias, max(len(sample), FEWEST_POINTS)
         while True:
             if sample.efficiency < LEAST_EFFICIENCY:
                 raise NotConverged(

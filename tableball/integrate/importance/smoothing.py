@@ -1,7 +1,7 @@
-"""Fit a normal to a mode that has kinks, where the curvature at the very top says nothing.
+"""Fit a normal to a mode, even to one with kinks, where the curvature at the top says nothing.
 
-Second differences over more than a standard deviation measure the curvature of a smoothed density.
-They are taken again in the widths that they give, until those agree with them.
+There, second differences over more than a standard deviation measure the curvature of a smoothed
+density. They are taken again in the widths that they give, until those agree with them.
 """
 
 import numpy as np
@@ -10,17 +10,28 @@ from tableball.expr.kernels import Array
 from tableball.integrate.safeguards.newton import (
     CURVATURE_MISMATCH,
     Modes,
+    climb,
     heights_at,
     whitening_basis,
 )
-from tableball.integrate.target import Target, is_possible
+from tableball.integrate.target import Axis, Target, is_possible
 
 HALF_STEP = 0.9  # in widths. It is exact for a normal, and about right for a Laplace density
 MAX_SMOOTHINGS = 12  # a width can grow eightfold in each, and at a kink may start far too small
 SMOOTHED_MISMATCH = 1.5  # between the widths and the curvature, within which they agree
 
 
-def smoothed(target: Target, mode: Modes) -> Modes:
+def polished(target: Target, start: Array, basis: Array, has_kinks: bool) -> Modes:
+    """Climb by Newton's method from one point, with a basis that already suits it."""
+    origin, unit = np.zeros((1, len(start))), np.ones((1, len(start)))
+    in_basis = Target(lambda z: target(start[:, None] + basis @ z), [Axis("")] * len(start))
+    modes = climb(in_basis, origin, widths=unit)
+    if is_possible(modes.height[0]) and (has_kinks or not modes.converged[0]):
+        modes = _smoothed(in_basis, modes)
+    return modes._replace(place=start + modes.place @ basis.T, basis=basis @ modes.basis)
+
+
+def _smoothed(target: Target, mode: Modes) -> Modes:
     """Return one mode with the widths of the smoothed density, or as it is if none are found."""
     basis = mode.basis
     for _ in range(MAX_SMOOTHINGS):

@@ -14,6 +14,8 @@ from tableball.integrate.importance.sobol import standard_error
 from tableball.montecarlo.tails import pareto_k
 
 QUANTILES = np.array([0.05, 0.5, 0.95])  # whose errors are held to the tolerance, with the mean's
+# With independent points, a 5% quantile of a normal has this standard error times 1 / √points.
+QUANTILE_ERROR = 2.11
 # The density at a quantile is read off the quantiles this many normal scores to each side.
 SPACING = 0.25
 # Pareto's k says how a tail is shaped, but not how large it is. Where the ratios are nearly equal,

@@ -7,6 +7,7 @@ import pytest
 from scipy import special, stats
 
 import tableball as tb
+from tableball.integrate.importance import surrogate
 from tests.oracles import draws_of, rule
 
 TOLERANCE = 0.02
@@ -137,10 +138,33 @@ def test_kinks_at_the_mode():
     assert_close(posterior, "along", stats.laplace(np.arange(6.0), np.full(6, 0.3)))
 
 
+@pytest.mark.parametrize(("trials", "is_replaced"), [(10**7, True), (100, False)])
+def test_a_normal_stands_in_for_a_costly_density_only_if_it_is_as_good(
+    trials, is_replaced, monkeypatch
+):
+    monkeypatch.setattr(surrogate, "COSTLY", 0)
+    hits = np.full(6, trials // 5)
+    with pm.Model():
+        along = pm.Deterministic("along", ROTATION @ pm.Flat("b", shape=6))
+        pm.Binomial("y", trials, logit_p=along, observed=hits)
+        posterior = tb.solve(tolerance=TOLERANCE)
+    assert (posterior.solution.parts[0].measure.bias > 0) == is_replaced
+    sd = np.sqrt(special.polygamma(1, hits) + special.polygamma(1, trials - hits))
+    quantiles = special.logit(stats.beta(hits, trials - hits).ppf(SHARES[:, None]))
+    misses = np.abs(posterior["along"].ppf(SHARES[:, None]) - quantiles) / sd
+    assert misses.max() < 4 * posterior.numerical_error <= 4 * TOLERANCE
+
+
 def two_signs():
     pm.Normal(
         "y", (ROTATION @ pm.Normal("b", shape=6)) ** [2, 1, 1, 1, 1, 1], 0.2, observed=np.full(6, 2)
     )
+
+
+def outliers_agree():
+    """Half of the readings of one effect lie far out in its prior, and make a lesser mode."""
+    along = ROTATION @ pm.Normal("b", 0, 7, shape=6)
+    pm.StudentT("y", nu=4, mu=along[0], sigma=1, observed=[0.3, -0.2, 0.1, 17.9, 18.0, 18.2])
 
 
 def periodic():
@@ -155,7 +179,12 @@ def heavy_tailed():
 
 @pytest.mark.parametrize(
     ("build", "cause"),
-    [(two_signs, "starts disagree"), (periodic, "periodic"), (heavy_tailed, "too heavy")],
+    [
+        (two_signs, "starts disagree"),
+        (outliers_agree, "starts disagree"),
+        (periodic, "periodic"),
+        (heavy_tailed, "too heavy"),
+    ],
 )
 def test_what_it_cannot_vouch_for_is_refused(build, cause):
     with pm.Model(), pytest.raises(tb.NoExactSolution, match=cause):  # noqa: PT012
