@@ -18,7 +18,7 @@ def assert_matches(result: Any, reference: Any, *, var_names: Sequence[str] | No
     result : DataTree, Dataset, path, dict or Posterior
         Draws must get the verdict "pass" from `check`; "inconclusive" is not enough. The marginals
         of a `Posterior` must agree to 1e-10, plus ten times their numerical error. If either
-        side was found by importance sampling, five of its standard errors are allowed instead.
+        side was found by importance sampling, they may be off by five times its tolerance.
     reference : pm.Model, Posterior or mapping
         The truth, as for `check`.
     var_names : sequence of str, optional

@@ -55,7 +55,10 @@ class Point(Form):
 
     def __repr__(self) -> str:
         plain = f"Point({self._values})"
-        return plain if self.error is None else f"<{plain} ± {self.error:.2g} sd (importance)>"
+        if self.error is None:
+            return plain
+        margin = "" if np.isnan(self.error) else f" ± {self.error:.2g} sd"
+        return f"<{plain}{margin} (importance)>"
 
     def multiply(self, other: "Point") -> "Point":
         """Return the two guesses side by side."""
