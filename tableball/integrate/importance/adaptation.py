@@ -29,8 +29,10 @@ WIDENING = (
     0.8  # for each unit of strength. In more dimensions less is needed, as the radius adds up
 )
 AFFORDABLE_UNEVENNESS = 1.03  # as a multiple of the least
+MAX_SLICED_AXES = 200  # with more, only the scales are sliced, as each takes 16 points
 SLICE_DISTANCES = np.array([3.0, 4.5, 7.0, 11.0])  # in sds, at which a tail must cover the target,
 SLICE_SLACK = 0.5  # to within so many nats,
+FIELD_SLACK = 2.0  # or so many in a field, whose axes are too many to widen them all,
 SLICE_DEPTH = 14.0  # unless the target has fallen by this many, to a millionth
 POWERS = np.array([0.6, 0.7, 0.85, 1.0, 1.2, 1.5, 1.9, 2.4, 3.0])  # of a tail, to choose from
 FITTED_SCORES = np.linspace(-2.25, 2.25, 19)  # further out, a pilot sample has too few points
@@ -73,12 +75,12 @@ def _moments_matched(
     The whitened points also estimate the moments of a standard normal, which are known. That is a
     control variate, and takes out most of the noise. What is left is shrunk as by James and Stein.
     """
-    residuals, warped = proposal.residuals(points), len(proposal.left)
+    residuals = proposal.residuals(points)
     excess = weights - special.softmax(log_normal(residuals) - log_proposal)
     squares = residuals**2
     shift, change = residuals @ excess, (residuals * excess) @ residuals.T
     shift_noise, change_noise = squares @ excess**2, (squares * excess**2) @ squares.T
-    groups = [slice(warped), slice(warped, None)]
+    groups = [axes for _, axes in proposal.groups()]
     for rows in groups:
         shift[rows] *= _signal_share(shift[rows], shift_noise[rows])
         for columns in groups:
@@ -88,7 +90,7 @@ def _moments_matched(
     variances, directions = np.linalg.eigh(np.eye(len(shift)) + change - np.outer(shift, shift))
     covariance = directions * np.maximum(variances, LEAST_VARIANCE) @ directions.T
     root = proposal.root @ np.linalg.cholesky(covariance)
-    return Proposal.normal(proposal.centre + proposal.root @ shift, root, warped)
+    return Proposal.normal(proposal.centre + proposal.root @ shift, root, proposal.scales)
 
 
 def _signal_share(estimates: Array, variances: Array) -> float:
@@ -98,15 +100,14 @@ def _signal_share(estimates: Array, variances: Array) -> float:
 
 def _with_warps(normal: Proposal, points: Array, weights: Array) -> Proposal:
     """Give each residual the tails that best fit its weighted quantiles, if they are not normal."""
-    warped = len(normal.left)
-    residuals = normal.residuals(points)[:warped]
+    residuals = normal.residuals(points)
     quantiles = weighted_quantiles(residuals, weights, special.ndtr(FITTED_SCORES))
     medians = quantiles[:, [len(FITTED_SCORES) // 2]]
     lefts, rights = (powers.reshape(-1, 1) for powers in np.meshgrid(POWERS, POWERS))
     shapes, _ = warp(FITTED_SCORES, lefts, rights)
     fits, lengths = (quantiles - medians) @ shapes.T, (shapes**2).sum(axis=1)
     best = (fits**2 / lengths).argmax(axis=1)
-    scales = (fits[np.arange(warped), best] / lengths[best])[:, None]
+    scales = (fits[np.arange(len(best)), best] / lengths[best])[:, None]
     left, right = lefts[best], rights[best]
 
     with np.errstate(all="ignore"):
@@ -116,18 +117,19 @@ def _with_warps(normal: Proposal, points: Array, weights: Array) -> Proposal:
     kept = np.flatnonzero(gains > WARP_PENALTY * weights @ weights)
     centre, root = normal.centre + normal.root[:, kept] @ medians[kept, 0], normal.root.copy()
     root[:, kept] *= scales[kept, 0]
-    found = Proposal.normal(centre, root, warped)
+    found = Proposal.normal(centre, root, normal.scales)
     found.left[kept], found.right[kept] = left[kept], right[kept]
     return found
 
 
 def _covering_slices(proposal: Proposal, log_target: Callable[[Array], Array]) -> Proposal:
     """Lengthen each tail until it covers the target along its own axis, where no pilot reaches."""
-    warped, every = len(proposal.left), len(proposal.centre)
+    every = len(proposal.centre)
+    some = every if every <= MAX_SLICED_AXES else proposal.scales
     # A residual moves the later coordinates too. The tail of a scale may run with them, or alone.
-    alone = np.eye(every)[:, :warped] * np.diag(proposal.root)[:warped]
+    alone = np.eye(every)[:, :some] * np.diag(proposal.root)[:some]
     distances = np.array([[-1], [1]]) * SLICE_DISTANCES
-    steps = np.multiply.outer(np.stack([proposal.root[:, :warped], alone], axis=1), distances)
+    steps = np.multiply.outer(np.stack([proposal.root[:, :some], alone], axis=1), distances)
     logs = log_target(proposal.centre[:, None] + np.c_[np.zeros(every), steps.reshape(every, -1)])
     falls = np.fmax.reduce((logs[1:] - logs[0]).reshape(steps.shape[1:]))  # by axis, side, distance
 
@@ -135,8 +137,12 @@ def _covering_slices(proposal: Proposal, log_target: Callable[[Array], Array]) -
     scores = unwarp(SLICE_DISTANCES, powers, powers)
     own_falls = -(scores**2) / 2 - warp(scores, powers, powers)[1]  # by power and distance
     matters = falls[:, :, None] > -SLICE_DEPTH
-    covers = ~(matters & (falls[:, :, None] > own_falls + SLICE_SLACK)).any(axis=-1)
+    slack = np.where(np.arange(some) < proposal.scales, SLICE_SLACK, FIELD_SLACK)[
+        :, None, None, None
+    ]
+    covers = ~(matters & (falls[:, :, None] > own_falls + slack)).any(axis=-1)
     least = np.where(covers.any(axis=-1), POWERS[covers.argmax(axis=-1)], POWERS[-1])
+    least = np.pad(least, ((0, every - some), (0, 0)))
     left, right = np.maximum(proposal.left, least[:, :1]), np.maximum(proposal.right, least[:, 1:])
     return replace(proposal, left=left, right=right)
 

@@ -39,23 +39,29 @@ class Proposal:
     ----------
     centre, root : ndarray
         The centre, and the lower triangular L.
+    scales : int
+        How many of the axes are scales. Any later ones belong to a latent field.
     left, right : ndarray
-        The powers of the tails of the first few residuals, as columns. Any later ones belong to a
-        latent field, and are already nearly standard normal.
+        The powers of each residual's tails, as columns.
     mixtures : tuple of Scores
-        The distributions of those first few scores, and of the field's.
+        The distributions of the scales' scores, and of the field's.
     """
 
     centre: Array
     root: Array
+    scales: int
     left: Array
     right: Array
     mixtures: tuple[Scores, ...] = (Scores(), Scores())
 
     @classmethod
-    def normal(cls, centre: Array, root: Array, warped: int) -> "Proposal":
-        """Return a normal, with its defensive share, of which so many axes may later be warped."""
-        return cls(centre, root, np.ones((warped, 1)), np.ones((warped, 1)))
+    def normal(cls, centre: Array, root: Array, scales: int) -> "Proposal":
+        """Return a normal, with its defensive share."""
+        return cls(centre, root, scales, np.ones((len(centre), 1)), np.ones((len(centre), 1)))
+
+    @property
+    def _warped(self) -> Array:
+        return np.flatnonzero((self.left != 1) | (self.right != 1))
 
     @property
     def uniforms_needed(self) -> int:
@@ -63,9 +69,8 @@ class Proposal:
         return len(self.centre) + 2
 
     def groups(self) -> Iterator[tuple[int, slice]]:
-        """Yield the warped axes and the field's, numbered. In one group, many would mask a few."""
-        warped, every = len(self.left), len(self.centre)
-        for number, (start, stop) in enumerate([(0, warped), (warped, every)]):
+        """Yield the scales' axes and the field's, numbered. In one group, many would mask a few."""
+        for number, (start, stop) in enumerate([(0, self.scales), (self.scales, len(self.centre))]):
             if stop > start:
                 yield number, slice(start, stop)
 
@@ -76,10 +81,9 @@ class Proposal:
         for number, axes in self.groups():
             scores[axes] = self.mixtures[number].at(scores[axes], uniforms[number])
             log_density += self.mixtures[number].log_density(scores[axes])
-        if (self.left != 1).any() or (self.right != 1).any():
-            first = slice(len(self.left))
-            scores[first], log_slopes = warp(scores[first], self.left, self.right)
-            log_density -= log_slopes.sum(axis=0)
+        some = self._warped
+        scores[some], log_slopes = warp(scores[some], self.left[some], self.right[some])
+        log_density -= log_slopes.sum(axis=0)
         return self.centre[:, None] + self.root @ scores, log_density
 
     def residuals(self, points: Array) -> Array:
@@ -89,7 +93,7 @@ class Proposal:
 
     def scores(self, points: Array) -> tuple[Array, Array]:
         """Return the scores of some points, and the log of the Jacobian of the map to them."""
-        scores, first = self.residuals(points), slice(len(self.left))
-        scores[first] = unwarp(scores[first], self.left, self.right)
-        log_slopes = warp(scores[first], self.left, self.right)[1].sum(axis=0)
+        scores, some = self.residuals(points), self._warped
+        scores[some] = unwarp(scores[some], self.left[some], self.right[some])
+        log_slopes = warp(scores[some], self.left[some], self.right[some])[1].sum(axis=0)
         return scores, -np.log(np.diag(self.root)).sum() - log_slopes

@@ -22,7 +22,7 @@ COSTLY = 1e5  # operations for each point, which takes some 50,000 rows
 TRIAL_POINTS = 256  # which measure c to within about a tenth
 TRIAL_POINTS_PER_AXIS = 16  # so that fitting the mean to them hides little of it
 TRIAL_WIDTH = 1.1  # in sds. The trial points are a little wide, so that they see the tails
-BIAS_SHARE = 0.5  # of the tolerance, which leaves the rest for sampling
+BIAS_SHARE = 0.8  # of the tolerance. The rest is for sampling, whose points are then nearly free
 
 
 def normal_surrogate(

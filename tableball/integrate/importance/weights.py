@@ -21,6 +21,7 @@ SPACING = 0.25
 # Pareto's k says how a tail is shaped, but not how large it is. Where the ratios are nearly equal,
 # it is often high and means nothing. So it counts only if some ratio is this many times the mean.
 NOTICEABLE_RATIO = 5.0
+COMBINATIONS = 4  # of the rows, enough for one to lie well off every axis
 LOCATING_POINTS = 2**13  # enough to place those, without sorting them all
 
 
@@ -94,10 +95,17 @@ def weighted_quantiles(values: Array, weights: Array, shares: Array) -> Array:
 
 
 def worst_error(values: Array, weights: Array) -> float:
-    """Return the largest standard error of any row's mean or quantiles, in that row's sds."""
+    """Return the largest standard error of any row's mean or quantiles, in that row's sds.
+
+    Sobol points are at their best along the axes. So that the error also holds for a Deterministic,
+    a few random combinations of the rows count as rows too.
+    """
     scores = special.ndtri(QUANTILES) + SPACING * np.array([[-1], [0], [1]])
     shares = special.ndtr(scores)
     some = slice(LOCATING_POINTS)
+    spreads = np.subtract(*np.quantile(values[:, some], [0.75, 0.25], axis=1))
+    signs = np.random.default_rng(0).standard_normal((COMBINATIONS, len(values)))
+    values = np.vstack([values, signs / np.where(spreads > 0, spreads, np.inf) @ values])
     places = weighted_quantiles(values[:, some], weights[some], shares.ravel())
     worst = 0.0
     for row, (below, at, above) in zip(values, places.reshape(-1, *shares.shape), strict=True):

@@ -17,8 +17,9 @@ ROOT = np.array([[1.5, 0, 0], [0.5, 0.8, 0], [-0.3, 0.2, 1.2]])
 PROPOSAL = Proposal(
     np.array([0.2, -0.1, 0.0]),
     ROOT,
-    np.array([[2.4], [0.85]]),
-    np.array([[0.7], [1.5]]),
+    2,
+    np.array([[2.4], [0.85], [1.0]]),
+    np.array([[0.7], [1.5], [1.2]]),
     (Scores(np.array([[0.8], [-0.6]]), 0.5), Scores(np.array([[1.2]]), 0.7)),
 )
 
