@@ -12,9 +12,8 @@ from numpy.typing import ArrayLike
 from tableball.arguments import Seed, at_least
 from tableball.conversions import Convertible
 from tableball.errors import attempt
-from tableball.expr import algebra as a
-from tableball.expr.kernels import Array, flatten
-from tableball.expr.nodes import Expr, PointDict, evaluate, footprint
+from tableball.expr.kernels import Array
+from tableball.expr.nodes import Expr
 from tableball.factors import Factor
 from tableball.graph.batches import read_batch
 from tableball.graph.reading import Reading
@@ -281,31 +280,6 @@ class Posterior(Convertible):
         if isinstance(expr, str):
             return self._expr(expr)
         return self.solution.plan.cut.apply(self.reading.expression(expr))
-
-    def possible(self, values: Mapping[str, ArrayLike]) -> Array:
-        """Say of each draw whether the posterior density is above zero there.
-
-        Parameters
-        ----------
-        values : mapping
-            The draws of every free variable, along a leading axis.
-        """
-        point = self.reading.point(
-            {n: np.moveaxis(np.asarray(values[n], dtype=float), 0, -1) for n in self.var_names}
-        )
-        allowed = np.ones(len(np.asarray(values[self.var_names[0]])), dtype=bool)
-        for variable, value in point.items():
-            low, high, integer, _ = variable.range
-            of_its_kind = value == np.floor(value) if integer else np.isfinite(value)
-            allowed &= flatten((value >= low) & (value <= high) & of_its_kind, 1).all(axis=0)
-        totals = [a.total(factor.log_density) for factor in self.solution.factors]
-        step = max(1, 4_000_000 // footprint(totals)[0])
-        for start in range(0, len(allowed), step):
-            some = slice(start, start + step)
-            batch: PointDict = {variable: value[..., some] for variable, value in point.items()}
-            for logs in evaluate(totals, batch):
-                allowed[some] &= logs != -np.inf
-        return allowed
 
     def update(
         self, new_data: Mapping[str, ArrayLike], coords: Mapping[str, ArrayLike] | None = None

@@ -9,6 +9,7 @@ from pymc.distributions.transforms import CholeskyCovTransform
 from scipy import special, stats
 
 import tableball as tb
+from tableball.checking.model_density import ModelDensity
 from tableball.expr.algebra import joint
 from tableball.expr.nodes import ancestry, evaluate
 from tableball.graph.reading import read
@@ -233,7 +234,7 @@ def test_a_matrix_of_the_wrong_kind_is_impossible(name, place, change):
     posterior = tb.solve(model_of(PRIORS[name]))
     drawn = draws_of(posterior, 3)["x"].copy()
     drawn[1, *place] = change(drawn[1, *place])
-    assert posterior.possible({"x": drawn}).tolist() == [True, False, True]
+    assert ModelDensity(posterior, ["x"]).impossible({"x": drawn}).tolist() == [False, True, False]
 
 
 def test_a_deterministic_is_not_taken_for_pymcs_by_its_name():

@@ -87,9 +87,11 @@ def test_a_sampled_ratio_is_not_called_quadrature():
     with pm.Model():
         b = pm.Normal("b", shape=4)
         pm.Bernoulli("y", logit_p=x @ b, observed=np.arange(40) % 2)
-        posterior = tb.solve(tolerance=0.03)
-    assert posterior.route == "importance"
-    assert posterior.prob(b[0] > 1.3, draws=20_000, random_seed=0).method == "guided"
+        posterior, exact = tb.solve(tolerance=0.03), tb.solve()
+    chance = posterior.prob(b[0] > 1.3, random_seed=0)
+    low, high = chance.interval(0.999)
+    assert (posterior.route, chance.method) == ("importance", "guided")
+    assert low < exact["b"].sf(1.3)[0] < high
 
 
 def test_a_mean_with_no_variance_has_no_finite_error():

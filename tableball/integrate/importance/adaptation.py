@@ -11,11 +11,7 @@ import numpy as np
 from scipy import optimize, special
 
 from tableball.expr.kernels import Array, logsumexp
-from tableball.integrate.importance.proposal import (
-    Proposal,
-    unwarp,
-    warp,
-)
+from tableball.integrate.importance.proposal import Proposal, unwarp, warp
 from tableball.integrate.importance.scores import Scores, log_normal
 from tableball.integrate.importance.weights import Sample, weighted_quantiles
 
@@ -25,10 +21,9 @@ LEAST_EFFICIENCY = 0.1
 MAX_WEIGHT = 0.01  # of one point, which then adds under a quarter to a variance from 5 sds away
 LEAST_VARIANCE = 0.1  # of the last round's, along any direction: a proposal should shrink slowly
 STRENGTHS = (0.0, 0.4, 0.8, 1.2, 1.6)  # of a shoulder, to choose from: its shift in sds
-WIDENING = (
-    0.8  # for each unit of strength. In more dimensions less is needed, as the radius adds up
-)
-AFFORDABLE_UNEVENNESS = 1.03  # as a multiple of the least
+WIDENING = 0.8  # for each unit of strength. In more dimensions the radius adds up, so less is used
+# As a multiple of the least. A pilot sees what a shoulder costs, but not the tail that it covers.
+AFFORDABLE_UNEVENNESS = 1.15
 MAX_SLICED_AXES = 200  # with more, only the scales are sliced, as each takes 16 points
 SLICE_DISTANCES = np.array([3.0, 4.5, 7.0, 11.0])  # in sds, at which a tail must cover the target,
 SLICE_SLACK = 0.5  # to within so many nats,

@@ -9,7 +9,9 @@ from scipy.stats import qmc
 
 from tableball.expr.kernels import Array
 
-REPLICATES = 16  # so that a standard error is itself good to about a fifth
+# A standard error is then good to an eighth. From 16 it is too low too often: the gap is over four
+# errors once in 900 times, and with these once in 2,700.
+REPLICATES = 32
 BITS = 30  # of each coordinate, as in SciPy
 
 

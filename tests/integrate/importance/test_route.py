@@ -130,6 +130,21 @@ def test_a_latent_field_in_either_spelling(centred):
         np.testing.assert_array_less(np.abs(posterior[name].mean() - mean), allowed)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_few_groups_whose_effects_have_one_long_tail(seed):
+    hits, trials = np.array([[8, 10, 7, 4, 8, 4, 4, 14], [23, 10, 17, 22, 23, 22, 20, 23]])
+    with pm.Model():
+        effects = pm.Normal("effects", 0, pm.HalfNormal("sd"), shape=8)
+        pm.Binomial("y", trials, logit_p=effects, observed=hits)
+        posterior = tb.solve(tolerance=0.03, random_seed=seed)
+    (sds, log_outer), (z, log_inner) = rule(0, 6), rule(-8, 8, panels=40)
+    chances = special.expit(sds[:, None] * z)
+    logs = stats.binom.logpmf(hits[:, None, None], trials[:, None, None], chances)
+    by_sd = special.logsumexp(logs + stats.norm.logpdf(z) + log_inner, axis=-1).sum(0)
+    truth = special.logsumexp(by_sd + stats.halfnorm.logpdf(sds) + log_outer)
+    assert abs(posterior.log_evidence - truth) < 4 * posterior.log_evidence_error
+
+
 def test_kinks_at_the_mode():
     with pm.Model():
         along = pm.Deterministic("along", ROTATION @ pm.Flat("b", shape=6))
