@@ -68,23 +68,37 @@ def gaussian_process():
     pm.gp.Marginal(cov_func=kernel).marginal_likelihood("y", X[:50, :1], y, pm.HalfNormal("sigma"))
 
 
+def wide_logistic():
+    """Fit an intercept and eight slopes to 500 binary outcomes."""
+    pm.Bernoulli("y", logit_p=pm.Normal("a") + X @ pm.Normal("b", shape=8), observed=Y > 0)
+
+
+def hierarchical_logistic():
+    """Add 40 group effects of unknown spread, as a latent field."""
+    effects = pm.Normal("effects", pm.Normal("mu"), pm.HalfNormal("tau"), shape=40)
+    pm.Bernoulli("y", logit_p=effects[GROUP] + X @ pm.Normal("b", shape=8), observed=Y > 0)
+
+
 def main():
     """Print both times and their ratio for every model."""
     logging.disable(logging.ERROR)
-    print(describe_machine("pymc", "nutpie"), "| model | pm.sample | tb.sample | ratio |", sep="\n")
+    print(describe_machine("pymc", "nutpie"))
+    print("| model | route | pm.sample | tb.sample | ratio |")
     ratios = []
     for build in (
         *(regression, varying_intercepts, pooled_rates, local_level),
         *(switch_point, logistic, robust_regression, gaussian_process),
+        *(wide_logistic, hierarchical_logistic),
     ):
         with pm.Model():
             build()
             peer, ours = median_seconds(
                 partial(pm.sample, cores=2, **SETTINGS), partial(tb.sample, **SETTINGS), rounds=3
             )
+            route = tb.sample(**SETTINGS).attrs["route"]
         ratios.append(peer / ours)
         times = f"{1e3 * peer:,.0f} ms | {1e3 * ours:,.0f} ms"
-        print(f"| {build.__name__} | {times} | {ratios[-1]:.1f}× |")
+        print(f"| {build.__name__} | {route} | {times} | {ratios[-1]:.1f}× |")
     print(f"geometric mean {geometric_mean(ratios):.1f}×")
 
 
