@@ -140,9 +140,10 @@ def _from_many_starts(
     modes = climb(target, starts, known)
     # Heavy tails pull from any distance, but a bump or a step is felt only from close by.
     if target.features is not None and target.features.rows.keys() - {FeatureKind.OUTLIER}:
-        scanned = line_scan_candidates(target, modes.place[:1].T, np.minimum(modes.widths[0], 1))
+        unit = np.minimum(modes.widths[0], 1)
+        scanned = line_scan_candidates(target, modes.place[:1].T, unit, after_whole_scan=False)
         places, cells = scanned.place[:SCANNED_STARTS], scanned.width[:SCANNED_STARTS]
-        widths = np.where(cells > 0, cells / 2, np.minimum(modes.widths[0], 1))
+        widths = np.where(cells > 0, cells / 2, unit)
         modes = climb(target, places, modes, widths)
     return modes
 

@@ -60,9 +60,11 @@ def whole_scan_candidates(target: Target, best: Array) -> Candidates:
     return Candidates.joined(found, len(best))
 
 
-def line_scan_candidates(target: Target, through: Array, widths: Array) -> Candidates:
+def line_scan_candidates(
+    target: Target, through: Array, widths: Array, after_whole_scan: bool = True
+) -> Candidates:
     """Return the local maxima along each axis through some points, which are given in columns."""
-    cells = line_scans(target.features, target.axes, through, widths)
+    cells = line_scans(target.features, target.axes, through, widths, after_whole_scan)
     found = [] if cells is None else [_local_maxima(target, cells.low, cells.high)]
     return Candidates.joined(found, len(through))
 

@@ -135,18 +135,21 @@ def _whole_scan(features: Features, axes: Sequence[Axis]) -> Scan | None:
 
 
 def line_scans(
-    features: Features | None, axes: Sequence[Axis], through: Array, widths: Array
+    features: Features | None,
+    axes: Sequence[Axis],
+    through: Array,
+    widths: Array,
+    after_whole_scan: bool = True,
 ) -> ScanCells | None:
     """Scan along each axis through some points, which are given in columns.
 
-    This is for the features that the whole scan leaves unresolved, and returns None if there are
-    none. The cells are finest within `widths` of the first point. It finds a mode that differs from
-    a known one along a single axis, as far as the allowance lasts, and never refuses.
+    This is for the features other than phases that no whole scan has resolved, and returns None if
+    there are none. The cells are finest within `widths` of the first point. It finds a mode that
+    differs from a known one along a single axis, as far as the allowance lasts, and never refuses.
     """
     if features is None:
         return None
-    whole = whole_scan(features, axes)
-    if whole is None or whole.complete:
+    if after_whole_scan and ((whole := whole_scan(features, axes)) is None or whole.complete):
         kinds = features.rows.keys() & {FeatureKind.OUTLIER}
     else:
         kinds = features.rows.keys() - {FeatureKind.PHASE}
@@ -156,7 +159,17 @@ def line_scans(
     along = np.repeat(np.eye(dimensions, dtype=bool), count, axis=1)
     low, high = np.where(along, _ends_of(axes)[..., None], np.tile(through, dimensions))
     scale = ScanScale.around(through[:, 0], widths)
-    scanner = _Scanner(features, kinds, scale, axes, dimensions=1, operations=LINE_SCAN_OPERATIONS)
+    # With no whole scan behind them, each line needs the allowance that they would all share.
+    fewest_cells = FEWEST_OPTIONAL_CELLS * (1 if after_whole_scan else dimensions)
+    scanner = _Scanner(
+        features,
+        kinds,
+        scale,
+        axes,
+        dimensions=1,
+        operations=LINE_SCAN_OPERATIONS,
+        fewest_cells=fewest_cells,
+    )
     return scanner.run(low, high).cells
 
 
@@ -188,6 +201,7 @@ class _Scanner:
     dimensions: int  # of each cell
     operations: float  # the budget
     must_resolve_all: bool = False  # phases must be resolved in any case
+    fewest_cells: int = FEWEST_OPTIONAL_CELLS  # that it may make, beyond those that are required
 
     @property
     def max_cells(self) -> float:
@@ -234,7 +248,7 @@ class _Scanner:
     def _allowance(self, required_cells: int) -> int:
         """Return how many cells may be made beyond those that are required."""
         rows = max(self.features.rows[kind] for kind in self.kinds)
-        allowance = max(FEWEST_OPTIONAL_CELLS, OPTIONAL_CELLS_PER_ROW * rows)
+        allowance = max(self.fewest_cells, OPTIONAL_CELLS_PER_ROW * rows)
         if not self.must_resolve_all and self.kinds != {FeatureKind.PHASE}:
             # The other features have yet to be resolved within each cell that the phases needed.
             allowance += OPTIONAL_CELLS_PER_ROW * required_cells

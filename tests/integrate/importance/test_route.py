@@ -182,6 +182,13 @@ def outliers_agree():
     pm.StudentT("y", nu=4, mu=along[0], sigma=1, observed=[0.3, -0.2, 0.1, 17.9, 18.0, 18.2])
 
 
+def spike_along_one_axis():
+    """No climb feels the narrow component, though it holds much of the mass."""
+    b = pm.Normal("b", 0, 3, shape=6)
+    pm.Bernoulli("y", logit_p=ROTATION @ b, observed=np.ones(6))
+    pm.NormalMixture("reading", [0.5, 0.5], b[0] - np.array([0, 2]), [5, 1e-5], observed=0)
+
+
 def periodic():
     b = ROTATION @ pm.Normal("b", shape=6)
     pm.Normal("y", pt.sin(20 * b), 0.2, observed=np.zeros(6))
@@ -197,6 +204,7 @@ def heavy_tailed():
     [
         (two_signs, "starts disagree"),
         (outliers_agree, "starts disagree"),
+        (spike_along_one_axis, "starts disagree"),
         (periodic, "periodic"),
         (heavy_tailed, "too heavy"),
     ],
