@@ -38,6 +38,10 @@ class LatentField(Protocol):
     def axes(self) -> Array:
         """Which of the axes are the field's, as a mask."""
 
+    @property
+    def cost(self) -> float:
+        """The operations that `at` takes for one point, once it is fitted."""
+
     def fitted(self, scales: Array) -> "LatentField":
         """Return the approximation that is best at one point of the scales."""
 

@@ -159,7 +159,9 @@ class PartPlan:
 def over_budget(plan: PartPlan, collapse: Collapse) -> Refusal | None:
     """Refuse a collapsed density that is too slow to evaluate as often as the plan forecasts."""
     points = plan.roles.points
-    budget = limits.MAX_SAMPLED_OPERATIONS if plan.roles.sampling else limits.MAX_OPERATIONS
+    # A block is solved again at every point for each query, but sampled values are only read.
+    is_paid_once = plan.roles.sampling is not None and not collapse.blocks
+    budget = limits.MAX_SAMPLED_OPERATIONS if is_paid_once else limits.MAX_OPERATIONS
     if points == 1 or points * collapse.cost <= budget:
         return None
     return Refusal(

@@ -57,6 +57,11 @@ class _Field:
             mask[self.coordinates.axes_of(variable)] = True
         return mask
 
+    @property
+    def cost(self) -> float:
+        assert self.approximation is not None
+        return self.approximation.block.cost
+
     def _point(self, scales: Array) -> PointDict:
         u = np.zeros((len(self.coordinates.axes), scales.shape[1]))
         u[~self.axes] = scales

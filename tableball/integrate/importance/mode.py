@@ -6,7 +6,7 @@ agree. That is evidence and not proof: a mode that no start leads to is missed.
 
 import numpy as np
 
-from tableball.errors import NoExactSolution, NotConverged
+from tableball.errors import BudgetExceeded, NoExactSolution, NotConverged
 from tableball.expr.kernels import Array
 from tableball.integrate.features import FeatureKind
 from tableball.integrate.importance.far_mass import check_far_mass, check_flat_priors
@@ -18,10 +18,11 @@ from tableball.integrate.safeguards.flat_ridges import check_flat_ridges
 from tableball.integrate.safeguards.newton import Modes, climb, heights_at
 from tableball.integrate.safeguards.propriety import check_ties
 from tableball.integrate.sampling import SamplingAids
-from tableball.integrate.target import NoMass, is_possible
+from tableball.integrate.target import NoMass, Target, is_possible
 
 STARTS_OF_A_KIND = 16  # two mirror-image modes then pass for one only once in 30,000 times
 STARTS = 3 * STARTS_OF_A_KIND  # besides those that are placed by the first mode
+STEPS_PER_CLIMB = 20  # about, for the forecast
 ORDINARY_SPREAD = 2.0  # of the starts round the origin, where a vague prior puts few
 OVERDISPERSION = 2.5  # of a prior's draws, since outliers make modes out in its tails
 NEAR_SDS = (
@@ -76,6 +77,8 @@ def _first_mode(space: Space, aids: SamplingAids, rng: np.random.Generator) -> t
     space = space.fitted_at(place)
     if not space.scales:
         return _without_field(space)
+    if not aids.one_mode:
+        _check_search_budget(space.of_scales())
     if not is_possible(heights_at(space.of_scales(), place[None]))[0]:
         starts = _starts(space, aids, rng)
         place = starts[heights_at(space.of_scales(), starts).argmax()]
@@ -93,6 +96,16 @@ def _first_mode(space: Space, aids: SamplingAids, rng: np.random.Generator) -> t
         place, basis = modes.place[0], np.diag(np.fmin(modes.widths[0], 1))
         space = space.fitted_at(place)
     return space, modes
+
+
+def _check_search_budget(target: Target) -> None:
+    """Refuse before the climbs, each of whose steps takes two points for each axis."""
+    points = (STARTS + STARTS_OF_A_KIND) * STEPS_PER_CLIMB * 2 * len(target.axes)
+    if points > target.budget:
+        raise BudgetExceeded(
+            f"the search for other modes needs about {points:,} points, "
+            f"and the budget is {target.budget:,}"
+        )
 
 
 def _without_field(space: Space) -> tuple[Space, Modes]:

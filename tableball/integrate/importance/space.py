@@ -59,9 +59,8 @@ class Space:
             features = replace(
                 features, values=partial(self._at_scales, features.values), log_priors=priors
             )
-        return Target(
-            lambda u: self.evaluate(np.pad(u, padding))[1], axes, self.target.cost, features
-        )
+        cost = self.target.cost + self.field.cost
+        return Target(lambda u: self.evaluate(np.pad(u, padding))[1], axes, cost, features)
 
     def _at_scales[T](self, function: Callable[[Array], T], scales: Array) -> T:
         u = np.zeros((len(self.target.axes), scales.shape[1]))

@@ -229,6 +229,24 @@ def test_a_tolerance_that_is_out_of_reach_is_refused_before_the_work(skewed):
     assert raised.value.kind == "over budget"
 
 
+def test_a_large_dense_block_is_refused_before_the_work():
+    x = np.random.default_rng(0).normal(size=(200, 150))
+    with pm.Model():
+        b = pm.Normal("b", 0, pm.HalfNormal("scales", shape=5)[np.arange(150) % 5])
+        pm.Normal("y", x @ b, observed=x[:, 0])
+        assert tb.plan(tolerance=0.01).refusal.kind == "over budget"
+        assert tb.plan(tolerance=0.1).refusal is None
+
+
+def test_a_dear_search_for_modes_is_refused_before_the_work():
+    answers = np.random.default_rng(0).integers(2, size=(120, 30))
+    with pm.Model():
+        gaps = pm.Normal("ability", shape=(120, 1)) - pm.Normal("difficulty", shape=30)
+        pm.Bernoulli("y", logit_p=pm.LogNormal("slope", shape=30) * gaps, observed=answers)
+        with pytest.raises(tb.NoExactSolution, match="search for other modes"):
+            tb.solve(tolerance=TOLERANCE)
+
+
 def test_a_likelihood_that_levels_off_under_a_flat_prior_is_improper():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(300, 5))
