@@ -13,7 +13,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 from scipy import special
 
-from tableball.errors import Refusal
+from tableball.errors import NoExactSolution, Refusal
 from tableball.expr import layout
 from tableball.expr.kernels import Array
 from tableball.expr.nodes import Expr, PointDict, Variable
@@ -125,6 +125,14 @@ class Block(ABC):
     @abstractmethod
     def describe(self, variable: Variable, given: str) -> str:
         """Name a variable's distribution, followed by `given`: " given a, b", or else empty."""
+
+    def log_mass_shares(self, point: PointDict) -> Array:
+        """Return `log_mass` shared out among the elements, by variable and then by element.
+
+        There is a row for each. The rows of any set of elements that no term links to the others
+        add up to that set's own log mass.
+        """
+        raise NoExactSolution(f"a {self.method} block cannot give its log mass group by group")
 
     def has_conditional(self, expr: Expr) -> bool:
         """Say whether `conditional` has an answer. A block may have a quicker way to tell."""

@@ -48,7 +48,7 @@ def test_log_mass_and_the_marginal_of_every_table(seed, strength, by_sides):
     tree, tables, joint = random_problem(seed, BATCH, strength)
     before, axes = [table.copy() for table in tables], tuple(range(VERTICES))
     log_mass, products = forward(tree, tables)
-    np.testing.assert_allclose(log_mass, special.logsumexp(joint, axes).sum(axis=0), atol=1e-10)
+    np.testing.assert_allclose(log_mass, special.logsumexp(joint, axes), atol=1e-10)
     if strength == 1:
         assert any(len(product.sides) == 2 for product in products.values()) == by_sides
         assert sum(p.cells for p in products.values()) <= tree.kept_cells * MEMBERS * BATCH

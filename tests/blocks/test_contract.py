@@ -82,6 +82,12 @@ def test_log_mass(case):
         np.testing.assert_allclose(rest + block.log_mass(case.point), case.log_mass, atol=1e-9)
 
 
+def test_the_shares_add_up_to_the_log_mass(case):
+    shares = case.block.log_mass_shares(case.point)
+    assert shares.shape == (case.x.size, len(THETA))
+    np.testing.assert_allclose(shares.sum(axis=0), case.block.log_mass(case.point), atol=1e-12)
+
+
 def test_draws(case):
     [theta] = case.point
     for i, value in enumerate(THETA):

@@ -59,7 +59,7 @@ def test_determinant_solution_and_residuals(name, batch):
     best = np.linalg.solve(precision, -design.mT @ constants)
     close(2 * np.log(np.abs(qr.diagonal)).sum(axis=0), np.linalg.slogdet(precision)[1])
     close(qr.solve(np.zeros((qr.size, 1)))[:-1], best[..., 0].T)
-    close(qr.residual_squares, ((design @ best + constants) ** 2).sum(axis=(1, 2)))
+    close((qr.residuals**2).sum(axis=0), ((design @ best + constants) ** 2).sum(axis=(1, 2)))
 
 
 @pytest.mark.parametrize("name", PATTERNS)
@@ -101,7 +101,9 @@ def test_no_two_pivots_of_a_round_share_a_row(name):
     rng = np.random.default_rng(2)
     pattern = PATTERNS[name](rng) != 0
     size = pattern.shape[1]
-    pivots = choose_pivots(*np.nonzero(pattern), np.ones(size, bool), rng.random(size))
+    pivots = choose_pivots(
+        *np.nonzero(pattern), np.ones(size, bool), rng.random(size), np.zeros(size)
+    )
     assert len(pivots) > 1
     assert pattern[:, pivots.ravel()].sum(axis=1).max() == 1
 

@@ -102,10 +102,16 @@ class Conjugate(Block):
 
     def log_mass(self, point: PointDict) -> Array:
         """Return the log normaliser, or +inf where a parameter is not positive."""
+        shares = self.log_mass_shares(point)
+        return np.where((shares == np.inf).any(axis=0), np.inf, shares.sum(axis=0))
+
+    def log_mass_shares(self, point: PointDict) -> Array:
+        """Return each element's log normaliser, or +inf where a parameter is not positive."""
         parameters = self._parameters(point)
-        improper = np.any([flatten(p <= 0, 1).any(axis=0) for p in parameters], axis=0)
-        log_normaliser = flatten(self._family.log_normaliser(*parameters), 1).sum(axis=0)
-        return np.where(improper, np.inf, log_normaliser)
+        improper = np.any([parameter <= 0 for parameter in parameters], axis=0)
+        if self._variable.simplex:
+            improper = improper.any(axis=-2, keepdims=True)
+        return flatten(np.where(improper, np.inf, self._family.log_normaliser(*parameters)), 1)
 
     def draw(self, point: PointDict, count: int, rng: np.random.Generator) -> PointDict:
         """Return one draw for each point."""

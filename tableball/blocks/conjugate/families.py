@@ -29,7 +29,8 @@ class Family:
     parameters : callable
         Takes the totals and returns the usual parameters, all positive if the density is proper.
     log_normaliser : callable
-        Takes the parameters and returns the log of the integral of exp(Σ total × statistic).
+        Takes the parameters and returns the log of the integral of exp(Σ total × statistic), for
+        each element. The elements of a simplex share theirs.
     marginal : scipy.stats.rv_continuous
         The distribution of each element. Freezing it would cost more than the rest of a solve.
     arguments : callable
@@ -102,7 +103,8 @@ _inverse_power_gamma = _InversePowerGamma(a=0.0, name="gengamma")
 
 def _log_dirichlet_normaliser(alpha: Array) -> Array:
     earlier = np.cumsum(alpha, axis=-2)
-    return log_beta(earlier[..., :-1, :], alpha[..., 1:, :])
+    # Each element but the first splits a Beta fraction from the sum of those before it.
+    return np.insert(log_beta(earlier[..., :-1, :], alpha[..., 1:, :]), 0, 0.0, axis=-2)
 
 
 def _others(alpha: Array) -> Array:

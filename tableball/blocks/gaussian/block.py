@@ -6,39 +6,33 @@ variances and draws (Rue and Held 2005, "Gaussian Markov Random Fields", chapter
 """
 
 from collections.abc import Callable, Sequence, Set
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
-from tableball import memory
 from tableball.blocks import obstacles
 from tableball.blocks.contract import Block, Conditional, QuantileMap, Split, States
 from tableball.blocks.gaussian.combinations import JointMoments, LinearCombinations
 from tableball.blocks.gaussian.compression import compressed
+from tableball.blocks.gaussian.least_squares import LeastSquares, Partition
 from tableball.blocks.gaussian.normal import NORMAL
-from tableball.blocks.gaussian.sparse_qr.numeric import NumericQR
-from tableball.blocks.gaussian.sparse_qr.ordering import GAUSSIAN_MATRICES
-from tableball.blocks.gaussian.sparse_qr.symbolic import ENTRY_CELLS, SymbolicQR, analyse
 from tableball.blocks.gaussian.walks import find_walks
+from tableball.blocks.gaussian.whitening import no_rows, whitened, whitened_by_set
+from tableball.blocks.independent_sets import independent_sets
 from tableball.errors import Refusal
 from tableball.expr import algebra as a
 from tableball.expr import layout
 from tableball.expr.affine import AffineSpace, obstacle
-from tableball.expr.kernels import Array, linear, matrix_function
-from tableball.expr.nodes import Expr, PointDict, Variable, evaluate, footprint
-from tableball.expr.rows import Rows, stacked
+from tableball.expr.kernels import Array, matrix_function
+from tableball.expr.nodes import Expr, PointDict, Variable
+from tableball.expr.rows import stacked
 from tableball.expr.terms import Term, expand
 from tableball.factors import Factor
 
 # Added to each variance, as a share of it, so that Cholesky's method bears a perfect correlation.
 JITTER = 1e-13
 JITTER_FLOOR = np.finfo(float).tiny  # added too, so that it bears a variance of zero
-# A diagonal entry of R this small beside its column is rounding: the rows leave that unknown free.
-SINGULAR = 1e-11
-# The residuals are what is left of the constants, and have this share of them as rounding error.
-UNIT_ROUNDOFF = 1e-16
-MAX_RESIDUAL_ERROR = 1e-3  # relative to 1 + their length; past it, the log mass is unknown
-GAUSSIAN_PEAK_WIDTHS = 4  # a batch is sized as if its peak were this many arrays of `width` cells
 
 
 class Gaussian(Block):
@@ -62,23 +56,11 @@ class Gaussian(Block):
         self.variables, self._squares = list(variables), squares
         self._walks = {} if dense_walks else find_walks(variables, squares)
         self._space = space = AffineSpace(variables, self._walks)
-        self._rows = {square: _whitened(square, space) for square in squares}
-        no_rows = Rows(np.empty((0, 1)), np.array([space.size]))
-        form = stacked([self._rows[square] for square in squares] or [no_rows])
-        memory.make_room(ENTRY_CELLS * form.filled, GAUSSIAN_MATRICES)
-        rows, columns, self._entries = space.entries(form)
-        self._pattern = rows, columns
-        symbolic = self._symbolic
-        # The matrix that adds up the entries of each column.
-        self._column_sums = Rows.of(
-            columns, np.arange(len(rows)), np.ones(len(rows)), space.size + 1, rows
-        ).matrix
-
-        entries_width, entries_cost = footprint([self._entries])
-        self._peak = symbolic.peak + 2 * entries_width  # the entries, and their squares
-        memory.check(self._peak + symbolic.nbytes / memory.CELL, GAUSSIAN_MATRICES)
-        self.width = max(entries_width, symbolic.width, self._peak // GAUSSIAN_PEAK_WIDTHS)
-        self.cost = entries_cost + symbolic.cost
+        self._rows = {square: whitened(square, space) for square in squares}
+        form = stacked([self._rows[square] for square in squares] or [no_rows(space)])
+        self._problem = LeastSquares(space, form)
+        self._factorise = self._problem.factorise
+        self.width, self.cost = self._problem.width, self._problem.cost
 
     @classmethod
     def suits(cls, variable: Variable) -> bool:
@@ -114,18 +96,15 @@ class Gaussian(Block):
 
         It is NaN where the residuals are lost in the rounding of far larger constants.
         """
-        [entries] = evaluate([self._entries], point)
-        qr = self._factorise_entries(entries)
-        diagonal = np.abs(qr.diagonal)
-        log_volume = self._space.size / 2 * np.log(2 * np.pi) - np.log(diagonal).sum(axis=0)
-        log_mass = log_volume - qr.residual_squares / 2
+        return self._problem.log_masses(point)[0]
 
-        column_lengths = np.sqrt(linear(1, self._column_sums, entries**2))
-        of_unknowns, of_constant = column_lengths[:-1], column_lengths[-1]
-        allowed_error = MAX_RESIDUAL_ERROR * (1 + np.sqrt(qr.residual_squares))
-        log_mass = np.where(UNIT_ROUNDOFF * of_constant > allowed_error, np.nan, log_mass)
-        is_singular = (diagonal <= SINGULAR * of_unknowns).any(axis=0)
-        return np.where(is_singular, np.inf, log_mass)
+    def log_mass_shares(self, point: PointDict) -> Array:
+        """Return the log mass of each independent set in its first element's row."""
+        first_elements, problem = self._by_set
+        log_masses = problem.log_masses(point)
+        shares = np.zeros((self._space.size, log_masses.shape[1]))
+        shares[first_elements] = log_masses
+        return shares
 
     def draw(self, point: PointDict, count: int, rng: np.random.Generator) -> PointDict:
         """Return one draw for each point."""
@@ -195,28 +174,17 @@ class Gaussian(Block):
         """Return the block with any walk solved in its steps, and not in its positions."""
         return Gaussian(self.variables, self._squares, dense_walks=True) if self._walks else self
 
-    @memory.kept
-    def _symbolic(self) -> SymbolicQR:
-        return analyse(*self._pattern, self._space.size)
-
-    def _factorise(self, point: PointDict) -> NumericQR:
-        return self._factorise_entries(*evaluate([self._entries], point))
-
-    def _factorise_entries(self, entries: Array) -> NumericQR:
-        symbolic, batch = self._symbolic, entries.shape[1]
-        memory.make_room(self._peak * batch + symbolic.nbytes / memory.CELL, GAUSSIAN_MATRICES)
-        return NumericQR(symbolic, entries)
-
-
-def _whitened(square: Term, space: AffineSpace) -> Rows:
-    """Return rows whose sum of squares is -2 times the term, so that each is standard normal."""
-    # Each weight is a number times a symbol, and the root of each symbol is taken only once.
-    numbers, symbols = space.separate(square.weight)
-    distinct, symbol_of_row = np.unique(symbols, return_inverse=True)
-    roots = a.power(a.apply("abs", space.values(distinct)), 0.5)
-    pieces = []
-    for some, form in space.pieces(square.base):
-        form = form.times(np.sqrt(2 * np.abs(numbers[some])))
-        form = space.scaled(form, layout.gather(roots, symbol_of_row[some]))
-        pieces.append(compressed(form))
-    return pieces[0] if len(pieces) == 1 else compressed(stacked(pieces))
+    @cached_property
+    def _by_set(self) -> tuple[Array, LeastSquares]:
+        """The first element of each independent set, and the rows with those sets kept apart."""
+        sets = independent_sets(self.variables, [square.base for square in self._squares])
+        first_elements, of_unknowns = np.unique(sets.of_elements, return_inverse=True)
+        walks = {}
+        for variable, axis in self._walks.items():
+            own = of_unknowns[self._space.starts[variable] + layout.positions(variable.shape)]
+            if not np.diff(own, axis=axis).any():  # or else its totals would join several sets
+                walks[variable] = axis
+        space = AffineSpace(self.variables, walks)
+        of_terms = [of_unknowns[of_rows] for of_rows in sets.of_rows]
+        form, of_rows = whitened_by_set(self._squares, of_terms, space)
+        return first_elements, LeastSquares(space, form, Partition(of_unknowns, of_rows))

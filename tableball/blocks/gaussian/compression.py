@@ -10,6 +10,7 @@ from tableball import memory
 from tableball.blocks.gaussian.sparse_qr.numeric import NumericQR
 from tableball.blocks.gaussian.sparse_qr.ordering import GAUSSIAN_MATRICES
 from tableball.blocks.gaussian.sparse_qr.symbolic import QR_COPIES, analyse
+from tableball.expr.kernels import Array
 from tableball.expr.rows import Rows
 
 LEAST_COMPRESSION = 2  # rows for each column; with fewer, the saving does not repay the work
@@ -27,6 +28,18 @@ def compressed(form: Rows) -> Rows:
         return _by_dense_qr(form)
     rows, columns, values = form.cells()
     return Rows(NumericQR(analyse(rows, columns, width), values[:, None]).matrix(), form.keys)
+
+
+def compressed_by_set(form: Rows, sets: Array) -> tuple[Rows, Array]:
+    """Compress the rows of each set apart from the others. Return them, and the set of each."""
+    rows, columns, values = form.cells()
+    # A column that several sets use, such as the constant's, becomes one column for each.
+    pairs, columns = np.unique(sets[rows] * len(form.keys) + columns, return_inverse=True)
+    if not len(pairs) or len(sets) < LEAST_COMPRESSION * len(pairs):
+        return form, sets
+    column_sets, old_columns = np.divmod(pairs, len(form.keys))
+    qr = NumericQR(analyse(rows, columns, len(pairs), column_sets), values[:, None])
+    return Rows(qr.matrix(), form.keys[old_columns]), column_sets
 
 
 def _by_dense_qr(form: Rows) -> Rows:

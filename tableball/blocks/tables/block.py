@@ -1,15 +1,18 @@
 """Eliminate discrete variables as one block, by summing over tables of their terms."""
 
 from collections.abc import Sequence, Set
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from tableball.blocks.contract import Block, Outcomes, Split, States, describe_states
+from tableball.blocks.independent_sets import independent_sets
 from tableball.blocks.tables.buckets import Products
 from tableball.blocks.tables.factor_graph import FactorGraph
 from tableball.blocks.tables.query import TableQuery
 from tableball.blocks.tables.stacks import Stack
+from tableball.errors import NoExactSolution
 from tableball.expr import algebra as a
 from tableball.expr.kernels import Array
 from tableball.expr.nodes import Expr, PointDict, Variable, constant
@@ -70,6 +73,19 @@ class Tables(Block):
     def log_mass(self, point: PointDict) -> Array:
         """Return the log of the sum over all the states."""
         return self._graph.log_mass(point)
+
+    def log_mass_shares(self, point: PointDict) -> Array:
+        """Return the log mass of each independent set in its first element's row."""
+        if self._joins_independent_sets:
+            raise NoExactSolution("one table spans several independent groups")
+        return self._graph.log_mass_shares(point)
+
+    @cached_property
+    def _joins_independent_sets(self) -> bool:
+        """Whether a table or a running total takes in an element whose coefficient is zero."""
+        sets = independent_sets(list(self._given_states), self._terms).of_elements
+        components = self._graph.arrangement.components[: len(sets)]
+        return len(np.unique(components)) < len(np.unique(sets))
 
     def draw(self, point: PointDict, count: int, rng: np.random.Generator) -> PointDict:
         """Return one joint draw for each point."""

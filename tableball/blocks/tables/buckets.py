@@ -85,13 +85,13 @@ class BucketTree:
         return min(scope, key=self._rank)
 
     def forward(self, tables: Sequence[Array], keep: bool) -> tuple[Array, Products]:
-        """Return the log of the mass of all the members and, if asked, each bucket's product."""
+        """Return the log of each member's mass and, if asked, each bucket's product."""
         buckets: dict[int, list[Array]] = {vertex: [] for vertex in self.order}
         for table, scope in zip(tables, self.scopes, strict=True):
             ranked = sorted(scope, key=self._rank)
             table = table.transpose(*map(scope.index, ranked), -2, -1)
             buckets[ranked[0]].append(self._on_clique(table, ranked))
-        log_mass, products = np.zeros(1), {}
+        log_mass, products = np.zeros((1, 1)), {}
         with ExitStack() as reservations:
             for vertex, clique in self._cliques.items():
                 message, product = self._sum_out(vertex, buckets.pop(vertex), reservations)
@@ -101,7 +101,7 @@ class BucketTree:
                 if later := clique[1:]:
                     buckets[later[0]].append(self._on_clique(message, later))
                 else:
-                    log_mass = log_mass + message.sum(axis=0)
+                    log_mass = log_mass + message
         return log_mass, products
 
     def beliefs(self, products: Products) -> Iterator[CliqueBelief]:

@@ -116,6 +116,10 @@ class FactorGraph:
         """Return the log of the sum over all the states."""
         return self._fixed_log_mass if self._fixed else self._eliminate(point, keep=False).log_mass
 
+    def log_mass_shares(self, point: PointDict) -> Array:
+        """Return a row for each vertex. Each component's log mass is in that of its first."""
+        return self._eliminate(point, keep=False, by_vertex=True).log_mass
+
     @contextmanager
     def eliminated(self, point: PointDict) -> Iterator[list[tuple[Stack, Products]]]:
         """Give each stack with the products of its forward pass, and hold room to go backwards."""
@@ -169,42 +173,61 @@ class FactorGraph:
         terms = [known[i] if i in known else term(point) for i, term in enumerate(self.terms)]
         return terms + [np.zeros((query.expr.size, *query.shape, 1)) for query in self.queries]
 
-    def _eliminate(self, point: PointDict, keep: bool) -> _ForwardPass:
+    def _eliminate(self, point: PointDict, keep: bool, by_vertex: bool = False) -> _ForwardPass:
         with memory.reserve(self._peak * batch_of(point), self._name), np.errstate(all="ignore"):
             tabulated = self._tabulate(point)
-            forward = self._forward(tabulated, keep)
+            forward = self._forward(tabulated, keep, by_vertex)
             if np.isfinite(forward.log_mass).all() or all(map(_is_defined, tabulated)):
                 return forward
             del forward
-            return self._forward_with_undefined(tabulated, keep)
+            return self._forward_with_undefined(tabulated, keep, by_vertex)
 
-    def _forward_with_undefined(self, tabulated: list[Array], keep: bool) -> _ForwardPass:
+    def _forward_with_undefined(
+        self, tabulated: list[Array], keep: bool, by_vertex: bool
+    ) -> _ForwardPass:
         """Eliminate tables with entries of NaN or +inf, which are harmless in impossible states.
 
         If something else rules their states out, the mass is the same whether they are taken as
         probabilities of one or of zero. Otherwise it is NaN.
         """
         with memory.reserve(sum(values.size for values in tabulated), self._name):
-            as_certain = self._forward(_with_stand_in(tabulated, 0.0), keep=False).log_mass
-            log_mass, products = self._forward(_with_stand_in(tabulated, -np.inf), keep)
+            as_certain = self._forward(_with_stand_in(tabulated, 0.0), False, by_vertex).log_mass
+            log_mass, products = self._forward(_with_stand_in(tabulated, -np.inf), keep, by_vertex)
         harmless = np.isclose(log_mass, as_certain, rtol=SAME_MASS_RTOL, atol=SAME_MASS_ATOL)
         return _ForwardPass(np.where(harmless, log_mass, np.nan), products)
 
-    def _forward(self, tabulated: list[Array], keep: bool) -> _ForwardPass:
+    def _forward(self, tabulated: list[Array], keep: bool, by_vertex: bool) -> _ForwardPass:
         constants = self.arrangement.constants
-        log_masses = [tabulated[rows.source][rows.key].sum(axis=0) for rows in constants]
-        products = []
+        of_constants = [tabulated[rows.source][rows.key].sum(axis=0) for rows in constants]
+        of_members, products = [], []
         for stack in self.arrangement.stacks:
-            tables = stack.tables(tabulated)
-            if keep or stack.member_count <= MEMBERS_AT_ONCE:
-                log_mass, own_products = stack.tree.forward(tables, keep)
-                log_masses.append(log_mass)
-                products.append(own_products)
-            else:
-                for start in range(0, stack.member_count, MEMBERS_AT_ONCE):
-                    some = [table[..., start : start + MEMBERS_AT_ONCE, :] for table in tables]
-                    log_masses.append(stack.tree.forward(some, keep=False)[0])
-        return _ForwardPass(add_logs(*log_masses), products)
+            log_masses, own_products = _forward_stack(stack, stack.tables(tabulated), keep)
+            of_members.append(log_masses)
+            products.append(own_products)
+        if by_vertex:
+            return _ForwardPass(self._by_vertex(of_constants, of_members), products)
+        of_stacks = [log_masses.sum(axis=0) for log_masses in of_members]
+        return _ForwardPass(add_logs(*of_constants, *of_stacks), products)
+
+    def _by_vertex(self, of_constants: list[Array], of_members: list[Array]) -> Array:
+        """Give each member's log mass to its first vertex, and any constants to vertex 0."""
+        batch = max(log_masses.shape[-1] for log_masses in of_constants + of_members)
+        shares = np.zeros((len(self.sizes), batch))
+        for stack, log_masses in zip(self.arrangement.stacks, of_members, strict=True):
+            shares[stack.vertices[:, 0]] = log_masses
+        shares[0] = add_logs(shares[0], *of_constants)
+        return shares
+
+
+def _forward_stack(stack: Stack, tables: list[Array], keep: bool) -> tuple[Array, Products]:
+    """Return the log mass of each member and, if asked, the products."""
+    if keep or stack.member_count <= MEMBERS_AT_ONCE:
+        return stack.tree.forward(tables, keep)
+    log_masses = []
+    for start in range(0, stack.member_count, MEMBERS_AT_ONCE):
+        some = [table[..., start : start + MEMBERS_AT_ONCE, :] for table in tables]
+        log_masses.append(stack.tree.forward(some, keep=False)[0])
+    return np.concatenate(log_masses), {}
 
 
 def _is_defined(values: Array) -> bool:

@@ -45,8 +45,8 @@ class NumericQR:
     rounds : list of list of PivotRows
     diagonal : ndarray
         Of R, by unknown and member of the batch. Its signs are arbitrary.
-    residual_squares : ndarray
-        The least sum of squares, by member of the batch.
+    residuals : ndarray
+        By row that is left over, and member of the batch. Their squares add up to the least sum.
     """
 
     def __init__(self, symbolic: SymbolicQR, values: Array) -> None:
@@ -66,7 +66,7 @@ class NumericQR:
                 filled += added
                 self.diagonal[unknowns[:, :pivots]] = triangles[:, range(pivots), range(pivots)]
                 self.rounds[-1].append(PivotRows(unknowns, triangles[:, :pivots]))
-        self.residual_squares = (store[symbolic.residual_slots] ** 2).sum(axis=0)
+        self.residuals = store[symbolic.residual_slots]
 
     def solve(self, noise: Array) -> Array:
         """Solve R·x + c = noise by back substitution. Return x, with a last row of ones.

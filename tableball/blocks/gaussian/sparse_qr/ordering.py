@@ -23,7 +23,9 @@ NEIGHBOUR_CELLS = 6  # of memory for each pair of neighbours, as they are found
 GAUSSIAN_MATRICES = "the matrices of the Gaussian variables"  # as a refusal names them
 
 
-def choose_pivots(rows: Array, columns: Array, remaining: Array, tie_breaks: Array) -> Array:
+def choose_pivots(
+    rows: Array, columns: Array, remaining: Array, tie_breaks: Array, sets: Array
+) -> Array:
     """Return the next round's pivots, with a row for each front.
 
     Either each front has one pivot, or one dense front takes all the unknowns that remain.
@@ -36,17 +38,21 @@ def choose_pivots(rows: Array, columns: Array, remaining: Array, tie_breaks: Arr
         For each unknown, whether it is still to be eliminated.
     tie_breaks : ndarray
         For each unknown, a different number between 0 and 1.
+    sets : ndarray
+        For each unknown, the number of its set. No front may hold unknowns of two sets.
     """
-    all_in_one_front = np.flatnonzero(remaining)[None, :]
-    count = all_in_one_front.size
-    if count <= FEW_UNKNOWNS:
+    unknowns = np.flatnonzero(remaining)
+    all_in_one_front, count = unknowns[None, :], len(unknowns)
+    is_one_set = (sets[unknowns] == sets[unknowns[0]]).all()
+    if is_one_set and count <= FEW_UNKNOWNS:
         return all_in_one_front
     neighbours = _adjacency(rows, columns, remaining)
     if neighbours is None:
-        return all_in_one_front
+        one_of_each_set = unknowns[np.unique(sets[unknowns], return_index=True)[1], None]
+        return all_in_one_front if is_one_set else one_of_each_set
     degrees = np.diff(neighbours.indptr)
     least = degrees[remaining].min()
-    if least > DENSE_DEGREE_SHARE * count:
+    if is_one_set and least > DENSE_DEGREE_SHARE * count:
         return all_in_one_front
     eligible = remaining & (degrees <= DEGREE_FACTOR * least + DEGREE_SLACK)
     priorities = np.where(eligible, degrees + tie_breaks, np.inf)

@@ -55,12 +55,25 @@ class SymbolicQR:
     width: int
     peak: int
 
+    def sets_of_residuals(self, of_entries: Array, of_unknowns: Array) -> Array:
+        """Return the set that each residual comes from, given those of the entries and unknowns."""
+        of_slots = [np.zeros(1, np.intp), of_entries]
+        for round_ in self.rounds:
+            for fronts in round_:
+                front_of_each_value = fronts.contribution[0]
+                of_slots.append(of_unknowns[fronts.unknowns[front_of_each_value, 0]])
+        return np.concatenate(of_slots)[self.residual_slots]
+
 
 @memory.interned
-def analyse(rows: Array, columns: Array, size: int) -> SymbolicQR:
-    """Plan the factorisation of a matrix with entries in these places, and `size` unknowns."""
+def analyse(rows: Array, columns: Array, size: int, sets: Array | int = 0) -> SymbolicQR:
+    """Plan the factorisation of a matrix with entries in these places, and `size` unknowns.
+
+    The unknowns may be numbered by `sets` that share no row. No front then holds two sets, so each
+    has residuals of its own, and a NaN or a singularity in one does not reach the others.
+    """
     memory.check(ENTRY_CELLS * len(rows), GAUSSIAN_MATRICES)
-    analysis = _Analysis(rows, columns, size)
+    analysis = _Analysis(rows, columns, size, np.broadcast_to(sets, size))
     rounds, nbytes = [], 0
     while analysis.remaining.any():
         working = ENTRY_CELLS * len(analysis.waiting.rows)
@@ -111,8 +124,8 @@ class _Assembly(NamedTuple):
 class _Analysis:
     """The pattern of the matrix, part of the way through its factorisation."""
 
-    def __init__(self, rows: Array, columns: Array, size: int) -> None:
-        self.size = size
+    def __init__(self, rows: Array, columns: Array, size: int, sets: Array) -> None:
+        self.size, self._sets = size, sets
         self.remaining = np.ones(size, dtype=bool)
         self.slots_used = 1 + len(rows)
         slots = np.arange(1, self.slots_used)
@@ -123,7 +136,7 @@ class _Analysis:
     def next_round(self) -> list[Fronts]:
         """Choose pivots, move their rows into fronts, and put the contribution blocks back."""
         rows, columns, _ = self.waiting
-        pivots = choose_pivots(rows, columns, self.remaining, self._tie_breaks)
+        pivots = choose_pivots(rows, columns, self.remaining, self._tie_breaks, self._sets)
         self.remaining[pivots] = False
         count, pivots_each = pivots.shape
 
