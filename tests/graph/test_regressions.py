@@ -97,7 +97,7 @@ def test_the_likelihood_suits_a_latent_field(name):
         effects = pm.Normal("effects", 0, pm.HalfNormal("spread"), shape=30)
         POINTWISE[name](pm.Normal("intercept") + effects[np.arange(ROWS) % 30] + 0.1 * COUNTS)
         [plan] = tb.plan().parts
-    assert len(plan.sampled(Sampling(0.01)).roles.field.rows) == 1
+    assert len(plan.by_importance(Sampling(0.01)).roles.field.rows) == 1
 
 
 ORDINALS = [pm.OrderedLogistic, pm.OrderedProbit]
