@@ -13,7 +13,7 @@ from scipy import optimize, special
 from tableball.expr.kernels import Array, logsumexp
 from tableball.integrate.importance.proposal import Proposal, unwarp, warp
 from tableball.integrate.importance.scores import Scores, log_normal
-from tableball.integrate.importance.weights import Sample, weighted_quantiles
+from tableball.integrate.importance.weights import NOTICEABLE_RATIO, Sample, weighted_quantiles
 
 # Weights are flattened by a power until this share of the points is effective. A fit to fewer would
 # collapse onto them.
@@ -45,6 +45,21 @@ def adapted(
     fitted = _covering_slices(_with_warps(fitted, pilot.points, weights), log_target)
     used = weights > 0
     return _with_shoulders(fitted, pilot.points[:, used], weights[used], log_proposal[used])
+
+
+def without_tail(
+    proposal: Proposal, sample: Sample, log_proposal: Array, log_target: Callable[[Array], Array]
+) -> Proposal | None:
+    """Fit a proposal to a sample with a heavy tail, or return None if that leaves a large ratio.
+
+    The sample's own points are the test. They may have found mass that no proposal covers, such as
+    another mode, and a new sample could pass by missing it.
+    """
+    fitted = adapted(proposal, sample, log_proposal, log_target)
+    used = sample.weights > 0
+    log_posterior = (sample.log_ratios + log_proposal)[used] - sample.log_mass
+    log_ratios = log_posterior - fitted.log_density(sample.points[:, used])
+    return fitted if log_ratios.max() <= np.log(NOTICEABLE_RATIO) else None
 
 
 def _flattened(log_ratios: Array) -> Array:

@@ -86,6 +86,12 @@ class Proposal:
         log_density -= log_slopes.sum(axis=0)
         return self.centre[:, None] + self.root @ scores, log_density
 
+    def log_density(self, points: Array) -> Array:
+        """Return the log density at any points."""
+        scores, log_jacobian = self.scores(points)
+        parts = (self.mixtures[number].log_density(scores[axes]) for number, axes in self.groups())
+        return log_jacobian + sum(parts)
+
     def residuals(self, points: Array) -> Array:
         """Return the whitened points."""
         gaps = points - self.centre[:, None]

@@ -1,8 +1,9 @@
 """Adaptive importance sampling on randomised quasi-Monte Carlo points.
 
 The proposal starts as the Laplace approximation at the mode, and is fitted again to pilot samples
-while that helps. The sample then doubles until its standard errors are within the tolerance. See
-Owen (2013), "Monte Carlo theory, methods and examples", chapters 9, 10 and 17.
+while that helps. The sample then doubles until its standard errors are within the tolerance. If it
+shows a heavy tail that the pilots were too small to see, it serves as one last pilot. See Owen
+(2013), "Monte Carlo theory, methods and examples", chapters 9, 10 and 17.
 """
 
 from collections.abc import Callable
@@ -14,7 +15,7 @@ from tableball import limits, memory
 from tableball.errors import BudgetExceeded, NotConverged
 from tableball.expr.kernels import Array
 from tableball.integrate.contract import RandomIntegrator, Survey
-from tableball.integrate.importance.adaptation import adapted
+from tableball.integrate.importance.adaptation import adapted, without_tail
 from tableball.integrate.importance.mode import find_mode
 from tableball.integrate.importance.proposal import Proposal
 from tableball.integrate.importance.rejection import cap_for, draw_under_cap
@@ -37,6 +38,7 @@ LEAST_EFFICIENCY = 0.03  # below which the points miss too much of the target to
 LEAST_ACCEPTANCE = 0.02  # of proposals as draws, below which MCMC is the quicker way to those
 FEWEST_POINTS = 2**11  # to tell the shape of the ratios' tail
 POINTS_TO_CONDEMN = 2**14  # on fewer, a k of 0.5 is too often taken for 0.7
+REFIT_COPIES = 10  # of a sample's points, about, that are held at once to fit a proposal to them
 POINTS_FOR_DRAWS = 10_000  # about, for the usual 4,000 draws
 UNKNOWN_SHARE = 0.01  # of the points may be NaN. Only the defensive ones go so far as to overflow
 POINTS_BETWEEN_REPORTS = 2**12
@@ -66,7 +68,7 @@ class ImportanceSampler(RandomIntegrator):
             self._space = Space(target, None)
         with progress_bar("Importance sampling", survey.sampling.progressbar) as report:
             self._proposal, stream, pilot = self._adapt(self._laplace(mode), rng)
-            self.sample, error = self._grown(pilot, stream, report)
+            self.sample, error = self._grown(pilot, stream, rng, report)
         self.log_mass, self.error = self.sample.log_mass, error + self.bias
 
     def _laplace(self, mode: Modes) -> Proposal:
@@ -109,18 +111,33 @@ class ImportanceSampler(RandomIntegrator):
             if is_good or (has_stalled and size >= LARGEST_PILOT) or round_ == MAX_PILOTS:
                 break
             in_space = Sample(points, pilot.log_ratios)
-            proposal = adapted(
-                proposal, in_space, log_proposal, lambda v: self._space.evaluate(v)[1]
-            )
+            proposal = adapted(proposal, in_space, log_proposal, self._space.log_density)
             if round_ > 1 and size < LARGEST_PILOT:
                 size *= 2
         return proposal, stream, pilot
 
+    def _refitted(self, sample: Sample, stream: SobolReplicates) -> Proposal | None:
+        """Return a proposal that is rid of this sample's heavy tail, if a fit to it gives one."""
+        cells = REFIT_COPIES * sample.points.size
+        if not memory.fits(cells):
+            return None
+        memory.make_room(cells, "a fit to the weighted points")
+        # The sample holds the target's coordinates, so the proposal's own are made again.
+        stream.rewind()
+        points, log_proposal = self._proposal.at(stream.next(len(sample)))
+        in_space = Sample(points, sample.log_ratios)
+        return without_tail(self._proposal, in_space, log_proposal, self._space.log_density)
+
     def _grown(
-        self, sample: Sample, stream: SobolReplicates, report: Callable[[int, int], None]
+        self,
+        sample: Sample,
+        stream: SobolReplicates,
+        rng: np.random.Generator,
+        report: Callable[[int, int], None],
     ) -> tuple[Sample, float]:
         """Double the sample until its error is within the tolerance. Return it, and that error."""
         tolerance, size = self._sampling.tolerance - self.bias, max(len(sample), FEWEST_POINTS)
+        may_refit = True  # only once, since any tail would pass the test if it were tried enough
         while True:
             if sample.efficiency < LEAST_EFFICIENCY:
                 raise NotConverged(
@@ -128,9 +145,15 @@ class ImportanceSampler(RandomIntegrator):
                 )
             sample = self._extended(sample, stream, size, report)
             if (refusal := tail_refusal(sample.log_ratios)) is not None:
-                if size >= POINTS_TO_CONDEMN:
+                if size < POINTS_TO_CONDEMN:
+                    size *= 2
+                elif may_refit and (proposal := self._refitted(sample, stream)) is not None:
+                    # The size stays, or the new sample could pass by being too small to see a tail.
+                    self._proposal, may_refit = proposal, False
+                    stream = SobolReplicates(proposal.uniforms_needed, rng)
+                    sample = self._weighted(*proposal.at(stream.next(FEWEST_POINTS)))
+                else:
                     raise refusal.exception()
-                size *= 2
                 continue
             values = self._values(sample.points)
             self._cap = cap_for(sample, values, tolerance)

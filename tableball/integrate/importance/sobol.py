@@ -28,6 +28,10 @@ class SobolReplicates:
         shifted = (digits[..., None] ^ self._shifts).reshape(len(digits), -1)
         return (shifted + 0.5) / 2**BITS  # the middle of a cell is never 0 or 1
 
+    def rewind(self) -> None:
+        """Go back to the first point."""
+        self._sequence.reset()
+
 
 def by_replicate(terms: Array) -> Array:
     """Add up the last axis within each replicate."""

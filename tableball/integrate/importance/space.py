@@ -43,6 +43,10 @@ class Space:
         u[self.field.axes], log_jacobian = self.field.at(scales, scores)
         return u, self.target(u) + log_jacobian
 
+    def log_density(self, points: Array) -> Array:
+        """Return the log density in this space alone."""
+        return self.evaluate(points)[1]
+
     def of_scales(self) -> Target:
         """Return the density of the scales with the scores at zero: a Laplace approximation."""
         if self.field is None:
@@ -60,7 +64,7 @@ class Space:
                 features, values=partial(self._at_scales, features.values), log_priors=priors
             )
         cost = self.target.cost + self.field.cost
-        return Target(lambda u: self.evaluate(np.pad(u, padding))[1], axes, cost, features)
+        return Target(lambda u: self.log_density(np.pad(u, padding)), axes, cost, features)
 
     def _at_scales[T](self, function: Callable[[Array], T], scales: Array) -> T:
         u = np.zeros((len(self.target.axes), scales.shape[1]))

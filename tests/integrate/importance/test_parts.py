@@ -4,13 +4,19 @@ import numpy as np
 import pytest
 from scipy import optimize, special, stats
 
+from tableball.integrate.importance.adaptation import without_tail
 from tableball.integrate.importance.moments import weighted_moments
 from tableball.integrate.importance.proposal import Proposal
 from tableball.integrate.importance.quasi_newton import ascend
 from tableball.integrate.importance.rejection import cap_for, draw_under_cap
 from tableball.integrate.importance.scores import Scores
 from tableball.integrate.importance.sobol import REPLICATES, SobolReplicates, standard_error
-from tableball.integrate.importance.weights import Sample, tail_refusal, worst_error
+from tableball.integrate.importance.weights import (
+    NOTICEABLE_RATIO,
+    Sample,
+    tail_refusal,
+    worst_error,
+)
 from tableball.integrate.target import Axis, Target
 
 ROOT = np.array([[1.5, 0, 0], [0.5, 0.8, 0], [-0.3, 0.2, 1.2]])
@@ -30,12 +36,32 @@ def test_a_proposal_has_the_density_that_it_states():
     ratios = np.exp(target.logpdf(points.T) - log_density)
     assert ratios.mean() == pytest.approx(1, abs=2e-3)
     np.testing.assert_allclose(points @ ratios / len(ratios), target.mean, atol=5e-3)
-    scores, log_jacobian = PROPOSAL.scores(points)
-    parts = (
-        PROPOSAL.mixtures[0].log_density(scores[:2]),
-        PROPOSAL.mixtures[1].log_density(scores[2:]),
-    )
-    np.testing.assert_allclose(log_jacobian + sum(parts), log_density, rtol=1e-7)
+    np.testing.assert_allclose(PROPOSAL.log_density(points), log_density, rtol=1e-7)
+
+
+def test_a_rewound_stream_repeats_its_points():
+    stream = SobolReplicates(3, np.random.default_rng(0))
+    first = np.hstack([stream.next(256), stream.next(256)])
+    stream.rewind()
+    np.testing.assert_array_equal(stream.next(512), first)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("far_share", [0.0, 0.1])
+def test_a_refit_mends_a_narrow_proposal_but_not_a_second_mode(far_share, seed):
+    place = np.array([[4], [-4]])
+
+    def log_target(x):
+        near = stats.norm.logpdf(x, 0, 1.6).sum(axis=0)
+        far = stats.norm.logpdf(x, place, 0.5).sum(axis=0)
+        return special.logsumexp([near, far], b=[[1], [far_share]], axis=0)
+
+    narrow = Proposal.normal(np.zeros(2), np.eye(2), 2)
+    points, log_proposal = narrow.at(SobolReplicates(4, np.random.default_rng(seed)).next(2**17))
+    sample = Sample(points, log_target(points) - log_proposal)
+    assert sample.weights.max() * len(sample) > NOTICEABLE_RATIO
+    assert np.linalg.norm(points - place, axis=0).min() < 1  # so the sample has found it
+    assert (without_tail(narrow, sample, log_proposal, log_target) is None) == (far_share > 0)
 
 
 def test_the_replicates_give_the_error_that_seeds_show():

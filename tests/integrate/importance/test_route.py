@@ -145,6 +145,36 @@ def test_a_few_groups_whose_effects_have_one_long_tail(seed):
     assert abs(posterior.log_evidence - truth) < 4 * posterior.log_evidence_error
 
 
+@pytest.fixture(scope="module")
+def rising_walk():
+    """Eight successes on a random walk, with the truth by a forward and a backward pass."""
+    with pm.Model() as model:
+        walk = pm.Deterministic("walk", pm.Normal("b", shape=8).cumsum())
+        pm.Bernoulli("y", logit_p=walk, observed=np.ones(8))
+    x, spacing = np.linspace(-12, 24, 1801, retstep=True)
+    step = stats.norm.pdf(x[:, None], x) * spacing * special.expit(x)  # from a row to a column
+    forward, backward = [stats.norm.pdf(x) * spacing * special.expit(x)], [np.ones(len(x))]
+    for _ in range(7):
+        forward.append(forward[-1] @ step)
+        backward.insert(0, step @ backward[0])
+    evidence = forward[-1].sum()
+    weights = np.array(forward) * backward / evidence
+    mean = weights @ x
+    quantiles = np.transpose([np.interp(SHARES, row.cumsum() - row / 2, x) for row in weights])
+    return model, np.log(evidence), mean, np.sqrt(weights @ x**2 - mean**2), quantiles
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_tail_that_the_pilots_are_too_small_to_see(rising_walk, seed):
+    model, log_evidence, mean, sd, quantiles = rising_walk
+    posterior = tb.solve(model, tolerance=0.01, random_seed=seed)
+    walk, allowed = posterior["walk"], 4 * posterior.numerical_error * sd
+    assert abs(posterior.log_evidence - log_evidence) < 4 * posterior.log_evidence_error
+    np.testing.assert_array_less(np.abs(walk.mean() - mean), allowed)
+    np.testing.assert_array_less(np.abs(walk.std() - sd), allowed)
+    assert (np.abs(walk.ppf(SHARES[:, None]) - quantiles) < allowed).all()
+
+
 def test_kinks_at_the_mode():
     with pm.Model():
         along = pm.Deterministic("along", ROTATION @ pm.Flat("b", shape=6))
