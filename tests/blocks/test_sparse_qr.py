@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy import sparse
+from scipy import linalg, sparse
 
 from tableball import limits
 from tableball.blocks.gaussian.compression import compressed
@@ -21,6 +21,13 @@ def chain(size):
     return np.eye(size - 1, size) + np.eye(size - 1, size, 1)
 
 
+def seasonal(months):
+    """A level and a season, seen in their sum with two regressors."""
+    window = np.tri(months) - np.tri(months, k=-12)
+    states = linalg.block_diag(chain(months), window, np.eye(2))
+    return np.r_[states, np.c_[np.eye(months), np.eye(months), np.ones((months, 2))]]
+
+
 PATTERNS = {
     "one unknown": lambda rng: np.ones((3, 1)),
     "unrelated": lambda rng: np.eye(40),
@@ -30,6 +37,7 @@ PATTERNS = {
     "grid": lambda rng: np.r_[np.kron(chain(9), np.eye(9)), np.kron(np.eye(9), chain(9))],
     "scattered": lambda rng: rng.random((90, 70)) < 0.03,
     "dense": lambda rng: np.ones((30, 24)),
+    "seasonal": lambda rng: seasonal(120),
 }
 
 
@@ -115,6 +123,14 @@ def test_groups_take_one_round_and_a_chain_takes_few():
     long_chain = analyse(np.r_[links, links], np.r_[links, links + 1], len(links) + 1)
     assert len(long_chain.rounds) < 2 * np.log2(len(links))
     assert long_chain.store_size < 10 * len(links)
+
+
+def test_a_wide_band_is_swept_with_a_front_no_wider_than_a_kalman_filters_state():
+    pattern = seasonal(120)
+    for [fronts] in analyse(*np.nonzero(pattern), pattern.shape[1]).rounds:
+        carried = fronts.unknowns.shape[1] - fronts.pivots
+        assert fronts.pivots > 1
+        assert carried <= 12 + 1 + 2 + 1  # a year, the level, the regressors and the constant
 
 
 @pytest.mark.parametrize(("height", "width", "fill"), [(4500, 5, 1), (900, 60, 0.03), (200, 40, 1)])

@@ -12,6 +12,7 @@ Pivots that share no row are eliminated together, in one vectorised *round*. So 
 hierarchy take one round, and a chain takes a number of rounds that grows as the log of its length.
 
 - `ordering` chooses each round's pivots.
+- `sweep` chooses them for a wide band, where each round is one front with several pivots.
 - `symbolic` works out from the pattern alone where every value will go.
 - `numeric` computes R for a batch of values, and solves with it.
 - `variances` gives the variances of linear combinations of the unknowns.

@@ -27,7 +27,7 @@ class PivotRows(NamedTuple):
 
     @property
     def pivots(self) -> int:
-        """How many each front has. If it is more than one, this is the last front of all."""
+        """How many each front has. If it is more than one, this is the only front of its round."""
         return self.values.shape[1]
 
 
@@ -65,7 +65,10 @@ class NumericQR:
                 store[filled : filled + added] = triangles[contribution]
                 filled += added
                 self.diagonal[unknowns[:, :pivots]] = triangles[:, range(pivots), range(pivots)]
-                self.rounds[-1].append(PivotRows(unknowns, triangles[:, :pivots]))
+                pivot_rows = np.ascontiguousarray(triangles[:, :pivots])
+                for row in range(1, pivots):
+                    pivot_rows[:, row, :row] = 0.0
+                self.rounds[-1].append(PivotRows(unknowns, pivot_rows))
         self.residuals = store[symbolic.residual_slots]
 
     def solve(self, noise: Array) -> Array:
@@ -116,12 +119,16 @@ def _back_substitute(upper: Array, right: Array) -> Array:
 
 
 def _triangularise(matrices: Array, depths: list[int]) -> Array:
-    """Return the R factors of matrices that have axes for the row, column, front and batch."""
+    """Return the R factors of matrices that have axes for the row, column, front and batch.
+
+    What is below their diagonals means nothing. To clear it all would add a third to the time.
+    """
     height, width, count, batch = matrices.shape
     rank = min(height, width)
     are_many = count * batch >= MATRICES_TO_START + MATRICES_PER_REFLECTION * rank
     if height * width > MAX_STACKED_CELLS or not are_many:
-        return np.linalg.qr(matrices.transpose(2, 3, 0, 1), mode="r").transpose(2, 3, 0, 1)
+        transposed, _ = np.linalg.qr(matrices.transpose(2, 3, 0, 1), mode="raw")
+        return transposed.transpose(3, 2, 0, 1)[:rank]
     for j, depth in enumerate(depths[: height - 1]):
         if depth > j + 1:  # or else there are only zeros below the diagonal already
             _reflect(matrices[j:depth, j], matrices[j:depth, j + 1 :])

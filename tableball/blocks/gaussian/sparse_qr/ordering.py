@@ -46,7 +46,7 @@ def choose_pivots(
     is_one_set = (sets[unknowns] == sets[unknowns[0]]).all()
     if is_one_set and count <= FEW_UNKNOWNS:
         return all_in_one_front
-    neighbours = _adjacency(rows, columns, remaining)
+    neighbours = adjacency(rows, columns, remaining)
     if neighbours is None:
         one_of_each_set = unknowns[np.unique(sets[unknowns], return_index=True)[1], None]
         return all_in_one_front if is_one_set else one_of_each_set
@@ -60,7 +60,7 @@ def choose_pivots(
     return np.flatnonzero(eligible & (priorities == best_nearby))[:, None]
 
 
-def _adjacency(rows: Array, columns: Array, remaining: Array) -> sparse.csr_array | None:
+def adjacency(rows: Array, columns: Array, remaining: Array) -> sparse.csr_array | None:
     """Return the pattern of AᵀA + I, or None if A is empty or the product is too dear to form."""
     size = len(remaining)
     of_unknowns = columns < size  # and not of the constant

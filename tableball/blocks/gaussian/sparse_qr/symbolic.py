@@ -6,13 +6,16 @@ The analysis goes through the rounds with slot numbers in the place of values, s
 a whole stack of fronts can be filled by indexing the store once.
 """
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from tableball import memory
-from tableball.blocks.gaussian.sparse_qr.ordering import GAUSSIAN_MATRICES, choose_pivots
+from tableball.blocks.gaussian.sparse_qr.ordering import GAUSSIAN_MATRICES, adjacency, choose_pivots
+from tableball.blocks.gaussian.sparse_qr.sweep import sweep
+from tableball.errors import attempt
 from tableball.expr.kernels import Array
 
 ZERO_SLOT = 0
@@ -24,6 +27,11 @@ QR_COPIES = 3  # of a front, as LAPACK factorises it
 LONGEST_UNPADDED, PADDING_RATIO = 6, 1.5
 # The operations for each cell of a front: to copy it in and out, and for each reflection.
 COPYING_COST, REFLECTION_COST = 4, 0.25
+# Minimum degree does well if it takes no more rounds than a chain does, for each doubling of size.
+ROUNDS_PER_DOUBLING = 2
+# The work on a sweep's variances grows as the square of its length. Past this it undoes the gain.
+MAX_SWEPT_UNKNOWNS = 2_000
+MAX_SWEEP_COST_SHARE = 2 / 3  # of the cost by minimum degree, which leaves room for that work
 
 
 class Fronts(NamedTuple):
@@ -73,18 +81,39 @@ def analyse(rows: Array, columns: Array, size: int, sets: Array | int = 0) -> Sy
     has residuals of its own, and a NaN or a singularity in one does not reach the others.
     """
     memory.check(ENTRY_CELLS * len(rows), GAUSSIAN_MATRICES)
-    analysis = _Analysis(rows, columns, size, np.broadcast_to(sets, size))
+    sets = np.broadcast_to(sets, size)
+    analysis = _Analysis(rows, columns, np.arange(size))
+    by_degree = _in_rounds(analysis, analysis.by_least_degree(sets))
+    is_slow = len(by_degree.rounds) > ROUNDS_PER_DOUBLING * size.bit_length()
+    if not is_slow or size > MAX_SWEPT_UNKNOWNS or sets.any():
+        return by_degree
+    swept = attempt(_swept, rows, columns, size)
+    if isinstance(swept, SymbolicQR) and swept.cost < MAX_SWEEP_COST_SHARE * by_degree.cost:
+        return swept
+    return by_degree
+
+
+def _swept(rows: Array, columns: Array, size: int) -> SymbolicQR | None:
+    neighbours = adjacency(rows, columns, np.ones(size, dtype=bool))
+    if neighbours is None:
+        return None
+    fronts = sweep(neighbours)
+    analysis = _Analysis(rows, columns, np.concatenate(fronts))
+    return _in_rounds(analysis, (pivots[None, :] for pivots in fronts))
+
+
+def _in_rounds(analysis: "_Analysis", pivots_by_round: Iterable[Array]) -> SymbolicQR:
     rounds, nbytes = [], 0
-    while analysis.remaining.any():
+    for pivots in pivots_by_round:
         working = ENTRY_CELLS * len(analysis.waiting.rows)
         with memory.reserve(nbytes / memory.CELL + working, GAUSSIAN_MATRICES):
-            rounds.append(analysis.next_round())
+            rounds.append(analysis.next_round(pivots))
         nbytes += sum(fronts.nbytes for fronts in rounds[-1])
     stacks = [fronts for round_ in rounds for fronts in round_]
     cells = [fronts.slots.size for fronts in stacks]
     largest = max(cells, default=0)
     return SymbolicQR(
-        size,
+        analysis.size,
         rounds,
         analysis.slots_used,
         residual_slots=analysis.waiting.slots,
@@ -122,27 +151,36 @@ class _Assembly(NamedTuple):
 
 
 class _Analysis:
-    """The pattern of the matrix, part of the way through its factorisation."""
+    """The pattern of the matrix, part of the way through its factorisation.
 
-    def __init__(self, rows: Array, columns: Array, size: int, sets: Array) -> None:
-        self.size, self._sets = size, sets
-        self.remaining = np.ones(size, dtype=bool)
+    After its pivots, a front has its columns in the given order of the unknowns.
+    """
+
+    def __init__(self, rows: Array, columns: Array, order: Array) -> None:
+        self.size = len(order)
+        self._order = np.append(order, self.size)
         self.slots_used = 1 + len(rows)
         slots = np.arange(1, self.slots_used)
         self.waiting = _Entries(np.asarray(rows, np.int64), np.asarray(columns, np.int64), slots)
         self._rows_used = int(rows.max(initial=-1)) + 1
-        self._tie_breaks = np.random.default_rng(0).random(size)  # the same every time
 
-    def next_round(self) -> list[Fronts]:
-        """Choose pivots, move their rows into fronts, and put the contribution blocks back."""
-        rows, columns, _ = self.waiting
-        pivots = choose_pivots(rows, columns, self.remaining, self._tie_breaks, self._sets)
-        self.remaining[pivots] = False
+    def by_least_degree(self, sets: Array) -> Iterator[Array]:
+        """Yield the pivots of each round, chosen from what the round before has left."""
+        remaining = np.ones(self.size, dtype=bool)
+        tie_breaks = np.random.default_rng(0).random(self.size)  # the same every time
+        while remaining.any():
+            rows, columns, _ = self.waiting
+            pivots = choose_pivots(rows, columns, remaining, tie_breaks, sets)
+            remaining[pivots] = False
+            yield pivots
+
+    def next_round(self, pivots: Array) -> list[Fronts]:
+        """Move the pivots' rows into fronts, and put the contribution blocks back."""
         count, pivots_each = pivots.shape
 
         front_of_entry = self._front_of_each_entry(pivots)
         taken = front_of_entry >= 0
-        assembly = _assemble(self.waiting.where(taken), front_of_entry[taken], pivots, self.size)
+        assembly = _assemble(self.waiting.where(taken), front_of_entry[taken], pivots, self._order)
         still_waiting = [self.waiting.where(~taken)]
 
         # A front with fewer rows than pivots is singular, and rows of zeros let that show.
@@ -180,9 +218,9 @@ class _Analysis:
         return _Entries(new_rows, fronts.unknowns[front, column], new_slots)
 
 
-def _assemble(entries: _Entries, fronts: Array, pivots: Array, size: int) -> _Assembly:
+def _assemble(entries: _Entries, fronts: Array, pivots: Array, order: Array) -> _Assembly:
     """Place each entry in its front, whose columns have the pivots first and the constant last."""
-    count = len(pivots)
+    count, size = len(pivots), len(order) - 1
     rows, heights, _ = _ranks(fronts, entries.rows, count)
 
     # A front has a column for each pivot and for the constant, even with no entry there.
@@ -190,12 +228,12 @@ def _assemble(entries: _Entries, fronts: Array, pivots: Array, size: int) -> _As
     unknowns = np.concatenate([entries.columns, required.ravel()])
     owners = np.concatenate([fronts, np.repeat(np.arange(count), required.shape[1])])
     # Adding the number of columns to all but the pivots makes them sort after the pivots.
-    shifts = np.full(size + 1, size + 1)
-    shifts[pivots] = 0
-    columns, widths, shifted = _ranks(owners, unknowns + shifts[unknowns], count)
+    keys = np.argsort(order) + len(order)
+    keys[pivots] -= len(order)
+    columns, widths, sorted_keys = _ranks(owners, keys[unknowns], count)
 
     placed = _Entries(rows, columns[: len(rows)], entries.slots)
-    return _Assembly(fronts, placed, heights, widths, unknowns=shifted % (size + 1))
+    return _Assembly(fronts, placed, heights, widths, unknowns=order[sorted_keys % len(order)])
 
 
 def _stack(

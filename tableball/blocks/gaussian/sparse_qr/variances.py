@@ -12,7 +12,7 @@ import numpy as np
 
 from tableball import memory
 from tableball.blocks.gaussian.sparse_qr.numeric import NumericQR, PivotRows, forward_substitute
-from tableball.expr.kernels import Array, linear, selection
+from tableball.expr.kernels import Array, batch_first, linear, selection
 
 SUBSTITUTION_PIECES = 2  # one round's new coefficients may take this many `memory.cells_at_once`
 
@@ -27,6 +27,14 @@ class Coefficients(NamedTuple):
     def where(self, mask: Array) -> "Coefficients":
         """Return some of the entries."""
         return Coefficients(self.combinations[mask], self.unknowns[mask], self.values[mask])
+
+
+class _Substituted(NamedTuple):
+    """What takes the place of the coefficients on some pivots."""
+
+    combinations: Array
+    squared_loadings: Array  # a row for each of those, which may repeat
+    on_later: Coefficients
 
 
 def variances(qr: NumericQR, coefficients: Coefficients, count: int) -> Array:
@@ -50,11 +58,12 @@ def _from_round(first: int, qr: NumericQR, coefficients: Coefficients, count: in
         for rows in round_:
             places = _places_among_pivots(rows, qr.size)[coefficients.unknowns]
             on_pivots = places >= 0
+            if not on_pivots.any():
+                continue
             own, places = coefficients.where(on_pivots), places[on_pivots]
-            if rows.pivots > 1:
-                return total + _of_last_front(rows, own, places, count)
-            loadings, on_later = _substitute(rows, own, places)
-            total += linear(1, selection(own.combinations, count).T, loadings**2)
+            substitute = _in_single_pivots if rows.pivots == 1 else _in_one_front
+            combinations, squares, on_later = substitute(rows, own, places)
+            total += linear(1, selection(combinations, count).T, squares)
             pieces.append(on_later)
             waiting &= ~on_pivots
         pieces.append(coefficients.where(waiting))
@@ -78,7 +87,7 @@ def _cells_after(round_: list[PivotRows], coefficients: Coefficients, count: int
     uses = np.bincount(coefficients.unknowns, minlength=size + 1)
     for rows in round_:
         if rows.pivots > 1:
-            entries += rows.pivots * count
+            entries += rows.unknowns.shape[1] * count
         else:
             width = rows.unknowns.shape[1]
             entries += width * uses[rows.unknowns[:, 0]].sum()
@@ -93,24 +102,36 @@ def _places_among_pivots(rows: PivotRows, size: int) -> Array:
     return places
 
 
-def _substitute(rows: PivotRows, own: Coefficients, fronts: Array) -> tuple[Array, Coefficients]:
-    """Replace coefficients on the single pivots of some fronts, by loadings and by later ones."""
+def _in_single_pivots(rows: PivotRows, own: Coefficients, fronts: Array) -> _Substituted:
+    """Replace coefficients on the pivots of fronts that have one each."""
     loadings = own.values / rows.values[fronts, 0, 0]
     later_unknowns = rows.unknowns[fronts, 1:]
     later_values = -loadings[:, None] * rows.values[fronts, 0, 1:]
-    return loadings, Coefficients(
+    on_later = Coefficients(
         np.repeat(own.combinations, later_unknowns.shape[1]),
         later_unknowns.ravel(),
         later_values.reshape(-1, own.values.shape[1]),
     )
+    return _Substituted(own.combinations, loadings**2, on_later)
 
 
-def _of_last_front(rows: PivotRows, own: Coefficients, places: Array, count: int) -> Array:
-    """Return the sums of the squared loadings on the dense front, by one triangular solve."""
-    dense = np.zeros((rows.pivots, count, own.values.shape[1]))
-    dense[places, own.combinations] = own.values
-    transposed = rows.values[0, :, : rows.pivots].swapaxes(0, 1)
-    return (forward_substitute(transposed, dense) ** 2).sum(axis=0)
+def _in_one_front(rows: PivotRows, own: Coefficients, places: Array) -> _Substituted:
+    """Replace coefficients on the several pivots of one front, by a triangular solve."""
+    batch = own.values.shape[1]
+    combinations, columns = np.unique(own.combinations, return_inverse=True)
+    dense = np.zeros((rows.pivots, len(combinations), batch))
+    dense[places, columns] = own.values
+    transposed = rows.values[0].swapaxes(0, 1)
+    loadings = forward_substitute(transposed[: rows.pivots], dense)
+    # The last column is the constant's, which has no variance.
+    later_unknowns = rows.unknowns[0, rows.pivots : -1]
+    later_values = batch_first(np.matmul, 1, -transposed[rows.pivots : -1], loadings)
+    on_later = Coefficients(
+        np.tile(combinations, len(later_unknowns)),
+        np.repeat(later_unknowns, len(combinations)),
+        later_values.reshape(-1, batch),
+    )
+    return _Substituted(combinations, (loadings**2).sum(axis=0), on_later)
 
 
 def _added(pieces: list[Coefficients], size: int) -> Coefficients:
