@@ -5,6 +5,7 @@ that X·β/σ is one constant matrix and one symbol, whatever the number of rows
 """
 
 from collections.abc import Iterator, Mapping, Sequence, Set
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -39,28 +40,46 @@ def obstacle(expr: Expr, targets: Set[Variable]) -> Expr | None:
     return None
 
 
+class Recurrence(NamedTuple):
+    """A change of variables whose Jacobian is 1, as a matrix and its sparse inverse."""
+
+    to_states: Array
+    to_shocks: sparse.csr_array
+
+
 class AffineSpace:
     """Affine forms over one set of unknowns, of which an extra, last one always equals 1.
 
     A form has a row for each element, and each of its keys names a symbol and an unknown.
     The unknowns are the variables' elements or, for those in `walks`, their running totals along
-    an axis. In these a cumulative sum is sparse, and the Jacobian is 1.
+    an axis. In these a cumulative sum is sparse, and the Jacobian is 1. After `adopt`, some of
+    these give way in turn to the states of a recurrence.
     """
 
     def __init__(
         self, variables: Sequence[Variable], walks: Mapping[Variable, int] | None = None
     ) -> None:
-        self.targets, self._walks = frozenset(variables), walks or {}
+        self.targets, self.walks = frozenset(variables), walks or {}
+        self.recurrences: Mapping[Variable, Recurrence] = {}
+        self._known_forms: Mapping[Expr, Rows | None] = {}
         self.starts, self.size = starts_of(variables)
         self._chunks = [constant([1.0])]  # symbol 0 is the number 1
         self._ends = [1]
         self._symbols: dict[Expr, Array] = {}
 
+    def adopt(self, recurrences: Mapping[Variable, Recurrence], forms: Mapping[Expr, Rows]) -> None:
+        """Take the states of some recurrences as unknowns. Forms that were made before are void.
+
+        The `forms` are of expressions in the new unknowns, which rounding would otherwise fill in.
+        """
+        self.recurrences, self._known_forms = recurrences, forms
+
     def split(self, keys: Array) -> tuple[Array, Array]:
         """Return the symbol and the unknown behind each key."""
         return np.divmod(keys, self.size + 1)
 
-    def _keys(self, symbols: Array, unknowns: Array | int) -> Array:
+    def keys(self, symbols: Array, unknowns: Array | int) -> Array:
+        """Return the key for each symbol and unknown."""
         return symbols * (self.size + 1) + unknowns
 
     def values(self, symbols: Array) -> Expr:
@@ -75,7 +94,7 @@ class AffineSpace:
 
     def form(self, expr: Expr) -> Rows:
         """Return the form of an expression that has no `obstacle`."""
-        [found] = fold([expr], self._rule, {})
+        [found] = fold([expr], self._rule, self._known_forms)
         return self._fixed(expr) if found is None else found
 
     def pieces(self, expr: Expr) -> Iterator[tuple[slice, Rows]]:
@@ -93,27 +112,35 @@ class AffineSpace:
     def expression(self, form: Rows, shape: Shape) -> Expr:
         """Return the expression that a form stands for."""
         symbols, unknowns = self.split(form.keys)
-        totals = [
-            node("cumsum", [v], v.shape, self._walks[v]) if v in self._walks else v
-            for v in self.starts
-        ]
-        columns = layout.gather(layout.concat([*totals, constant([1.0])]), unknowns)
+        every = [self._unknowns_of(variable) for variable in self.starts]
+        columns = layout.gather(layout.concat([*every, constant([1.0])]), unknowns)
         return layout.linear(form.matrix, a.mul(self.values(symbols), columns), shape)
+
+    def _unknowns_of(self, variable: Variable) -> Expr:
+        unknowns: Expr = variable
+        if variable in self.walks:
+            unknowns = node("cumsum", [variable], variable.shape, self.walks[variable])
+        if variable in self.recurrences:
+            unknowns = layout.linear(self.recurrences[variable].to_states, unknowns, variable.shape)
+        return unknowns
 
     def point(self, unknowns: Array) -> PointDict:
         """Return the variables' values, given a row for each unknown."""
         point: PointDict = {}
         for variable, start in self.starts.items():
-            point[variable] = unknowns[start : start + variable.size].reshape(*variable.shape, -1)
-            if variable in self._walks:
-                point[variable] = np.diff(point[variable], axis=self._walks[variable], prepend=0)
+            own = unknowns[start : start + variable.size]
+            if variable in self.recurrences:
+                own = self.recurrences[variable].to_shocks @ own
+            point[variable] = own.reshape(*variable.shape, -1)
+            if variable in self.walks:
+                point[variable] = np.diff(point[variable], axis=self.walks[variable], prepend=0)
         return point
 
     def entries(self, form: Rows) -> tuple[Array, Array, Expr]:
         """Return the row, the unknown and the value of each coefficient, sorted by row."""
         symbols, unknowns = self.split(form.keys)
         rows, columns, numbers = form.cells()
-        distinct, entry = np.unique(self._keys(rows, unknowns[columns]), return_inverse=True)
+        distinct, entry = np.unique(self.keys(rows, unknowns[columns]), return_inverse=True)
         if len(distinct) == len(rows):
             order = np.argsort(entry)
             values = self.values(symbols[columns[order]])
@@ -161,7 +188,7 @@ class AffineSpace:
             factors, old = np.divmod(pairs, max(len(form.keys), 1))
             form = Rows.of(rows, columns, entries, x.size, form.keys[old])
         symbols, unknowns = self.split(form.keys)
-        return Rows(form.matrix, self._keys(self._products(symbols, factors), unknowns))
+        return Rows(form.matrix, self.keys(self._products(symbols, factors), unknowns))
 
     def _products(self, symbols: Array, factors: Array) -> Array:
         """Return a symbol for the product of each pair of symbols."""
@@ -197,7 +224,7 @@ class AffineSpace:
                 for arg, left_whole in zip(x.args, is_factor, strict=True)
             ]
             return self._combine(x, forms)
-        return Rows.identity(self._keys(self._symbols_of(x), self.size))
+        return Rows.identity(self.keys(self._symbols_of(x), self.size))
 
     def _rule(self, step: Expr, args: list[Rows | None]) -> Rows | None:
         if isinstance(step, Variable) and step in self.targets:
@@ -209,16 +236,18 @@ class AffineSpace:
         per_row = len(form.keys) / step.size
         if per_row > MAX_KEYS_PER_ROW and per_row > len(np.unique(self.split(form.keys)[1])):
             rows, unknowns, values = self.entries(form)
-            keys = self._keys(self._symbols_of(values), unknowns)
+            keys = self.keys(self._symbols_of(values), unknowns)
             return Rows.of(rows, np.arange(len(rows)), np.ones(len(rows)), step.size, keys)
         return form
 
     def _of_variable(self, variable: Variable) -> Rows:
         form = Rows.identity(self.starts[variable] + np.arange(variable.size))
-        if variable not in self._walks:
+        if variable in self.recurrences:
+            form = form.mapped(self.recurrences[variable].to_shocks)
+        if variable not in self.walks:
             return form
         # A step is its running total less the one before, and the first has none before it.
-        before = np.roll(layout.positions(variable.shape), 1, self._walks[variable]).ravel()
+        before = np.roll(layout.positions(variable.shape), 1, self.walks[variable]).ravel()
         has_one_before = before < np.arange(variable.size)
         return form.plus(form.gathered(before).times(has_one_before), -1.0)
 

@@ -17,6 +17,7 @@ from tableball.blocks.gaussian.combinations import JointMoments, LinearCombinati
 from tableball.blocks.gaussian.compression import compressed
 from tableball.blocks.gaussian.least_squares import LeastSquares, Partition
 from tableball.blocks.gaussian.normal import NORMAL
+from tableball.blocks.gaussian.recurrences import adopt_recurrences
 from tableball.blocks.gaussian.walks import find_walks
 from tableball.blocks.gaussian.whitening import no_rows, whitened, whitened_by_set
 from tableball.blocks.independent_sets import independent_sets
@@ -43,19 +44,22 @@ class Gaussian(Block):
     variables : sequence of Variable
     squares : sequence of Term
         Negative weights on the squares of expressions that are affine in the variables.
-    dense_walks : bool
-        Whether to keep the steps of a walk as the unknowns. That is slow, but bears tiny steps.
+    as_written : bool
+        Whether to keep the steps of a walk, and the shocks of a recurrence, as the unknowns. That
+        is slow, but bears tiny steps.
     """
 
     method = "linear-Gaussian"
     has_bounded_terms = True
 
     def __init__(
-        self, variables: Sequence[Variable], squares: Sequence[Term], dense_walks: bool = False
+        self, variables: Sequence[Variable], squares: Sequence[Term], as_written: bool = False
     ) -> None:
         self.variables, self._squares = list(variables), squares
-        self._walks = {} if dense_walks else find_walks(variables, squares)
-        self._space = space = AffineSpace(variables, self._walks)
+        walks = {} if as_written else find_walks(variables, squares)
+        self._space = space = AffineSpace(variables, walks)
+        if not as_written:
+            adopt_recurrences(space, squares)
         self._rows = {square: whitened(square, space) for square in squares}
         form = stacked([self._rows[square] for square in squares] or [no_rows(space)])
         self._problem = LeastSquares(space, form)
@@ -171,8 +175,10 @@ class Gaussian(Block):
         return [a.mul(-0.5, a.power(residuals, 2))]
 
     def safer(self) -> Block:
-        """Return the block with any walk solved in its steps, and not in its positions."""
-        return Gaussian(self.variables, self._squares, dense_walks=True) if self._walks else self
+        """Return the block with no change of variables for any walk or recurrence."""
+        if self._space.walks or self._space.recurrences:
+            return Gaussian(self.variables, self._squares, as_written=True)
+        return self
 
     @cached_property
     def _by_set(self) -> tuple[Array, LeastSquares]:
@@ -180,7 +186,7 @@ class Gaussian(Block):
         sets = independent_sets(self.variables, [square.base for square in self._squares])
         first_elements, of_unknowns = np.unique(sets.of_elements, return_inverse=True)
         walks = {}
-        for variable, axis in self._walks.items():
+        for variable, axis in self._space.walks.items():
             own = of_unknowns[self._space.starts[variable] + layout.positions(variable.shape)]
             if not np.diff(own, axis=axis).any():  # or else its totals would join several sets
                 walks[variable] = axis
