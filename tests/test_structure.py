@@ -12,7 +12,7 @@ from tableball.integrate.integrators import INTEGRATORS
 ROOT = Path(__file__).parents[1]
 SOLVER = [
     *("errors", "limits", "progress", "memory", "text", "arguments", "expr", "factors", "supports"),
-    *("quantiles", "montecarlo", "graph", "blocks", "integrate", "planning", "solving"),
+    *("quantiles", "montecarlo", "graph", "blocks", "integrate", "plates", "planning", "solving"),
     "marginals",
 ]
 LAYERS = [
@@ -129,7 +129,9 @@ def test_one_module_joins_the_solver_to_the_forms():
 def test_an_application_keeps_out_of_the_solvers_workings(application):
     trees = [tree for module, tree in TREES.items() if layer_of(module) == application]
     used = {layer_of(module) for tree in trees for module in modules_used(tree)}
-    assert used.isdisjoint({"graph", "blocks", "integrate", "planning", "solving", "marginals"})
+    assert used.isdisjoint(
+        {"graph", "blocks", "integrate", "plates", "planning", "solving", "marginals"}
+    )
 
 
 def test_no_caller_names_a_kind_of_block_or_an_integrator():

@@ -66,9 +66,8 @@ class QuantileMap(NamedTuple):
 
 
 class Block(ABC):
-    """Variables that are eliminated in closed form, given the outer ones.
+    """Variables that are integrated or summed out, given the outer ones.
 
-    The planner asks the class which variables it can take, and the solver then asks the instances.
     A query that returns None has no closed form in this block.
 
     Attributes
@@ -78,8 +77,8 @@ class Block(ABC):
         Of those that are discrete.
     width, cost
         For one point: the cells in the largest array that is held, and the operations in all.
-    error : float
-        A bound on the error of `log_mass`, in nats.
+    tolerance : float
+        The error allowed in `log_mass` where there is mass, in nats. It is 0 for a closed form.
     """
 
     method: ClassVar[str]  # as a plan names it
@@ -90,29 +89,7 @@ class Block(ABC):
     states: States = MappingProxyType({})
     width: int
     cost: float
-    error = 0.0
-
-    @classmethod
-    @abstractmethod
-    def suits(cls, variable: Variable) -> bool:
-        """Say whether a variable's support is one that this kind of block can take."""
-
-    @classmethod
-    @abstractmethod
-    def split(cls, log_density: Expr, variables: Set[Variable], factor: Factor) -> Split | Refusal:
-        """Take the terms that involve the variables from all or part of a factor's log density."""
-
-    @classmethod
-    def check(cls, variable: Variable, terms: Sequence[Term]) -> Refusal | None:
-        """Refuse a variable whose terms, from all the factors, have no closed form together."""
-        return None
-
-    @classmethod
-    @abstractmethod
-    def build(
-        cls, variables: Sequence[Variable], terms: Sequence[Term], states: States
-    ) -> Sequence[Self]:
-        """Return one block for all the variables, or several that are independent."""
+    tolerance = 0.0
 
     @abstractmethod
     def log_mass(self, point: PointDict) -> Array:
@@ -133,6 +110,10 @@ class Block(ABC):
         add up to that set's own log mass.
         """
         raise NoExactSolution(f"a {self.method} block cannot give its log mass group by group")
+
+    def errors(self, point: PointDict) -> Array:
+        """Return the estimated error of `log_mass`, in a block that has a `tolerance`."""
+        return np.zeros(1)
 
     def has_conditional(self, expr: Expr) -> bool:
         """Say whether `conditional` has an answer. A block may have a quicker way to tell."""
@@ -184,8 +165,34 @@ class Block(ABC):
         return pooled(term.value() for term in terms)
 
     def safer(self) -> "Block":
-        """Return a slower form of the block that loses less to rounding, or else this one."""
+        """Return a slower form of the block that is more accurate, or else this one."""
         return self
+
+
+class ClosedForm(Block):
+    """A block with an exact log mass. The planner asks its class which variables it can take."""
+
+    @classmethod
+    @abstractmethod
+    def suits(cls, variable: Variable) -> bool:
+        """Say whether a variable's support is one that this kind of block can take."""
+
+    @classmethod
+    @abstractmethod
+    def split(cls, log_density: Expr, variables: Set[Variable], factor: Factor) -> Split | Refusal:
+        """Take the terms that involve the variables from all or part of a factor's log density."""
+
+    @classmethod
+    def check(cls, variable: Variable, terms: Sequence[Term]) -> Refusal | None:
+        """Refuse a variable whose terms, from all the factors, have no closed form together."""
+        return None
+
+    @classmethod
+    @abstractmethod
+    def build(
+        cls, variables: Sequence[Variable], terms: Sequence[Term], states: States
+    ) -> Sequence[Self]:
+        """Return one block for all the variables, or several that are independent."""
 
 
 def at_logistic_scores(family: Any, scores: Array, *arguments: Array) -> Array:

@@ -1,8 +1,8 @@
 """The kinds of block. The planner offers each variable to them in this order."""
 
 from tableball.blocks.conjugate.block import Conjugate
-from tableball.blocks.contract import Block
+from tableball.blocks.contract import ClosedForm
 from tableball.blocks.gaussian.block import Gaussian
 from tableball.blocks.tables.block import Tables
 
-BLOCKS: list[type[Block]] = [Conjugate, Gaussian, Tables]
+BLOCKS: list[type[ClosedForm]] = [Conjugate, Gaussian, Tables]

@@ -248,6 +248,10 @@ class Measure:
         levels = cache(lambda level: _Level(partial(self._nodes, level)))
         return lambda level: levels(level).nodes
 
+    def rough_nodes(self) -> Nodes:
+        """Return a few weighted points, for an average that needs only its first digit."""
+        return self.nodes(0)
+
     def _nodes(self, level: int) -> Nodes:
         """Return the integrator's nodes, with the weight of each shared out among the states."""
         if self.axes:
@@ -269,8 +273,12 @@ class Measure:
         log_weights = log_shares[state, node] + rule.log_weights[node]
         return Nodes(rule.nodes[:, node], state, log_weights, rule.fringe[node], rule.group[node])
 
-    def refine[T](self, at: Callable[[Nodes], T], gap: Callable[[T, T], float]) -> tuple[T, float]:
+    def refine[T](
+        self, at: Callable[[Nodes], T], gap: Callable[[T, T], float], tolerance: float = 0.0
+    ) -> tuple[T, float]:
         """Compute on ever finer nodes until two results agree. Return the last, and their gap.
+
+        They must agree to the measure's own tolerance, unless a larger one is given.
 
         Raises
         ------
@@ -284,7 +292,7 @@ class Measure:
         while True:
             previous, result = result, at(self.nodes(level))
             error = gap(previous, result)
-            if error <= self.target.tolerance:
+            if error <= max(self.target.tolerance, tolerance):
                 return result, error
             self._check_not_stalled(error, last_error)
             level, last_error = level + 1, error

@@ -34,8 +34,8 @@ from tableball.marginals.augmentation import (
 from tableball.marginals.axis_marginal import AxisMarginal
 from tableball.marginals.by_element import ByElement
 from tableball.marginals.change_of_variables import Transformed
-from tableball.marginals.cosine_series import CosineSeries, Settings
-from tableball.marginals.distribution import Distribution, only_element
+from tableball.marginals.cosine_series import CosineSeries, Settings, series_gap
+from tableball.marginals.distribution import Distribution
 from tableball.marginals.moment_existence import denominators, tail_clues
 from tableball.marginals.numerical_cdf import NumericalCdf
 from tableball.solving.part import Part
@@ -229,7 +229,7 @@ def _refined_series(augmented: Augmented, aligned: bool) -> CosineSeries:
         _check_enough_terms(series, settings.tolerance)
         return series
 
-    series, error = augmented.measure.refine(on_nodes, _series_gap)
+    series, error = augmented.measure.refine(on_nodes, series_gap)
     series.error = error + series.tail_mass
     return series
 
@@ -237,22 +237,11 @@ def _refined_series(augmented: Augmented, aligned: bool) -> CosineSeries:
 def _check_enough_terms(series: CosineSeries, tolerance: float) -> None:
     """Refuse a series that has used all its terms, and still leaves out too much.
 
-    This guarantees only that the refusal is prompt. Finer nodes could not help, and `_series_gap`
+    This guarantees only that the refusal is prompt. Finer nodes could not help, and `series_gap`
     would refuse too, once they had used up their budget.
     """
     if series.cut_short and series.truncation_error > tolerance:
         raise NotConverged("its density is too sharp for the length of its tails")
-
-
-def _series_gap(coarse: CosineSeries, fine: CosineSeries) -> float:
-    """Return the change in the cdf, or the truncation error if that is larger.
-
-    Two series that stop at the same term agree, whatever both leave out. Counting what is left out
-    guarantees that it is small too, as far as the first coefficients that are omitted can show.
-    """
-    x = np.r_[fine.grid, (fine.grid[:-1] + fine.grid[1:]) / 2]
-    before, after = (series.tail(only_element(x), x, False) for series in (coarse, fine))
-    return max(float(np.abs(before - after).max()), fine.truncation_error)
 
 
 def _check_no_atom(augmented: Augmented) -> None:

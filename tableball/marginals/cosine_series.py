@@ -270,3 +270,14 @@ class CosineSeries(Distribution):
         return quantiles_on_grid(
             lambda x, upper: self.tail(only_element(x), x, upper), self.grid, q
         )
+
+
+def series_gap(coarse: CosineSeries, fine: CosineSeries) -> float:
+    """Return the change in the cdf, or the truncation error if that is larger.
+
+    Two series that stop at the same term agree, whatever both leave out. Counting what is left out
+    guarantees that it is small too, as far as the first coefficients that are omitted can show.
+    """
+    x = np.r_[fine.grid, (fine.grid[:-1] + fine.grid[1:]) / 2]
+    before, after = (series.tail(only_element(x), x, False) for series in (coarse, fine))
+    return max(float(np.abs(before - after).max()), fine.truncation_error)

@@ -22,7 +22,7 @@ LEAST_BRACKET = 1e-12  # as a share of its ends, for components that are atoms
 
 
 class Components(NamedTuple):
-    """The components of a mixture for each element, all with the same weights.
+    """The components of a mixture for each element.
 
     Attributes
     ----------
@@ -31,7 +31,7 @@ class Components(NamedTuple):
     arguments : sequence of ndarray
         The family's shapes, location and scale, each by element and component.
     weights : ndarray
-        They add up to one.
+        They add up to one. There is one row for all the elements, or a row for each.
     error : float
         Of a probability, if the mixture stands in for an integral.
     """
@@ -44,7 +44,19 @@ class Components(NamedTuple):
     @property
     def nbytes(self) -> int:
         """The bytes that it holds."""
-        return sum(argument.nbytes for argument in self.arguments)
+        arrays = [*self.arguments, self.weights]
+        return sum(array.nbytes for array in arrays) + getattr(self.family, "nbytes", 0)
+
+    @property
+    def count(self) -> int:
+        """How many components each element has."""
+        return self.weights.shape[-1]
+
+    def average(self, elements: Array, values: Array) -> Array:
+        """Return the mean of values that have a row for each of these elements."""
+        if self.weights.ndim == 1:
+            return values @ self.weights
+        return np.vecdot(values, self.weights[elements])
 
     def of(self, elements: Array) -> list[Array]:
         """Return the arguments of all the components of these elements."""
@@ -52,7 +64,8 @@ class Components(NamedTuple):
 
     def of_typical(self, elements: Array, count: int) -> list[Array]:
         """Return the arguments of a systematic sample of the components."""
-        sample = np.searchsorted(np.cumsum(self.weights), midpoints(count))
+        below = np.cumsum(self.weights[elements] if self.weights.ndim > 1 else self.weights, -1)
+        sample = np.stack([(below < share).sum(axis=-1) for share in midpoints(count)], axis=-1)
         return [argument[elements[:, None], sample] for argument in self.arguments]
 
 
@@ -97,7 +110,7 @@ class Mixture(Distribution):
 
     @property
     def _is_closed_form(self) -> bool:
-        return len(self.components.weights) == 1
+        return self.components.weights.shape == (1,)
 
     def _closed_form(self, method: str, elements: Array, *points: Array) -> Array:
         family, arguments, *_ = self.components
@@ -106,17 +119,17 @@ class Mixture(Distribution):
     def _by_rows(self, query: Callable[[Components, Array], Array], elements: Array) -> Array:
         """Answer a query that copies its elements' rows, a few rows at a time."""
         components = self.components
-        return memory.in_pieces(partial(query, components), len(components.weights), elements)
+        return memory.in_pieces(partial(query, components), components.count, elements)
 
     def _average(self, method: str, elements: Array, x: Array) -> Array:
         components = self.components
-        function, weights = getattr(components.family, method), components.weights
+        function = getattr(components.family, method)
 
         def average(elements: Array, x: Array) -> Array:
-            return function(x[:, None], *components.of(elements)) @ weights
+            return components.average(elements, function(x[:, None], *components.of(elements)))
 
         with np.errstate(all="ignore"):
-            return memory.in_pieces(average, 2 * len(weights), elements, x)
+            return memory.in_pieces(average, 2 * components.count, elements, x)
 
     def accuracy(self, elements: Array) -> Array:
         """Return the errors of the probabilities."""
@@ -192,9 +205,9 @@ def _first_bracket(components: Components, elements: Array, q: Array) -> tuple[A
 def _moments(components: Components, elements: Array) -> Array:
     """Apply the laws of total expectation and total variance."""
     means, variances = components.family.stats(*components.of(elements))
-    mean = means @ components.weights
+    mean = components.average(elements, means)
     with np.errstate(invalid="ignore"):
-        var = (variances + (means - mean[:, None]) ** 2) @ components.weights
+        var = components.average(elements, variances + (means - mean[:, None]) ** 2)
     return np.stack([mean, np.where(np.isinf(mean), np.inf, var), np.zeros(len(mean))])
 
 

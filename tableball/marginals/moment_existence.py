@@ -46,7 +46,7 @@ def tail_clues(part: Part, expr: Expr, augmented: Augmented) -> TailClues:
         lambda u, state: log_sizes()(u, state),
         None if poles is None else augmented.evaluator(poles),
         None if orders.min() == 2 else lambda u, state: orders[:, None],
-        _is_exponential(part, expr),
+        is_exponential(part, expr),
     )
 
 
@@ -55,7 +55,7 @@ def _one_draw(part: Part) -> PointDict:
     return part.draw(1, np.random.default_rng(0))
 
 
-def _is_exponential(part: Part, expr: Expr) -> bool:
+def is_exponential(part: Part, expr: Expr) -> bool:
     """Say whether an expression may be the exp of something whose spread is itself unknown.
 
     Its moments can then be lost along a curve that no straight probe follows. This guarantees that

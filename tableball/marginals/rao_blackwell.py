@@ -46,23 +46,22 @@ def conditional_mixture(
 def _refined_components(part: Part, conditional: Conditional, size: int) -> Components:
     """Return components on nodes so close that the cdf has settled, and has no ripples."""
     held = 0  # cells in the last components, which are kept to compare the next with
+    is_fine = len(part.measure.axes) <= limits.FINE_DIMENSIONS
 
     def on_nodes(nodes: Nodes) -> Components:
         nonlocal held
-        components = _components(part, conditional, size, _without_lightest(nodes), held)
+        components = _components(part, conditional, size, without_lightest(nodes, is_fine), held)
         held = components.nbytes // memory.CELL
         return components
 
-    components, error = part.measure.refine(on_nodes, _cdf_gap)
+    components, error = part.measure.refine(on_nodes, cdf_gap)
     return components._replace(error=error)
 
 
-def _without_lightest(nodes: Nodes) -> Nodes:
+def without_lightest(nodes: Nodes, is_fine: bool) -> Nodes:
     """Leave out nodes that cannot move a probability. A plain sum keeps all, and stays exact."""
-    dimensions = len(nodes.u)
-    if not dimensions:
+    if not len(nodes.u):
         return nodes
-    is_fine = dimensions <= limits.FINE_DIMENSIONS
     dropped = FINE_DROPPED_WEIGHT if is_fine else COARSE_DROPPED_WEIGHT
     order = np.argsort(nodes.log_weights)
     return _some(nodes, np.sort(order[np.cumsum(nodes.weights[order]) > dropped]))
@@ -93,7 +92,7 @@ def _components(
     return Components(conditional.family, list(arguments), weights / weights.sum())
 
 
-def _cdf_gap(coarse: Components, fine: Components) -> float:
+def cdf_gap(coarse: Components, fine: Components) -> float:
     """Return the largest difference between two mixtures' cdfs, at a few points of each element."""
     count = len(COMPARED_PROBABILITIES)
 

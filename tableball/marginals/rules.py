@@ -20,6 +20,7 @@ from tableball.marginals.discrete import Atoms, Discrete
 from tableball.marginals.distribution import Distribution
 from tableball.marginals.empirical import from_weighted_draws, sampled_moments
 from tableball.marginals.enumeration import enumerated
+from tableball.marginals.plates.rule import on_plate
 from tableball.marginals.rao_blackwell import conditional_mixture
 from tableball.marginals.step_functions import is_discrete, of_step_function
 from tableball.solving.solution import Solution
@@ -65,6 +66,17 @@ def concatenation(marginals: Marginals, expr: Expr) -> Distribution | None:
     numbers = np.repeat(np.arange(len(sizes)), sizes)
     places = np.concatenate([np.arange(size) for size in sizes])
     return ByElement(lambda k: marginals(expr.args[k]), numbers, places, is_discrete(expr))
+
+
+def function_of_a_plate(marginals: Marginals, expr: Expr) -> Distribution | None:
+    """Use the nodes of each group's own integral, for all the groups at once."""
+    solution = marginals.solution
+    parts, restored = solution.sources_of(expr.variables)
+    if len(parts) != 1 or restored or is_discrete(expr):
+        return None
+    [part] = parts
+    is_in_plate = part.plate is not None and part.block_for(expr) is part.plate
+    return on_plate(part, expr) if is_in_plate else None
 
 
 def weighted_draws(marginals: Marginals, expr: Expr) -> Distribution | None:
@@ -143,6 +155,7 @@ RULES: list[Callable[[Marginals, Expr], Distribution | None]] = [
     constant,
     selection,
     concatenation,
+    function_of_a_plate,
     weighted_draws,
     separable_leaf,
     function_of_discrete_variables,

@@ -8,7 +8,7 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from tableball import limits
-from tableball.blocks.contract import Block, States
+from tableball.blocks.contract import Block, ClosedForm, States
 from tableball.blocks.kinds import BLOCKS
 from tableball.errors import Refusal, RefusalKind, attempt, require
 from tableball.expr import algebra as a
@@ -19,12 +19,16 @@ from tableball.expr.terms import Term, expand
 from tableball.factors import Factor
 from tableball.integrate.sampling import Sampling
 from tableball.planning.field import field_of
+from tableball.planning.parts import variables_of
 from tableball.planning.planner import Planner
+from tableball.planning.plates import PlateLayout, plate_of
 from tableball.planning.roles import Roles
 from tableball.planning.splitting import Dealer, Dealt
 from tableball.planning.windows import first_windows
+from tableball.plates.block import Plate
 
 OVERHEAD = 100  # operations for each point, to map its coordinates and add up the blocks
+PLATE_SHARE = 0.1  # of the tolerance, for the integrals of a plate
 
 
 class Collapse(NamedTuple):
@@ -55,22 +59,42 @@ class PartPlan:
     factors: tuple[Factor, ...]
     roles: Roles
     _dealer: Dealer
+    plate: PlateLayout | None = None
 
     @classmethod
     def of(cls, factors: Sequence[Factor], earlier: "PartPlan | None" = None) -> "PartPlan":
         """Plan for some factors, with the roles of an earlier plan if those still hold."""
         dealer = Dealer()
-        earlier_roles = None if earlier is None else earlier.roles
+        earlier_roles = None if earlier is None or earlier.plate else earlier.roles
         roles = Planner(factors, dealer).roles(first_windows(factors), earlier_roles)
         return cls(tuple(factors), roles, dealer)
 
     def with_states(self, states: States) -> "PartPlan":
         """Plan again, for other windows of the unbounded counts."""
-        exact = replace(self, roles=Planner(self.factors, self._dealer).roles(states))
+        exact = replace(self, roles=Planner(self.factors, self._dealer).roles(states), plate=None)
+        if self.plate is not None:
+            exact = exact.with_plate() or exact
         return exact if self.roles.sampling is None else exact.by_importance(self.roles.sampling)
+
+    def with_plate(self) -> "PartPlan | None":
+        """Return the plan with a plate, if there is one. What its groups share is then outer."""
+        plate = plate_of(self.factors, self.roles, self._dealer)
+        if plate is None:
+            return None
+        inside, shared = plate.groups.variables, plate.shared
+        apart = variables_of(self.factors).difference(inside, shared)
+        others = Planner(plate.remainder, self._dealer, apart).roles(self.roles.states)
+        eliminated = {**others.eliminated, **dict.fromkeys(inside, Plate)}
+        reason = f"the groups of {plate.groups.integrated[0].name} share it"
+        reasons = {**others.reasons, **dict.fromkeys(shared, reason)}
+        roles = Roles(MappingProxyType(eliminated), MappingProxyType(reasons), others.states)
+        return replace(self, roles=roles, plate=plate)
 
     def by_importance(self, sampling: Sampling) -> "PartPlan":
         """Return the plan by importance sampling. Beside a latent field, nothing is eliminated."""
+        if self.plate is not None:
+            has_axes = bool(self.roles.integrated)
+            return replace(self, roles=replace(self.roles, sampling=sampling)) if has_axes else self
         roles, field = self.roles, field_of(self.factors, self.roles)
         if field is not None or not roles.integrated:
             continuous = [v for v in roles.eliminated if not v.discrete]
@@ -80,19 +104,6 @@ class PartPlan:
         if not roles.integrated:
             return self
         return replace(self, roles=replace(roles, sampling=sampling, field=field))
-
-    def allowing(self, sampling: Sampling | None) -> "PartPlan":
-        """Return the plan by the better route, if sampling is allowed.
-
-        Quadrature is kept unless it is refused, or it is slow and there is known to be one mode.
-        """
-        if sampling is None or not (self.roles.integrated or sampling.insist):
-            return self
-        if sampling.insist or self.refusal is not None:
-            return self.by_importance(sampling)
-        if self.operations <= limits.QUICK_OPERATIONS or not self.is_log_concave:
-            return self
-        return min(self, self.by_importance(sampling), key=lambda plan: plan.roles.points)
 
     @property
     def operations(self) -> float:
@@ -113,9 +124,9 @@ class PartPlan:
     @cached_property
     def collapse(self) -> Collapse:
         """The blocks, and the terms that none of them takes."""
-        taken: dict[type[Block], list[Term]] = defaultdict(list)
+        taken: dict[type[ClosedForm], list[Term]] = defaultdict(list)
         rest_terms = []
-        for factor in self.factors:
+        for factor in self.factors if self.plate is None else self.plate.remainder:
             dealt = self.dealt(factor)
             for kind, terms in dealt.taken.items():
                 taken[kind] += terms
@@ -127,8 +138,18 @@ class PartPlan:
         for kind in BLOCKS:
             if variables := in_order(v for v in eliminated if eliminated[v] is kind):
                 blocks += kind.build(variables, taken[kind], self.roles.states)
+        if self.plate is not None:
+            blocks.append(Plate(self.plate.groups, self.plate.starts, self._plate_tolerance))
         rest = quick_joint(term for _, term in rest_terms)
         return Collapse(tuple(blocks), rest, tuple(rest_terms))
+
+    @property
+    def _plate_tolerance(self) -> float:
+        assert self.plate is not None
+        if self.roles.sampling is not None:
+            return PLATE_SHARE * self.roles.sampling.tolerance
+        dimensions = self.roles.dimensions + self.plate.groups.dimensions.max()
+        return PLATE_SHARE * limits.tolerance(dimensions)
 
     @property
     def outer(self) -> tuple[Variable, ...]:

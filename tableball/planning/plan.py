@@ -16,6 +16,7 @@ from tableball.planning.part_plan import PartPlan
 from tableball.planning.partition import partition_of
 from tableball.planning.parts import connected, variables_of, without_leaves
 from tableball.planning.pieces import Cut
+from tableball.planning.routes import routes_for
 
 PARTS_SHOWN = 10  # in print, and
 ROWS_SHOWN = 30  # of each, so that a network of a thousand variables still fits a screen or two
@@ -60,8 +61,8 @@ class Plan:
         return cls(tuple(given), tuple(factors), tuple(parts), MappingProxyType(leaves), cut)
 
     def allowing(self, sampling: Sampling | None) -> "Plan":
-        """Return the plan with each part by its better route, if sampling is allowed."""
-        return replace(self, parts=tuple(part.allowing(sampling) for part in self.parts))
+        """Return the plan with each part by its best route, which may use sampling if given."""
+        return replace(self, parts=tuple(routes_for(part, sampling)[0] for part in self.parts))
 
     @property
     def route(self) -> str:

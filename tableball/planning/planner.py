@@ -6,10 +6,10 @@ orders are tried, and the one that leaves the least to sum and integrate is kept
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from types import MappingProxyType
 
-from tableball.blocks.contract import Block, States
+from tableball.blocks.contract import ClosedForm, States
 from tableball.blocks.kinds import BLOCKS
 from tableball.errors import Refusal
 from tableball.expr.nodes import Variable, in_order
@@ -20,15 +20,17 @@ from tableball.planning.splitting import Dealer, Eliminated
 
 
 class Planner:
-    """Chooses roles for the variables of some connected factors."""
+    """Chooses roles for the variables of some connected factors, or for those `among` some."""
 
-    def __init__(self, factors: Sequence[Factor], dealer: Dealer) -> None:
+    def __init__(
+        self, factors: Sequence[Factor], dealer: Dealer, among: Set[Variable] | None = None
+    ) -> None:
         self._dealer = dealer
         self._touching: dict[Variable, list[Factor]] = defaultdict(list)
         for factor in factors:
             for variable in factor.variables:
                 self._touching[variable].append(factor)
-        variables = in_order(self._touching)
+        variables = in_order(self._touching if among is None else among)
         self._discrete = [v for v in variables if v.discrete]
         self._continuous = [v for v in variables if not v.discrete]
 
@@ -44,6 +46,11 @@ class Planner:
             if kept.refusal is None:
                 return kept
         return min(self._candidates(states), key=lambda roles: roles.effort)
+
+    def with_least_integrated(self, states: States) -> Roles:
+        """Return the best roles in which every discrete variable is summed out by a block."""
+        candidates = (roles for roles in self._candidates(states) if not roles.enumerated)
+        return min(candidates, key=lambda roles: roles.dimensions)
 
     def _candidates(self, states: States) -> Iterator[Roles]:
         """Yield roles with none, some or all of the discrete variables offered first."""
@@ -73,7 +80,7 @@ class Planner:
         return sorted(variables, key=rank)
 
     def _greedy(self, groups: Sequence[Sequence[Variable]], states: States) -> Roles:
-        eliminated: dict[Variable, type[Block]] = {}
+        eliminated: dict[Variable, type[ClosedForm]] = {}
         reasons: dict[Variable, str] = {}
 
         def offer_one(variable: Variable) -> None:
@@ -113,5 +120,5 @@ class Planner:
         return next((refusal for refusal in refusals if refusal is not None), None)
 
 
-def _kinds_for(variable: Variable) -> list[type[Block]]:
+def _kinds_for(variable: Variable) -> list[type[ClosedForm]]:
     return [kind for kind in BLOCKS if kind.suits(variable)]

@@ -9,21 +9,21 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from tableball.blocks import obstacles
-from tableball.blocks.contract import Block, Split
+from tableball.blocks.contract import ClosedForm, Split
 from tableball.blocks.kinds import BLOCKS
 from tableball.errors import Refusal
 from tableball.expr.nodes import Expr, Variable
 from tableball.expr.terms import Term
 from tableball.factors import Factor
 
-type Eliminated = Mapping[Variable, type[Block]]
+type Eliminated = Mapping[Variable, type[ClosedForm]]
 """The kind of block that takes each eliminated variable."""
 
 
 class Dealt(NamedTuple):
     """A factor as a sum: the terms that each kind of block takes, and what none does."""
 
-    taken: dict[type[Block], list[Term]]
+    taken: dict[type[ClosedForm], list[Term]]
     rest: list[Expr]
 
 
@@ -31,12 +31,14 @@ class Dealer:
     """Deals factors, and remembers its work, since the planner tries many similar choices."""
 
     def __init__(self) -> None:
-        self._splits: dict[tuple[type[Block], Expr, frozenset[Variable], Factor], Split | Refusal]
+        self._splits: dict[
+            tuple[type[ClosedForm], Expr, frozenset[Variable], Factor], Split | Refusal
+        ]
         self._splits = {}
 
     def deal(self, factor: Factor, eliminated: Eliminated) -> Dealt | Refusal:
         """Return a factor's terms, or why its variables cannot be eliminated in this way."""
-        by_kind: dict[type[Block], set[Variable]] = defaultdict(set)
+        by_kind: dict[type[ClosedForm], set[Variable]] = defaultdict(set)
         for variable in factor.variables:
             if variable in eliminated:
                 by_kind[eliminated[variable]].add(variable)
@@ -54,7 +56,7 @@ class Dealer:
 
     def _split_all(
         self,
-        kind: type[Block],
+        kind: type[ClosedForm],
         summands: list[Expr],
         variables: frozenset[Variable],
         factor: Factor,

@@ -31,7 +31,8 @@ def absorbed(part: Part) -> list[Factor]:
     Each block absorbs its own terms, like terms among the rest add their weights, and what depends
     on a few discrete variables becomes a table.
     """
-    if part.roles.field is not None:  # its rows must stay apart, each to get a parabola of its own
+    # The rows must stay apart, each to get a parabola of its own or to be dealt to its group.
+    if part.roles.field is not None or part.plan.plate is not None:
         return [factor for factor in part.factors if factor.is_evidence]
     taken: dict[Block, list[Term]] = defaultdict(list)
     rest: list[Expr] = []

@@ -6,6 +6,7 @@ from math import inf
 import numpy as np
 
 from tableball import supports
+from tableball.blocks.contract import Block
 from tableball.errors import NoPosterior, NotConverged
 from tableball.expr.algebra import INEQUALITIES
 from tableball.expr.kernels import Array, flatten
@@ -77,6 +78,15 @@ def undefined(part: Part) -> Exception:
     ]
     names = _names(broken or part.factors[:NAMES_SHOWN])
     return NotConverged(f"the log density of {names} is NaN or infinite in a possible state")
+
+
+def inaccurate(block: Block, error: float) -> NotConverged:
+    """Explain a block whose own integrals miss their tolerance where there is mass."""
+    how_far = f"are good only to {error:.0e}" if error < 1 else "do not converge"
+    return NotConverged(
+        f"the integrals over {_names(block.variables[:NAMES_SHOWN])} {how_far}: a group may have "
+        "modes that lie far apart, a sharp edge, or a tail that does not fall off"
+    )
 
 
 def contradiction(priors: Sequence[Factor], evidence: Sequence[Factor]) -> str:

@@ -1,4 +1,4 @@
-"""The posterior of one connected part: blocks in closed aids, given a few outer variables."""
+"""The posterior of one connected part: blocks, given a few outer variables."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial, reduce
@@ -15,6 +15,7 @@ from tableball.integrate.importance.measure import SampledMeasure
 from tableball.integrate.measure import Measure, Nodes
 from tableball.integrate.target import penalised
 from tableball.planning.part_plan import Collapse, PartPlan
+from tableball.plates.block import Plate
 from tableball.solving.coordinates import Coordinates
 from tableball.solving.sampling_aids import sampling_aids_of
 from tableball.solving.search_aids import features_of, seeds_of
@@ -22,6 +23,7 @@ from tableball.solving.truncation import truncation_error
 
 DRAW_PIECES = 4  # in a batch of draws, which is large because each batch prepares its blocks afresh
 LIGHTEST_NODE = -40.0  # in log weight. Lighter ones are lost in the rounding of a probability
+MAX_BLOCK_ERROR = 1e3  # in nats. It stands for an error that is infinite or unknown
 
 
 class Part:
@@ -60,7 +62,9 @@ class Part:
         kind: Callable[..., Measure] = Measure
         if self.roles.sampling is not None:
             aids = sampling_aids_of(plan, coordinates)
-            kind = partial(SampledMeasure, sampling=self.roles.sampling, aids=aids)
+            left = self.roles.sampling.tolerance - sum(b.tolerance for b in collapse.blocks)
+            sampling = self.roles.sampling._replace(tolerance=left)
+            kind = partial(SampledMeasure, sampling=sampling, aids=aids)
         log_density = self._log_density
         # A log or a log odds would bend it, and one axis is searched from end to end anyway.
         are_plain = len(coordinates.axes) > 1 and not any(x.infinite_ends for x in coordinates.axes)
@@ -81,6 +85,11 @@ class Part:
     def sampled(self) -> SampledMeasure | None:
         """The measure, if it is found by importance sampling."""
         return self.measure if isinstance(self.measure, SampledMeasure) else None
+
+    @property
+    def plate(self) -> Plate | None:
+        """The plate, if there is one."""
+        return next((block for block in self.collapse.blocks if isinstance(block, Plate)), None)
 
     def block_for(self, expr: Expr) -> Block | None:
         """Return the block of an expression's eliminated variables, if they are all in one."""
@@ -118,11 +127,20 @@ class Part:
         counts = self.roles.unbounded_counts
         return sum(truncation_error(v, self.probabilities(v)) for v in counts)
 
+    @cached_property
+    def block_errors(self) -> dict[Block, float]:
+        """The posterior mean of the error of each block that is not a closed form."""
+        errors = {}
+        for block in (block for block in self.collapse.blocks if block.tolerance):
+            nodes = self.measure.rough_nodes()
+            at_nodes = self.at(block.errors, nodes)
+            errors[block] = float(np.fmin(at_nodes, MAX_BLOCK_ERROR) @ nodes.weights)
+        return errors
+
     @property
     def error(self) -> float:
         """The estimated error from all sources, in standard deviations."""
-        of_blocks = sum(block.error for block in self.collapse.blocks)
-        return self.measure.error + self.truncation_error + of_blocks
+        return self.measure.error + self.truncation_error + sum(self.block_errors.values())
 
     @property
     def log_mass_error(self) -> float:

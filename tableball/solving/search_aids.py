@@ -27,6 +27,7 @@ from tableball.solving.coordinates import Coordinates
 
 PRIOR_STARTS = 256  # enough to visit each of a few dozen components or states
 CURVED_STARTS = 16  # which miss a basin with a third of the prior once in 650 times
+PLATE_STARTS = 48  # since the features inside a plate's groups are not followed from outside it
 JUMPS = np.geomspace(1e-6, 1e18, 241)  # of one element, each a quarter larger than the last
 # Under heavy tails a mode needs a fair share of the rows, so this many stand for them all.
 MAX_OUTLIER_ROWS = 200
@@ -50,6 +51,8 @@ def seeds_of(plan: PartPlan, coordinates: Coordinates) -> Array | None:
     count = 0
     if may_be_multimodal(ancestors, priors):
         count = PRIOR_STARTS
+    elif plan.plate is not None and not plan.plate.groups.is_log_concave:
+        count = PLATE_STARTS
     elif plan.roles.dimensions > 1 and _has_curved_residual(plan):  # one axis is searched whole
         count = CURVED_STARTS
     joint_constraints = _joint_constraints(plan) if plan.roles.dimensions > 1 else []

@@ -17,6 +17,7 @@ from tableball.integrate.sampling import Sampling
 from tableball.planning.part_plan import PartPlan
 from tableball.planning.parts import connected, variables_of
 from tableball.planning.plan import Plan
+from tableball.planning.routes import routes_for
 from tableball.solving.part import Part
 from tableball.solving.solve import solve_by_any_route
 
@@ -56,13 +57,14 @@ class Solution:
         sampling: Sampling | None = None,
     ) -> None:
         self.sampling = sampling
-        plan = Plan.of(factors, earlier.plan if earlier else None).allowing(sampling)
-        for part in plan.parts:  # before any is integrated, so that a refusal is quick
-            if part.refusal_by_roles is not None:
-                raise part.refusal_by_roles.exception()
+        plan = Plan.of(factors, earlier.plan if earlier else None)
+        routes = [routes_for(part, sampling) for part in plan.parts]
+        for best, *_ in routes:  # before any is integrated, so that a refusal is quick
+            if best.refusal_by_roles is not None:
+                raise best.refusal_by_roles.exception()
         self.parts = [
-            solve_by_any_route(part, sampling, earlier._hints_for(part) if earlier else ())
-            for part in plan.parts
+            solve_by_any_route(own, sampling, earlier._hints_for(own[0]) if earlier else ())
+            for own in routes
         ]
         self.factors, self.leaves = plan.factors, plan.leaves
         self.plan: Plan = replace(plan, parts=tuple(part.plan for part in self.parts))
@@ -143,7 +145,7 @@ class Solution:
         key = frozenset(factors)
         if (known := self._cached.get(key) or self._refusals.get(key)) is not None:
             return known
-        outcome = attempt(lambda: solve_by_any_route(PartPlan.of(factors), None))
+        outcome = attempt(lambda: solve_by_any_route(routes_for(PartPlan.of(factors), None), None))
         if isinstance(outcome, Part):
             self._cached[key] = outcome
             self._recent.append(outcome)

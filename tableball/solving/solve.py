@@ -4,9 +4,10 @@ Each function below wraps the next. From the innermost outwards, these are tried
 
 1. the next cheapest integrator, if one does not converge (`integrate.integrators`);
 2. non-centred coordinates, if there is a funnel;
-3. the blocks' safer forms, since rounding can pass for a failure of any kind;
+3. the blocks' safer forms, since rounding or a rough rule can pass for a failure of any kind;
 4. wider windows for the unbounded counts, until what they leave out does not matter;
-5. importance sampling, if it is allowed and there is known to be one mode.
+5. importance sampling, if it is allowed and there is known to be one mode;
+6. the route without a plate, or with one, if both apply (`planning.routes`).
 """
 
 from bisect import bisect_left
@@ -42,7 +43,20 @@ PANEL_DIMENSIONS = 2
 
 
 def solve_by_any_route(
-    plan: PartPlan, sampling: Sampling | None, hints: Sequence[float] = ()
+    routes: Sequence[PartPlan], sampling: Sampling | None, hints: Sequence[float] = ()
+) -> Part:
+    """Solve a part by the first of some plans that works, or raise the refusal of the first."""
+    refusals = []
+    for plan in routes:
+        outcome = attempt(_exactly_or_by_sampling, plan, sampling, hints)
+        if isinstance(outcome, Part) or outcome.kind is RefusalKind.DIVERGENT:
+            return require(outcome)
+        refusals.append(outcome)
+    raise refusals[0].exception()
+
+
+def _exactly_or_by_sampling(
+    plan: PartPlan, sampling: Sampling | None, hints: Sequence[float]
 ) -> Part:
     """Solve a part as planned or, if quadrature fails and it is safe to, by importance sampling.
 
@@ -107,13 +121,14 @@ def _with_safe_enough_blocks(plan: PartPlan, hints: Sequence[float]) -> Part:
         raise plan.refusal_by_roles.exception()
     collapse = plan.collapse
     diagnosis.check_constants(collapse)
-    try:
-        return _in_straight_enough_coordinates(plan, collapse, hints)
-    except (NoExactSolution, NoPosterior):  # rounding can pass for either
-        safer = tuple(block.safer() for block in collapse.blocks)
-        if safer == collapse.blocks:
-            raise
-    return _in_straight_enough_coordinates(plan, collapse._replace(blocks=safer), hints)
+    while True:
+        try:
+            return _in_straight_enough_coordinates(plan, collapse, hints)
+        except (NoExactSolution, NoPosterior):  # rounding can pass for either
+            safer = tuple(block.safer() for block in collapse.blocks)
+            if safer == collapse.blocks:
+                raise
+        collapse = collapse._replace(blocks=safer)
 
 
 def _in_straight_enough_coordinates(
@@ -157,6 +172,9 @@ def _integrated(part: Part) -> Part:
         raise Impossible
     if log_mass == inf or isnan(log_mass):
         raise diagnosis.undefined(part)
+    for block, error in part.block_errors.items():
+        if not error <= block.tolerance:
+            raise diagnosis.inaccurate(block, error)
     return part
 
 

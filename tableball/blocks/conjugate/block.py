@@ -16,7 +16,7 @@ from tableball import memory
 from tableball.blocks.conjugate.families import BETA, Family, family_for
 from tableball.blocks.conjugate.statistics import FLOOR, spelled, split_statistics
 from tableball.blocks.contract import (
-    Block,
+    ClosedForm,
     Conditional,
     QuantileMap,
     Split,
@@ -36,7 +36,7 @@ NORMALISER_COST = 40  # operations for each element, which are mostly in log gam
 PARAMETERS_SHOWN = 6  # of a vector, past which its description is cut short
 
 
-class Conjugate(Block):
+class Conjugate(ClosedForm):
     """One variable, eliminated by its family's normaliser."""
 
     method = "conjugate"

@@ -12,7 +12,7 @@ from typing import Self
 import numpy as np
 
 from tableball.blocks import obstacles
-from tableball.blocks.contract import Block, Conditional, QuantileMap, Split, States
+from tableball.blocks.contract import Block, ClosedForm, Conditional, QuantileMap, Split, States
 from tableball.blocks.gaussian.combinations import JointMoments, LinearCombinations
 from tableball.blocks.gaussian.compression import compressed
 from tableball.blocks.gaussian.least_squares import LeastSquares, Partition
@@ -36,7 +36,7 @@ JITTER = 1e-13
 JITTER_FLOOR = np.finfo(float).tiny  # added too, so that it bears a variance of zero
 
 
-class Gaussian(Block):
+class Gaussian(ClosedForm):
     """Jointly normal variables.
 
     Parameters

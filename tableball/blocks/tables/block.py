@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from tableball.blocks.contract import Block, Outcomes, Split, States, describe_states
+from tableball.blocks.contract import ClosedForm, Outcomes, Split, States, describe_states
 from tableball.blocks.independent_sets import independent_sets
 from tableball.blocks.tables.buckets import Products
 from tableball.blocks.tables.factor_graph import FactorGraph
@@ -21,7 +21,7 @@ from tableball.expr.terms import Term, expand
 from tableball.factors import Factor
 
 
-class Tables(Block):
+class Tables(ClosedForm):
     """Discrete variables, with the terms of the log density that involve them.
 
     Its `variables` include any running totals that stand in for long sums.

@@ -16,6 +16,7 @@ from tableball.integrate.sampling import Sampling, SamplingAids
 from tableball.integrate.target import Target
 
 FIRST_POINTS = 2**11  # on which an average of smooth functions is first tried
+FEWEST_POINTS, DEAR_OPERATIONS = 2**8, 1e4  # or so few, if each point costs more than this
 # A probability is held to this share of the tolerance: it is a normal's density at its 5% quantile.
 PROBABILITY_PER_SD = 0.1
 
@@ -70,20 +71,32 @@ class SampledMeasure(Measure):
         at_level = super().nodes
         return lambda level: at_level(1)
 
-    def refine[T](self, at: Callable[[Nodes], T], gap: Callable[[T, T], float]) -> tuple[T, float]:
+    def rough_nodes(self) -> Nodes:
+        """Return the first few of the weighted points."""
+        return _renormalised(self.nodes(1), slice(FEWEST_POINTS if self.states == 1 else None))
+
+    @property
+    def first_points(self) -> int:
+        """How many points to try an average on at first."""
+        return FEWEST_POINTS if self.cost > DEAR_OPERATIONS else FIRST_POINTS
+
+    def refine[T](
+        self, at: Callable[[Nodes], T], gap: Callable[[T, T], float], tolerance: float = 0.0
+    ) -> tuple[T, float]:
         """Compute some probabilities on ever more of the points. Return them, and their error.
 
         The error comes from the gaps between the whole and each replicate.
         """
         every = self.nodes(1)
-        size = FIRST_POINTS if self.states == 1 else len(every.state)
+        size = self.first_points if self.states == 1 else len(every.state)
         while True:
             nodes = _renormalised(every, slice(size))
             result = at(nodes)
             replicates = (_renormalised(nodes, nodes.group == r) for r in range(REPLICATES))
             gaps = np.array([gap(at(replicate), result) for replicate in replicates])
             error = float(np.sqrt((gaps**2).mean() / (REPLICATES - 1)))
-            if error <= PROBABILITY_PER_SD * self.sampling.tolerance or size >= len(every.state):
+            allowed = max(PROBABILITY_PER_SD * self.sampling.tolerance, tolerance)
+            if error <= allowed or size >= len(every.state):
                 return result, error
             size *= 4
 

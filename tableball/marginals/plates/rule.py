@@ -1,0 +1,92 @@
+"""Choose how to find a marginal on a plate. Its cdf is found only when it is asked for."""
+
+from functools import cache, partial
+
+import numpy as np
+
+from tableball import limits
+from tableball.errors import NoExactSolution, Refusal, RefusalKind, attempt, require
+from tableball.expr import layout
+from tableball.expr.nodes import Expr
+from tableball.integrate.measure import Nodes
+from tableball.marginals.augmentation import abrupt_in
+from tableball.marginals.by_element import ByElement
+from tableball.marginals.distribution import Distribution
+from tableball.marginals.mixture import Components, Mixture
+from tableball.marginals.moment_existence import denominators
+from tableball.marginals.plates.components import components_at
+from tableball.marginals.plates.moments import plate_moments
+from tableball.marginals.plates.query import Chunk, PlateQuery, queries_for
+from tableball.marginals.plates.series import series_of
+from tableball.marginals.rao_blackwell import cdf_gap, without_lightest
+from tableball.solving.part import Part
+
+# With two levels of the outer nodes this far apart in probability, a mixture has ripples that
+# finer nodes would be slow to mend.
+RIPPLE = 10 * limits.COARSE_TOLERANCE
+
+
+def on_plate(part: Part, expr: Expr) -> Distribution | None:
+    """Return the marginal of a smooth expression of a plate, if each element needs few groups."""
+    assert part.plate is not None
+    if abrupt_in(part, expr) or denominators(expr) is not None:
+        return None
+    groups = part.plate.groups_for(queries_for(expr))
+    if groups is None:
+        return _one_at_a_time(part, expr) if expr.size > 1 else None
+    query = PlateQuery(part, expr, groups)
+    if isinstance(attempt(query.chunk, 0), Refusal):
+        return None
+    moments = cache(partial(plate_moments, query))
+    return ByElement(
+        lambda number: _of_chunk(query.chunk(number)),
+        query.numbers,
+        query.places,
+        discrete=False,
+        moments=lambda elements: moments()[:, elements],
+        support=lambda elements: np.tile(np.array(expr.range[:2])[:, None], len(elements)),
+    )
+
+
+def _one_at_a_time(part: Part, expr: Expr) -> Distribution | None:
+    """Serve elements that together link too many groups, as those of x - x[0] do."""
+
+    def of_element(place: int) -> Distribution:
+        if (found := on_plate(part, layout.gather(expr, place))) is None:
+            raise NoExactSolution("it involves too many groups of a plate at once")
+        return found
+
+    if isinstance(attempt(of_element, 0), Refusal):
+        return None
+    return ByElement.of_scalars(of_element, expr.size, discrete=False)
+
+
+def _of_chunk(chunk: Chunk) -> Distribution:
+    """Return a mixture or, if that is rough and a series applies, the series."""
+    measure = chunk.query.part.measure
+    is_evenly_spaced = not measure.axes or measure.integral.evenly_spaced
+    if chunk.conditional is None and is_evenly_spaced and _has_rough_mixture(chunk):
+        series = attempt(series_of, chunk)
+        if isinstance(series, Distribution) or series.kind is not RefusalKind.NOT_CONVERGED:
+            return require(series)
+    return Mixture(partial(_refined, chunk))
+
+
+def _has_rough_mixture(chunk: Chunk) -> bool:
+    """Say whether there is no mixture, or one with ripples on the coarsest outer nodes."""
+    measure = chunk.query.part.measure
+    coarse = attempt(_on_nodes, chunk, measure.nodes(0))
+    if isinstance(coarse, Refusal) or not measure.axes:
+        return isinstance(coarse, Refusal)
+    return cdf_gap(coarse, _on_nodes(chunk, measure.nodes(1))) > RIPPLE
+
+
+def _on_nodes(chunk: Chunk, nodes: Nodes) -> Components:
+    is_fine = chunk.query.tolerance < limits.COARSE_TOLERANCE
+    return components_at(chunk, without_lightest(nodes, is_fine))
+
+
+def _refined(chunk: Chunk) -> Components:
+    measure = chunk.query.part.measure
+    components, gap = measure.refine(partial(_on_nodes, chunk), cdf_gap, chunk.query.tolerance)
+    return components._replace(error=components.error + gap)

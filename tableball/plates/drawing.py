@@ -1,0 +1,78 @@
+"""Draw from a group's density on its grid, by inverting its cdf along one axis after another.
+
+That is the inverse of Rosenblatt's transform. Between the nodes the log density is a cubic, so a
+draw needs no further evaluation, and groups with the same data share one grid.
+"""
+
+import numpy as np
+
+from tableball import memory
+from tableball.expr.kernels import Array, logsumexp
+from tableball.plates.frames import Frames
+from tableball.plates.grid import Errors, Grid, Rule, worst_of
+from tableball.plates.tabulated import (
+    LEAST_LOG_SHARE,
+    MAX_OVERSHOOT,
+    STENCIL,
+    cubic,
+    interpolation_error,
+    normal_scores,
+    read_table,
+)
+
+WORKING_CELLS = 16  # for each draw, and each node of its slice through the grid
+
+
+def judged_for_draws(grid: Grid) -> tuple[list[Array], Errors]:
+    """Return the log shares and the frames of a grid, with the errors of its cdf on each axis."""
+    logs = np.fmax(grid.log_terms - grid.log_mass[..., None], LEAST_LOG_SHARE)
+    cube, errors = logs.reshape(*logs.shape[:2], *grid.rule.shape), [grid.errors]
+    for axis in range(2, cube.ndim):
+        line = _along(np.moveaxis(cube, axis, 2).reshape(*cube.shape[:3], -1))
+        roughness = interpolation_error(grid.rule.ticks, line, normal_scores(line))
+        errors.append(grid.errors._replace(roughness=roughness))
+    return [logs, *grid.frames], worst_of(*errors)
+
+
+def _along(logs: Array) -> Array:
+    """Sum over the last axis."""
+    return logs[..., 0] if logs.shape[-1] == 1 else logsumexp(logs, axis=-1)
+
+
+def drawn_from(rule: Rule, judged: list[Array], grids: Array, rng: np.random.Generator) -> Array:
+    """Return free coordinates by axis, one draw from each of some grids, which may repeat.
+
+    The grids are numbered by group and then by point.
+    """
+    logs, centre, basis = (x.reshape(-1, *x.shape[2:]) for x in judged)
+    cube = logs.reshape(len(logs), len(rule.ticks), -1)
+    first_scores = normal_scores(_along(cube))
+
+    def draw(grids: Array) -> Array:
+        ticks, own, scores, which = [], cube, first_scores, grids
+        for axis in range(rule.dimensions):
+            if axis:
+                own = _slices(rule, own, which, ticks[-1]).reshape(len(grids), len(rule.ticks), -1)
+                scores, which = normal_scores(_along(own)), np.arange(len(grids))
+            ticks.append(_inverted(rule, scores, which, rng))
+        in_frame, _ = rule.scores(np.stack(ticks, axis=1)[..., None])
+        return Frames(centre[None, grids], basis[None, grids]).at(in_frame)[0, ..., 0]
+
+    return memory.in_pieces(draw, WORKING_CELLS * cube.shape[-1], grids)
+
+
+def _inverted(rule: Rule, scores: Array, which: Array, rng: np.random.Generator) -> Array:
+    """Return a draw of t from each of some rows of normal scores."""
+    length, z = len(rule.ticks), rng.standard_normal(len(which))
+    ticks = np.tile(rule.ticks, len(scores))
+    drawn, _ = read_table(scores.ravel(), ticks, z, which * length, (which + 1) * length)
+    return np.clip(drawn, rule.ticks[0], rule.ticks[-1])
+
+
+def _slices(rule: Rule, cube: Array, which: Array, t: Array) -> Array:
+    """Return the log density across the other axes, where the first is at t."""
+    place = (t - rule.ticks[0]) / rule.step
+    low = np.minimum(place.astype(np.intp), len(rule.ticks) - 2)
+    first = np.clip(low - 1, 0, len(rule.ticks) - len(STENCIL))
+    logs, _ = cubic(STENCIL, [cube[which, first + k] for k in STENCIL], (place - first)[:, None])
+    return np.minimum(logs, np.maximum(cube[which, low], cube[which, low + 1]) + MAX_OVERSHOOT)

@@ -1,0 +1,119 @@
+"""Centre and scale each group's rule, by Newton's method on all the groups at once.
+
+The differences span a standard deviation, so they fit the bulk of a skewed density and not only its
+top. A frame need not be precise, since the rule that stands on it measures its own error.
+"""
+
+from collections.abc import Callable
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+
+from tableball.expr.kernels import Array
+
+MAX_STEPS = 30
+BOLD_STEPS = 2  # after which each step is searched along, and the widths change by half as much
+SETTLED_MOVE, SETTLED_CURVATURE = (
+    1.0,
+    2.0,
+)  # of a last step: in sds, and as a ratio
+SAFE_MOVE = 3.0  # in sds. A longer step is searched along at once
+STEP_MULTIPLES = np.array([0, 1 / 64, 1 / 8, 1 / 2, 1, 4, 32])
+# One step may make a width 8 times larger, or 1,000 times smaller.
+LEAST_CURVATURE, GREATEST_CURVATURE = 1 / 64, 1e6
+
+type LogDensity = Callable[[Array, Array], Array]
+"""Takes the numbers of some outer points, and coordinates by group, axis, point and node."""
+
+
+class Frames(NamedTuple):
+    """For each group and point, a centre and a basis in whose units the density is about normal."""
+
+    centre: Array  # by group, point and axis
+    basis: Array  # by group, point, axis and column
+
+    def of(self, points: Array | slice) -> "Frames":
+        """Return the frames at some of the points."""
+        return Frames(self.centre[:, points], self.basis[:, points])
+
+    def at(self, scores: Array) -> Array:
+        """Return coordinates by group, axis, point and node, from scores by axis and node."""
+        if scores.shape[-2] == 1:  # NumPy is slow to multiply many tiny matrices
+            return (self.centre[..., None] + self.basis * scores).swapaxes(1, 2)
+        return (self.centre[..., None] + self.basis @ scores).swapaxes(1, 2)
+
+    @property
+    def log_volume(self) -> Array:
+        """The log determinant of each basis."""
+        if self.basis.shape[-1] == 1:
+            return np.log(np.abs(self.basis[..., 0, 0]))
+        return np.linalg.slogdet(self.basis).logabsdet
+
+
+def fitted(log_density: LogDensity, start: Frames) -> Frames:
+    """Return frames at a mode of each group, or wherever the climb to one has reached."""
+    frames = Frames(start.centre.copy(), start.basis.copy())
+    dimensions = frames.centre.shape[-1]
+    stencil, active = _stencil(dimensions), np.arange(frames.centre.shape[1])
+    for number in range(MAX_STEPS if dimensions else 0):
+        own = frames.of(active)
+        slopes, curvatures, directions = _differences(log_density(active, own.at(stencil)), own)
+        along = slopes / curvatures
+        move = np.einsum("...ij,...j->...i", own.basis @ directions, along)
+        length = np.sqrt((slopes * along).sum(axis=-1))
+        mismatch = np.maximum(curvatures, 1 / curvatures).max(axis=-1)
+        is_settled = ((length < SETTLED_MOVE) & (mismatch < SETTLED_CURVATURE)).all(axis=0)
+
+        is_bold = number < BOLD_STEPS
+        searched = ~is_settled & (length.max(axis=0) > (SAFE_MOVE if is_bold else 0))
+        if searched.any():
+            line = Frames(own.centre[:, searched], move[:, searched, :, None])
+            heights = log_density(active[searched], line.at(STEP_MULTIPLES[None]))
+            move[:, searched] *= STEP_MULTIPLES[np.fmax(heights, -np.inf).argmax(axis=-1), None]
+        # At a cliff, a wide difference finds a great curvature and a narrow one none.
+        is_damped = (mismatch > SETTLED_CURVATURE) & (length < SAFE_MOVE) & (not is_bold)
+        stretch = curvatures ** np.where(is_damped, -1 / 4, -1 / 2)[..., None]
+        frames.centre[:, active] += move
+        frames.basis[:, active] = own.basis @ (directions * stretch[..., None, :])
+        active = active[~is_settled]
+        if not active.size:
+            break
+    return frames
+
+
+def _stencil(dimensions: int) -> Array:
+    """Return the origin, the steps ahead along each axis and each pair, and those behind."""
+    unit = np.eye(dimensions)
+    ahead = np.column_stack([unit, *(unit[i] + unit[j] for i, j in _pairs(dimensions))])
+    return np.column_stack([np.zeros(dimensions), ahead, -ahead])
+
+
+def _pairs(dimensions: int) -> list[tuple[int, int]]:
+    return list(combinations(range(dimensions), 2))
+
+
+def _differences(heights: Array, frames: Frames) -> tuple[Array, Array, Array]:
+    """Return the slope and the curvature along each principal direction, and those directions.
+
+    Where a height is not finite, the curvature is taken to be great, so that the frame shrinks.
+    """
+    dimensions = frames.centre.shape[-1]
+    ahead, behind = np.split(heights[..., 1:], 2, axis=-1)
+    slopes, bends = (ahead - behind)[..., :dimensions] / 2, 2 * heights[..., :1] - ahead - behind
+    usable = np.isfinite(bends).all(axis=-1, keepdims=True)
+    slopes, bends = np.where(usable, slopes, 0.0), np.where(usable, bends, 0.0)
+    if dimensions == 1:
+        curvatures, directions = bends, np.ones((1, 1))
+    else:
+        hessian = bends[..., :dimensions, None] * np.eye(dimensions)
+        for k, (i, j) in enumerate(_pairs(dimensions), dimensions):
+            hessian[..., i, j] = hessian[..., j, i] = (
+                bends[..., k] - bends[..., i] - bends[..., j]
+            ) / 2
+        curvatures, directions = np.linalg.eigh(hessian)
+        slopes = np.einsum("...ij,...i->...j", directions, slopes)
+    curvatures = np.where(usable, np.abs(curvatures), 1 / LEAST_CURVATURE)
+    # The slope shrinks with a curvature that is capped, so that the step stays Newton's.
+    slopes = slopes * np.minimum(GREATEST_CURVATURE / curvatures, 1)
+    return slopes, np.clip(curvatures, LEAST_CURVATURE, GREATEST_CURVATURE), directions

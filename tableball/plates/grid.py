@@ -1,0 +1,165 @@
+"""The trapezoid rule for each group, in a frame whose far parts are drawn in by a sinh.
+
+It converges exponentially on a smooth density (Trefethen and Weideman 2014, "The exponentially
+convergent trapezoidal rule"). Unlike a Gauss-Hermite rule it follows tails of any weight, and every
+second node makes a coarser rule, whose difference from the whole bounds the error.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from tableball.expr.kernels import Array
+from tableball.expr.nodes import PointDict
+from tableball.plates.frames import Frames
+
+NEGLIGIBLE_SHARE = 1e-16  # of a sum, that a node may hold and yet be left off a later rule
+# A frame that is narrower than this share of its centre has nodes that floats cannot tell apart.
+LEAST_RELATIVE_WIDTH = 1e-14
+MEAN_ERROR_SHARE = 1 / 4  # the error of the mean counts too, in case that of the mass cancels
+
+
+class Rule(NamedTuple):
+    """The scores `bend` × sinh(t / `bend`) on each axis, for t = 0, ±step, ... up to `reach`."""
+
+    dimensions: int
+    step: float
+    reach: float
+    bend: float
+
+    @property
+    def ticks(self) -> Array:
+        """The values of t. The ends are among those of the coarser rule."""
+        half = 2 * int(np.ceil(self.reach / self.step / 2))
+        return self.step * np.arange(-half, half + 1)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The number of nodes along each axis."""
+        return (len(self.ticks),) * self.dimensions
+
+    @property
+    def size(self) -> int:
+        """The number of nodes."""
+        return len(self.ticks) ** self.dimensions
+
+    @property
+    def indices(self) -> Array:
+        """The place of each node along each axis."""
+        return np.indices(self.shape).reshape(self.dimensions, self.size)
+
+    @property
+    def excess(self) -> Array:
+        """What the coarser rule adds to each node's weight, as a share of that weight."""
+        return np.where((self.indices % 2 == 0).all(axis=0), 2.0**self.dimensions, 0.0) - 1
+
+    @property
+    def farthest(self) -> float:
+        """The largest score."""
+        return float(self.bend * np.sinh(self.reach / self.bend))
+
+    def scores(self, ticks: Array) -> tuple[Array, Array]:
+        """Return the scores at some values of t, and the log volume of each node's cell."""
+        log_slopes = np.log(self.step * np.cosh(ticks / self.bend))
+        return self.bend * np.sinh(ticks / self.bend), log_slopes.sum(axis=-2)
+
+
+class Errors(NamedTuple):
+    """What may be wrong with some sums, by row and point. Errors are shares of each sum."""
+
+    roughness: Array  # the signed difference of the coarser rule
+    truncation: Array  # what lies beyond the ends
+    reach: Array  # by point: the least that would hold every node that matters
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """A rule's nodes in each group's frame, at some outer points.
+
+    Attributes
+    ----------
+    given : dict
+        The values at the outer points.
+    u : ndarray
+        The free coordinates, by group, axis, point and node.
+    log_terms : ndarray
+        The log of the density times the volume of its cell, by group, point and node.
+    """
+
+    rule: Rule
+    frames: Frames
+    given: PointDict
+    u: Array
+    log_terms: Array
+
+    @cached_property
+    def _normalised(self) -> tuple[Array, Array]:
+        return normalised(self.log_terms)
+
+    @property
+    def weights(self) -> Array:
+        """The probability of each node. One whose density is unknown has none."""
+        return self._normalised[0]
+
+    @property
+    def log_mass(self) -> Array:
+        """The log of each group's integral, or NaN if floats cannot resolve it."""
+        centre, basis = self.frames
+        is_lost = np.abs(basis).max(axis=-1, initial=0) < LEAST_RELATIVE_WIDTH * np.abs(centre)
+        return np.where(is_lost.any(axis=-1), np.nan, self._normalised[1])
+
+    @cached_property
+    def errors(self) -> Errors:
+        """The errors of the integrals."""
+        return errors_of(self.rule, self.weights, np.isnan(self.log_terms))
+
+
+def normalised(log_terms: Array) -> tuple[Array, Array]:
+    """Return each term's share of the sum along the last axis, and the log of that sum."""
+    top = np.fmax.reduce(log_terms, axis=-1, keepdims=True)
+    shares = np.subtract(log_terms, np.where(np.isfinite(top), top, 0.0))
+    np.exp(shares, out=shares)
+    total = shares.sum(axis=-1, keepdims=True)
+    if not np.isfinite(total).all():
+        shares[np.isnan(shares)] = 0.0
+        total = shares.sum(axis=-1, keepdims=True)
+    shares /= total
+    return shares, np.where(np.isinf(top), top, top + np.log(total))[..., 0]
+
+
+def errors_of(rule: Rule, shares: Array, unknown: Array) -> Errors:
+    """Judge sums from their terms' shares, by row, point and node. Some terms may be `unknown`."""
+    indices = rule.indices
+    ticks, last = rule.ticks[indices], len(rule.ticks) - 1
+    excess = rule.excess
+    at_ends = [(indices == end).any(axis=0) for end in (0, last)]
+    beside_ends = [(indices == near).any(axis=0) for near in (1, last - 1)]
+    sums = shares @ np.vstack([excess, excess * ticks, *at_ends, *beside_ends]).T
+    of_mass, of_means, ends, beside = np.split(sums, [1, -4, -2], axis=-1)
+
+    largest = np.maximum(
+        np.abs(of_mass), MEAN_ERROR_SHARE * np.abs(of_means).sum(-1, keepdims=True)
+    )
+    # The tail beyond an end is taken to fall geometrically, as the last two nodes do.
+    beyond = np.where(ends > 0, ends / np.maximum(1 - ends / beside, 0), 0.0).sum(axis=-1)
+    if unknown.any():
+        beyond += (shares * _neighbours(rule, unknown)).sum(axis=-1)
+    distances = np.abs(ticks).max(axis=0, initial=0)
+    reach = ((shares > NEGLIGIBLE_SHARE).any(axis=0) * distances).max(axis=-1)
+    return Errors(np.copysign(largest, of_mass)[..., 0], beyond, reach)
+
+
+def worst_of(*errors: Errors) -> Errors:
+    """Return the largest of all the rows' errors at each point, where their total is of no use."""
+    roughness = np.max([np.abs(each.roughness).max(axis=0) for each in errors], axis=0)
+    truncation = np.max([each.truncation.max(axis=0) for each in errors], axis=0)
+    return Errors(roughness[None], truncation[None], np.max([e.reach for e in errors], axis=0))
+
+
+def _neighbours(rule: Rule, marked: Array) -> Array:
+    """Mark the nodes that lie beside a marked one."""
+    cube = marked.reshape(*marked.shape[:2], *rule.shape)
+    shifted = (np.roll(cube, by, axis) for axis in range(2, cube.ndim) for by in (1, -1))
+    return reduce(np.logical_or, shifted, cube).reshape(marked.shape)

@@ -1,0 +1,193 @@
+"""Integrate a cohort's groups at a batch of outer points, on rules that grow until they suffice."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from tableball.blocks.contract import States
+from tableball.expr.kernels import Array
+from tableball.expr.nodes import Expr, PointDict, Variable, evaluate
+from tableball.plates.cohort import Cohort, of_points
+from tableball.plates.frames import Frames, fitted
+from tableball.plates.grid import Errors, Grid, Rule
+from tableball.plates.hidden_modes import HiddenModes
+
+# The first rule. Its coarser half, with a node in each sd, is good to 1e-7 for a normal.
+FIRST_STEP = 0.5
+CONCAVE_BEND, CONCAVE_REACH = 5.0, 6.0  # out to 7.5 sds
+# Any other density is scanned, with each node 28% further out than the last.
+SCAN_BEND = 2.0
+SCAN_REACH = {0: 0.0, 1: 32.0, 2: 18.0, 3: 10.0}  # by dimensions: 9 million, 8,000 and 150 sds
+REACH_GROWTH = 1.35
+FARTHEST_SCORE = 1e30  # a tail that has not fallen off by here is taken not to
+TRUNCATION_SHARE = 0.01  # of the error allowed. Unlike the roughness, it is not overstated
+UNRESOLVED = 1e3  # the error of an integral that may have missed a mode
+FAR_BETTER_NATS = 5.0  # a node that is so much higher than the centre starts another climb
+CELLS_AT_ONCE = 2**18  # of groups times points times nodes
+
+type Starts = Mapping[Variable, tuple[Expr, Expr]]
+"""The location and the scale of some variables' priors, where those depend on outer variables."""
+
+
+class Effort(NamedTuple):
+    """How far to refine a rule."""
+
+    allowed: Array | float  # the error at each point
+    most_nodes: float
+    halvings: int = 0  # of the first rule's step, however small its error
+
+
+class Settled(NamedTuple):
+    """A judge's result at some of the points, by their numbers, with the error at each."""
+
+    points: Array
+    result: list[Array]
+    error: Array
+    rule: Rule
+
+
+type Judge = Callable[[Grid], tuple[list[Array], Errors]]
+"""Returns some arrays that have the points on their second axis, and their errors."""
+
+
+class Integrals:
+    """The integrals of one cohort.
+
+    Parameters
+    ----------
+    cohort : Cohort
+    starts : mapping
+    states : mapping
+    is_log_concave : bool
+        If not, the groups are searched for other modes.
+    """
+
+    def __init__(
+        self, cohort: Cohort, starts: Starts, states: States, is_log_concave: bool
+    ) -> None:
+        self.cohort = cohort
+        self._starts = {
+            cohort.smaller[v]: [cohort.restrict(x, cohort.places[v]) for x in pair]
+            for v, pair in starts.items()
+            if v in cohort.smaller
+        }
+        self.first_rule = first_rule(cohort.dimensions, is_log_concave)
+        is_safe = is_log_concave or not cohort.dimensions
+        self._hidden_modes = None if is_safe else HiddenModes(cohort, states)
+
+    def settled(
+        self,
+        point: PointDict,
+        count: int,
+        judge: Judge,
+        effort: Effort,
+    ) -> Iterator[Settled]:
+        """Yield what a judge makes of the grids at `count` points, once it finds them fine enough.
+
+        A point whose rule cannot grow any more is yielded too, with its larger error.
+        """
+        allowed = np.broadcast_to(effort.allowed, count)
+        for points in self._pieces(np.arange(count), self.first_rule):
+            own = {key: x if x.shape[-1] == 1 else x[..., points] for key, x in point.items()}
+            given = self.cohort.given(own, len(points))
+            frames = self._fitted(given, self._first_frames(own, len(points)))
+            own_effort = effort._replace(allowed=allowed[points])
+            for found in self._refined(given, frames, judge, own_effort):
+                yield found._replace(points=points[found.points])
+
+    def _pieces(self, points: Array, rule: Rule) -> list[Array]:
+        step = max(1, CELLS_AT_ONCE // (len(self.cohort.members) * rule.size))
+        return np.split(points, range(step, len(points), step))
+
+    def _first_frames(self, point: PointDict, count: int) -> Frames:
+        """Return frames at the prior's location where that is known, and no wider than one."""
+        cohort = self.cohort
+        centre = np.zeros((len(cohort.members), count, cohort.dimensions))
+        widths = np.ones(centre.shape)
+        for variable, pair in self._starts.items():
+            location, scale = evaluate(pair, point)
+            own = cohort.member_of[variable], slice(None), cohort.axis_of[variable]
+            centre[own], widths[own] = location, np.minimum(scale, 1)
+        return Frames(centre, widths[..., None] * np.eye(cohort.dimensions))
+
+    def _fitted(self, given: PointDict, start: Frames) -> Frames:
+        return fitted(lambda some, u: self.cohort.log_density(of_points(given, some), u), start)
+
+    def _grid(self, given: PointDict, frames: Frames, rule: Rule) -> Grid:
+        scores, log_volumes = rule.scores(rule.ticks[rule.indices])
+        u = frames.at(scores)
+        log_terms = self.cohort.log_density(given, u)
+        log_terms += log_volumes
+        log_terms += frames.log_volume[..., None]
+        return Grid(rule, frames, given, u, log_terms)
+
+    def _at_best_modes(self, given: PointDict, frames: Frames) -> Frames:
+        """Climb again from the best node of a scan, in groups where that is far the better."""
+        grid = self._grid(given, frames, self.first_rule._replace(step=2 * FIRST_STEP))
+        logs = np.fmax(grid.log_terms, -np.inf)
+        is_better = logs.max(axis=-1) > logs[..., grid.rule.size // 2] + FAR_BETTER_NATS
+        if not is_better.any():
+            return frames
+        best = np.take_along_axis(grid.u, logs.argmax(axis=-1)[:, None, :, None], axis=-1)
+        centre = np.where(is_better[..., None], best[..., 0].swapaxes(1, 2), frames.centre)
+        return self._fitted(given, frames._replace(centre=centre))
+
+    def _refined(
+        self,
+        given: PointDict,
+        frames: Frames,
+        judge: Judge,
+        effort: Effort,
+    ) -> Iterator[Settled]:
+        if self._hidden_modes is not None:
+            frames = self._at_best_modes(given, frames)
+        allowed = np.asarray(effort.allowed)
+        rule = self.first_rule._replace(step=FIRST_STEP / 2**effort.halvings)
+        waiting = [(some, rule) for some in self._pieces(np.arange(len(allowed)), rule)]
+        while waiting:
+            points, rule = waiting.pop()
+            grid = self._grid(of_points(given, points), frames.of(points), rule)
+            result, errors = judge(grid)
+            roughness, truncation, reach = self._by_point(grid, errors)
+            is_rough = roughness > allowed[points]
+            is_cut = (truncation > TRUNCATION_SHARE * allowed[points]) & (
+                rule.farthest < FARTHEST_SCORE
+            )
+            is_done = np.ones(len(points), bool)
+            for rough, cut in ((True, True), (True, False), (False, True)):
+                alike = (is_rough == rough) & (is_cut == cut)
+                larger = _grown(rule, rough, cut, reach[alike].max(initial=0))
+                if alike.any() and larger.size <= effort.most_nodes:
+                    waiting += [(some, larger) for some in self._pieces(points[alike], larger)]
+                    is_done[alike] = False
+            if is_done.any():
+                error = (roughness + truncation)[is_done]
+                yield Settled(points[is_done], [x[:, is_done] for x in result], error, rule)
+
+    def _by_point(self, grid: Grid, errors: Errors) -> tuple[Array, Array, Array]:
+        """Return a judge's errors for all the groups together, and the reach that they need."""
+        # The groups' errors may well cancel in the total, but each group's matters too.
+        roughness = np.maximum(
+            np.abs(errors.roughness.sum(axis=0)), np.abs(errors.roughness).max(axis=0)
+        )
+        reach = errors.reach
+        if self._hidden_modes is not None:
+            suspects = self._hidden_modes.suspects(grid)
+            distances = np.abs(grid.rule.ticks[grid.rule.indices]).max(axis=0)
+            roughness = np.where(suspects.any(axis=1), UNRESOLVED, roughness)
+            reach = np.maximum(reach, (suspects * distances).max(axis=1))
+        return roughness, errors.truncation.sum(axis=0), reach
+
+
+def first_rule(dimensions: int, is_log_concave: bool) -> Rule:
+    """Return the rule that is tried first."""
+    if is_log_concave:
+        return Rule(dimensions, FIRST_STEP, CONCAVE_REACH, CONCAVE_BEND)
+    return Rule(dimensions, FIRST_STEP, SCAN_REACH[dimensions], SCAN_BEND)
+
+
+def _grown(rule: Rule, is_rough: bool, is_cut: bool, reach_needed: float) -> Rule:
+    """Return a finer rule or a longer one. One that is long enough sheds its empty ends."""
+    reach = rule.reach * REACH_GROWTH if is_cut else min(rule.reach, reach_needed + 2 * rule.step)
+    return rule._replace(step=rule.step / 2 if is_rough else rule.step, reach=reach)
