@@ -164,6 +164,13 @@ class Block(ABC):
         """
         return pooled(term.value() for term in terms)
 
+    def rougher(self) -> "Block":
+        """Return a much quicker block with a log mass of much the same shape, or else this one.
+
+        It serves only to search for modes.
+        """
+        return self
+
     def safer(self) -> "Block":
         """Return a slower form of the block that is more accurate, or else this one."""
         return self

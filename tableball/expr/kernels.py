@@ -65,6 +65,14 @@ def add_logs(*terms: Array) -> Array:
     return np.where(ruled_out, -np.inf, total)
 
 
+def _softplus(x: Array) -> Array:
+    """Return log(1 + exp(x)). It works in one array, since making large ones is slow."""
+    result = np.copysign(x, -1.0, out=np.empty(np.shape(x)))
+    np.log1p(np.exp(result, out=result), out=result)
+    result += np.maximum(x, 0.0)
+    return result
+
+
 def _log1mexp(x: Array) -> Array:
     """Return log(1 - exp(x)), with all its digits both near zero and far from it."""
     return np.where(x > LOG1MEXP_SWITCH, np.log(-np.expm1(x)), np.log1p(-np.exp(x)))
@@ -135,7 +143,7 @@ ELEMENTWISE: dict[str, Callable[..., Array]] = {
     "complement": lambda x: 1.0 - x,
     "log_complement": lambda x: np.log1p(-x),
     "sigmoid": special.expit,
-    "softplus": lambda x: np.maximum(x, 0.0) + np.log1p(np.exp(-np.abs(x))),
+    "softplus": _softplus,
     "log1mexp": _log1mexp,
     "logaddexp": np.logaddexp,
     "erfc": special.erfc,

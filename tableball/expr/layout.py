@@ -124,3 +124,11 @@ def reduce(op: str, x: Expr, axes: Iterable[int] | None = None, keepdims: bool =
     if kept != x.shape or (is_logical and (axes or not x.range.binary)):
         x = node(op, [x], shape, axes)
     return reshape(x, kept if keepdims else shape)
+
+
+def ranks_within(labels: Array) -> Array:
+    """Count, for each label, how many earlier ones are equal to it."""
+    order = np.argsort(labels, kind="stable")
+    ranks = np.empty(len(labels), np.intp)
+    ranks[order] = np.arange(len(labels)) - np.searchsorted(labels[order], labels[order])
+    return ranks

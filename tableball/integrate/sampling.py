@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from tableball.expr.kernels import Array
+from tableball.integrate.target import Target
 
 
 class Sampling(NamedTuple):
@@ -63,6 +64,10 @@ class SamplingAids(NamedTuple):
     values : callable
         Takes coordinates, and returns a row for each element of the variables.
     field : LatentField or None
+    only_scale : int or None
+        The one axis given which it is log-concave, if there is such an axis.
+    rough : callable
+        Takes the target, and returns a quicker one of much the same shape, in which to search.
     """
 
     one_mode: bool
@@ -70,3 +75,5 @@ class SamplingAids(NamedTuple):
     prior_draws: Callable[[int, np.random.Generator], Array]
     values: Callable[[Array], Array]
     field: LatentField | None = None
+    only_scale: int | None = None
+    rough: Callable[[Target], Target] = lambda target: target

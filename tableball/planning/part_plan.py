@@ -17,6 +17,7 @@ from tableball.expr.nodes import Expr, Variable, footprint, in_order
 from tableball.expr.row_sums import quick_joint
 from tableball.expr.terms import Term, expand
 from tableball.factors import Factor
+from tableball.integrate.importance.response_surface import forecast_with_surface
 from tableball.integrate.sampling import Sampling
 from tableball.planning.field import field_of
 from tableball.planning.parts import variables_of
@@ -106,9 +107,16 @@ class PartPlan:
         return replace(self, roles=replace(roles, sampling=sampling, field=field))
 
     @property
+    def points(self) -> float:
+        """About how often the collapsed density will be evaluated."""
+        if self.plate is None or self.roles.sampling is None:
+            return self.roles.points
+        return forecast_with_surface(self.roles.points, self.roles.dimensions, self.collapse.cost)
+
+    @property
     def operations(self) -> float:
         """The forecast cost."""
-        return self.roles.points * self.collapse.cost
+        return self.points * self.collapse.cost
 
     @cached_property
     def is_log_concave(self) -> bool:
@@ -179,9 +187,9 @@ class PartPlan:
 
 def over_budget(plan: PartPlan, collapse: Collapse) -> Refusal | None:
     """Refuse a collapsed density that is too slow to evaluate as often as the plan forecasts."""
-    points = plan.roles.points
+    points = plan.points
     # A block is solved again at every point for each query, but sampled values are only read.
-    is_paid_once = plan.roles.sampling is not None and not collapse.blocks
+    is_paid_once = plan.roles.sampling is not None and (not collapse.blocks or plan.plate)
     budget = limits.MAX_SAMPLED_OPERATIONS if is_paid_once else limits.MAX_OPERATIONS
     if points == 1 or points * collapse.cost <= budget:
         return None

@@ -103,7 +103,7 @@ def _forecast(part: PartPlan) -> str:
     if part.refusal is not None:
         headline = part.refusal.reason.splitlines()[0].rstrip(":")
         return f"{part.refusal.kind}, since {headline}"
-    points = f"about {part.roles.points:,.0f} points" if part.outer else "1 point"
+    points = f"about {part.points:,.0f} points" if part.outer else "1 point"
     return f"{points} of {part.collapse.cost:,.0f} operations"
 
 

@@ -42,7 +42,7 @@ def _exact_or_sampled(
         return plan.by_importance(sampling)
     if plan.operations <= limits.QUICK_OPERATIONS or not (has_one_mode or plan.is_log_concave):
         return plan
-    return min(plan, plan.by_importance(sampling), key=lambda option: option.roles.points)
+    return min(plan, plan.by_importance(sampling), key=lambda option: option.points)
 
 
 def _expected_operations(plan: PartPlan) -> float:

@@ -25,9 +25,11 @@ from tableball.plates.integrals import Effort, Integrals, Starts
 from tableball.plates.outcomes import outcomes_in
 
 FRAME_NODES = 10  # about what finding a frame costs, for each dimension
-# At first a rule may grow to so many operations for a point, and any rule to twice its size.
+STEP_OPERATIONS, NODE_OPERATIONS = 2, 15  # for an element of a term, and to weigh a node
+SEARCHED_GROUPS = 150  # that stand for all the others in a search for modes
+# At first a rule may grow to so many operations for a point, and any by a small factor.
 # That bounds the cost of the far points that a search tries, which need no accuracy.
-QUICK_OPERATIONS, LEAST_GROWTH = 1e5, 1.5
+QUICK_OPERATIONS, LEAST_GROWTH = 1e5, 3
 SAFER_GROWTH = 4  # of that bound, each time that it proves too low where there is mass
 SAFER_FORMS = 3
 
@@ -48,15 +50,34 @@ class Plate(Block):
     def __init__(self, groups: Groups, starts: Starts, tolerance: float) -> None:
         self._groups, self._starts, self.tolerance = groups, starts, tolerance
         self.variables, self.states = groups.variables, groups.states
-        self._copies = np.bincount(groups.representatives, minlength=groups.count)
-        members = cohorts_of(groups, np.flatnonzero(self._copies))
-        self._distinct = [self.integrals_of(groups, own) for own in members]
-        self.width = groups.count
-        self.cost = sum(map(_first_cost, self._distinct))
+        self._count(np.bincount(groups.representatives, minlength=groups.count))
         self._growth, self._forms_left = (
             max(LEAST_GROWTH, QUICK_OPERATIONS / self.cost),
             SAFER_FORMS,
         )
+
+    def _count(self, copies: Array) -> None:
+        """Prepare to integrate some groups, each of which counts so many times."""
+        members = cohorts_of(self._groups, np.flatnonzero(copies))
+        self._copies, self._distinct = copies, [self.integrals_of(self._groups, m) for m in members]
+        self.width = 1  # it takes a few points at a time, however many it is given
+        self.cost = sum(map(_first_cost, self._distinct))
+
+    def rougher(self) -> Block:
+        """Return the plate of a systematic sample of the groups, weighted to stand for them all.
+
+        A group's chance of being in it is in proportion to its rows.
+        """
+        if np.count_nonzero(self._copies) < 2 * SEARCHED_GROUPS:
+            return self
+        rows = self._copies * self._groups.sizes
+        expected = SEARCHED_GROUPS * rows / rows.sum()
+        taken = np.diff(np.floor(np.cumsum(expected) + 1 / 2), prepend=0) > 0
+        copies = np.zeros(len(rows))
+        copies[taken] = self._copies[taken] / np.minimum(expected[taken], 1)
+        rougher = copy(self)
+        rougher._count(copies)
+        return rougher
 
     def integrals_of(self, groups: Groups, members: Array) -> Integrals:
         """Return the integrals of some groups, which may have been merged for a query."""
@@ -191,5 +212,6 @@ class Plate(Block):
 
 
 def _first_cost(integrals: Integrals) -> float:
-    nodes = integrals.first_rule.size + FRAME_NODES * integrals.cohort.dimensions**2
-    return nodes * integrals.cohort.cost
+    cohort = integrals.cohort
+    nodes = integrals.first_rule.size + FRAME_NODES * cohort.dimensions**2
+    return nodes * (STEP_OPERATIONS * cohort.cost + NODE_OPERATIONS * len(cohort.members))

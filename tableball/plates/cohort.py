@@ -15,13 +15,14 @@ from tableball.blocks.kinds import BLOCKS
 from tableball.errors import NoExactSolution
 from tableball.expr import algebra as a
 from tableball.expr.kernels import Array, flatten, linear, selection
-from tableball.expr.nodes import Expr, PointDict, Variable, ancestry, evaluate, footprint
+from tableball.expr.nodes import Expr, PointDict, Variable, ancestry, evaluate
 from tableball.expr.restriction import Restriction
 from tableball.expr.terms import Term
 from tableball.expr.tiles import TILE_CELLS
 from tableball.plates.groups import Groups
+from tableball.plates.separable import SeparableRows
 
-ROWS_TOGETHER = 2_000  # in one cohort, so that a tile holds all of them at a point's nodes
+ROWS_TOGETHER = 8_000  # in one cohort, so that a tile holds all of them at a point's nodes
 MAX_COHORTS = 64  # of one dimension, since each takes a pass over all the rows to build
 
 
@@ -74,10 +75,18 @@ class Cohort:
         self.query_members = self._ranks[groups.of_queries[self.query_places]]
         self.queries = [self.restrict(x, self.query_places) for x in groups.queries]
 
-        width, cost = footprint(self._summands)
-        self.width = max([width, len(members), *(block.width for block in self.blocks)])
-        self.cost = cost + sum(block.cost for block in self.blocks)
-        self._fixed = _fixed_parts([*self._summands, *self.queries], frozenset(self.member_of))
+        own = frozenset(self.member_of)
+        pairs = zip(self._summands, self._adders, strict=True)
+        self._quick = [SeparableRows.of(rows, adder, own) for rows, adder in pairs]
+        self._inputs = [
+            x
+            for rows, quick in zip(self._summands, self._quick, strict=True)
+            for x in (quick.inputs if quick else [rows])
+        ]
+        self._fixed = _fixed_parts([*self._inputs, *self.queries], own)
+        moving = [x.size for x in ancestry(self._inputs) if not own.isdisjoint(x.variables)]
+        self.width = max([*moving, len(members), *(block.width for block in self.blocks)])
+        self.cost = sum(moving) + sum(each.cost for each in [*self.blocks, *self._quick] if each)
 
     def _own(self, labels: Array) -> Array:
         return np.flatnonzero(self._ranks[labels] >= 0)
@@ -161,14 +170,26 @@ class Cohort:
         logs = np.empty((len(self.members), *u.shape[-2:]))
         for some, own_given, own_u in self.tiles(given, u):
             point, total = self.at(own_given, own_u)
-            for adder, rows in zip(self._adders, evaluate(self._summands, point, 2), strict=True):
-                total = total + linear(2, adder, rows)
+            total = total + self._of_plain_rows(point)
             for block in self.blocks:
                 shares = on_one_axis(block.log_mass_shares, point, own_u.shape[-2:])
                 total = total + self._by_member(block.variables, shares)
             logs[:, some] = total
         logs[logs == np.inf] = np.nan  # it has overflowed, so it is unknown
         return logs
+
+    def _of_plain_rows(self, point: PointDict) -> Array | float:
+        """Add up, by member, the rows that no block takes."""
+        total: Array | float = 0.0
+        values = iter(evaluate(self._inputs, point, 2))
+        for rows, adder, quick in zip(self._summands, self._adders, self._quick, strict=True):
+            own = (
+                quick.total(next(values), next(values)) if quick else linear(2, adder, next(values))
+            )
+            if quick and not np.isfinite(own).all():
+                own = linear(2, adder, evaluate([rows], point, 2)[0])
+            total = total + own
+        return total
 
     def block_for(self, expr: Expr) -> Block | None:
         """Return the block of an expression's variables, if those that have one share it."""
@@ -202,7 +223,7 @@ def on_one_axis(
 def _fixed_parts(exprs: Sequence[Expr], own: frozenset[Variable]) -> list[Expr]:
     """List the largest subexpressions that involve the outer variables, and no others."""
     mixed = (step for step in ancestry(exprs) if not own.isdisjoint(step.variables))
-    args = (arg for step in mixed for arg in step.args)
+    args = [*exprs, *(arg for step in mixed for arg in step.args)]
     return list(dict.fromkeys(x for x in args if x.variables and own.isdisjoint(x.variables)))
 
 

@@ -63,10 +63,14 @@ def fitted(log_density: LogDensity, start: Frames) -> Frames:
         move = np.einsum("...ij,...j->...i", own.basis @ directions, along)
         length = np.sqrt((slopes * along).sum(axis=-1))
         mismatch = np.maximum(curvatures, 1 / curvatures).max(axis=-1)
-        is_settled = ((length < SETTLED_MOVE) & (mismatch < SETTLED_CURVATURE)).all(axis=0)
+        # At a cliff no width is right, so with each step less is asked.
+        slack = max(1, number - BOLD_STEPS)
+        is_settled = ((length < SETTLED_MOVE * slack) & (mismatch < SETTLED_CURVATURE * slack)).all(
+            axis=0
+        )
 
         is_bold = number < BOLD_STEPS
-        searched = ~is_settled & (length.max(axis=0) > (SAFE_MOVE if is_bold else 0))
+        searched = ~is_settled & (length.max(axis=0) > (SAFE_MOVE if is_bold else SETTLED_MOVE))
         if searched.any():
             line = Frames(own.centre[:, searched], move[:, searched, :, None])
             heights = log_density(active[searched], line.at(STEP_MULTIPLES[None]))

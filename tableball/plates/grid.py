@@ -118,11 +118,13 @@ class Grid:
 
 def normalised(log_terms: Array) -> tuple[Array, Array]:
     """Return each term's share of the sum along the last axis, and the log of that sum."""
-    top = np.fmax.reduce(log_terms, axis=-1, keepdims=True)
-    shares = np.subtract(log_terms, np.where(np.isfinite(top), top, 0.0))
-    np.exp(shares, out=shares)
-    total = shares.sum(axis=-1, keepdims=True)
+    # The middle node is nearly always high enough to scale by, and the search for the top is slow.
+    top = log_terms[..., log_terms.shape[-1] // 2, None]
+    shares = np.exp(log_terms - top)
+    total = (shares @ np.ones(shares.shape[-1]))[..., None]
     if not np.isfinite(total).all():
+        top = np.fmax.reduce(log_terms, axis=-1, keepdims=True)
+        shares = np.exp(log_terms - np.where(np.isfinite(top), top, 0.0))
         shares[np.isnan(shares)] = 0.0
         total = shares.sum(axis=-1, keepdims=True)
     shares /= total
@@ -136,19 +138,18 @@ def errors_of(rule: Rule, shares: Array, unknown: Array) -> Errors:
     excess = rule.excess
     at_ends = [(indices == end).any(axis=0) for end in (0, last)]
     beside_ends = [(indices == near).any(axis=0) for near in (1, last - 1)]
-    sums = shares @ np.vstack([excess, excess * ticks, *at_ends, *beside_ends]).T
-    of_mass, of_means, ends, beside = np.split(sums, [1, -4, -2], axis=-1)
+    selectors = np.vstack([excess, excess * ticks, *at_ends, *beside_ends])
+    sums = (selectors @ shares.reshape(-1, rule.size).T).reshape(-1, *shares.shape[:2])
+    [of_mass], of_means, ends, beside = np.split(sums, [1, -4, -2])
 
-    largest = np.maximum(
-        np.abs(of_mass), MEAN_ERROR_SHARE * np.abs(of_means).sum(-1, keepdims=True)
-    )
+    largest = np.maximum(np.abs(of_mass), MEAN_ERROR_SHARE * np.abs(of_means).sum(axis=0))
     # The tail beyond an end is taken to fall geometrically, as the last two nodes do.
-    beyond = np.where(ends > 0, ends / np.maximum(1 - ends / beside, 0), 0.0).sum(axis=-1)
+    beyond = np.where(ends > 0, ends / np.maximum(1 - ends / beside, 0), 0.0).sum(axis=0)
     if unknown.any():
         beyond += (shares * _neighbours(rule, unknown)).sum(axis=-1)
     distances = np.abs(ticks).max(axis=0, initial=0)
-    reach = ((shares > NEGLIGIBLE_SHARE).any(axis=0) * distances).max(axis=-1)
-    return Errors(np.copysign(largest, of_mass)[..., 0], beyond, reach)
+    reach = ((shares.max(axis=0) > NEGLIGIBLE_SHARE) * distances).max(axis=-1)
+    return Errors(np.copysign(largest, of_mass), beyond, reach)
 
 
 def worst_of(*errors: Errors) -> Errors:

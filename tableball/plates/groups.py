@@ -162,7 +162,7 @@ class Groups:
     def slots(self) -> dict[Variable, Array]:
         """Each element's rank in its group. For an integrated element, that is its axis."""
         starts, _ = starts_of(self.variables)
-        ranks = ranks_within(self._labels)
+        ranks = layout.ranks_within(self._labels)
         return {v: ranks[start : start + v.size] for v, start in starts.items()}
 
     @cached_property
@@ -179,14 +179,6 @@ class Groups:
             np.add.at(totals, labels, mixed(number, *both).ravel()[rows.places])
         if self.queries:
             hashes = [x.ravel() for x in fingerprints(self.queries, known)]
-            np.add.at(totals, self.of_queries, mixed(ranks_within(self.of_queries), *hashes))
+            np.add.at(totals, self.of_queries, mixed(layout.ranks_within(self.of_queries), *hashes))
         _, firsts, which = np.unique(totals, return_index=True, return_inverse=True)
         return firsts[which]
-
-
-def ranks_within(labels: Array) -> Array:
-    """Count, for each label, how many earlier ones are equal to it."""
-    order = np.argsort(labels, kind="stable")
-    ranks = np.empty(len(labels), np.intp)
-    ranks[order] = np.arange(len(labels)) - np.searchsorted(labels[order], labels[order])
-    return ranks

@@ -1,6 +1,7 @@
 """The posterior of one connected part: blocks, given a few outer variables."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property, partial, reduce
 from itertools import accumulate, pairwise, starmap
 from math import prod
@@ -13,7 +14,7 @@ from tableball.expr.kernels import Array, add_logs
 from tableball.expr.nodes import Expr, PointDict, Variable, ancestry, evaluate
 from tableball.integrate.importance.measure import SampledMeasure
 from tableball.integrate.measure import Measure, Nodes
-from tableball.integrate.target import penalised
+from tableball.integrate.target import Target, penalised
 from tableball.planning.part_plan import Collapse, PartPlan
 from tableball.plates.block import Plate
 from tableball.solving.coordinates import Coordinates
@@ -61,7 +62,7 @@ class Part:
         self._radices = [len(self.states[v]) for v in self.roles.enumerated for _ in range(v.size)]
         kind: Callable[..., Measure] = Measure
         if self.roles.sampling is not None:
-            aids = sampling_aids_of(plan, coordinates)
+            aids = sampling_aids_of(plan, coordinates)._replace(rough=self._rough)
             left = self.roles.sampling.tolerance - sum(b.tolerance for b in collapse.blocks)
             sampling = self.roles.sampling._replace(tolerance=left)
             kind = partial(SampledMeasure, sampling=sampling, aids=aids)
@@ -109,12 +110,20 @@ class Part:
             point[variable] = values.reshape(*variable.shape, -1) + self.states[variable].start
         return point
 
-    def _log_density(self, u: Array, state: Array) -> Array:
+    def _rough(self, target: Target) -> Target:
+        """Return the target with the blocks' rougher forms, or as it is if they have none."""
+        rough = self.collapse._replace(blocks=tuple(b.rougher() for b in self.collapse.blocks))
+        if rough.blocks == self.collapse.blocks:
+            return target
+        log_density = partial(self._log_density, collapse=rough)
+        return replace(self.measure, log_density=log_density, cost=rough.cost).target
+
+    def _log_density(self, u: Array, state: Array, collapse: Collapse | None = None) -> Array:
         """Return the log of prior × likelihood, with the blocks integrated out."""
         point, log_jacobian = self.coordinates(u)
         point |= self._enumerated(state)
         [rest] = evaluate([self.collapse.rest], point)
-        masses = [block.log_mass(point) for block in self.collapse.blocks]
+        masses = [block.log_mass(point) for block in (collapse or self.collapse).blocks]
         logs = add_logs(log_jacobian, rest, *masses)
         if self.coordinates.violation is not None and (logs == -np.inf).any():
             [violation] = evaluate([self.coordinates.violation], point)

@@ -6,15 +6,19 @@ import numpy as np
 
 from tableball import memory
 from tableball.blocks.gaussian.laplace import Approximation, FieldTerms, approximate
+from tableball.expr import algebra as a
+from tableball.expr.curvature import is_log_concave
 from tableball.expr.kernels import Array, flatten
 from tableball.expr.nodes import PointDict, ancestry
 from tableball.factors import priors_of
 from tableball.integrate.sampling import SamplingAids
 from tableball.planning.part_plan import PartPlan
+from tableball.planning.parts import variables_of
 from tableball.planning.prior_draws import ancestors_of, stratified_draws
 from tableball.solving.coordinates import Coordinates
 
 _KINKED = ("abs", "sign", "maximum", "minimum", "max", "min", "gt", "ge")
+SCALES_TRIED = 3  # the bounded variables first, since a scale nearly always is
 
 
 def sampling_aids_of(plan: PartPlan, coordinates: Coordinates) -> SamplingAids:
@@ -39,7 +43,21 @@ def sampling_aids_of(plan: PartPlan, coordinates: Coordinates) -> SamplingAids:
     one_mode = plan.is_log_concave or (field is not None and bool(field.axes.all()))
     steps = ancestry(factor.log_density for factor in plan.factors)
     has_kinks = any(step.variables and step.op in _KINKED for step in steps)
-    return SamplingAids(one_mode, has_kinks, prior_draws, values, field)
+    only_scale = None if plan.plate is None else _only_scale(plan, coordinates)
+    return SamplingAids(one_mode, has_kinks, prior_draws, values, field, only_scale)
+
+
+def _only_scale(plan: PartPlan, coordinates: Coordinates) -> int | None:
+    """Return the axis of a variable given which the density is log-concave in all the others."""
+    variables = variables_of(plan.factors)
+    if plan.roles.states or any(variable.simplex for variable in variables):
+        return None
+    log_density = a.plus(*(a.total(factor.log_density) for factor in plan.factors))
+    scalars = (variable for variable in plan.roles.integrated if variable.size == 1)
+    for scale in sorted(scalars, key=lambda variable: variable.unbounded)[:SCALES_TRIED]:
+        if is_log_concave(log_density, variables - {scale}):
+            return coordinates.own_axis(scale, 0)
+    return None
 
 
 @dataclass(frozen=True)

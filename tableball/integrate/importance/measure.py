@@ -16,6 +16,7 @@ from tableball.integrate.sampling import Sampling, SamplingAids
 from tableball.integrate.target import Target
 
 FIRST_POINTS = 2**11  # on which an average of smooth functions is first tried
+ROUGH_POINTS = 2 * REPLICATES
 FEWEST_POINTS, DEAR_OPERATIONS = 2**8, 1e4  # or so few, if each point costs more than this
 # A probability is held to this share of the tolerance: it is a normal's density at its 5% quantile.
 PROBABILITY_PER_SD = 0.1
@@ -73,7 +74,7 @@ class SampledMeasure(Measure):
 
     def rough_nodes(self) -> Nodes:
         """Return the first few of the weighted points."""
-        return _renormalised(self.nodes(1), slice(FEWEST_POINTS if self.states == 1 else None))
+        return _renormalised(self.nodes(1), slice(ROUGH_POINTS if self.states == 1 else None))
 
     @property
     def first_points(self) -> int:

@@ -6,7 +6,7 @@ agree. That is evidence and not proof: a mode that no start leads to is missed.
 
 import numpy as np
 
-from tableball.errors import BudgetExceeded, NoExactSolution, NotConverged
+from tableball.errors import BudgetExceeded, NoExactSolution, NotConverged, Refusal, attempt
 from tableball.expr.kernels import Array
 from tableball.integrate.features import FeatureKind
 from tableball.integrate.importance.far_mass import check_far_mass, check_flat_priors
@@ -33,6 +33,9 @@ LEAST_AGREEMENT = 1 / 6  # a mode that fewer of the starts reach could as well h
 SCANNED_STARTS = 8  # the highest that a scan along each axis finds
 NEGLIGIBLE_SHIFT = 0.1  # of the tolerance, by which another mode may move a mean or a variance
 
+# A profile is taken at doubling distances: from so many sds, to so far in the free coordinate.
+PROFILE_SDS, PROFILE_REACH = 3.0, 10.0
+
 NEWTON_AXES = 16  # with more, Newton's method is too dear for any but the last steps
 # Of the climbs that end away from the first mode, Newton's method finishes only the highest.
 FOLLOWED_STRAYS, FOLLOWED_DEAR_STRAYS = 8, 3
@@ -57,11 +60,30 @@ def find_mode(
     features = space.target.features
     if features is not None and FeatureKind.PHASE in features.rows:
         raise NoExactSolution("it is periodic in a variable, so a narrow mode could lie anywhere")
+    rough = space.target if space.field is not None else aids.rough(space.target)
+    if rough is not space.target:
+        found = attempt(_checked_modes, Space(rough, None), aids, tolerance, rng)
+        # Its heights are too rough to weigh one mode against another.
+        if not isinstance(found, Refusal) and len(found[1].height) == 1:
+            [place], [basis] = found[1].place, found[1].basis
+            mode = polished(space.target.afresh(), place, basis, aids.has_kinks)
+            if mode.converged[0]:
+                return space, mode
+    return _checked_modes(space, aids, tolerance, rng)
+
+
+def _checked_modes(
+    space: Space, aids: SamplingAids, tolerance: float, rng: np.random.Generator
+) -> tuple[Space, Modes]:
     space, modes = _first_mode(space, aids, rng)
     if aids.one_mode:
         check_flat_ridges(space.of_scales(), modes)
         return space, modes
-    modes = _from_many_starts(space, aids, modes, rng)
+    if _can_be_profiled(space, aids) and modes.converged[0]:
+        assert aids.only_scale is not None
+        modes = _along_the_profile(space.target.afresh(), modes, aids.only_scale)
+    else:
+        modes = _from_many_starts(space, aids, modes, rng)
     check_flat_ridges(space.of_scales(), modes)
     check_flat_priors(space.of_scales(), modes)
     _check_agreement(modes, tolerance)
@@ -77,7 +99,7 @@ def _first_mode(space: Space, aids: SamplingAids, rng: np.random.Generator) -> t
     space = space.fitted_at(place)
     if not space.scales:
         return _without_field(space)
-    if not aids.one_mode:
+    if not (aids.one_mode or _can_be_profiled(space, aids)):
         _check_search_budget(space.of_scales())
     if not is_possible(heights_at(space.of_scales(), place[None]))[0]:
         starts = _starts(space, aids, rng)
@@ -134,6 +156,31 @@ def _starts_near(mode: Modes, rng: np.random.Generator) -> Array:
     spreads = np.geomspace(*NEAR_SDS, STARTS_OF_A_KIND // 2)[:, None]
     steps = spreads * rng.standard_normal((len(spreads), mode.place.shape[1])) @ mode.basis[0].T
     return mode.place[0] + np.vstack([steps, -steps])
+
+
+def _can_be_profiled(space: Space, aids: SamplingAids) -> bool:
+    return aids.only_scale is not None and space.target.features is None
+
+
+def _along_the_profile(target: Target, known: Modes, scale: int) -> Modes:
+    """Look for other modes along the one axis given which the density is log-concave.
+
+    Every mode is a peak of the profile: the greatest density at each value of that axis. So climbs
+    start only where the profile fails to fall away from the known mode.
+    """
+    [place], [basis], width = known.place, known.basis, known.widths[0, scale]
+    farthest = max(PROFILE_REACH / width, PROFILE_SDS**2)
+    sds = np.geomspace(PROFILE_SDS, farthest, 1 + int(np.log2(farthest / PROFILE_SDS)))
+    starts = np.tile(place, (2 * len(sds), 1))
+    starts[:, scale] += width * np.r_[sds, -sds]
+    along = basis[scale] / width
+    given_scale = basis - np.outer(basis @ along, along)
+    given_scale[scale] = 0.0
+    tops, _ = ascend(target, starts, given_scale, summit=known.height[0])
+    heights = heights_at(target, tops).reshape(2, -1)
+    rises = np.diff(heights, prepend=known.height[0]) > 0
+    known = known._replace(visits=np.full(1, STARTS))
+    return climb(target, tops[rises.ravel()], known) if rises.any() else known
 
 
 def _from_many_starts(

@@ -21,15 +21,17 @@ from tableball.integrate.target import Target
 
 LEAST_STEPS, STEPS_PER_AXIS = 40, 1  # at most this many steps are taken, in all
 FLAT_GAIN, FLAT_STEPS = 0.01, 2  # a climb ends after so many steps in a row that gain so little
+SLIGHT_SHARE = 0.01  # of the way that is left to a summit
 
 
 def ascend(
-    target: Target, starts: Array, basis: Array, known: Array | None = None
+    target: Target, starts: Array, basis: Array, known: Array | None = None, summit: float = -np.inf
 ) -> tuple[Array, Array]:
     """Return where each row of `starts` leads, and the basis there. All begin with one basis.
 
     If a mode is `known`, with that basis, a climb that comes as near it as a typical draw would
-    is put on it, and ends. Sampling will explore whatever lies so near.
+    is put on it, and ends. Sampling will explore whatever lies so near. A climb far below
+    a `summit` ends once its gains are slight beside that depth.
     """
     count, dimensions = starts.shape
     place, height = starts.copy(), heights_at(target, starts)
@@ -57,7 +59,8 @@ def ascend(
             step[own] = multiple * gradient[own]
             place[own] += np.where(multiple > 0, multiple * direction, 0.0)
             height[own] = np.maximum(height[own], heights.max(axis=1))
-            flat[own] = np.where(gain > FLAT_GAIN, 0, flat[own] + 1)
+            slight = np.maximum(FLAT_GAIN, SLIGHT_SHARE * (summit - height[own]))
+            flat[own] = np.where(gain > slight, 0, flat[own] + 1)
     return place, bases
 
 

@@ -19,6 +19,7 @@ from tableball.integrate.importance.adaptation import adapted, without_tail
 from tableball.integrate.importance.mode import find_mode
 from tableball.integrate.importance.proposal import Proposal
 from tableball.integrate.importance.rejection import cap_for, draw_under_cap
+from tableball.integrate.importance.response_surface import response_surface
 from tableball.integrate.importance.sobol import SobolReplicates
 from tableball.integrate.importance.space import Space
 from tableball.integrate.importance.surrogate import normal_surrogate
@@ -65,6 +66,9 @@ class ImportanceSampler(RandomIntegrator):
         self._space, mode = find_mode(Space(target, survey.aids.field), survey.aids, tolerance, rng)
         if survey.aids.one_mode and self._space.field is None:
             target, mode, self.bias = normal_surrogate(target, mode, tolerance, rng)
+            self._space = Space(target, None)
+        if self._space.field is None and not self.bias:
+            target, self.bias = response_surface(self._space.target, mode, tolerance, rng)
             self._space = Space(target, None)
         with progress_bar("Importance sampling", survey.sampling.progressbar) as report:
             self._proposal, stream, pilot = self._adapt(self._laplace(mode), rng)

@@ -10,13 +10,14 @@ from tableball.blocks.contract import Conditional
 from tableball.errors import NoExactSolution
 from tableball.expr import algebra as a
 from tableball.expr.kernels import Array
+from tableball.expr.layout import ranks_within
 from tableball.expr.nodes import Expr, PointDict, constant
 from tableball.integrate.importance.measure import PROBABILITY_PER_SD
 from tableball.integrate.measure import Nodes
 from tableball.marginals.moment_existence import log_magnitude
 from tableball.plates.cohort import cohorts_of, on_one_axis
 from tableball.plates.grid import Grid
-from tableball.plates.groups import Groups, ranks_within
+from tableball.plates.groups import Groups
 from tableball.plates.integrals import Effort, Integrals, Judge, Settled, first_rule
 from tableball.solving.part import Part
 

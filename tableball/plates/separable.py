@@ -1,0 +1,118 @@
+"""Add up a group's rows quickly, where each is a link function of a + b.
+
+Here a depends on the row and the outer point, and b on the group and the node. Since
+exp(a + b) = exp(a) exp(b), the exponentials of the rows serve all the nodes. Logs are the other
+dear step, and rows of equal weight share one, of their product.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from tableball.expr import algebra as a
+from tableball.expr import layout
+from tableball.expr.kernels import Array, linear
+from tableball.expr.nodes import Expr, Variable, constant
+
+MAX_OFFSET = 300.0  # past which exp(a) could underflow, where exp(a + b) does not
+FACTORS_PER_LOG = 16  # their product overflows only if their logs average more than 44
+MAX_DEPTH = 12  # of the sums that are opened
+
+
+class Sum(NamedTuple):
+    """Rows that are `offset + moving[index]`, where only `moving` has a plate's variables."""
+
+    offset: Expr
+    moving: Expr
+    index: Array
+
+
+def as_sum(x: Expr, own: frozenset[Variable], depth: int = MAX_DEPTH) -> Sum:
+    """Part a flat expression into an offset, and as few moving elements as can be found."""
+    moves = [not own.isdisjoint(arg.variables) for arg in x.args]
+    if depth and x.op == "gather":
+        offset, moving, index = as_sum(layout.reshape(x.args[0], (x.args[0].size,)), own, depth - 1)
+        return Sum(layout.gather(offset, x.data.ravel()), moving, index[x.data.ravel()])
+    if depth and x.op in ("add", "sub", "mul") and sum(moves) == 1:
+        inner, other = x.args if moves[0] else x.args[::-1]
+        if inner.shape == x.shape and (x.op != "mul" or other.size == 1):
+            offset, moving, index = as_sum(inner, own, depth - 1)
+            if x.op == "mul":
+                other = layout.reshape(other, ())
+                return Sum(a.mul(other, offset), a.mul(other, moving), index)
+            offset = a.apply(x.op, *((offset, other) if moves[0] else (other, offset)))
+            return Sum(offset, a.neg(moving) if x.op == "sub" and moves[1] else moving, index)
+    return Sum(constant(np.zeros(x.size)), x, np.arange(x.size))
+
+
+class SeparableRows:
+    """The total of some rows by member, for an exp or a softplus of a `Sum`.
+
+    Attributes
+    ----------
+    inputs : list of Expr
+        The values that `total` takes: one is fixed at each outer point, and the other moves.
+    cost : int
+        The operations for each node.
+    """
+
+    def __init__(self, op: str, parts: Sum, adder: sparse.csr_array) -> None:
+        offset, moving, index = parts
+        is_safe = a.apply("gt", MAX_OFFSET, a.apply("abs", offset))
+        factors = a.switch(is_safe, a.apply("exp", offset), np.nan)
+        weights, self._op = adder.sum(axis=0), op
+        members = np.zeros(len(index), np.intp)
+        members[adder.tocoo().col] = adder.tocoo().row
+        if op == "exp":  # the rows of one moving element add up before they meet it
+            _, firsts, runs = np.unique(index, return_index=True, return_inverse=True)
+            factors = layout.add_at(a.mul(weights, factors), runs, firsts.shape)
+            weights, self._layers = np.ones(len(firsts)), [len(firsts)]
+        else:
+            order, firsts, self._layers = _layered(index, weights)
+            factors, weights = layout.gather(factors, order), weights[firsts]
+        self.inputs = [factors, layout.gather(moving, index[firsts])]
+        places = members[firsts], np.arange(len(firsts))
+        self._adder = sparse.csr_array((weights, places), (adder.shape[0], len(firsts)))
+        self.cost = factors.size + 8 * len(firsts)
+
+    @classmethod
+    def of(
+        cls, rows: Expr, adder: sparse.csr_array, own: frozenset[Variable]
+    ) -> "SeparableRows | None":
+        """Return the quick form of some flat rows, if they have one and it saves work."""
+        if rows.op not in ("exp", "softplus"):
+            return None
+        parts = as_sum(rows.args[0], own)
+        has_repeats = len(np.unique(parts.index)) < len(parts.index)
+        return cls(rows.op, parts, adder) if has_repeats else None
+
+    def total(self, factors: Array, moving: Array) -> Array:
+        """Return the total by member, point and node. Where it is not finite, it is in doubt."""
+        scales = np.exp(moving)
+        start, *later = self._layers
+        terms = factors[:start] * scales
+        if self._op == "softplus":
+            terms += 1.0
+            for count in later:
+                layer = factors[start : start + count] * scales[:count]
+                layer += 1.0
+                terms[:count] *= layer
+                start += count
+            np.log(terms, out=terms)
+        return linear(2, self._adder, terms)
+
+
+def _layered(index: Array, weights: Array) -> tuple[Array, Array, list[int]]:
+    """Arrange rows in runs that share a moving element and a weight, the longest runs first.
+
+    Return an order that has the first row of every run, then the second of those that have one, and
+    so on. Then return the first rows, and the number of rows in each layer.
+    """
+    _, kinds = np.unique(np.stack([index, weights]), axis=1, return_inverse=True)
+    run_in_kind, layers = np.divmod(layout.ranks_within(kinds), FACTORS_PER_LOG)
+    _, runs, lengths = np.unique(
+        kinds * len(index) + run_in_kind, return_inverse=True, return_counts=True
+    )
+    order = np.lexsort((runs, -lengths[runs], layers))
+    return order, order[: len(lengths)], np.bincount(layers).tolist()
