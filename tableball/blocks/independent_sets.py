@@ -24,18 +24,17 @@ def independent_sets(variables: Sequence[Variable], exprs: Sequence[Expr]) -> In
     starts, count = starts_of(variables)
     links = [incidence(expr, starts, count) for expr in exprs]
     hubs = [_first_elements(own) for own in links]
-    # It is enough to join all the elements of a row to one of them.
-    edges = np.hstack(
-        [np.empty((2, 0), np.intp)]
-        + [
-            np.stack([own.indices, np.repeat(own_hubs, np.diff(own.indptr))])
-            for own, own_hubs in zip(links, hubs, strict=True)
-        ]
-    )
-    graph = sparse.coo_array((np.ones(edges.shape[1]), tuple(edges)), shape=(count, count))
-    components = connected_components(graph, directed=False)[1]
-    sets = np.unique(components, return_index=True)[1][components]
+    labels = components(sparse.vstack([sparse.csr_array((0, count)), *links], "csr"))
+    sets = np.unique(labels, return_index=True)[1][labels]
     return IndependentSets(sets, [sets[own_hubs] for own_hubs in hubs])
+
+
+def components(links: sparse.csr_array) -> Array:
+    """Label each column, so that all the entries of a row lie in columns with one label."""
+    # It is enough to join all the elements of a row to one of them.
+    hubs = np.repeat(_first_elements(links), np.diff(links.indptr))
+    graph = sparse.coo_array((np.ones(len(hubs)), (hubs, links.indices)), (links.shape[1],) * 2)
+    return connected_components(graph, directed=False)[1]
 
 
 def _first_elements(links: sparse.csr_array) -> Array:

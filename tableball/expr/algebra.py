@@ -186,6 +186,9 @@ def matmul(a: Expr, b: Expr) -> Expr:
         if b.variables:
             return layout.linear(kron(a.data.reshape(a.shape[-2:]), b.shape[-1]), b, shape)
         return transpose(matmul(transpose(b), transpose(a)))
+    if b.variables and not a.variables and prod(b.shape[:-2]) == 1:  # one tall matrix will do
+        tall = layout.reshape(a, (a.size // a.shape[-1], a.shape[-1]))
+        return layout.reshape(matmul(tall, b), shape)
     a, b = (layout.broadcast(x, stacks + x.shape[-2:]) for x in (a, b))
     return node("matmul", [a, b], shape)
 

@@ -16,7 +16,7 @@ from tableball.expr import algebra as a
 from tableball.expr.nodes import Expr, Variable, fold
 from tableball.expr.terms import expand
 
-_SUMS = ("add", "joint", "sum", "gather", "concat")
+_SUMS = ("add", "joint", "sum", "cumsum", "gather", "concat")
 _RISING_CONVEX = ("exp", "softplus", "maximum", "max", "logaddexp", "logsumexp")
 _RISING_CONCAVE = ("log", "log1p", "log_ndtr", "minimum", "min")
 
@@ -125,6 +125,9 @@ def _curvature(variables: Set[Variable], step: Expr, args: list[Curvature]) -> C
             return _scaled(args[1], factor.range.low, factor.range.high)
         case "mul" | "weigh" | "div", (_, factor) if fixed(factor):
             return _scaled(args[0], factor.range.low, factor.range.high)
+        case "matmul", (left, right) if fixed(left) or fixed(right):
+            factor = left if fixed(left) else right
+            return _scaled(_of_sum(args), factor.range.low, factor.range.high)
         case "linear", _:
             return _scaled(args[0], step.data.min(), step.data.max())
         case op, _ if op in _RISING_CONVEX:

@@ -48,7 +48,7 @@ class Components(NamedTuple):
         return sum(array.nbytes for array in arrays) + getattr(self.family, "nbytes", 0)
 
     @property
-    def count(self) -> int:
+    def size(self) -> int:
         """How many components each element has."""
         return self.weights.shape[-1]
 
@@ -119,7 +119,7 @@ class Mixture(Distribution):
     def _by_rows(self, query: Callable[[Components, Array], Array], elements: Array) -> Array:
         """Answer a query that copies its elements' rows, a few rows at a time."""
         components = self.components
-        return memory.in_pieces(partial(query, components), components.count, elements)
+        return memory.in_pieces(partial(query, components), components.size, elements)
 
     def _average(self, method: str, elements: Array, x: Array) -> Array:
         components = self.components
@@ -129,7 +129,7 @@ class Mixture(Distribution):
             return components.average(elements, function(x[:, None], *components.of(elements)))
 
         with np.errstate(all="ignore"):
-            return memory.in_pieces(average, 2 * components.count, elements, x)
+            return memory.in_pieces(average, 2 * components.size, elements, x)
 
     def accuracy(self, elements: Array) -> Array:
         """Return the errors of the probabilities."""

@@ -85,10 +85,9 @@ class PartPlan:
         inside, shared = plate.groups.variables, plate.shared
         apart = variables_of(self.factors).difference(inside, shared)
         others = Planner(plate.remainder, self._dealer, apart).roles(self.roles.states)
-        eliminated = {**others.eliminated, **dict.fromkeys(inside, Plate)}
         reason = f"the groups of {plate.groups.integrated[0].name} share it"
         reasons = {**others.reasons, **dict.fromkeys(shared, reason)}
-        roles = Roles(MappingProxyType(eliminated), MappingProxyType(reasons), others.states)
+        roles = replace(others, reasons=MappingProxyType(reasons), in_plate=tuple(in_order(inside)))
         return replace(self, roles=roles, plate=plate)
 
     def by_importance(self, sampling: Sampling) -> "PartPlan":

@@ -119,6 +119,12 @@ def _rows(part: PartPlan) -> Iterator[tuple[Variable, str]]:
         yield variable, f"enumerated: {describe_states(variable, roles.states[variable])}"
     for variable in in_order(roles.eliminated):
         yield variable, f"eliminated: {roles.eliminated[variable].method}"
+    if part.plate is not None:
+        groups = part.plate.groups
+        for variable in roles.in_plate:
+            kind = groups.eliminated.get(variable)
+            role = "integrated" if kind is None else f"eliminated: {kind.method}"
+            yield variable, f"{role}, in a plate of {groups.count:,} groups"
 
 
 def _table(rows: Sequence[tuple[Variable, str]]) -> list[str]:

@@ -11,6 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from tableball.blocks.contract import States
+from tableball.blocks.independent_sets import components
 from tableball.errors import require
 from tableball.expr import algebra as a
 from tableball.expr import layout
@@ -28,7 +29,6 @@ from tableball.plates.groups import (
     MAX_GROUP_DIMENSIONS,
     Groups,
     Rows,
-    components,
     links_of,
     simplex_links,
 )

@@ -33,6 +33,8 @@ class Roles:
         Given if the integrated variables go by importance sampling, and not by quadrature.
     field : FieldTerms or None
         Those of them that are nearly Gaussian given the rest.
+    in_plate : tuple of Variable
+        Those that a plate takes, which are neither eliminated in closed form nor outer.
     """
 
     eliminated: Eliminated
@@ -40,6 +42,7 @@ class Roles:
     states: States
     sampling: Sampling | None = None
     field: FieldTerms | None = None
+    in_plate: tuple[Variable, ...] = ()
 
     @cached_property
     def outer(self) -> tuple[Variable, ...]:

@@ -134,7 +134,8 @@ class Cohort:
 
         Return that point, and the log Jacobian of each member.
         """
-        point, log_jacobian = dict(given), 0.0
+        point = dict(given)
+        log_jacobian: Array | float = 0.0
         for variable, axes in self.axis_of.items():
             own, (low, high, *_) = u[self.member_of[variable], axes], variable.range
             if variable.unbounded:

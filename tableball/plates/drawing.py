@@ -49,7 +49,8 @@ def drawn_from(rule: Rule, judged: list[Array], grids: Array, rng: np.random.Gen
     first_scores = normal_scores(_along(cube))
 
     def draw(grids: Array) -> Array:
-        ticks, own, scores, which = [], cube, first_scores, grids
+        ticks: list[Array] = []
+        own, scores, which = cube, first_scores, grids
         for axis in range(rule.dimensions):
             if axis:
                 own = _slices(rule, own, which, ticks[-1]).reshape(len(grids), len(rule.ticks), -1)

@@ -23,6 +23,9 @@ STEP_MULTIPLES = np.array([0, 1 / 64, 1 / 8, 1 / 2, 1, 4, 32])
 # One step may make a width 8 times larger, or 1,000 times smaller.
 LEAST_CURVATURE, GREATEST_CURVATURE = 1 / 64, 1e6
 
+LEAST_RELATIVE_WIDTH = 1e-14
+HOPELESS_DEPTH = -1e15  # a log density below this has no digits left to show a curvature
+
 type LogDensity = Callable[[Array, Array], Array]
 """Takes the numbers of some outer points, and coordinates by group, axis, point and node."""
 
@@ -44,6 +47,12 @@ class Frames(NamedTuple):
         return (self.centre[..., None] + self.basis @ scores).swapaxes(1, 2)
 
     @property
+    def are_lost(self) -> Array:
+        """Which frames are so narrow, beside their centres, that floats cannot tell nodes apart."""
+        widths = np.abs(self.basis).max(axis=-1, initial=0)
+        return (widths < LEAST_RELATIVE_WIDTH * np.abs(self.centre)).any(axis=-1)
+
+    @property
     def log_volume(self) -> Array:
         """The log determinant of each basis."""
         if self.basis.shape[-1] == 1:
@@ -58,16 +67,17 @@ def fitted(log_density: LogDensity, start: Frames) -> Frames:
     stencil, active = _stencil(dimensions), np.arange(frames.centre.shape[1])
     for number in range(MAX_STEPS if dimensions else 0):
         own = frames.of(active)
-        slopes, curvatures, directions = _differences(log_density(active, own.at(stencil)), own)
+        heights = log_density(active, own.at(stencil))
+        slopes, curvatures, directions = _differences(heights, own)
         along = slopes / curvatures
         move = np.einsum("...ij,...j->...i", own.basis @ directions, along)
         length = np.sqrt((slopes * along).sum(axis=-1))
         mismatch = np.maximum(curvatures, 1 / curvatures).max(axis=-1)
         # At a cliff no width is right, so with each step less is asked.
         slack = max(1, number - BOLD_STEPS)
-        is_settled = ((length < SETTLED_MOVE * slack) & (mismatch < SETTLED_CURVATURE * slack)).all(
-            axis=0
-        )
+        is_fitted = (length < SETTLED_MOVE * slack) & (mismatch < SETTLED_CURVATURE * slack)
+        is_hopeless = own.are_lost | (~(heights[..., 0] > HOPELESS_DEPTH) & (slack > 1))
+        is_settled = (is_fitted | is_hopeless).all(axis=0)
 
         is_bold = number < BOLD_STEPS
         searched = ~is_settled & (length.max(axis=0) > (SAFE_MOVE if is_bold else SETTLED_MOVE))

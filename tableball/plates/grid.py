@@ -16,8 +16,6 @@ from tableball.expr.nodes import PointDict
 from tableball.plates.frames import Frames
 
 NEGLIGIBLE_SHARE = 1e-16  # of a sum, that a node may hold and yet be left off a later rule
-# A frame that is narrower than this share of its centre has nodes that floats cannot tell apart.
-LEAST_RELATIVE_WIDTH = 1e-14
 MEAN_ERROR_SHARE = 1 / 4  # the error of the mean counts too, in case that of the mass cancels
 
 
@@ -106,9 +104,7 @@ class Grid:
     @property
     def log_mass(self) -> Array:
         """The log of each group's integral, or NaN if floats cannot resolve it."""
-        centre, basis = self.frames
-        is_lost = np.abs(basis).max(axis=-1, initial=0) < LEAST_RELATIVE_WIDTH * np.abs(centre)
-        return np.where(is_lost.any(axis=-1), np.nan, self._normalised[1])
+        return np.where(self.frames.are_lost, np.nan, self._normalised[1])
 
     @cached_property
     def errors(self) -> Errors:

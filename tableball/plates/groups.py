@@ -6,10 +6,10 @@ from functools import cached_property
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
 from tableball.blocks.conjugate.statistics import FLOOR
 from tableball.blocks.contract import ClosedForm, States
+from tableball.blocks.independent_sets import components
 from tableball.expr import algebra as a
 from tableball.expr import layout
 from tableball.expr.curvature import is_log_concave
@@ -45,14 +45,6 @@ def links_of(exprs: Sequence[Expr], variables: Sequence[Variable]) -> sparse.csr
     starts, count = starts_of(variables)
     first, *others = (incidence(expr, starts, count) for expr in exprs)
     return sum(others, first)
-
-
-def components(links: sparse.csr_array) -> Array:
-    """Label each column, so that all the entries of a row lie in columns with one label."""
-    cells = links.tocoo()
-    first_in_row = links.indices[links.indptr[cells.row]]
-    graph = sparse.coo_array((cells.data, (first_in_row, cells.col)), (links.shape[1],) * 2)
-    return connected_components(graph, directed=False)[1]
 
 
 def simplex_links(variables: Sequence[Variable]) -> list[sparse.csr_array]:

@@ -24,8 +24,8 @@ def outcomes_in(
         count, found = batch_of(point), []
         for integrals, inner in zip(pieces, given_nodes, strict=True):
             judge = partial(_averaged, integrals.cohort, inner)
-            for points, both, *_ in integrals.settled(point, count, judge, effort(integrals)):
-                found.append((integrals.cohort.query_places, points, np.stack(both)))
+            for points, judged, *_ in integrals.settled(point, count, judge, effort(integrals)):
+                found.append((integrals.cohort.query_places, points, np.stack(judged)))
         most = max(both.shape[-1] for *_, both in found)
         result = np.zeros((2, size, count, most))
         for places, points, both in found:  # an element with fewer outcomes repeats its first

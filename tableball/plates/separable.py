@@ -21,11 +21,11 @@ MAX_DEPTH = 12  # of the sums that are opened
 
 
 class Sum(NamedTuple):
-    """Rows that are `offset + moving[index]`, where only `moving` has a plate's variables."""
+    """Rows that are `offset + moving[places]`, where only `moving` has a plate's variables."""
 
     offset: Expr
     moving: Expr
-    index: Array
+    places: Array
 
 
 def as_sum(x: Expr, own: frozenset[Variable], depth: int = MAX_DEPTH) -> Sum:
@@ -84,7 +84,7 @@ class SeparableRows:
         if rows.op not in ("exp", "softplus"):
             return None
         parts = as_sum(rows.args[0], own)
-        has_repeats = len(np.unique(parts.index)) < len(parts.index)
+        has_repeats = len(np.unique(parts.places)) < len(parts.places)
         return cls(rows.op, parts, adder) if has_repeats else None
 
     def total(self, factors: Array, moving: Array) -> Array:

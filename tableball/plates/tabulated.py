@@ -70,7 +70,7 @@ def read_table(xs: Array, ys: Array, x: Array, start: Array, stop: Array) -> tup
         low, high = np.where(is_past, middle, low), np.where(is_past, high, middle)
     low = np.minimum(low, stop - 2)
     first = np.clip(low - 1, start, stop - len(STENCIL))
-    value, slope = cubic(*([table[first + k] for k in STENCIL] for table in (xs, ys)), x)
+    value, slope = cubic([xs[first + k] for k in STENCIL], [ys[first + k] for k in STENCIL], x)
     left, right, bottom, top = xs[low], xs[low + 1], ys[low], ys[low + 1]
     chord = (top - bottom) / (right - left)
     is_curve = (value >= bottom) & (value <= top) & (slope >= 0) & (x >= left) & (x <= right)

@@ -139,7 +139,7 @@ def features_of(plan: PartPlan, coordinates: Coordinates) -> Features | None:
 
 
 def _feature_expressions(plan: PartPlan) -> dict[FeatureKind, Expr]:
-    closed = frozenset(v for v in plan.roles.eliminated if not v.discrete)
+    closed = frozenset(v for v in (*plan.roles.eliminated, *plan.roles.in_plate) if not v.discrete)
     closed = closed.union(plan.roles.field.variables if plan.roles.field else ())
     log_densities = (factor.log_density for factor in plan.factors)
     exprs = features_in(log_densities, frozenset(plan.roles.integrated), closed)

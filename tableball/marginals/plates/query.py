@@ -76,7 +76,7 @@ class Chunk:
     def on_grid(self, grid: Grid, number: int) -> Array:
         """Return one of the `queries_for` the expression, by element, point and node."""
         exprs, tiles = [self.cohort.queries[number]], self.cohort.tiles(grid.given, grid.u)
-        return np.concatenate([self.cohort.evaluate(exprs, *tile)[0] for _, *tile in tiles], axis=1)
+        return np.hstack([self.cohort.evaluate(exprs, given, u)[0] for _, given, u in tiles])
 
     def arguments(self, grid: Grid) -> Array:
         """Return the conditional family's arguments, by argument, element, point and node."""
