@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tableball import limits
 from tableball.blocks.contract import States
 from tableball.expr.kernels import Array
 from tableball.expr.nodes import Expr, PointDict, Variable, evaluate
@@ -15,6 +16,9 @@ from tableball.plates.hidden_modes import HiddenModes
 
 # The first rule. Its coarser half, with a node in each sd, is good to 1e-7 for a normal.
 FIRST_STEP = 0.5
+FINE_FIRST_STEP = (
+    0.375  # where less error is allowed than that step would show for a skewed density
+)
 CONCAVE_BEND, CONCAVE_REACH = 5.0, 6.0  # out to 7.5 sds
 # Any other density is scanned, with each node 28% further out than the last.
 SCAN_BEND = 2.0
@@ -143,7 +147,9 @@ class Integrals:
         if self._hidden_modes is not None:
             frames = self._at_best_modes(given, frames)
         allowed = np.asarray(effort.allowed)
-        rule = self.first_rule._replace(step=FIRST_STEP / 2**effort.halvings)
+        is_fine = self.cohort.dimensions == 1 and np.median(allowed) < limits.COARSE_TOLERANCE
+        step = FINE_FIRST_STEP if is_fine and self._hidden_modes is None else FIRST_STEP
+        rule = self.first_rule._replace(step=step / 2**effort.halvings)
         waiting = [(some, rule) for some in self._pieces(np.arange(len(allowed)), rule)]
         while waiting:
             points, rule = waiting.pop()

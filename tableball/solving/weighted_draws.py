@@ -10,6 +10,7 @@ from tableball.expr.kernels import Array
 from tableball.expr.nodes import Expr, PointDict, footprint
 from tableball.integrate.importance.sobol import REPLICATES
 from tableball.integrate.importance.weights import QUANTILE_ERROR
+from tableball.planning.parts import variables_of
 from tableball.solving.solution import Solution
 
 
@@ -29,6 +30,8 @@ class WeightedDraws:
         self._solution = solution
         self._parts, self._leaves = solution.sources_of(expr.variables)
         self._sampled = {part: part.sampled for part in self._parts if part.sampled is not None}
+        self._needed = expr.variables.union(*(solution.leaves[v].variables for v in self._leaves))
+        self._needed -= set(self._leaves)
         first, *others = self._sampled.values()
         self._seed, self.count = first.sampling.seed, len(first.sample)
         self.bias = sum(each.bias for each in self._sampled.values())
@@ -38,7 +41,9 @@ class WeightedDraws:
             efficiency = prod(each.sample.efficiency for each in self._sampled.values())
             needed = (QUANTILE_ERROR / self.tolerance) ** 2 / efficiency
             self.count *= ceil(needed / self.count)
-        cells = footprint([expr])[0] + sum(f.variable.size for f in solution.factors if f.variable)
+        is_outer = any(self._needed <= part.outer for part in self._sampled)
+        drawn = self._leaves if is_outer else variables_of(solution.factors)
+        cells = footprint([expr])[0] + sum(v.size for v in self._needed.union(drawn))
         self._step = max(1, memory.cells_at_once() // cells // REPLICATES) * REPLICATES
 
     def __iter__(self) -> Iterator[tuple[PointDict, Array]]:
@@ -57,7 +62,8 @@ class WeightedDraws:
                 if part in orders:
                     order = orders[part][start : start + size]
                     u, state, log_ratios = self._sampled[part].weighted_points(order, rng)
-                    point |= part.draw_given(u, state, rng)
+                    is_enough = self._needed <= part.outer
+                    point |= part.point(u, state) if is_enough else part.draw_given(u, state, rng)
                     log_weights += log_ratios
                 else:
                     point |= part.draw(size, rng)

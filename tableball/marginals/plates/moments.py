@@ -11,6 +11,7 @@ from tableball.expr.kernels import Array
 from tableball.integrate.importance.moments import weighted_moments
 from tableball.integrate.moments import TailClues, moments
 from tableball.marginals.empirical import checked
+from tableball.marginals.mixture import midpoints
 from tableball.marginals.moment_existence import is_exponential
 from tableball.marginals.plates.query import INNER_SHARE, Chunk, PlateQuery
 from tableball.plates.grid import Errors, Grid, errors_of, normalised, worst_of
@@ -20,6 +21,7 @@ from tableball.solving.part import MAX_BLOCK_ERROR
 # As shares of a moment that lie beyond the rule: one that leaves it unknown, and one that shows
 # its terms not to fall at all.
 UNKNOWN_SHARE, ENDLESS_SHARE = 1e-3, 10.0
+CHECKED_NODES = 128  # evenly spread by weight. The masses were checked at all of them
 MORE_POINTS = 4  # the factor by which the weighted points grow, until they are enough
 
 
@@ -46,18 +48,20 @@ def _given_points(query: PlateQuery, u: Array, state: Array) -> Array:
 
 def _by_quadrature(query: PlateQuery) -> Array:
     measure, size = query.part.measure, sum(chunk.size for chunk in query.chunks)
-    nodes = measure.rough_nodes()
-    at_nodes = measure.map(partial(_given_points, query), nodes.u, nodes.state, size)
+    nodes = measure.nodes(0)
+    typical, counts = np.unique(
+        np.searchsorted(np.cumsum(nodes.weights), midpoints(CHECKED_NODES)), return_counts=True
+    )
+    given = partial(_given_points, query)
+    at_nodes = measure.map(given, nodes.u[:, typical], nodes.state[typical], size)
     if len(nodes.state) == 1:
         mean, var, error = *at_nodes[:2, :, 0], np.zeros(size)
     else:
         clues = TailClues(exponential=is_exponential(query.part, query.expr))
-        mean, var, error = moments(
-            measure, lambda u, state: _given_points(query, u, state)[:2], size, clues=clues
-        )
+        mean, var, error = moments(measure, lambda u, state: given(u, state)[:2], size, clues=clues)
     if (np.isnan(mean) & np.isnan(var)).any():
         raise NotConverged("its moments lie too far out in its tails to be found")
-    inner_error = _inner_error(query, at_nodes[2], nodes.weights)
+    inner_error = _inner_error(query, at_nodes[2], counts / CHECKED_NODES)
     scale = np.where(np.isfinite(var), np.sqrt(var), np.abs(mean))
     return np.stack([mean, var, error + inner_error * scale])
 
@@ -70,7 +74,7 @@ def _by_sampling(query: PlateQuery) -> Array:
     count = measure.first_points
     while True:
         u, state, log_ratios = measure.weighted_points(np.arange(count), rng)
-        means, variances, errors = measure.map(partial(_given_points, query), u, state, size)
+        means, variances, errors = measure.map(partial(_given_points, query), u, state, size).copy()
         weights = special.softmax(log_ratios)
         weightless = weights < np.finfo(float).eps
         means[:, weightless], variances[:, weightless] = means[:, [weights.argmax()]], 0.0

@@ -5,7 +5,7 @@ from functools import cache, partial
 import numpy as np
 
 from tableball import limits
-from tableball.errors import NoExactSolution, Refusal, RefusalKind, attempt, require
+from tableball.errors import NoExactSolution, NotConverged, Refusal, RefusalKind, attempt, require
 from tableball.expr import layout
 from tableball.expr.nodes import Expr
 from tableball.integrate.measure import Nodes
@@ -20,10 +20,6 @@ from tableball.marginals.plates.query import Chunk, PlateQuery, queries_for
 from tableball.marginals.plates.series import series_of
 from tableball.marginals.rao_blackwell import cdf_gap, without_lightest
 from tableball.solving.part import Part
-
-# With two levels of the outer nodes this far apart in probability, a mixture has ripples that
-# finer nodes would be slow to mend.
-RIPPLE = 10 * limits.COARSE_TOLERANCE
 
 
 def on_plate(part: Part, expr: Expr) -> Distribution | None:
@@ -62,23 +58,28 @@ def _one_at_a_time(part: Part, expr: Expr) -> Distribution | None:
 
 
 def _of_chunk(chunk: Chunk) -> Distribution:
-    """Return a mixture or, if that is rough and a series applies, the series."""
+    """Return a mixture if the first nodes suffice for one, or else a series, or a finer mixture."""
     measure = chunk.query.part.measure
-    is_evenly_spaced = not measure.axes or measure.integral.evenly_spaced
-    if chunk.conditional is None and is_evenly_spaced and _has_rough_mixture(chunk):
+    if chunk.conditional is None and (not measure.axes or measure.integral.evenly_spaced):
+        first = attempt(_on_first_nodes, chunk)
+        if isinstance(first, Components):
+            unused = [first]  # the mixture may drop it when memory is short, and ask again
+            return Mixture(lambda: unused.pop() if unused else _on_first_nodes(chunk))
         series = attempt(series_of, chunk)
         if isinstance(series, Distribution) or series.kind is not RefusalKind.NOT_CONVERGED:
             return require(series)
     return Mixture(partial(_refined, chunk))
 
 
-def _has_rough_mixture(chunk: Chunk) -> bool:
-    """Say whether there is no mixture, or one with ripples on the coarsest outer nodes."""
+def _on_first_nodes(chunk: Chunk) -> Components:
     measure = chunk.query.part.measure
-    coarse = attempt(_on_nodes, chunk, measure.nodes(0))
-    if isinstance(coarse, Refusal) or not measure.axes:
-        return isinstance(coarse, Refusal)
-    return cdf_gap(coarse, _on_nodes(chunk, measure.nodes(1))) > RIPPLE
+    coarse = _on_nodes(chunk, measure.nodes(0))
+    if not measure.axes:
+        return coarse
+    fine = _on_nodes(chunk, measure.nodes(1))
+    if (gap := cdf_gap(coarse, fine)) > chunk.query.tolerance:
+        raise NotConverged("its mixture has ripples")
+    return fine._replace(error=fine.error + gap)
 
 
 def _on_nodes(chunk: Chunk, nodes: Nodes) -> Components:
