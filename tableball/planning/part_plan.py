@@ -29,6 +29,7 @@ from tableball.planning.windows import first_windows
 from tableball.plates.block import Plate
 
 OVERHEAD = 100  # operations for each point, to map its coordinates and add up the blocks
+MANY_GROUPS = 500  # which leave what they share so nearly normal that a polynomial will fit it
 PLATE_SHARE = 0.1  # of the tolerance, for the integrals of a plate
 
 
@@ -110,6 +111,8 @@ class PartPlan:
         """About how often the collapsed density will be evaluated."""
         if self.plate is None or self.roles.sampling is None:
             return self.roles.points
+        if self.plate.groups.count < MANY_GROUPS:
+            return self.roles.points
         return forecast_with_surface(self.roles.points, self.roles.dimensions, self.collapse.cost)
 
     @property
@@ -188,7 +191,8 @@ def over_budget(plan: PartPlan, collapse: Collapse) -> Refusal | None:
     """Refuse a collapsed density that is too slow to evaluate as often as the plan forecasts."""
     points = plan.points
     # A block is solved again at every point for each query, but sampled values are only read.
-    is_paid_once = plan.roles.sampling is not None and (not collapse.blocks or plan.plate)
+    # The few points of a fitted surface are as many as its queries take.
+    is_paid_once = plan.roles.sampling and (not collapse.blocks or points < plan.roles.points)
     budget = limits.MAX_SAMPLED_OPERATIONS if is_paid_once else limits.MAX_OPERATIONS
     if points == 1 or points * collapse.cost <= budget:
         return None

@@ -6,11 +6,11 @@ from tableball import limits
 from tableball.integrate.sampling import Sampling
 from tableball.planning.part_plan import PartPlan
 
-# Each dimension of a field is a little short of normal, so the share of its points that are
-# effective falls by a factor of e with about so many. A plate has no such loss.
-FIELD_DIMENSIONS_PER_FOLD = 30
-FIELD_OPERATIONS = 20  # for each element of the density, to propose the field too
-MAX_FOLDS = 100.0
+# Each sampled dimension is a little short of normal, so the share of the points that are effective
+# falls by a factor of e with about so many. A plate's own dimensions cost no such share.
+DIMENSIONS_PER_FOLD = 100
+MAX_FOLDS = 100.0  # which keeps that factor finite
+OPERATIONS_PER_DIMENSION = 600  # to propose a value, and to find the errors of its quantiles
 
 
 def routes_for(plan: PartPlan, sampling: Sampling | None) -> list[PartPlan]:
@@ -51,5 +51,6 @@ def _expected_operations(plan: PartPlan) -> float:
         return float("inf")
     if plan.roles.sampling is None:
         return plan.operations
-    folds = min(plan.roles.dimensions / FIELD_DIMENSIONS_PER_FOLD, MAX_FOLDS)
-    return plan.operations * exp(folds) * (FIELD_OPERATIONS if plan.roles.field else 1)
+    dimensions = plan.roles.dimensions
+    cost = plan.collapse.cost + OPERATIONS_PER_DIMENSION * dimensions
+    return plan.points * cost * exp(min(dimensions / DIMENSIONS_PER_FOLD, MAX_FOLDS))
