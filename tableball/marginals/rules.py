@@ -20,7 +20,7 @@ from tableball.marginals.discrete import Atoms, Discrete
 from tableball.marginals.distribution import Distribution
 from tableball.marginals.empirical import from_weighted_draws, sampled_moments
 from tableball.marginals.enumeration import enumerated
-from tableball.marginals.plates.rule import on_plate
+from tableball.marginals.plates.rule import event_on_plate, on_plate
 from tableball.marginals.rao_blackwell import conditional_mixture
 from tableball.marginals.step_functions import is_discrete, of_step_function
 from tableball.solving.solution import Solution
@@ -72,11 +72,12 @@ def function_of_a_plate(marginals: Marginals, expr: Expr) -> Distribution | None
     """Use the nodes of each group's own integral, for all the groups at once."""
     solution = marginals.solution
     parts, restored = solution.sources_of(expr.variables)
-    if len(parts) != 1 or restored or is_discrete(expr):
+    if len(parts) != 1 or restored or all(variable.discrete for variable in expr.variables):
         return None
     [part] = parts
-    is_in_plate = part.plate is not None and part.block_for(expr) is part.plate
-    return on_plate(part, expr) if is_in_plate else None
+    if part.plate is None or part.block_for(expr) is not part.plate:
+        return None
+    return event_on_plate(part, expr) if is_discrete(expr) else on_plate(part, expr)
 
 
 def weighted_draws(marginals: Marginals, expr: Expr) -> Distribution | None:

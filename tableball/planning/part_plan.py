@@ -17,6 +17,7 @@ from tableball.expr.nodes import Expr, Variable, footprint, in_order
 from tableball.expr.row_sums import quick_joint
 from tableball.expr.terms import Term, expand
 from tableball.factors import Factor
+from tableball.integrate.importance.mode import search_points
 from tableball.integrate.importance.response_surface import forecast_with_surface
 from tableball.integrate.sampling import Sampling
 from tableball.planning.field import field_of
@@ -39,6 +40,10 @@ class Collapse(NamedTuple):
     blocks: tuple[Block, ...]
     rest: Expr
     rest_terms: tuple[tuple[Factor, Term], ...]  # that add up to it, each with its source
+
+    def safer(self) -> "Collapse":
+        """Return the same density with each block in its safer form."""
+        return self._replace(blocks=tuple(block.safer() for block in self.blocks))
 
     @property
     def width(self) -> int:
@@ -111,9 +116,11 @@ class PartPlan:
         """About how often the collapsed density will be evaluated."""
         if self.plate is None or self.roles.sampling is None:
             return self.roles.points
+        # With a plate each point is dear, so the search for modes counts too.
+        points = self.roles.points + search_points(self.roles.dimensions)
         if self.plate.groups.count < MANY_GROUPS:
-            return self.roles.points
-        return forecast_with_surface(self.roles.points, self.roles.dimensions, self.collapse.cost)
+            return points
+        return forecast_with_surface(points, self.roles.dimensions, self.collapse.cost)
 
     @property
     def operations(self) -> float:

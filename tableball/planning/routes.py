@@ -11,6 +11,11 @@ from tableball.planning.part_plan import PartPlan
 DIMENSIONS_PER_FOLD = 100
 MAX_FOLDS = 100.0  # which keeps that factor finite
 OPERATIONS_PER_DIMENSION = 600  # to propose a value, and to find the errors of its quantiles
+MOST_LEFT_OVER = (
+    2 / 3
+)  # of the dimensions to sample. A plate that leaves more is not worth its cost
+# A route is tried after another has failed only if it is this quick, so that a refusal is too.
+SECOND_ROUTE_OPERATIONS = limits.MAX_OPERATIONS / 3
 
 
 def routes_for(plan: PartPlan, sampling: Sampling | None) -> list[PartPlan]:
@@ -22,6 +27,8 @@ def routes_for(plan: PartPlan, sampling: Sampling | None) -> list[PartPlan]:
         return [plain]
     if sampling is None:
         return [plain if plated.roles.refusal else plated]
+    if plated.roles.refusal and plated.roles.dimensions > MOST_LEFT_OVER * plan.roles.dimensions:
+        return [plain]
     one_mode_given_scales = plain.is_log_concave or plain.roles.field is not None
     options = [_exact_or_sampled(plated, sampling, one_mode_given_scales), plain]
     if sampling.insist:
@@ -29,7 +36,8 @@ def routes_for(plan: PartPlan, sampling: Sampling | None) -> list[PartPlan]:
     # Unless it is nearly normal given its scales, a hierarchy is a last resort for the sampler.
     if one_mode_given_scales:
         options.sort(key=_expected_operations)
-    return [option for option in options if option.refusal is None] or options[:1]
+    best, *others = [option for option in options if option.refusal is None] or options[:1]
+    return [best, *(x for x in others if _expected_operations(x) <= SECOND_ROUTE_OPERATIONS)]
 
 
 def _exact_or_sampled(

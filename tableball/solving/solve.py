@@ -121,14 +121,18 @@ def _with_safe_enough_blocks(plan: PartPlan, hints: Sequence[float]) -> Part:
         raise plan.refusal_by_roles.exception()
     collapse = plan.collapse
     diagnosis.check_constants(collapse)
-    while True:
-        try:
-            return _in_straight_enough_coordinates(plan, collapse, hints)
-        except (NoExactSolution, NoPosterior):  # rounding can pass for either
-            safer = tuple(block.safer() for block in collapse.blocks)
-            if safer == collapse.blocks:
-                raise
-        collapse = collapse._replace(blocks=safer)
+    try:
+        part = _in_straight_enough_coordinates(plan, collapse, hints)
+    except (NoExactSolution, NoPosterior):  # rounding can pass for either
+        # A plate's rough rules may upset quadrature, but are far too slight to upset sampling.
+        if collapse.safer() == collapse or (plan.plate and plan.roles.sampling):
+            raise
+        part = _in_straight_enough_coordinates(plan, collapse.safer(), hints)
+    while inaccurate := [b for b, error in part.block_errors.items() if not error <= b.tolerance]:
+        if part.collapse.safer() == part.collapse:
+            raise diagnosis.inaccurate(inaccurate[0], part.block_errors[inaccurate[0]])
+        part = _in_straight_enough_coordinates(plan, part.collapse.safer(), hints)
+    return part
 
 
 def _in_straight_enough_coordinates(
@@ -172,9 +176,6 @@ def _integrated(part: Part) -> Part:
         raise Impossible
     if log_mass == inf or isnan(log_mass):
         raise diagnosis.undefined(part)
-    for block, error in part.block_errors.items():
-        if not error <= block.tolerance:
-            raise diagnosis.inaccurate(block, error)
     return part
 
 

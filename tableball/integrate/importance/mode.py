@@ -120,9 +120,14 @@ def _first_mode(space: Space, aids: SamplingAids, rng: np.random.Generator) -> t
     return space, modes
 
 
+def search_points(axes: int) -> int:
+    """Return about how many points the climbs take, at two for each axis in each step."""
+    return (STARTS + STARTS_OF_A_KIND) * STEPS_PER_CLIMB * 2 * axes
+
+
 def _check_search_budget(target: Target) -> None:
-    """Refuse before the climbs, each of whose steps takes two points for each axis."""
-    points = (STARTS + STARTS_OF_A_KIND) * STEPS_PER_CLIMB * 2 * len(target.axes)
+    """Refuse before the climbs, if they would be too dear."""
+    points = search_points(len(target.axes))
     if points > target.budget:
         raise BudgetExceeded(
             f"the search for other modes needs about {points:,} points, "

@@ -6,11 +6,13 @@ import numpy as np
 
 from tableball import limits
 from tableball.errors import NoExactSolution, NotConverged, Refusal, RefusalKind, attempt, require
+from tableball.expr import algebra as a
 from tableball.expr import layout
 from tableball.expr.nodes import Expr
 from tableball.integrate.measure import Nodes
 from tableball.marginals.augmentation import abrupt_in
 from tableball.marginals.by_element import ByElement
+from tableball.marginals.discrete import Atoms, Discrete
 from tableball.marginals.distribution import Distribution
 from tableball.marginals.mixture import Components, Mixture
 from tableball.marginals.moment_existence import denominators
@@ -42,6 +44,29 @@ def on_plate(part: Part, expr: Expr) -> Distribution | None:
         moments=lambda elements: moments()[:, elements],
         support=lambda elements: np.tile(np.array(expr.range[:2])[:, None], len(elements)),
     )
+
+
+def event_on_plate(part: Part, event: Expr) -> Distribution | None:
+    """Return the chance of each element of a comparison, from the cdf of the difference."""
+    if event.op not in a.INEQUALITIES:
+        return None
+    greater, lesser = (layout.broadcast(side, event.shape) for side in event.args)
+    is_reversed = not greater.variables
+    if greater.variables and lesser.variables:
+        quantity, thresholds = a.sub(greater, lesser), np.zeros(event.size)
+    else:
+        quantity, limit = (lesser, greater) if is_reversed else (greater, lesser)
+        thresholds = limit.data.ravel()
+    if (distribution := on_plate(part, quantity)) is None:
+        return None
+    if (event.op in ("ge", "at_least")) != is_reversed:  # an atom then counts as above
+        thresholds = np.nextafter(thresholds, -np.inf)
+    elements = np.arange(event.size)
+    sides = [
+        distribution.tail(elements, thresholds, upper) for upper in (is_reversed, not is_reversed)
+    ]
+    error = float(distribution.accuracy(elements).max())
+    return Discrete(Atoms.normalised(np.array([[0.0, 1.0]]), np.column_stack(sides), error))
 
 
 def _one_at_a_time(part: Part, expr: Expr) -> Distribution | None:
