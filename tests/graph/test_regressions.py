@@ -91,6 +91,7 @@ def test_nothing_is_proved_of_a_dispersion(name):
     assert not is_log_concave(case(name)[2].log_density)
 
 
+@pytest.mark.usefixtures("no_plates")
 @pytest.mark.parametrize("name", POINTWISE)
 def test_the_likelihood_suits_a_latent_field(name):
     with pm.Model():

@@ -14,9 +14,18 @@ from tableball.marginals import leaves, rules
 from tableball.marginals.rules import RULES, Marginals
 from tableball.solving import solution
 
+SLOPES = np.linspace(-1, 1, 40)
+
 
 def student():
     return pm.Normal("x", 1, tau=pm.Gamma("precision", 4, 4))
+
+
+def skew_normals():
+    """Too many to be cut into pieces. A success on a probit skews each by its slope."""
+    x = pm.Normal("x", shape=SLOPES.size)
+    pm.Bernoulli("y", pm.math.invprobit(SLOPES * x), observed=np.ones(SLOPES.size))
+    return x
 
 
 # For each rule: an expression, a point for each of its elements, and the cdf there.
@@ -32,6 +41,7 @@ ROWS = {
         [0.5, 1],
         [stats.beta.cdf(0.5, 2, 3), stats.gamma.cdf(1, 2)],
     ),
+    rules.function_of_a_plate: (skew_normals, SLOPES, stats.skewnorm.cdf(SLOPES, SLOPES)),
     rules.separable_leaf: (
         lambda: pm.Logistic("x", np.arange(6), 1),
         np.ones(6),
@@ -86,10 +96,10 @@ def test_a_leaf_that_fails_whole_is_solved_by_element(monkeypatch):
     posterior = tb.solve(model)
     solve_part = solution.solve_by_any_route
 
-    def only_scalars(plan, *hints):
-        if any(factor.variable.size > 1 for factor in plan.factors):
+    def only_scalars(routes, *hints):
+        if any(factor.variable.size > 1 for factor in routes[0].factors):
             raise tb.NoExactSolution("it is too large")
-        return solve_part(plan, *hints)
+        return solve_part(routes, *hints)
 
     monkeypatch.setattr(solution, "solve_by_any_route", only_scalars)
     assert leaves.would_be_eliminated(posterior.solution, *posterior.solution.leaves)

@@ -143,6 +143,7 @@ def test_a_piece_keeps_the_far_component_of_its_prior():
     assert tb.solve(model)["child"].mean() == pytest.approx(150, abs=1e-3)
 
 
+@pytest.mark.usefixtures("no_plates")
 @pytest.mark.parametrize("link", ["shared parent", "neighbours", "sum", "ordered", "too many"])
 def test_elements_that_are_not_separate_are_refused_by_their_own_name(link):
     size = limits.MAX_PIECES + 1 if link == "too many" else 6

@@ -14,6 +14,7 @@ from tests import sampled_models as models
 from tests.sampled_models import PROBIT_LOG_EVIDENCE, PROBIT_MEANS, ROTATION, SIZE, SKEW, probit
 
 TOLERANCE = 0.03
+pytestmark = pytest.mark.usefixtures("no_plates")
 each_model = pytest.mark.parametrize(
     ("build", "data"),
     [(models.logistic, models.logistic_data()), (models.random_intercepts, models.grouped_data())],

@@ -104,7 +104,7 @@ def large_gp():
 NO_ROUTE = [
     (
         lambda: pm.Poisson(
-            "y", pt.exp(pm.Normal("x", pm.Normal("m"), shape=9)), observed=np.ones(9)
+            "y", pt.exp(pm.Normal("x", pm.Normal("m"), shape=9).cumsum()), observed=np.ones(9)
         ),
         r"x \(9\): it enters y through exp",
     ),

@@ -104,6 +104,7 @@ def test_it_combines_with_a_gaussian_block_and_a_table():
     assert "x: Normal given b, linear-Gaussian" in posterior.explain()
 
 
+@pytest.mark.usefixtures("no_plates")
 @pytest.mark.parametrize("centred", [True, False])
 def test_a_latent_field_in_either_spelling(centred):
     counts = np.array([4, 9, 2, 7, 5, 12, 6, 3, 8, 6])
@@ -130,6 +131,7 @@ def test_a_latent_field_in_either_spelling(centred):
         np.testing.assert_array_less(np.abs(posterior[name].mean() - mean), allowed)
 
 
+@pytest.mark.usefixtures("no_plates")
 @pytest.mark.parametrize("seed", range(3))
 def test_a_few_groups_whose_effects_have_one_long_tail(seed):
     hits, trials = np.array([[8, 10, 7, 4, 8, 4, 4, 14], [23, 10, 17, 22, 23, 22, 20, 23]])
@@ -268,6 +270,7 @@ def test_a_large_dense_block_is_refused_before_the_work():
         assert tb.plan(tolerance=0.1).refusal is None
 
 
+@pytest.mark.usefixtures("no_plates")
 def test_a_dear_search_for_modes_is_refused_before_the_work():
     answers = np.random.default_rng(0).integers(2, size=(120, 30))
     with pm.Model():
