@@ -3,6 +3,7 @@ from . import testing as testing
 from .checking import Report as Report
 from .checking import check as check
 from .comparison import compare as compare
+from .each import solve_each as solve_each
 from .errors import NoExactSolution as NoExactSolution
 from .errors import NoPosterior as NoPosterior
 from .inference import plan as plan

@@ -28,7 +28,7 @@ LAYERS = [
         "paths",
         "comparison",
     ),
-    *("checking", "testing", "search", "plots", "cli", "__main__"),
+    *("each", "checking", "testing", "search", "plots", "cli", "__main__"),
 ]
 NAMED_TUPLE = {"_replace", "_asdict", "_fields", "_make"}  # public, though they look private
 

@@ -1,0 +1,177 @@
+"""`solve_each`: check the call, lay the results out, and map the work over blocks of data sets."""
+
+from collections.abc import Hashable, Iterator
+from dataclasses import replace
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+from arviz_base import rcParams
+
+from tableball.choices import sampling_for
+from tableball.each.alone import Query, answers_to, solved
+from tableball.each.data_sets import DataSets, arranged, paddings_of, some_of, with_labels_of
+from tableball.each.job import Job
+from tableball.each.results import (
+    ERROR,
+    EVIDENCE,
+    EVIDENCE_ERROR,
+    ROUTE,
+    SUMMARY,
+    Columns,
+    Coords,
+)
+from tableball.errors import NoExactSolution, NoPosterior
+from tableball.expr.nodes import Shape
+from tableball.graph.other_data import (
+    free_shapes,
+    holder_of,
+    own_values,
+    read_with,
+    with_other_data,
+)
+from tableball.graph.snapshot import Snapshot
+from tableball.marginals.summary import summary_of
+
+TRIAL_DATA_SETS = 20  # on which a query is tried, if the model's own data give it no answer
+_COLUMN = "column of the results"  # a dim that no data are likely to have
+
+
+def solve_each(
+    model: pm.Model | None,
+    data: xr.Dataset,
+    dim: Hashable,
+    *,
+    query: Query | None = None,
+    tolerance: float | None = None,
+) -> xr.Dataset:
+    """Solve one model on each of many data sets, such as those of stores, genes or trials.
+
+    Parameters
+    ----------
+    model : pymc.Model
+        Each data set takes the place of the model's own data. The model is not changed.
+    data : xarray.Dataset
+        Its variables are named for `pm.Data` containers or observed variables. All the data sets
+        share one that lacks `dim`. A row whose observations are NaN is padding, and is dropped.
+    dim : str
+        The dim that the data sets lie along.
+    query : callable, optional
+        Takes a `Posterior`, and returns further figures: a dict of numbers, arrays or `Estimate`s.
+        It is first called once, to learn their shapes. It needs a solve for each data set.
+    tolerance : float, optional
+        As for `solve`.
+
+    Returns
+    -------
+    xarray.Dataset
+        Along `dim`: each free variable, with a ``summary`` dim that has the columns of
+        `Posterior.summary`; ``log_evidence``, ``log_evidence_error``, ``numerical_error`` and
+        ``route``; and the query's figures. A data set with no answer has NaNs, and the reason as
+        its ``route``. If the data are Dask-backed, the result is lazy, with a task for each chunk.
+
+    Raises
+    ------
+    ValueError
+        If the names or the shapes of the data do not fit the model.
+
+    Examples
+    --------
+    >>> with pm.Model() as model:
+    ...     _ = pm.Bernoulli("sold", pm.Beta("p", 1, 1), observed=[0])
+    >>> data = xr.Dataset({"sold": (("store", "visit"), [[1, 1, 0], [0, 0, np.nan]])})
+    >>> solve_each(model, data, "store")["p"].sel(summary="mean").values
+    array([0.6 , 0.25])
+    """
+    if query is not None and not callable(query):
+        raise TypeError("query must be a function, such as lambda post: {'sd': post['x'].std()}")
+    snapshot, sampling = Snapshot.of(model), sampling_for(tolerance, progressbar=False)
+    data = arranged(snapshot, data, dim)
+    snapshot, ci_prob = with_labels_of(snapshot, data), rcParams["stats.ci_prob"]
+    coords = _usual_results(snapshot, data, ci_prob)
+    names, paddings = [str(name) for name in data.data_vars], paddings_of(snapshot, data)
+    job = Job(snapshot, names, paddings, Columns(coords), ci_prob, query, sampling)
+    if query is not None:
+        job = replace(job, columns=Columns(coords | _query_results(job, query, data, dim)))
+    if any(dim in own for own in job.columns.coords.values()):
+        raise ValueError(f"the results have a dim {dim!r} of their own: rename that of the data")
+    results = job.columns.dataset(*_mapped(job, data, dim))
+    return results.assign_coords({k: x for k, x in data.coords.items() if x.dims == (dim,)})
+
+
+def _usual_results(snapshot: Snapshot, data: xr.Dataset, ci_prob: float) -> dict[str, Coords]:
+    """Return the coords of each result but a query's."""
+    for name in snapshot.free.keys() & {EVIDENCE, EVIDENCE_ERROR, ERROR, ROUTE, SUMMARY}:
+        raise ValueError(f"the results have a {name!r} of their own: rename the model's variable")
+    summary = {SUMMARY: summary_of([], ci_prob).columns.to_numpy(str)}
+    shapes = _shapes_without_padding(snapshot, data)
+    variables = {name: {**snapshot.coords_of(name, x), **summary} for name, x in shapes.items()}
+    return {**variables, EVIDENCE: {}, EVIDENCE_ERROR: {}, ERROR: {}}
+
+
+def _shapes_without_padding(snapshot: Snapshot, data: xr.Dataset) -> dict[str, Shape]:
+    """Return the free variables' shapes for a full data set, or raise if none could fit.
+
+    The model's own values are repeated to stand in for the data, which may not be loaded yet.
+    """
+    values = {
+        str(name): np.resize(own_values(snapshot, holder_of(snapshot, str(name))), x.shape[1:])
+        for name, x in data.data_vars.items()
+    }
+    try:
+        read_with(snapshot, values)
+    except (NoExactSolution, ValueError, IndexError) as failure:
+        # Any other failure may come from the stand-ins. If not, each row will report it.
+        cause = failure.__cause__ or failure
+        if isinstance(cause, ValueError) and not isinstance(cause, NoPosterior):
+            shapes = {name: x.shape for name, x in values.items()}
+            raise ValueError(
+                f"data sets with the shapes {shapes} do not fit the model: {cause}. "
+                "Put each covariate in a pm.Data, and give it in the data"
+            ) from None
+    return free_shapes(with_other_data(snapshot, values))
+
+
+def _query_results(job: Job, query: Query, data: xr.Dataset, dim: Hashable) -> dict[str, Coords]:
+    """Try the query on one posterior, since a lazy result must know its shapes beforehand."""
+    reason = ""
+    for values in _trial_data(job, data, dim):
+        try:
+            answers = answers_to(query, solved(job.snapshot, values, job.sampling))
+        except (NoExactSolution, NoPosterior) as refusal:
+            reason = str(refusal)
+            continue
+        for name in answers.keys() & {*job.columns.coords, ROUTE, SUMMARY}:
+            raise ValueError(f"the results have a {name!r} already: give the query's another name")
+        return {name: {d: x[d].to_numpy() for d in x.dims} for name, x in answers.items()}
+    raise NoExactSolution(
+        f"the query has no answer for the model's own data, nor for the first data sets: {reason}"
+    )
+
+
+def _trial_data(job: Job, data: xr.Dataset, dim: Hashable) -> Iterator[DataSets]:
+    """Yield no data, which leaves the model its own and loads nothing, and then a few data sets."""
+    yield {}
+    first = data.isel({dim: slice(TRIAL_DATA_SETS)})
+    for rows, padded in job.alike({name: first[name].to_numpy() for name in job.names}):
+        data_sets, faults = job.unpadded(padded)
+        yield from (some_of(data_sets, k) for k in range(len(rows)) if k not in faults)
+
+
+def _mapped(job: Job, data: xr.Dataset, dim: Hashable) -> tuple[xr.Variable, xr.Variable]:
+    """Return the table and the routes. xarray leaves the blocks of Dask-backed data to Dask."""
+    variables = [data[name].variable for name in job.names]
+    if any(variable.chunks for variable in variables):
+        whole_rows = {other: -1 for other in data.sizes if other != dim}
+        data = data.chunk(whole_rows).unify_chunks()
+        variables = [data[name].variable for name in job.names]
+    return xr.apply_ufunc(
+        job,
+        *variables,
+        input_core_dims=[variable.dims[1:] for variable in variables],
+        output_core_dims=[[_COLUMN], []],
+        dask="parallelized",
+        output_dtypes=[float, object],
+        dask_gufunc_kwargs={"output_sizes": {_COLUMN: job.columns.width}},
+        keep_attrs=False,
+    )
