@@ -1,6 +1,6 @@
 """How often is `tb.check` wrong? A seeded study on chains whose truth is known.
 
-    python benchmarks/check_error_rates.py [--runs 400] [-k TEXT]
+    python benchmarks/check_error_rates.py [--runs 400] [-k TEXT ...]
 
 Prints a Markdown table, and exits with status 1 if a row misses its target.
 """
@@ -25,6 +25,7 @@ from benchmarks.check_models import CHAINS, autoregressive
 # Rows that are slow get this part of the runs.
 MODEL_EFFORT = 0.4
 WIDE_EFFORT = 0.1
+TOLERANCE = 0.15
 
 TARGETS = {
     "fail ≤ 1%": lambda share: share["fail"] <= 0.01,
@@ -32,8 +33,9 @@ TARGETS = {
     "fail ≥ 95%": lambda share: share["fail"] >= 0.95,
     "fail ≥ 90%": lambda share: share["fail"] >= 0.90,
     "never pass": lambda share: share["pass"] == 0,
+    "always inconclusive": lambda share: share["inconclusive"] == 1,
 }
-SAFE, ACCEPTED, CAUGHT, PROBABLY_CAUGHT, NEVER_ACCEPTED = TARGETS
+SAFE, ACCEPTED, CAUGHT, PROBABLY_CAUGHT, NEVER_ACCEPTED, WITHHELD = TARGETS
 
 # For each family: its distribution given an array of ones, and the map from a standard normal.
 FAMILIES = {
@@ -126,6 +128,46 @@ def missed_mode(rng, rho, draws, middle):
     return np.where(z[..., 0] < 0, *centres[:2]) + z[..., 1], reference
 
 
+def against_run(rng, make, trusted):
+    """Hold one maker's draws against another's, in place of its reference."""
+    return make(rng)[0], trusted(rng)[0]
+
+
+def unconverged(rng, apart):
+    """Draw normal chains, the first of which lies `apart` sds from the others."""
+    z = autoregressive(rng, 0.5, 1000)
+    z[0] += apart
+    return z, None
+
+
+def approximate(rng, family, shift, stretch, rho=0.0, variables=1):
+    """Shift a family's draws by so many sds, and stretch them. With no sd, quartiles give one."""
+    values, reference = correct(rng, family, rho, draws_for(4000, rho), variables)
+    centre, unit = reference.mean(), reference.std()
+    if not np.isfinite(unit).all():
+        centre, unit = reference.median(), np.ptp(reference.interval(0.5), axis=0) / 1.349
+    return centre + shift * unit + stretch * (values - centre), reference
+
+
+def approximate_count(rng, family, shift):
+    """Draw a count or a bit whose mean is too high by so many sds."""
+    reference = family(0.3)
+    mean = 0.3 + shift * reference.std()
+    return family(mean).rvs((CHAINS, 1000), random_state=rng), reference
+
+
+def approximate_joint(rng, sampled, error):
+    """Draw two correlated normals, which are shifted and stretched in opposite directions."""
+    z, reference = joint(rng, 0, 1000, 2, sampled)
+    errors = np.array([error, -error])
+    return errors + (1 + errors) * z, reference
+
+
+def approximate_run(rng, shift):
+    """Hold shifted draws against an autocorrelated run."""
+    return approximate(rng, "normal", shift, 1)[0], autoregressive(rng, 0.5, 2500)
+
+
 @dataclass(frozen=True)
 class Row:
     """A way to make draws and their reference, and the verdicts that it should get."""
@@ -134,6 +176,7 @@ class Row:
     target: str
     make: Callable
     effort: float
+    tolerance: float | None = None
 
     def verdicts(self):
         """Yield the verdict on one run after another. The row's name seeds them."""
@@ -143,7 +186,8 @@ class Row:
             draws = values if isinstance(values, dict) else {"x": values}
             if not isinstance(reference, tb.Posterior):
                 reference = {"x": reference}
-            yield tb.check(draws, reference, var_names=list(draws), random_seed=rng).verdict
+            options = {"var_names": list(draws), "random_seed": rng}
+            yield tb.check(draws, reference, self.tolerance, **options).verdict
 
     def run(self, runs):
         """Return the share of each verdict."""
@@ -151,11 +195,11 @@ class Row:
         return Counter({verdict: count / runs for verdict, count in counts.items()})
 
 
-def row(name, target, make, **arguments):
+def row(name, target, make, /, tolerance=None, **arguments):
     """Bind a generator's arguments."""
     effort = MODEL_EFFORT if make.__module__ == models.__name__ else 1.0
     effort = WIDE_EFFORT if arguments.get("variables", 1) > 100 else effort
-    return Row(name, target, partial(make, **arguments), effort)
+    return Row(name, target, partial(make, **arguments), effort, tolerance)
 
 
 def correct_rows() -> Iterator[Row]:
@@ -234,14 +278,85 @@ def wrong_rows() -> Iterator[Row]:
         yield row(name, CAUGHT, models.stray, dimensions=dimensions)
 
 
+def trusted_rows() -> Iterator[Row]:
+    """Yield the rows whose reference is another run."""
+
+    def pair(name, target, make, trusted):
+        return row(f"trusted run: {name}", target, against_run, make=make, trusted=trusted)
+
+    for family, rho in product(("normal", "heavy-tailed", "discrete", "2% state"), (0, 0.9)):
+        # The run is the noisier side, so that its noise decides the verdict.
+        draws = partial(correct, family=family, rho=0, draws=1000, variables=1)
+        run = partial(draws, rho=rho, draws=draws_for(600, rho))
+        target = (
+            SAFE if family == "2% state" else ACCEPTED
+        )  # a dozen visits may be too few to judge
+        yield pair(f"correct {family}, run at ρ {rho}, ESS 600", target, draws, run)
+    for family in ("discrete", "2% state", "0.1% state"):
+        draws = partial(correct, family=family, rho=0, draws=1000, variables=1)
+        run = partial(sticky, family=family, rho=0.9, draws=2500, variables=1)
+        yield pair(f"correct {family}, run with 90% repeats", SAFE, draws, run)
+    run = partial(joint, rho=0.9, draws=draws_for(600, 0.9), variables=3, sampled=0.8)
+    draws = partial(run, rho=0, draws=1000)
+    yield pair("correct joint normal, run at ρ 0.9, ESS 600", ACCEPTED, draws, run)
+    yield pair("correlation 0.8 lost", CAUGHT, partial(draws, sampled=0), run)
+
+    def long_run(rng):
+        return autoregressive(rng, 0.5, 2500)[..., 0], None
+
+    yield pair("mean off by 0.25 sd", CAUGHT, partial(distorted, rho=0, shift=0.25), long_run)
+    yield pair("sd 20% too large", CAUGHT, partial(distorted, rho=0, scale=1.2), long_run)
+    draws = partial(correct, family="normal", rho=0, draws=1000, variables=1)
+    yield pair("one of its chains is 1 sd off", WITHHELD, draws, partial(unconverged, apart=1))
+    yield pair("its ESS is 20", WITHHELD, draws, partial(draws, rho=0.99))
+
+
+def tolerance_rows() -> Iterator[Row]:
+    """Yield the rows with a tolerance. The hardest draws that must pass lie at its very edge."""
+
+    def tolerant(name, target, make, **arguments):
+        return row(f"tolerance: {name}", target, make, tolerance=TOLERANCE, **arguments)
+
+    edge, beyond = TOLERANCE, 2 * TOLERANCE
+    for family, sign in product(("normal", "skewed", "heavy-tailed"), (1, -1)):
+        # A positive variable may be shifted up and narrowed, but the reverse leaves its support.
+        if sign < 0 or family != "skewed":
+            name = f"{family} at the edge, {'wide' if sign > 0 else 'narrow'}"
+            errors = {"shift": edge, "stretch": 1 + sign * edge}
+            yield tolerant(name, ACCEPTED, approximate, family=family, **errors)
+    errors = {"family": "normal", "shift": -edge, "stretch": 1 + edge}
+    yield tolerant("normal at the edge, ρ 0.5", ACCEPTED, approximate, rho=0.5, **errors)
+    for label, target, error in (("at the edge", ACCEPTED, edge), ("at twice it", CAUGHT, beyond)):
+        for family in (stats.bernoulli, stats.poisson):
+            name = f"{family.name} {label}"
+            yield tolerant(name, target, approximate_count, family=family, shift=error)
+        yield tolerant(f"against a run, {label}", target, approximate_run, shift=error)
+    yield tolerant("joint at the edge", ACCEPTED, approximate_joint, sampled=0.8, error=edge)
+    for family in ("normal", "skewed", "heavy-tailed"):
+        name = f"{family} shifted by twice it"
+        yield tolerant(name, CAUGHT, approximate, family=family, shift=beyond, stretch=1)
+    for stretch in (1 - beyond, 1 + beyond):
+        name = f"normal stretched by {stretch:g}"
+        yield tolerant(name, CAUGHT, approximate, family="normal", shift=0, stretch=stretch)
+    yield tolerant("correlation 0.8 lost", CAUGHT, approximate_joint, sampled=0, error=0)
+    yield tolerant("missed middle mode", CAUGHT, missed_mode, rho=0, draws=1000, middle=True)
+
+
+def all_rows() -> list[Row]:
+    """Return every row of the study."""
+    return [*wrong_rows(), *correct_rows(), *trusted_rows(), *tolerance_rows()]
+
+
 def main():
     """Run the study."""
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--runs", type=int, default=400, help="runs for each quick row")
-    parser.add_argument("-k", default="", help="only the rows whose name holds this text")
+    parser.add_argument(
+        "-k", nargs="+", default=[""], help="only rows whose names hold one of these"
+    )
     options = parser.parse_args()
 
-    rows = [each for each in (*wrong_rows(), *correct_rows()) if options.k in each.name]
+    rows = [each for each in all_rows() if any(text in each.name for text in options.k)]
     print(
         "| draws | runs | pass | inconclusive | fail | target | met |\n|---|"
         + "--:|" * 4

@@ -5,12 +5,23 @@ from typing import Any
 
 from tableball.checking import check
 from tableball.checking.closed_form import compare_exact
+from tableball.checking.tolerance import read_tolerance
+from tableball.checking.trusted import is_run
 from tableball.posterior import Posterior
 
 __all__ = ["assert_matches"]
 
+# A Posterior meets a trusted run as this many draws in each of four chains, from a fixed seed.
+DRAWS_AGAINST_A_RUN = 2500
 
-def assert_matches(result: Any, reference: Any, *, var_names: Sequence[str] | None = None) -> None:
+
+def assert_matches(
+    result: Any,
+    reference: Any,
+    tolerance: float | None = None,
+    *,
+    var_names: Sequence[str] | None = None,
+) -> None:
     """Assert that draws, or a solved posterior, match a reference.
 
     Parameters
@@ -19,10 +30,14 @@ def assert_matches(result: Any, reference: Any, *, var_names: Sequence[str] | No
         Draws must get the verdict "pass" from `check`; "inconclusive" is not enough. The marginals
         of a `Posterior` must agree to 1e-10, plus ten times their numerical error. If either
         side was found by importance sampling, they may be off by five times its tolerance.
-    reference : pm.Model, Posterior or mapping
+        Against a trusted run, its independent draws are checked.
+    reference : model, Posterior, mapping or draws
         The truth, as for `check`.
+    tolerance : float, optional
+        The error that is no fault, as for `check`. Between a `Posterior` and a reference that is
+        not a run, it is added to what means and sds, in sds, and probabilities may be off by.
     var_names : sequence of str, optional
-        The variables to compare. By default, all those of the reference.
+        The variables to compare. By default, those that `check` would.
 
     Raises
     ------
@@ -32,9 +47,11 @@ def assert_matches(result: Any, reference: Any, *, var_names: Sequence[str] | No
         If a variable is missing or has the wrong shape.
     """
     __tracebackhide__ = True  # pytest then points at the caller
+    if isinstance(result, Posterior) and is_run(reference):
+        result = result.sample(DRAWS_AGAINST_A_RUN, random_seed=0)
     if isinstance(result, Posterior):
-        report = compare_exact(result, reference, var_names)
+        report = compare_exact(result, reference, var_names, read_tolerance(tolerance))
     else:
-        report = check(result, reference, var_names=var_names)
+        report = check(result, reference, tolerance, var_names=var_names)
     if not report.passed:
         raise AssertionError(str(report))

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from tableball.checking.accuracy import ERROR_SAFETY_FACTOR, estimated_error, is_sampled
 from tableball.checking.draws import in_order_of, require_names
 from tableball.checking.elements import QUANTILE_LEVELS, QUARTILES, along_first_axis, likely_states
-from tableball.checking.references import as_reference, sampling_tolerance
+from tableball.checking.references import DESCRIPTIONS, as_reference, sampling_tolerance
 from tableball.checking.report import Report
 from tableball.errors import NoExactSolution
 from tableball.marginals.information import picked
@@ -24,9 +24,15 @@ STANDARD_ERRORS = 5
 
 
 def compare_exact(
-    posterior: Posterior, reference: Any, var_names: Sequence[str] | None = None
+    posterior: Posterior,
+    reference: Any,
+    var_names: Sequence[str] | None = None,
+    granted: float = 0.0,
 ) -> Report:
-    """Compare each marginal's probabilities, and its mean and sd in units of the sd."""
+    """Compare each marginal's probabilities, and its mean and sd in units of the sd.
+
+    They may differ by their numerical errors, and by what the caller has `granted`.
+    """
     truth = as_reference(reference, var_names)
     require_names(list(truth.marginals), list(posterior), "the posterior")
     of_quadrature = sum(
@@ -36,6 +42,7 @@ def compare_exact(
     tolerance = (
         CLOSED_FORM_TOLERANCE + ERROR_SAFETY_FACTOR * of_quadrature + STANDARD_ERRORS * of_sampling
     )
+    tolerance += granted
     column = "solved" if of_sampling else "exact"
 
     rows = {}
@@ -68,16 +75,12 @@ def compare_exact(
             }
     source = "quadrature or importance sampling" if of_sampling else "quadrature"
     note = (
-        f"Probabilities, and means and sds in units of the sd, must agree to {tolerance:.1g}, "
+        "Probabilities, and means and sds in units of the sd, must agree to "
+        f"{tolerance:.{3 if granted else 1}g}, "
         f"beyond the error of any cdf that comes from {source}. Dependence was not checked."
     )
     table = pd.DataFrame.from_dict(rows, orient="index")
-    subject = (
-        "the posterior by importance sampling"
-        if posterior.route == "importance"
-        else "the exact posterior"
-    )
-    return Report(table, f"{subject} against the reference", (note,))
+    return Report(table, f"{DESCRIPTIONS[posterior.route]} against the reference", (note,))
 
 
 def _allowances(marginal: Any) -> tuple[NDArray, NDArray]:

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from tableball.checking.densities import Arrays
 from tableball.checking.elements import QUARTILES, Element
-from tableball.checking.events import JointEvent, JointFault, judge_event, shortlist
+from tableball.checking.events import JointEvent, JointFault, effective_size, judge_event, shortlist
 from tableball.checking.evidence import critical_gap
 from tableball.checking.scalars import Judgement
 
@@ -57,15 +57,16 @@ def _test_block(
         owners, kinds = np.divmod(groups[place], each_has)
         *first, last = (_describe(elements[i], k) for i, k in zip(owners, kinds, strict=True))
         outcome = "both true or both false" if order == 2 else "true an even number of times"
+        members = [elements[i] for i in owners]
         event = JointEvent(
-            name=" & ".join(elements[i].name for i in owners),
+            name=" & ".join(each.name for each in members),
             statistic="P(agree)" if order == 2 else "P(even)",
             fault="the draws have the wrong dependence",
             description=f"{', '.join(first)} and {last} {outcome}",
             happens=~np.logical_xor.reduce(traits[groups[place]]),
             exact=expected[place],
-            exact_size=exact_size,
-            bias=elements[0].bias,
+            exact_size=effective_size(np.logical_xor.reduce(exact_traits[groups[place]]), members),
+            bias=max(each.bias for each in members),
         )
         scalars = [block[i].mixing for i in owners]
         stickiest = min(scalars, key=lambda mixing: mixing.moves)

@@ -13,23 +13,30 @@ SAMPLE_DIMS = ("chain", "draw")
 _ONE_CHAIN = "If they are one chain, add its axis with draws[None]."
 
 
-def read_draws(source: Any) -> Mapping[Any, xr.DataArray]:
+def read_tree(source: Any) -> Any:
+    """Load a netCDF file, and return anything else as it is."""
+    return _load(Path(source)) if isinstance(source, str | os.PathLike) else source
+
+
+def read_draws(source: Any, holder: str = "the draws") -> Mapping[Any, xr.DataArray]:
     """Return the posterior draws in a DataTree, a Dataset, a netCDF file or a dict of arrays."""
-    if isinstance(source, str | os.PathLike):
-        source = _load(Path(source))
+    source = read_tree(source)
     if isinstance(source, xr.DataTree):
         if "posterior" in source.children:
             source = source["posterior"]
         elif not source.data_vars:
-            raise ValueError(f"The draws have no posterior group, only {list(source.children)}.")
+            raise ValueError(
+                f"There is no posterior group in {holder}, only {list(source.children)}."
+            )
         return source.to_dataset().data_vars
     if isinstance(source, xr.Dataset):
         return source.data_vars
     if isinstance(source, Mapping):
-        return {name: _label(name, values) for name, values in source.items()}
+        return {name: _label(name, values, holder) for name, values in source.items()}
     raise TypeError(
         "The draws must be a DataTree, a Dataset, the path of a netCDF file, or a dict of arrays "
-        f"shaped (chain, draw, ...), not a {type(source).__name__}. The reference comes second."
+        f"shaped (chain, draw, ...), not a {type(source).__name__}. The reference comes second, "
+        "and a Posterior gives draws by its sample()."
     )
 
 
@@ -42,13 +49,17 @@ def _load(path: Path) -> xr.DataTree:
         raise ValueError(f"{path} is not a netCDF-4 file of draws: {error}") from error
 
 
-def _label(name: str, values: Any) -> xr.DataArray:
+def _called(name: str, holder: str) -> str:
+    return f"draws of {name!r}" if holder == "the draws" else f"draws of {name!r} in {holder}"
+
+
+def _label(name: str, values: Any, holder: str) -> xr.DataArray:
     if isinstance(values, xr.DataArray):
         return values
     if np.ndim(values) < 2:
         raise ValueError(
-            f"The draws of {name!r} must be shaped (chain, draw, ...), not {np.shape(values)}. "
-            + _ONE_CHAIN
+            f"The {_called(name, holder)} must be shaped (chain, draw, ...), "
+            f"not {np.shape(values)}. {_ONE_CHAIN}"
         )
     dims = [f"{name}_dim_{axis}" for axis in range(np.ndim(values) - 2)]
     return xr.DataArray(np.asarray(values), dims=[*SAMPLE_DIMS, *dims])
@@ -75,17 +86,17 @@ def require_shape(name: str, shape: tuple[int, ...], expected: tuple[int, ...]) 
         )
 
 
-def align(name: str, draws: xr.DataArray, marginal: Any) -> xr.DataArray:
+def align(name: str, draws: xr.DataArray, marginal: Any, holder: str = "the draws") -> xr.DataArray:
     """Order dims and coords as the reference does, after chain and draw."""
     if not set(SAMPLE_DIMS) <= set(draws.dims):
         raise ValueError(
-            f"The draws of {name!r} need dims chain and draw, not {draws.dims}. "
+            f"The {_called(name, holder)} need dims chain and draw, not {draws.dims}. "
             "If they are one chain, add its dim with expand_dims('chain')."
         )
     if not draws.sizes["chain"] * draws.sizes["draw"]:
-        raise ValueError(f"There are no draws of {name!r}.")
+        raise ValueError(f"There are no {_called(name, holder)}.")
     if draws.dtype.kind not in "biuf":
-        raise TypeError(f"The draws of {name!r} must be real numbers, not {draws.dtype}.")
+        raise TypeError(f"The {_called(name, holder)} must be real numbers, not {draws.dtype}.")
     draws = draws.transpose(*SAMPLE_DIMS, ...)
     if marginal is None:
         return draws

@@ -37,6 +37,7 @@ class Element:
     slack: float  # how far off the reference's cdf may be
     exact_size: float  # how many independent draws the probabilities are worth; inf with no noise
     bias: float  # how far off a frequency among the reference's own draws may be
+    exact_time: float  # the autocorrelation time of the reference's own draws
     states: NDArray  # empty if continuous
     masses: NDArray
     mean: float
@@ -66,6 +67,7 @@ class CountedMarginal:
         self.discrete = draws.dtype.kind != "f"
         self.draws = draws.astype(float)
         self.size, self.shape = len(draws), draws.shape[1:]
+        self.effective_size: Any = self.size  # of each element, since these draws are independent
 
     def ppf(self, levels: NDArray) -> NDArray:
         """Return the quantiles at levels that vary along the first axis."""
@@ -122,9 +124,10 @@ def split(name: str, draws: xr.DataArray, marginal: Any, bias: float = 0.0) -> I
     mean, sd = np.broadcast_to(marginal.mean(), shape), np.broadcast_to(marginal.std(), shape)
 
     impossible = ~np.isfinite(values)
-    beyond = np.ones((2, *shape))
+    beyond, times = np.ones((2, *shape)), np.ones(shape)
     if isinstance(marginal, CountedMarginal):
-        slack, sizes = np.full(shape, bias), np.full(shape, marginal.size)
+        slack, sizes = np.full(shape, bias), np.full(shape, marginal.effective_size)
+        times = marginal.size / sizes
     elif is_sampled(marginal):  # its far tails are extrapolated, so only the density finds strays
         impossible |= out_of_range(values, marginal.bounds, precision)
     else:
@@ -154,6 +157,7 @@ def split(name: str, draws: xr.DataArray, marginal: Any, bias: float = 0.0) -> I
             slack=float(slack[index]),
             exact_size=float(sizes[index]),
             bias=bias,
+            exact_time=float(times[index]),
             states=distinct,
             masses=masses[column][first],
             mean=float(mean[index]),

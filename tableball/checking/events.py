@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tableball.checking.elements import Element
 from tableball.checking.evidence import Mixing, autocorrelation_time, closest, deviance
 from tableball.checking.findings import Finding
 from tableball.checking.scalars import MISSABLE_MASS, SUSPECT_ERROR
@@ -38,8 +39,19 @@ class JointEvent(NamedTuple):
     description: str
     happens: NDArray  # (chain, draw)
     exact: float
-    exact_size: int
+    exact_size: float
     bias: float  # how far off `exact` may be, beyond the noise of counting
+
+
+def effective_size(happened: NDArray, elements: Sequence[Element]) -> float:
+    """Return how many independent draws the reference's are worth, for an event about `elements`.
+
+    `happened` says in which of them it holds. A trusted run's chains lie end to end.
+    """
+    time = max((each.exact_time for each in elements), default=1.0)
+    if time > 1 and 0 < happened.mean() < 1:
+        time = max(time, float(autocorrelation_time(happened[None])))
+    return len(happened) / time
 
 
 def shortlist(sampled: NDArray, exact: NDArray, variance: NDArray) -> NDArray:

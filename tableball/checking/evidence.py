@@ -67,6 +67,11 @@ def closest(exact: Values, sampled: Values, slack: Values) -> NDArray:
     return np.clip(sampled, exact - slack, exact + slack)
 
 
+def normal_square(student_square: Values, dof: Values) -> NDArray:
+    """Turn the square of Student's t into that of a normal score, by Wallace's map."""
+    return dof * np.log1p(student_square / dof) * ((8 * dof + 1) / (8 * dof + 3)) ** 2
+
+
 def critical_gap(false_alarm_rate: Values) -> NDArray:
     """Return the z-score that a two-sided test exceeds at this rate."""
     return -special.ndtri(false_alarm_rate / 2)
@@ -134,10 +139,8 @@ class Mixing:
         generous = np.maximum(GENEROUS_FACTOR * time * bool(self.moves), GENEROUS_TIME)
         within = deviance(sampled, exact, self.size, generous)
         if self.moves:
-            # Wallace's map from Student's t to a normal score.
-            dof = self.dof(time)
-            student = dof * np.log1p(deviance(sampled, exact, self.size, time) / dof)
-            within = np.maximum(within, student * ((8 * dof + 1) / (8 * dof + 3)) ** 2)
+            student = deviance(sampled, exact, self.size, time)
+            within = np.maximum(within, normal_square(student, self.dof(time)))
         # However slow they are, independent chains are each worth one draw (Hoeffding's bound).
         between = special.ndtri_exp(-deviance(sampled, exact, self.chains) / 2 - np.log(2)) ** 2
         return np.maximum(within, between)

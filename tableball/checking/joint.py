@@ -1,6 +1,7 @@
 """Run the tests of a joint distribution, from the plainest fault to the subtlest."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from itertools import batched
 
@@ -17,6 +18,7 @@ from tableball.checking.findings import Finding
 from tableball.checking.references import Joint
 from tableball.checking.scalars import Judgement
 from tableball.checking.statistics import find_statistic_faults
+from tableball.checking.tolerance import realigned
 
 # These share the false-alarm rate equally: pairs, factors, terms, triples, components and strays.
 KINDS_OF_TEST = 6
@@ -28,6 +30,7 @@ def find_joint_faults(
     draws: Mapping[str, xr.DataArray],
     exact_draws: Callable[[], Arrays],
     false_alarm_rate: float,
+    tolerance: float = 0.0,
 ) -> list[JointFault]:
     """Return the faults of the first kind that fails, since later kinds would only echo them."""
     if not judgements:
@@ -46,10 +49,12 @@ def find_joint_faults(
         return {name: _stored_like(values[name], each) for name, each in exact_draws().items()}
 
     rate = false_alarm_rate / KINDS_OF_TEST
+    if tolerance:
+        judgements = [replace(x, element=realigned(x.element, tolerance)) for x in judgements]
     if len(judgements) > 1:
         found += find_dependence_faults(judgements, exact(), 2, rate)
     verdicts = {each.verdict for each in judgements}
-    for faults in _subtler_tests(joint, judgements, values, exact, rate):
+    for faults in _subtler_tests(joint, judgements, values, exact, rate, tolerance):
         if "fail" in verdicts | {fault.verdict for fault in found}:
             break
         found += faults
@@ -61,9 +66,11 @@ def find_joint_faults(
     return list(clearest.values())[::-1]
 
 
-def gaps_in_coverage(joint: Joint, scalars: int) -> list[str]:
+def gaps_in_coverage(joint: Joint, scalars: int, tolerance: float = 0.0) -> list[str]:
     """Say which joint faults the tests do not look for."""
     gaps = joint.density.gaps()
+    if tolerance and scalars > 1:
+        gaps = [*gaps, "dependence beyond pairs and triples, because there is a tolerance"]
     for order, groups in ((2, "pairs and linear constraints"), (3, "triples")):
         if scalars > BLOCK[order]:
             gaps.append(
@@ -79,8 +86,13 @@ def _subtler_tests(
     values: Arrays,
     exact: Callable[[], Arrays],
     rate: float,
+    tolerance: float,
 ) -> Iterator[Iterable[JointFault]]:
     """Yield each kind of test, which runs only when its faults are asked for."""
+    if tolerance:  # small errors in many scalars add up, without limit, in the other tests
+        if len(judgements) > 1:
+            yield find_dependence_faults(judgements, exact(), 3, rate)
+        return
     if len(judgements) > 1:
         for statistics in joint.density.statistics(values, exact()):
             yield find_statistic_faults(statistics, judgements, rate)

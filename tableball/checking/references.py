@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import xarray as xr
 from scipy import stats
 
 from tableball import limits
@@ -19,6 +20,10 @@ MULTIVARIATE_T = type(stats.multivariate_t())
 # A reference is sampled no more coarsely than by default, nor more finely than this. Its error is
 # allowed for in any case, so a finer one would only add power to runs that have plenty.
 FINEST_TOLERANCE = 0.003
+DESCRIPTIONS = {
+    "exact": "the exact posterior",
+    "importance": "the posterior by importance sampling",
+}
 
 
 class ScipyMarginal:
@@ -82,7 +87,9 @@ class Reference:
     """The truth. A variable's marginal is None where it can be drawn from but not evaluated.
 
     `bias` is the tolerance of importance sampling, and 0 on the exact route. It is also about the
-    most by which the frequency of an event among the reference's draws can be off.
+    most by which the frequency of an event among the reference's draws can be off. `route`
+    is a Posterior's, or "run" for a trusted run. Only a run has a `doubt`, a sign that it has not
+    converged, or lists the variables that are `left_out`.
     """
 
     marginals: dict[str, Any]
@@ -90,6 +97,9 @@ class Reference:
     numerical_error: float = 0.0
     route: str = "exact"
     bias: float = 0.0
+    description: str = DESCRIPTIONS["exact"]
+    doubt: str = ""
+    left_out: Sequence[str] = ()
 
 
 def tolerance_for(draws: int) -> float:
@@ -119,7 +129,7 @@ def as_reference(reference: Any, var_names: Sequence[str] | None, draws: int = 0
     A model is solved finely enough to judge so many `draws`.
     """
     if isinstance(reference, Mapping):
-        names = _select(var_names, list(reference), list(reference))
+        names = select_names(var_names, list(reference), list(reference))
         return Reference(
             {name: ScipyMarginal(name, reference[name]) for name in names},
             [
@@ -129,31 +139,35 @@ def as_reference(reference: Any, var_names: Sequence[str] | None, draws: int = 0
             ],
         )
 
-    # Imported here so that checking a file of draws against SciPy does not wait for PyMC.
-    import pymc as pm
+    if hasattr(reference, "cdf") or isinstance(reference, np.ndarray | xr.DataArray | list | tuple):
+        raise TypeError(
+            "The reference must be a pm.Model, a Posterior, a trusted run, or a mapping from names "
+            f"to SciPy distributions, not a {type(reference).__name__}. "
+            "For one variable, write {name: reference}."
+        )
 
+    # Imported here so that checking a file of draws against SciPy does not wait for PyMC.
     from tableball.checking.model_density import ModelDensity, exact_draws
     from tableball.posterior import Posterior
 
     posterior = reference
-    if isinstance(reference, pm.Model):
+    if not isinstance(reference, Posterior):  # `solve` knows what counts as a model
         posterior = solve_exactly_if_possible(reference, tolerance_for(draws))
-    if not isinstance(posterior, Posterior):
-        raise TypeError(
-            "The reference must be a pm.Model, a Posterior, or a mapping from names to SciPy "
-            f"distributions, not a {type(reference).__name__}."
-        )
-    names = _select(var_names, posterior.var_names, list(posterior))
+    names = select_names(var_names, posterior.var_names, list(posterior))
     return Reference(
         {name: _marginal(posterior, name) for name in names},
         [Joint(names, partial(exact_draws, posterior, names), ModelDensity(posterior, names))],
         posterior.numerical_error,
         posterior.route,
         sampling_tolerance(posterior),
+        DESCRIPTIONS[posterior.route],
     )
 
 
-def _select(var_names: Sequence[str] | None, default: list[str], known: list[str]) -> list[str]:
+def select_names(
+    var_names: Sequence[str] | None, default: list[str], known: list[str]
+) -> list[str]:
+    """Return the names to check, which must all be `known` to the reference."""
     if isinstance(var_names, str):
         var_names = [var_names]
     names = default if var_names is None else list(var_names)

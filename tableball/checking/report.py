@@ -29,7 +29,8 @@ class Report:
         the one most at fault if the row fails, with its `exact` and `sampled` values and their
         `gap` in standard errors. `ess` is the effective sample size, `detectable` the shift in
         sds that would have failed nine times in ten, and `message` says what is wrong. If the
-        reference was found by importance sampling, the column `exact` is named `reference`.
+        reference is a trusted run, or was found by importance sampling, the column `exact` is
+        named `reference`.
     subject : str
         What was compared with what.
     notes : tuple of str
@@ -109,6 +110,7 @@ def report_on_draws(
     unchecked: Sequence[str],
     gaps: Sequence[str],
     truth: Reference,
+    tolerance: float = 0.0,
 ) -> Report:
     """Assemble the report of `check`, which left out some variables and some kinds of fault."""
     rows = [
@@ -122,28 +124,40 @@ def report_on_draws(
 
     notes = []
     moving = [each for each in judgements if each.mixing.moves]
-    if moving and (shift := max(each.detectable for each in moving)) < 1:
+    if truth.doubt:
+        notes.append(
+            f"The trusted run has not converged: {truth.doubt}. "
+            "Give a longer or a better run, or the model itself."
+        )
+    elif moving and (shift := max(each.detectable for each in moving)) < 1:
         scope = "any variable" if len(moving) == len(judgements) else "any variable that moves"
         notes.append(f"This run would probably have caught a shift of {shift:.2g} sd in {scope}.")
     else:
         notes.append("This run could have missed even a shift of 1 sd.")
+    if tolerance:
+        notes.append(
+            f"A location off by up to {tolerance:g} sd, or a spread by {100 * tolerance:g}%, "
+            "is no fault."
+        )
     if unchecked:
         notes.append(f"Not checked: {_listed(unchecked)}.")
     if not (table["verdict"] == "fail").any():
-        gaps = [*gaps, *_resting_chains(judgements)]
+        gaps = [*gaps, *_resting_chains(judgements), *_constants(judgements, truth)]
         notes += [f"Not checked: {gap}." for gap in gaps]
-    elif _rests_on_independence(table, judgements):
+    elif not tolerance and _rests_on_independence(table, judgements):
         notes.append(
             "These draws look independent. If they were shuffled, this alarm may be false."
         )
 
     chains, length = judgements[0].element.draws.shape
-    against = "the exact posterior"
-    if truth.route == "importance":
+    if truth.route != "exact":
         table = table.rename(columns={"exact": "reference"})
-        against = "the posterior by importance sampling"
+    if truth.route == "run" and not truth.doubt:
+        least = min(each.element.exact_size for each in judgements)
+        notes.append(f"The trusted run's own noise, that of {least:,.0f} draws, is allowed for.")
+    if truth.route == "importance":
         notes.append(f"The reference's own error, {truth.numerical_error:.1g} sd, is allowed for.")
-    subject = f"{chains} × {length:,} draws against {against}"
+    subject = f"{chains} × {length:,} draws against {truth.description}"
     return Report(table, subject, tuple(notes), tuple(judgements))
 
 
@@ -163,6 +177,13 @@ def _resting_chains(judgements: Sequence[Judgement]) -> list[str]:
     ]
     gap = f"whether a chain that never moves is frozen or only unlucky, in {_listed(names)}"
     return [gap] if names else []
+
+
+def _constants(judgements: Sequence[Judgement], truth: Reference) -> list[str]:
+    """Name the scalars that have one value throughout a trusted run."""
+    names = [each.element.name for each in judgements if each.element.sd == 0]
+    gap = f"whether the trusted run is frozen or rightly constant, in {_listed(names)}"
+    return [gap] if names and truth.route == "run" else []
 
 
 def _rests_on_independence(table: pd.DataFrame, judgements: Sequence[Judgement]) -> bool:

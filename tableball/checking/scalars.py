@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +26,7 @@ from tableball.checking.mixing import (
     hidden_slowness,
     measure_mixing,
 )
+from tableball.checking.tolerance import leeway, location_and_spread
 
 # How a scalar's false-alarm rate is shared out. Most errors show first in location or spread.
 LOCATION_SHARE = SPREAD_SHARE = 0.25
@@ -84,8 +86,10 @@ def required_ess(scalars: int) -> float:
     return float(np.interp(np.log(scalars), np.log([1, MANY_SCALARS]), [MIN_ESS, MIN_ESS / 2]))
 
 
-def judge(element: Element, false_alarm_rate: float, min_ess: float) -> Judgement:
-    """Test a scalar's draws, so that correct ones fail at no more than the given rate."""
+def judge(
+    element: Element, false_alarm_rate: float, min_ess: float, tolerance: float = 0.0
+) -> Judgement:
+    """Test a scalar's draws. Those within `tolerance` fail at no more than the given rate."""
     ordered = np.sort(element.draws, axis=None)
     moves = count_moves(element.draws)
     mixing = measure_mixing(element.draws, ordered)
@@ -93,39 +97,47 @@ def judge(element: Element, false_alarm_rate: float, min_ess: float) -> Judgemen
     cautious = replace(mixing, least_time=HIDDEN_TIME) if excuse else mixing
     events = _count_events(element, ordered)
     critical = float(critical_gap(FREQUENCY_SHARE * false_alarm_rate / len(events.exact)))
+    lenient = _within_tolerance(element, ordered, events, tolerance) if tolerance else events
+
+    def find_fault(mixing: Mixing) -> Finding | None:
+        """Look for any fault at all, and then for one that the tolerance does not excuse."""
+        frequencies = partial(_test_frequencies, element, mixing, events, critical)
+        broad = _test_location_and_spread(element, mixing, false_alarm_rate)
+        fault = _clearest(broad, frequencies(events))
+        fault = fault or next(_test_extremes(element, false_alarm_rate), None)
+        if fault and tolerance:
+            broad = _test_beyond_tolerance(element, mixing, false_alarm_rate, tolerance)
+            return _clearest(broad, frequencies(lenient))
+        return fault
 
     if len(element.impossible):
         verdict, finding = "fail", findings.impossible(element)
-    elif fault := _clearest_fault(element, mixing, events, critical, false_alarm_rate):
+    elif fault := find_fault(mixing):
         verdict, finding = "fail", fault
         if not mixing.moves:
             finding = finding._replace(message=f"no chain ever moves, and {finding.message}")
-        elif excuse and not _clearest_fault(element, cautious, events, critical, false_alarm_rate):
+        elif excuse and not find_fault(cautious):
             verdict = "inconclusive"
             finding = finding._replace(message=f"{finding.message}, but {excuse}")
     else:
         doubt = _doubt(element, mixing, moves, min_ess)
-        doubt = doubt or _suspicion(element, mixing, events, critical)
+        doubt = doubt or _suspicion(element, mixing, events, critical, lenient)
         verdict = "inconclusive" if doubt else "pass"
         finding = findings.headline(element, mixing.ess)._replace(message=doubt)
 
     # Where one state dominates, a shift shows in its frequency and not in the location test.
     by_location = float(critical_gap(LOCATION_SHARE * false_alarm_rate))
-    detectable = mixing.detectable_shift(
+    detectable = tolerance + mixing.detectable_shift(
         by_location if _is_graded(element) else critical, element.exact_size
     )
     return Judgement(element, cautious, verdict, finding, critical, detectable)
 
 
-def _clearest_fault(
-    element: Element, mixing: Mixing, events: ScalarEvents, critical: float, false_alarm_rate: float
-) -> Finding | None:
+def _clearest(broad: Iterator[Finding], local: Iterator[Finding]) -> Finding | None:
     """Return the fault with the widest gap, favouring "too high" or "too wide" in a near tie."""
-    broad = _test_location_and_spread(element, mixing, false_alarm_rate)
-    local = _test_frequencies(element, mixing, events, critical)
     faults = [(BROAD_FAULT_PREFERENCE * abs(each.gap), each) for each in broad]
     faults += [(abs(each.gap), each) for each in local]
-    return max(faults)[1] if faults else next(_test_extremes(element, false_alarm_rate), None)
+    return max(faults)[1] if faults else None
 
 
 def _count_events(element: Element, ordered: NDArray) -> ScalarEvents:
@@ -142,6 +154,33 @@ def _count_events(element: Element, ordered: NDArray) -> ScalarEvents:
         exact=np.concatenate([below, np.diff(below), element.masses]),
         sampled=np.concatenate([up_to, np.diff(up_to), at]) / len(ordered),
     )
+
+
+def _within_tolerance(
+    element: Element, ordered: NDArray, events: ScalarEvents, tolerance: float
+) -> ScalarEvents:
+    """Bring each event's two frequencies as close together as the tolerance allows."""
+    lower, upper, exact, sampled = events
+    if _is_graded(element):
+        start = np.where(lower == upper, np.nextafter(lower, -np.inf), lower)  # takes in a state
+        ends = np.stack([start, upper])
+        outwards = leeway(element, ends, tolerance) * [[-1], [1]]
+        fewest, most = (
+            np.diff(ordered.searchsorted(moved, "right"), axis=0)[0].clip(0) / len(ordered)
+            for moved in (ends - outwards, ends + outwards)
+        )
+        sampled = np.clip(exact, fewest, most)
+    allowance = tolerance * np.sqrt(np.maximum(exact * (1 - exact), 0))
+    return ScalarEvents(lower, upper, closest(exact, sampled, allowance), sampled)
+
+
+def _test_beyond_tolerance(
+    element: Element, mixing: Mixing, false_alarm_rate: float, tolerance: float
+) -> Iterator[Finding]:
+    if _is_graded(element):
+        critical = critical_gap(min(LOCATION_SHARE, SPREAD_SHARE) * false_alarm_rate)
+        found = location_and_spread(element, mixing, tolerance)
+        yield from (each for each in found if abs(each.gap) > critical)
 
 
 def _is_graded(element: Element) -> bool:
@@ -174,9 +213,10 @@ def _frequency_gap(
 
 
 def _test_frequencies(
-    element: Element, mixing: Mixing, events: ScalarEvents, critical: float
+    element: Element, mixing: Mixing, events: ScalarEvents, critical: float, tested: ScalarEvents
 ) -> Iterator[Finding]:
-    gaps, times = frequency_gaps(element, mixing, events.sampled, events.exact)
+    """Describe the `events` whose frequencies, as they stand in `tested`, are wrong."""
+    gaps, times = frequency_gaps(element, mixing, tested.sampled, tested.exact)
     # An event may be slower still, which matters only if it would otherwise fail.
     for index in np.flatnonzero(np.abs(gaps) > critical):
         lower, upper, exact, sampled = (column[index] for column in events)
@@ -186,7 +226,7 @@ def _test_frequencies(
         # In a discrete space a state can be far stickier than its neighbours.
         moves = int(count_moves(inside).sum()) if element.marginal.discrete else 0
         own = replace(mixing, moves=moves or mixing.moves)
-        gap = float(_frequency_gap(element, own, sampled, exact, time))
+        gap = float(_frequency_gap(element, own, tested.sampled[index], tested.exact[index], time))
         if abs(gap) > critical:
             yield findings.frequency(element, lower, upper, exact, sampled, gap)
 
@@ -244,7 +284,10 @@ def _doubt(element: Element, mixing: Mixing, moves: NDArray, min_ess: float) -> 
     if mixing.size < MIN_ESS:
         return f"there are only {mixing.size} draws; a verdict needs at least {MIN_ESS}"
     if element.exact_size < MIN_ESS:
-        return "the reference is too rough for a verdict; solve it with a smaller tolerance"
+        cure = (
+            "run it for longer" if element.exact_time > 1 else "solve it with a smaller tolerance"
+        )
+        return f"the reference is too rough for a verdict; {cure}"
     if not mixing.moves:
         missable = np.clip(MISSABLE_DRAWS / mixing.size, *MISSABLE_MASS)
         return "" if 1 - element.top_mass <= missable else "no chain ever moves"
@@ -265,11 +308,13 @@ def _doubt(element: Element, mixing: Mixing, moves: NDArray, min_ess: float) -> 
     return ""
 
 
-def _suspicion(element: Element, mixing: Mixing, events: ScalarEvents, critical: float) -> str:
+def _suspicion(
+    element: Element, mixing: Mixing, events: ScalarEvents, critical: float, tested: ScalarEvents
+) -> str:
     """Describe a large error that only doubt about the autocorrelation kept from failing."""
-    errors = np.abs(events.sampled - events.exact)
+    errors = np.abs(tested.sampled - tested.exact)
     time = mixing.time + mixing.size / element.exact_size
-    at_face_value = deviance(events.sampled, events.exact, mixing.size, time)
+    at_face_value = deviance(tested.sampled, tested.exact, mixing.size, time)
     suspects = (errors > SUSPECT_ERROR) & (at_face_value > critical**2)
     if not suspects.any():
         return ""

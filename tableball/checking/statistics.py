@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tableball.checking.densities import Statistics
-from tableball.checking.events import JointEvent, JointFault, judge_event, shortlist
+from tableball.checking.events import JointEvent, JointFault, effective_size, judge_event, shortlist
 from tableball.checking.evidence import critical_gap
 from tableball.checking.findings import number
 from tableball.checking.mixing import count_moves, measure_mixing
@@ -37,6 +37,8 @@ def find_statistic_faults(
         values = sampled[row].reshape(judgements[0].element.draws.shape)
         low, high = limits[row, kind]
         description = _describe(low, high, ordered[row])
+        members = [each for each in judgements if each.element.variable in variables[row]]
+        happened = (exact[row] < low) | (exact[row] > high)
         event = JointEvent(
             name=names[row],
             statistic=f"P({description})",
@@ -44,13 +46,13 @@ def find_statistic_faults(
             description=f"it {description}",
             happens=(values < low) | (values > high),
             exact=expected[row, kind],
-            exact_size=exact_size,
+            exact_size=effective_size(happened, [each.element for each in members]),
             bias=judgements[0].element.bias,
         )
         mixing = measure_mixing(values, np.sort(values, axis=None))
         # An event that was entered only a few times cannot show how sticky it is.
         mixing = replace(mixing, moves=int(count_moves(event.happens).sum()) or mixing.moves)
-        scalars = [each.mixing for each in judgements if each.element.variable in variables[row]]
+        scalars = [each.mixing for each in members]
         if fault := judge_event(event, mixing, scalars, critical):
             yield fault
 

@@ -15,6 +15,8 @@ from tableball.checking.joint import find_joint_faults, gaps_in_coverage
 from tableball.checking.references import Reference, as_reference
 from tableball.checking.report import Report, report_on_draws
 from tableball.checking.scalars import judge, required_ess
+from tableball.checking.tolerance import read_tolerance
+from tableball.checking.trusted import hedged, is_run, trusted_reference
 from tableball.errors import Refusal, attempt
 
 FALSE_ALARM_RATE = 0.002
@@ -22,6 +24,7 @@ JOINT_SHARE = 0.2
 
 NO_JOINT = "dependence, because the reference gives only marginals"
 NO_JOINT_BETWEEN = "dependence between variables, because the reference gives none"
+NO_STRAYS = "a single far-out draw, because there is a tolerance"
 
 # Exact draws to take from a joint: as many as fit in about 160 MB, within these bounds.
 EXACT_VALUES = 20_000_000
@@ -31,6 +34,7 @@ EXACT_DRAWS_RANGE = (1_000, 10_000)
 def check(
     idata: Any,
     reference: Any,
+    tolerance: float | None = None,
     *,
     var_names: Sequence[str] | None = None,
     random_seed: int | np.random.Generator | None = 1763,
@@ -50,13 +54,18 @@ def check(
     idata : DataTree, Dataset, path or dict
         Draws from any sampler: the result of ``pm.sample``, a netCDF file that holds one, or a
         dict of arrays shaped (chain, draw, ...). Keep them in the order they were drawn.
-    reference : pm.Model, Posterior or mapping
+    reference : model, Posterior, mapping or draws
         The truth. A model is solved exactly or, if it has no exact route, by importance sampling
         to a tolerance that suits the number of draws. A mapping gives each name a frozen SciPy
-        distribution of the variable's shape.
+        distribution of the variable's shape. Draws, in any form that `idata` takes, are a trusted
+        run. Its own noise is allowed for, and if it has not converged the verdict is
+        "inconclusive".
+    tolerance : float, optional
+        For an approximation, such as ADVI's. A location that is off by fewer sds than this, or a
+        spread by less than this share, is no fault. Shape and dependence get a like allowance.
     var_names : sequence of str, optional
         The variables to check, which may include Deterministics. By default, every free variable
-        of a model or every name in a mapping.
+        of a model, every name in a mapping, or every name that the draws share with a trusted run.
     random_seed : int or Generator, optional
         Seeds the reference's draws, which the joint tests use. The default is fixed, so that the
         same draws always get the same verdict.
@@ -81,12 +90,18 @@ def check(
     'pass'
     >>> check(draws, {"p": stats.beta(7, 3)}).verdict
     'fail'
+    >>> check(draws, {"p": stats.beta(7, 3)}, tolerance=0.3).verdict
+    'pass'
     """
+    tolerance = read_tolerance(tolerance)
     given = read_draws(idata)
     run_size = max(
         (x.sizes.get("chain", 1) * x.sizes.get("draw", 1) for x in given.values()), default=0
     )
-    truth = as_reference(reference, var_names, run_size)
+    if is_run(reference):
+        truth = trusted_reference(reference, var_names, list(given))
+    else:
+        truth = as_reference(reference, var_names, run_size)
     require_names(list(truth.marginals), list(given), "the draws")
     draws = {name: align(name, given[name], marginal) for name, marginal in truth.marginals.items()}
     if len(sizes := {values.shape[:2]: name for name, values in draws.items()}) > 1:
@@ -111,20 +126,28 @@ def check(
     judgements = []
     for name, values in draws.items():
         elements = _elements(name, values, truth, partial(exact_draws, 0))
-        judgements += [judge(element, rate / len(elements), min_ess) for element in elements]
+        judgements += [judge(each, rate / len(elements), min_ess, tolerance) for each in elements]
 
     joint_faults: list[JointFault] = []
     gaps = [] if truth.joints or scalars == 1 else [NO_JOINT]
     for index, joint in enumerate(truth.joints):
         members = [each for each in judgements if each.element.variable in joint.names]
         rate = FALSE_ALARM_RATE * JOINT_SHARE / len(truth.joints)
-        joint_faults += find_joint_faults(joint, members, draws, partial(exact_draws, index), rate)
-        gaps += gaps_in_coverage(joint, len(members))
-    if truth.joints and isinstance(reference, Mapping) and len(draws) > 1:
+        exact = partial(exact_draws, index)
+        joint_faults += find_joint_faults(joint, members, draws, exact, rate, tolerance)
+        gaps += gaps_in_coverage(joint, len(members), tolerance)
+    if truth.route == "run":
+        judgements, joint_faults = hedged(truth, judgements, joint_faults)
+    elif truth.joints and isinstance(reference, Mapping) and len(draws) > 1:
         gaps.append(NO_JOINT_BETWEEN)
+    if tolerance:
+        gaps.append(NO_STRAYS)
 
-    unchecked = [str(name) for name in given if name not in draws]
-    return report_on_draws(judgements, joint_faults, unchecked, list(dict.fromkeys(gaps)), truth)
+    unchecked = [
+        str(name) for name in dict.fromkeys([*given, *truth.left_out]) if name not in draws
+    ]
+    gaps = list(dict.fromkeys(gaps))
+    return report_on_draws(judgements, joint_faults, unchecked, gaps, truth, tolerance)
 
 
 def _elements(

@@ -12,14 +12,18 @@ LIMITS = {
     study.CAUGHT: {("pass", "inconclusive"): 0.05},
     study.PROBABLY_CAUGHT: {("pass", "inconclusive"): 0.1},
     study.NEVER_ACCEPTED: {("pass",): 0},
+    study.WITHHELD: {("pass", "fail"): 0},
 }
 ROWS = [*study.correct_rows(), *study.wrong_rows()]
+LENIENT_ROWS = [*study.trusted_rows(), *study.tolerance_rows()]
 RUNS = {1.0: 30, study.MODEL_EFFORT: 4, study.WIDE_EFFORT: 2}
 
 
-@pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)
-def test_verdicts_are_consistent_with_the_target(row):
-    runs = RUNS[row.effort]
+CASES = [*((row, RUNS[row.effort]) for row in ROWS), *((row, 8) for row in LENIENT_ROWS)]
+
+
+@pytest.mark.parametrize(("row", "runs"), CASES, ids=[row.name for row, _ in CASES])
+def test_verdicts_are_consistent_with_the_target(row, runs):
     share = row.run(runs)
     for verdicts, limit in LIMITS[row.target].items():
         count = round(runs * sum(share[verdict] for verdict in verdicts))
