@@ -8,6 +8,7 @@ import numpy as np
 from tableball.each.alone import Query, answers_to, figures_of, solved
 from tableball.each.data_sets import DataSets, Padding, faults_in, some_of
 from tableball.each.results import Columns
+from tableball.each.stacks import in_stacks
 from tableball.errors import NoExactSolution
 from tableball.expr.kernels import Array
 from tableball.graph.other_data import free_shapes, with_other_data
@@ -71,17 +72,23 @@ class Job:
         table = np.full((len(padded[self.names[0]]), self.columns.width), np.nan)
         routes = np.full(len(table), None, object)
         routes[list(faults)] = list(faults.values())
-        for row in np.setdiff1d(np.arange(len(table)), list(faults)):
+        sound = np.setdiff1d(np.arange(len(table)), list(faults))
+        is_stacked = np.zeros(len(table), bool)
+        for rows, figures in in_stacks(self.snapshot, data_sets, sound, self.ci_prob):
+            self.columns.fill(table, rows, figures)
+            routes[rows], is_stacked[rows] = "exact", True
+        for row in sound if self.query else sound[~is_stacked[sound]]:
             try:
-                routes[row] = self._alone(table, row, some_of(data_sets, row))
+                routes[row] = self._alone(table, row, some_of(data_sets, row), is_stacked[row])
             except Exception as failure:  # whatever it is, it must not cost the other rows
                 table[row], routes[row] = np.nan, _reason(failure)
         return table, routes
 
-    def _alone(self, table: Array, row: int, values: DataSets) -> str:
-        """Fill in one data set's row, and return its route."""
+    def _alone(self, table: Array, row: int, values: DataSets, is_stacked: bool) -> str:
+        """Fill in what a stack has left of one data set's row, and return its route."""
         posterior = solved(self.snapshot, values, self.sampling)
-        self.columns.fill(table, np.array([row]), figures_of(posterior, self.ci_prob))
+        if not is_stacked:
+            self.columns.fill(table, np.array([row]), figures_of(posterior, self.ci_prob))
         if self.query is not None:
             answers = answers_to(self.query, posterior)
             figures = {name: answer.to_numpy()[None] for name, answer in answers.items()}
