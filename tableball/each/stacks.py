@@ -16,8 +16,8 @@ from tableball.each.results import ERROR, EVIDENCE, EVIDENCE_ERROR, Figures
 from tableball.errors import BudgetExceeded, NoExactSolution
 from tableball.expr import algebra as a
 from tableball.expr import layout
-from tableball.expr.kernels import Array
-from tableball.expr.nodes import PointDict, Shape, Variable, evaluate
+from tableball.expr.kernels import Array, flatten
+from tableball.expr.nodes import PointDict, Shape, Variable, ancestry, evaluate
 from tableball.expr.ranges import Range
 from tableball.graph.other_data import read_with
 from tableball.graph.snapshot import Snapshot
@@ -48,7 +48,10 @@ class Stack:
 
     def __init__(self, snapshot: Snapshot, data: Mapping[str, Unread]) -> None:
         self._data, reading = data, read_with(snapshot, data)
-        plate = whole_plate([*reading.priors, *reading.likelihoods])
+        factors = [*reading.priors, *reading.likelihoods]
+        plate = whole_plate(factors)
+        steps = ancestry(factor.log_density for factor in factors)
+        self._of_data = [x for x in steps if x.variables and x.variables <= set(data.values())]
         self._rest = a.joint(factor.log_density for factor in plate.remainder)
         self._is_proper = not any(prior.kind == "improper" for prior in reading.priors)
 
@@ -83,6 +86,9 @@ class Stack:
             for name, own in zip(names, np.split(summaries, ends[:-1], axis=1), strict=True):
                 figures[name] = own.reshape(count, *self._values[name].shape, -1)
         is_solved = np.isfinite(log_evidence)
+        # An index that is out of range is NaN, and a block would take it to pick nothing.
+        for values in evaluate(self._of_data, point):
+            is_solved &= ~np.isnan(flatten(values, 1)).any(axis=0)
         return is_solved, {name: values[is_solved] for name, values in figures.items()}
 
 

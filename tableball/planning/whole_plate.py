@@ -4,23 +4,23 @@ from collections.abc import Sequence
 
 from tableball.errors import NoExactSolution
 from tableball.factors import Factor, priors_of
-from tableball.planning.plates import PlateLayout, _has_constraint, layout_for
+from tableball.planning import plates
 from tableball.planning.splitting import Dealer
 from tableball.plates.groups import MAX_GROUP_DIMENSIONS
 
 MAX_SCANNED_DIMENSIONS = 1  # in more, a plate's scan for modes is slower than an ordinary solve
 
 
-def whole_plate(factors: Sequence[Factor]) -> PlateLayout:
+def whole_plate(factors: Sequence[Factor]) -> plates.PlateLayout:
     """Return the plate of every variable that has a prior, or refuse if its rules would not do."""
     priors = priors_of(factors)
     if not priors or any(v.discrete or prior.atoms for v, prior in priors.items()):
         raise NoExactSolution("its variables are not all continuous")
-    layout = layout_for(factors, list(priors), {}, Dealer())
+    layout = plates.layout_for(factors, list(priors), {}, Dealer())
     groups = layout.groups
     most = MAX_GROUP_DIMENSIONS if groups.is_log_concave else MAX_SCANNED_DIMENSIONS
     if groups.dimensions.max() > most or any(v.simplex for v in groups.integrated):
         raise NoExactSolution("too much of it has no closed form")
-    if _has_constraint(groups):
+    if plates._has_constraint(groups):
         raise NoExactSolution("its density may jump to zero")
     return layout

@@ -147,3 +147,15 @@ def test_a_data_set_that_makes_a_stack_raise_is_found_by_bisection(monkeypatch, 
     means = (2 + y.sum(axis=1)) / (1 + np.exp(x).sum(axis=1))
     np.testing.assert_allclose(result["rate"].sel(summary="mean"), means)
     assert 1 <= len(solved_alone) <= stacks.LEAST_STACK
+
+
+def test_an_index_that_is_out_of_range_is_not_passed_over(solved_alone):
+    def levels(x, y):
+        pm.Normal("y", pm.Normal("level", shape=2)[pm.Data("x", x)], 1, observed=y)
+
+    x, y = np.array([[0, 1, 1], [0, 2, 1], [0, 0, -1]]), np.ones((3, 3))
+    result = tb.solve_each(built(levels, x[0], y[0]), dataset(x, y), "set")
+    means = [[1 / 2, 2 / 3], [np.nan, np.nan], [2 / 3, 1 / 2]]
+    np.testing.assert_allclose(result["level"].sel(summary="mean"), means)
+    assert "out of bounds" in result["route"].values[1]
+    assert len(solved_alone) == 1

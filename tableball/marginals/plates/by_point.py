@@ -50,8 +50,13 @@ class _Cohort(Cohort):
 class _Plate(Plate):
     """A plate of such cohorts."""
 
+    def __init__(self, layout: PlateLayout, tolerance: float) -> None:
+        self._layout = layout
+        super().__init__(layout.groups, layout.starts, tolerance)
+
     def integrals_of(self, groups: Groups, members: Array) -> Integrals:
-        return Integrals(_Cohort(groups, members), self._starts, {}, self._groups.is_log_concave)
+        cohort, is_log_concave = _Cohort(groups, members), self._layout.groups.is_log_concave
+        return Integrals(cohort, self._layout.starts, self.states, is_log_concave)
 
 
 class _Query(PlateQuery):
@@ -88,9 +93,7 @@ class PointwisePlate:
         groups = layout.groups
         # The errors of the groups add up in the log mass.
         tolerance = limits.tolerance(int(groups.dimensions.max()))
-        plate = _Plate(
-            groups, layout.starts, tolerance / max(1, np.count_nonzero(groups.dimensions))
-        )
+        plate = _Plate(layout, tolerance / max(1, np.count_nonzero(groups.dimensions)))
         self._group_count, self._sizes = groups.count, [expr.size for expr in exprs]
         self._chunks: list[tuple[int, Chunk]] = []
         for number, query in enumerate(_Query(plate, expr) for expr in exprs):
