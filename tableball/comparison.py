@@ -18,6 +18,8 @@ from tableball.expr import algebra as a
 from tableball.expr.nodes import Expr
 from tableball.expr.terms import expand
 from tableball.factors import Factor
+from tableball.graph.bambi_terms import BambiModel
+from tableball.graph.snapshot import is_model
 from tableball.inference import solve
 from tableball.integrate.sampling import Sampling
 from tableball.posterior import Posterior
@@ -29,7 +31,7 @@ PRIOR_SEED = 1  # not that of `solve`, so that the errors of a prior and a poste
 
 
 def compare(
-    models: Mapping[str, pm.Model | Posterior],
+    models: Mapping[str, pm.Model | BambiModel | Posterior],
     prior: Mapping[str, float] | None = None,
     *,
     potentials: Role | Mapping[str, Role] | None = None,
@@ -42,7 +44,7 @@ def compare(
     Parameters
     ----------
     models : mapping
-        Models, or their posteriors, by name.
+        PyMC or Bambi models, or their posteriors, by name.
     prior : mapping, optional
         Each model's prior probability or odds. By default they are equal.
     potentials : {"prior", "likelihood"} or mapping, optional
@@ -76,7 +78,7 @@ def compare(
     if set(odds.index) != set(models) or not ((odds >= 0).all() and 0 < odds.sum() < np.inf):
         raise ValueError(f"prior must map each of {list(models)} to a probability, not be {prior}")
     for name, model in models.items():
-        if not isinstance(model, pm.Model | Posterior):
+        if not (is_model(model) or isinstance(model, Posterior)):
             raise TypeError(
                 f"{name} is a {type(model).__name__}. Evidence needs the pm.Model or its "
                 "Posterior; to compare draws, use az.compare"

@@ -23,8 +23,9 @@ from tableball.errors import (
 )
 from tableball.expr import threads
 from tableball.expr.kernels import Array
+from tableball.graph.bambi_terms import BambiModel, is_bambi, refuse_options_of_fit
 from tableball.graph.reading import Reading, read
-from tableball.graph.snapshot import Snapshot, whole_model
+from tableball.graph.snapshot import Snapshot, is_model, whole_model
 from tableball.integrate.sampling import Sampling
 from tableball.mcmc import sample_by_mcmc
 from tableball.planning.plan import Plan
@@ -47,19 +48,20 @@ _CHAINS = 4
 
 
 def solve(
-    model: pm.Model | None = None,
+    model: pm.Model | BambiModel | None = None,
     *,
     power: Power = 1.0,
     tolerance: float | None = None,
     random_seed: Seed = 0,
     progressbar: bool = True,
 ) -> Posterior:
-    """Return the posterior of a PyMC model: exactly or, if allowed, to a stated error.
+    """Return the posterior of a model: exactly or, if allowed, to a stated error.
 
     Parameters
     ----------
-    model : pymc.Model, optional
-        By default, the model of the enclosing ``with`` block. It is not changed.
+    model : pymc.Model or bambi.Model, optional
+        By default, the model of the enclosing ``with`` block. It is not changed, except that a
+        Bambi model is built if need be. Its results are in the terms of its own ``fit()``.
     power : float or mapping
         The power of the observed variables and Potentials. A mapping gives each name its own
         power, or an array with a weight for each observation.
@@ -116,7 +118,10 @@ def _could_be_sampled(reading: Reading, powers: Mapping[str, Array]) -> bool:
 
 
 def plan(
-    model: pm.Model | None = None, *, power: Power = 1.0, tolerance: float | None = None
+    model: pm.Model | BambiModel | None = None,
+    *,
+    power: Power = 1.0,
+    tolerance: float | None = None,
 ) -> Plan:
     """Return how `solve` would treat each variable, and what that should cost. Nothing is solved.
 
@@ -148,7 +153,7 @@ def sample(
     draws: int = 1000,
     *,
     chains: int | None = _CHAINS,
-    model: pm.Model | None = None,
+    model: pm.Model | BambiModel | None = None,
     power: Power = 1.0,
     route: Route | None = None,
     random_seed: Seed = None,
@@ -163,7 +168,8 @@ def sample(
     Parameters
     ----------
     draws, chains, model, random_seed, progressbar, quiet, var_names, idata_kwargs
-        As for `pm.sample`.
+        As for `pm.sample`. The model may also be Bambi's, and the draws are then laid out as its
+        ``fit()`` lays them out, on every route.
     power : float or mapping
         As for `solve`.
     route : {"exact", "importance", "mcmc"}, optional
@@ -193,12 +199,14 @@ def sample(
     UserWarning
         If the posterior's mass diverges far from its mode, or if a chain never moved.
     """
-    if hasattr(draws, "free_RVs"):
+    if is_model(draws):
         raise TypeError("the first argument is the number of draws: write sample(model=model)")
     if not kwargs.get("return_inferencedata", True):
         raise ValueError(
             "tableball.sample always returns a DataTree; for a MultiTrace, use pm.sample"
         )
+    if is_bambi(model):
+        refuse_options_of_fit(kwargs)
     model, extras = whole_model(model), idata_kwargs or {}
     snapshot = Snapshot.of(model)
     powers, wanted = _powers(snapshot, power), wanted_names(snapshot, var_names)

@@ -1,7 +1,8 @@
 """The fallback: `pm.sample`, followed by the checks that it leaves out."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from pymc.step_methods import STEP_METHODS
 from pymc.step_methods.compound import CompoundStep
 
 from tableball.expr.kernels import Array
+from tableball.graph.bambi_terms import Restated
 from tableball.posterior.tempering import check_shape
 
 # These learn of the posterior only through the model's log density, so they follow a power.
@@ -21,6 +23,8 @@ _TEMPERABLE_STEPS = (*STEP_METHODS, pm.DEMetropolis, pm.DEMetropolisZ)
 
 def sample_by_mcmc(model: pm.Model, powers: Mapping[str, Array], **options: Any) -> xr.DataTree:
     """Run `pm.sample`, then check convergence whichever sampler it used."""
+    if isinstance(model, Restated):
+        return sample_as_bambi_does(partial(sample_by_mcmc, powers=powers), model, **options)
     checks = options.pop("compute_convergence_checks", True)
     target = _tempered(model, powers) if powers else model
     if powers and options.get("step") is not None:
@@ -30,6 +34,24 @@ def sample_by_mcmc(model: pm.Model, powers: Mapping[str, Array], **options: Any)
         _restore_data(idata, model)
     if checks:
         _check_convergence(idata, model, options.get("quiet", False))
+    return idata
+
+
+def sample_as_bambi_does(
+    sample: Callable[..., xr.DataTree],
+    model: Restated,
+    var_names: Sequence[str] | None = None,
+    **options: Any,
+) -> xr.DataTree:
+    """Sample Bambi's own model, whose centring and offsets help MCMC, and convert the draws."""
+    original = model.original
+    names = [v.name for v in original.unobserved_RVs if v.name not in model.per_row]
+    idata = sample(model=original, var_names=names, **options)
+    for group in idata.children.keys() & {"posterior", "warmup_posterior"}:
+        draws = model.converted(idata[group].to_dataset())
+        idata[group] = draws if var_names is None else draws[list(var_names)]
+    for node in idata.children.values():
+        node.attrs.update(model.attrs)
     return idata
 
 

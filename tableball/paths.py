@@ -11,9 +11,10 @@ from tableball.choices import sampling_for
 from tableball.errors import NoPosterior, Refusal, attempt
 from tableball.expr.kernels import Array, flatten
 from tableball.expr.nodes import PointDict, evaluate
+from tableball.graph.bambi_terms import BambiModel
 from tableball.graph.batches import rows_of
 from tableball.graph.reading import Reading, read
-from tableball.graph.snapshot import Snapshot
+from tableball.graph.snapshot import Snapshot, is_model
 from tableball.marginals import information
 from tableball.marginals.distribution import ElementFunction
 from tableball.marginals.information import Step
@@ -29,7 +30,7 @@ DENSITY_POINTS = 200  # at which a continuous marginal is given, which is enough
 
 def power_path(
     powers: ArrayLike,
-    model: pm.Model | None = None,
+    model: pm.Model | BambiModel | None = None,
     *,
     of: Names = None,
     var_names: Names = None,
@@ -41,7 +42,7 @@ def power_path(
     ----------
     powers : array_like
         The values of t, each at least 0.
-    model : pymc.Model, optional
+    model : pymc.Model or bambi.Model, optional
     of : str or sequence of str, optional
         The observed variables and Potentials to temper, by default all. The others count in full.
     var_names : str or sequence of str, optional
@@ -69,7 +70,7 @@ def power_path(
 
 def data_path(
     rows: ArrayLike,
-    model: pm.Model | None = None,
+    model: pm.Model | BambiModel | None = None,
     *,
     of: Names = None,
     var_names: Names = None,
@@ -96,7 +97,7 @@ def data_path(
 
 def mixture_path(
     shares: ArrayLike,
-    model: pm.Model | None = None,
+    model: pm.Model | BambiModel | None = None,
     *,
     var_names: Names = None,
     tolerance: float | None = None,
@@ -134,7 +135,7 @@ def mixture_path(
 
 
 def _steps(name: str, values: ArrayLike) -> Array:
-    if isinstance(values, pm.Model):
+    if is_model(values):
         raise TypeError(f"give the {name} first and the model second")
     steps = np.atleast_1d(np.array(values, dtype=float))
     if steps.ndim > 1 or not steps.size or not (np.isfinite(steps) & (steps >= 0)).all():

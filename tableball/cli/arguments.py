@@ -59,9 +59,9 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="tableball",
         description="Posteriors for PyMC models with a stated error, and a verdict on MCMC.",
-        epilog="A model file is a Python file that defines `model`: a pm.Model, or a function "
-        "that returns one. It may also define `closed_form`, a function that returns a mapping "
-        "from names to SciPy distributions.",
+        epilog="A model file is a Python file that defines `model`: a pm.Model or a "
+        "bambi.Model, or a function that returns one. It may also define `closed_form`, a function "
+        "that returns a mapping from names to SciPy distributions.",
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)

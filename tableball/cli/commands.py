@@ -5,6 +5,7 @@ import warnings
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -20,8 +21,10 @@ from tableball.choices import sampling_for
 from tableball.cli.model_file import load
 from tableball.cli.status import BadInput, Status, interruptible, worst
 from tableball.errors import NoExactSolution, NoPosterior
+from tableball.graph.bambi_terms import Restated
 from tableball.inference import solve
 from tableball.limits import DEFAULT_TOLERANCE
+from tableball.mcmc import sample_as_bambi_does
 from tableball.posterior import Posterior
 
 CHAINS, DRAWS = 4, 1000
@@ -137,8 +140,11 @@ def _run_mcmc(model: pm.Model, seed: int) -> xr.DataTree:
     with progress.status("Running MCMC"), interruptible(), warnings.catch_warnings():
         # PyMC's own diagnostics divide by zero on a frozen chain, which the report explains.
         warnings.simplefilter("ignore", RuntimeWarning)
+        sample = partial(pm.sample, DRAWS, chains=CHAINS, random_seed=seed, quiet=True)
         try:
-            return pm.sample(DRAWS, chains=CHAINS, random_seed=seed, quiet=True, model=model)
+            if isinstance(model, Restated):
+                return sample_as_bambi_does(sample, model)
+            return sample(model=model)
         except Exception as error:
             raise BadInput(f"pm.sample raised {type(error).__name__}: {error}") from error
 

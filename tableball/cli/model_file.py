@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import pymc as pm
 
 from tableball.cli.status import BadInput, interruptible
+from tableball.graph.snapshot import is_model, whole_model
 
 
 class ModelFile(NamedTuple):
@@ -33,10 +34,14 @@ def load(path: Path) -> ModelFile:
     with interruptible(), _as_script(path):
         names = runpy.run_path(str(path))
         model, closed_form = (_built(names.get(name)) for name in ("model", "closed_form"))
+        if is_model(model):
+            model = whole_model(model)  # here, since building a Bambi model may fail
     if "model" not in names:
         raise BadInput("it defines no `model`: a pm.Model, or a function that returns one.")
     if not isinstance(model, pm.Model):
-        raise BadInput(f"`model` must give a pm.Model, not {type(model).__name__}.")
+        raise BadInput(
+            f"`model` must give a pm.Model or a bambi.Model, not {type(model).__name__}."
+        )
     if not model.free_RVs:
         raise BadInput("its model has no free variable, so there is nothing to infer.")
     if "closed_form" in names and not isinstance(closed_form, Mapping):
@@ -48,7 +53,7 @@ def load(path: Path) -> ModelFile:
 
 
 def _built(definition: Any) -> Any:
-    is_function = callable(definition) and not isinstance(definition, pm.Model)
+    is_function = callable(definition) and not is_model(definition)
     return definition() if is_function else definition
 
 

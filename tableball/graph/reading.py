@@ -1,11 +1,12 @@
 """Read a snapshot into factors: one log density for each variable and Potential."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.shape import Shape, Shape_i
 
@@ -73,12 +74,14 @@ class Reading:
         known = self.translate.known
         snapshot = self.snapshot
         outputs = [*known, *snapshot.free.values(), *snapshot.deterministics.values()]
+        outputs += [*snapshot.meanings, *snapshot.meanings.values()]
         return [*toposort(outputs), *ancestry([*exprs, *filter(None, known.values())])]
 
     def expression(self, graph: Any) -> Expr:
         """Return the expression for a graph of the model's variables."""
         if not hasattr(graph, "owner") or not is_numeric(graph):
             raise TypeError(f"expected an expression of the model's variables, not {graph!r}")
+        graph = self._in_terms_of_fit(graph)
         # After pickling, or pm.observe, the same variable is another object with the same name.
         named = self.snapshot.free | self.snapshot.observed | self.snapshot.containers
         known = self.translate.known
@@ -86,15 +89,22 @@ class Reading:
         if graph not in known:
             used = [v for v in ancestors([graph]) if _is_alike(v, named.get(v.name))]
             namesakes = [v for v in used if v not in known]
-            free = [v for v in used if v.name in self.snapshot.free]
-            if len({v.name for v in free}) < len(free) or len({v in known for v in free}) > 1:
-                raise ValueError(
-                    "the expression mixes variables of different models. To compare them, put "
-                    "both in one model, or compare draws from each posterior"
-                )
+            _check_one_model([v for v in used if v.name in self.snapshot.free], known)
             known = known | {v: self.translate(named[v.name]) for v in namesakes}
         with _refusing_failures():
             return without_strays(Translator(dict(self.translate.data), known)(graph))
+
+    def _in_terms_of_fit(self, graph: Any) -> Any:
+        """Swap the variables of a Bambi model's backend for what `fit()` means by their names."""
+        meanings = self.snapshot.meanings
+        if not meanings or graph in self.translate.known:
+            return graph
+        by_name = {v.name: meaning for v, meaning in meanings.items()}
+        ours = {*self.translate.known, *meanings.values()} - meanings.keys()
+        used = [v for v in ancestors([graph], ours) if v.name in by_name and v not in ours]
+        _check_one_model(used, meanings)
+        swaps = {v: by_name[v.name] for v in used if v is not by_name[v.name]}
+        return graph_replace(graph, swaps, strict=False) if swaps else graph
 
     def _check_unobserved(self, graph: Any) -> None:
         """Raise if a graph reads an observed variable, other than through the model's own names."""
@@ -126,6 +136,15 @@ class Reading:
             assert variable is not None
             point[variable] = value.reshape(*variable.shape, -1)
         return point
+
+
+def _check_one_model(variables: list[Any], own: Container[Any]) -> None:
+    """Raise if a name occurs twice, or if only some of the variables are the model's `own`."""
+    if len({v.name for v in variables}) < len(variables) or len({v in own for v in variables}) > 1:
+        raise ValueError(
+            "the expression mixes variables of different models. To compare them, put "
+            "both in one model, or compare draws from each posterior"
+        )
 
 
 def _is_alike(variable: Any, ours: Any) -> bool:

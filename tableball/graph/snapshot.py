@@ -1,6 +1,6 @@
 """A PyMC model as it stands at one moment."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
 from tableball.expr.kernels import Array
+from tableball.graph.bambi_terms import BambiModel, Restated, is_bambi, restated
 
 
 @dataclass(frozen=True)
@@ -30,9 +31,12 @@ class Snapshot:
     coords: dict[str, Array]
     dims: dict[str, list[Any]]
     lengths: dict[str, Any]  # the graph of each dim's length
+    # For a Bambi model: what the variables of its backend mean here, and the marks on its draws.
+    meanings: dict[Any, Any] = field(default_factory=dict)
+    attrs: dict[str, str] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, model: pm.Model | None) -> "Snapshot":
+    def of(cls, model: pm.Model | BambiModel | None) -> "Snapshot":
         """Take a snapshot of a model, by default the one in the enclosing `with` block."""
         model = whole_model(model)
         shared = [*model.data_vars, *model.dim_lengths.values()]
@@ -49,6 +53,8 @@ class Snapshot:
             coords=coords,
             dims=dims,
             lengths=dict(model.dim_lengths),
+            meanings=model.meanings if isinstance(model, Restated) else {},
+            attrs=model.attrs if isinstance(model, Restated) else {},
         )
 
     def graph_of(self, name: str) -> Any:
@@ -103,9 +109,19 @@ def _keeps_last_axis(owner: Any) -> bool:
     return indexed and len(owner.op.idx_list) < owner.inputs[0].ndim
 
 
-def whole_model(model: pm.Model | None) -> pm.Model:
-    """Return the outermost model, since a nested one does not list its parent's variables."""
+def is_model(candidate: object) -> bool:
+    """Say whether this is a PyMC model or a Bambi model."""
+    return isinstance(candidate, pm.Model) or is_bambi(candidate)
+
+
+def whole_model(model: pm.Model | BambiModel | None) -> pm.Model:
+    """Return the PyMC model to read: the outermost, since a nested one lacks its parent's names.
+
+    A Bambi model is restated in the terms of its `fit()`.
+    """
+    if is_bambi(model):
+        return restated(model)
     model = pm.modelcontext(model)
     if not hasattr(model, "free_RVs"):
-        raise TypeError(f"model must be a pm.Model, not {type(model).__name__}")
+        raise TypeError(f"model must be a pm.Model or a bambi.Model, not {type(model).__name__}")
     return model.root

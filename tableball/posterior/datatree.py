@@ -50,6 +50,7 @@ def dataset(
     attrs = {
         "created_at": datetime.now(UTC).isoformat(),
         **LIBRARY,
+        **snapshot.attrs,
         "sample_dims": list(sample_dims),
     }
     return xr.Dataset(

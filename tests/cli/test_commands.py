@@ -127,7 +127,7 @@ def test_a_wrong_closed_form_disagrees(run, folder):
     ("source", "status", "words"),
     [
         ("x = 1", 2, "defines no `model`"),
-        ("def model(): pass", 2, "must give a pm.Model, not NoneType"),
+        ("def model(): pass", 2, "must give a pm.Model or a bambi.Model, not NoneType"),
         ("def model(data): pass", 2, "missing 1 required positional argument"),
         ("\ndef model():\n    return 1 / 0", 2, "line 3: ZeroDivisionError"),
         ("def model(:", 2, "SyntaxError"),
