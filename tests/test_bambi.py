@@ -239,3 +239,11 @@ def test_mistakes_say_what_to_write():
 def test_bambi_is_not_imported_for_a_pymc_model():
     code = "import sys, pymc as pm, tableball as tb\nwith pm.Model(): pm.Normal('x'); tb.solve()\n"
     subprocess.run([sys.executable, "-c", code + "assert 'bambi' not in sys.modules"], check=True)
+
+
+def test_check_passes_draws_in_the_terms_of_fit_and_fails_a_centred_intercept():
+    model = model_of("y ~ x + (1 | g)")
+    model.build()
+    raw = tb.sample(model=model.backend.model, random_seed=1)
+    assert tb.check(as_fit_would(model, raw), model).verdict == "pass"
+    assert tb.check(raw, model).verdict == "fail"
