@@ -13,6 +13,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 from scipy import special
 
+from tableball.blocks.folds import Folds, LogRatios
 from tableball.errors import NoExactSolution, Refusal
 from tableball.expr import layout
 from tableball.expr.kernels import Array
@@ -155,6 +156,13 @@ class Block(ABC):
 
     def outcomes(self, expr: Expr) -> Outcomes | None:
         """Return the distribution of each element of a discrete expression."""
+        return None
+
+    def log_ratios(self, folds: Folds) -> LogRatios | None:
+        """Return how the mass changes if a fold of its observations is left out, or counted twice.
+
+        That includes the observations' terms that the block did not take.
+        """
         return None
 
     def absorb(self, terms: Sequence[Term]) -> list[Expr]:

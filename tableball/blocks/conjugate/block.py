@@ -13,6 +13,7 @@ from typing import Self
 import numpy as np
 
 from tableball import memory
+from tableball.blocks.conjugate.downdates import downdates
 from tableball.blocks.conjugate.families import BETA, Family, family_for
 from tableball.blocks.conjugate.statistics import FLOOR, spelled, split_statistics
 from tableball.blocks.contract import (
@@ -23,6 +24,7 @@ from tableball.blocks.contract import (
     States,
     at_logistic_scores,
 )
+from tableball.blocks.folds import Folds, LogRatios
 from tableball.errors import Refusal
 from tableball.expr import algebra as a
 from tableball.expr import layout
@@ -165,6 +167,10 @@ class Conjugate(ClosedForm):
         if plain is not None and self._family is BETA:
             return plain._replace(complements=complements)
         return plain
+
+    def log_ratios(self, folds: Folds) -> LogRatios | None:
+        """Return the changes in mass, from the normalisers at the changed totals."""
+        return downdates(folds, self._variable, self._family, self._totals)
 
     def absorb(self, terms: Sequence[Term]) -> list[Expr]:
         """Return a term for each statistic, with the weights added up."""

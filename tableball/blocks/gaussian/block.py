@@ -6,15 +6,17 @@ variances and draws (Rue and Held 2005, "Gaussian Markov Random Fields", chapter
 """
 
 from collections.abc import Callable, Sequence, Set
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
 
 from tableball.blocks import obstacles
 from tableball.blocks.contract import Block, ClosedForm, Conditional, QuantileMap, Split, States
+from tableball.blocks.folds import Folds, LogRatios
 from tableball.blocks.gaussian.combinations import JointMoments, LinearCombinations
 from tableball.blocks.gaussian.compression import compressed
+from tableball.blocks.gaussian.downdates import downdates
 from tableball.blocks.gaussian.least_squares import LeastSquares, Partition
 from tableball.blocks.gaussian.normal import NORMAL
 from tableball.blocks.gaussian.recurrences import adopt_recurrences
@@ -165,6 +167,11 @@ class Gaussian(ClosedForm):
             return means + (lower * scores).sum(axis=1)
 
         return QuantileMap(values, normal_scores=True)
+
+    def log_ratios(self, folds: Folds) -> LogRatios | None:
+        """Return the changes in mass, from the moments of the folds' residuals."""
+        combinations = partial(LinearCombinations, space=self._space, factorise=self._factorise)
+        return downdates(folds, self._space.targets, combinations)
 
     def absorb(self, terms: Sequence[Term]) -> list[Expr]:
         """Return the sum of some of the squares, in about as many rows as there are unknowns."""

@@ -6,7 +6,9 @@ from typing import Self
 
 import numpy as np
 
+from tableball import memory
 from tableball.blocks.contract import ClosedForm, Outcomes, Split, States, describe_states
+from tableball.blocks.folds import CHANGES, Folds, LogRatios
 from tableball.blocks.independent_sets import independent_sets
 from tableball.blocks.tables.buckets import Products
 from tableball.blocks.tables.factor_graph import FactorGraph
@@ -14,11 +16,14 @@ from tableball.blocks.tables.query import TableQuery
 from tableball.blocks.tables.stacks import Stack
 from tableball.errors import NoExactSolution
 from tableball.expr import algebra as a
-from tableball.expr.kernels import Array
-from tableball.expr.nodes import Expr, PointDict, Variable, constant
+from tableball.expr.kernels import Array, logsumexp
+from tableball.expr.nodes import Expr, PointDict, Variable, batch_of, constant
 from tableball.expr.summands import LONG
 from tableball.expr.terms import Term, expand
 from tableball.factors import Factor
+
+FAINT = 1e-200  # a smaller probability may have underflowed on its way through the buckets
+NEGLIGIBLE = 1e-10  # in nats, that such probabilities may add to a mass
 
 
 class Tables(ClosedForm):
@@ -118,6 +123,24 @@ class Tables(ClosedForm):
         """Return the distribution of each element of an expression of the variables."""
         query = TableQuery(self._given_states, self._terms, expr)
         return Outcomes(query.outcomes, query.is_independent, query.graph.width, query.graph.cost)
+
+    def log_ratios(self, folds: Folds) -> LogRatios:
+        """Return the changes in mass, from the distribution of each fold's own log density."""
+        outcomes = self.outcomes(folds.totals)
+
+        def at(point: PointDict) -> Array:
+            values, chances = outcomes.at(point)
+            logs = CHANGES[..., None] * values
+            found = logsumexp(np.where(chances > 0, np.log(chances) + logs, -np.inf), axis=2)
+            # A state that the fold alone rules out would come back, with a mass that is unknown.
+            at_most = logsumexp(np.log(np.maximum(chances, FAINT)) + logs, axis=2)
+            return np.where(at_most - found < NEGLIGIBLE, found, np.nan)
+
+        return lambda point: memory.in_pieces(
+            lambda some: at({v: x[..., some] if x.shape[-1] > 1 else x for v, x in point.items()}),
+            outcomes.width,
+            np.arange(batch_of(point)),
+        )
 
 
 def _marginals(stack: Stack, products: Products, weights: Array) -> Array:

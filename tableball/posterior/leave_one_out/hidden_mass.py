@@ -1,0 +1,102 @@
+"""Find the folds whose removal may bring mass to places where the posterior has no nodes.
+
+The nodes' own errors show a tail that grows. They cannot show mass that lies behind a wall, as
+above a Uniform's bound, or in another mode that only this fold ruled out.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from tableball.blocks.folds import Folds
+from tableball.errors import Refusal, attempt
+from tableball.expr.curvature import is_log_concave
+from tableball.expr.kernels import Array
+from tableball.expr.nodes import Expr, PointDict, ancestry
+from tableball.expr.terms import conditions
+from tableball.planning.parts import variables_of
+from tableball.solving.part import Part
+
+# Where there may be other modes, a fold whose ratios have an sd over this share of their mean moves
+# the posterior by about so many sds. It may also have flattened a mode, so that none was found.
+INFLUENTIAL_SPREAD = 0.5
+COVERED_NATS = 12.0  # below the top, down to which every integrator has nodes round a mode
+SUMMED_NATS = 700.0  # the same, for a plain sum
+MATTERING_NATS = 16.0  # below the top, past which a mode is within the finest tolerance
+RAISED_NATS = 2.0  # by which a fold must lift a mode, to make it matter if it did not
+_FLAT = ("maximum", "minimum", "call")  # operations that can be zero over a whole region
+
+
+def may_hide_mass(
+    part: Part, folds: Folds, log_ratios: Callable[[PointDict], Array], means: Array, spreads: Array
+) -> Array:
+    """Mark such folds, given the logs of their mean ratios, and the ratios' spreads."""
+    if _has_walls(folds):
+        return np.ones(folds.count, bool)
+    measure, has_one_mode = part.measure, _has_one_mode_given_scales(part)
+    marked = np.zeros(folds.count, bool) if has_one_mode else spreads > INFLUENTIAL_SPREAD
+    if not part.outer or (has_one_mode and measure.states == 1):
+        return marked
+    nodes = measure.nodes(0)
+    places = nodes.u[:, [nodes.log_weights.argmax()]]
+    if not (has_one_mode or part.sampled):
+        if isinstance(search := attempt(lambda: measure.search), Refusal):
+            return np.ones(folds.count, bool)
+        places = np.hstack([places, search.modes.place.T])
+    gaps = measure.by_state(places).ravel()
+    gaps = gaps - np.nanmax(gaps)
+    low = np.flatnonzero(gaps < -(COVERED_NATS if measure.axes else SUMMED_NATS))
+    step = measure.batch_size(len(folds.labels))
+    for start in range(0, len(low), step):
+        some = low[start : start + step]
+        state, place = np.divmod(some, places.shape[1])
+        raised = log_ratios(part.point(places[:, place], state)) - means[:, None]
+        is_harmless = (raised < RAISED_NATS) | (gaps[some] + raised < -MATTERING_NATS)
+        # A climb that was lost far out may end where nothing can be computed. A state cannot.
+        is_harmless |= np.isnan(raised) & (place > 0)
+        marked |= ~is_harmless.all(axis=1)
+    return marked
+
+
+def _has_one_mode_given_scales(part: Part) -> bool:
+    """Say whether that holds for any subset of the rows, since it does for each term."""
+    if not part.measure.axes:
+        return True
+    variables = variables_of(part.factors)
+    if part.measure.features or any(v.discrete for v in variables):
+        return False
+    locations = {v for v in variables if v.unbounded}
+    return all(is_log_concave(factor.log_density, locations) for factor in part.factors)
+
+
+def _has_walls(folds: Folds) -> bool:
+    """Say whether one fold may make some values of a continuous variable impossible."""
+    rows = folds.log_densities
+    # A condition that several folds share, such as σ > 0, stays when one is left out.
+    shared = {x for x, _ in conditions(rows) if x.size == 1 < folds.count}
+    return any(
+        _is_wall(step, shared) for step in ancestry([rows]) if _is_continuous(step) and step.args
+    )
+
+
+def _is_continuous(x: Expr) -> bool:
+    return not all(variable.discrete for variable in x.variables)
+
+
+def _is_wall(step: Expr, shared: set[Expr]) -> bool:
+    x = step.args[0]
+    if step.op == "require":
+        return _is_continuous(x) and x not in shared
+    if step.op == "switch":
+        sides = step.args[1:]
+        return _is_continuous(x) and any(
+            s.op == "constant" and s.range.low == -np.inf for s in sides
+        )
+    if step.op not in ("log", "log_complement", "power") or (
+        step.op == "power" and step.data % 1 == 0
+    ):
+        return False
+    room = 1 - x.range.high if step.op == "log_complement" else x.range.low
+    if room != 0 or step.op == "power":
+        return room < 0 and x.size > 1  # where it is NaN
+    return any(_is_continuous(y) and (y.op in _FLAT or y.range.integer) for y in ancestry([x]))
