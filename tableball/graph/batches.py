@@ -1,6 +1,6 @@
 """The rows of a model's data, and new ones read as fresh copies of its likelihoods."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
 from dataclasses import replace
 from typing import Any
 
@@ -20,6 +20,7 @@ from tableball.expr.ranges import Range
 from tableball.expr.terms import conditions
 from tableball.factors import Factor
 from tableball.graph.reading import Reading, digest_of, likelihood
+from tableball.graph.shared_dims import in_model_order, shared_dims
 from tableball.graph.snapshot import Snapshot
 from tableball.graph.translate import Translator
 from tableball.text import SHOWN_DIGITS, short
@@ -65,23 +66,32 @@ def read_batch(
     given = dict(_checked(snapshot, name, values) for name, values in new_data.items())
     observed = [_Observed(first, name, given) for name in snapshot.observed]
     observed = [each for each in observed if not given.keys().isdisjoint(each.holders)]
-    sound = frozenset(given) in first.checked
+    shared = shared_dims(snapshot, coords)
+    given = {source: in_model_order(snapshot, source, x, shared) for source, x in given.items()}
+    observed = [_Observed(first, each.name, given) for each in observed] if shared else observed
+    sound = not shared and frozenset(given) in first.checked
     if not sound:
-        _check_uses(snapshot, given, observed)
+        _check_uses(snapshot, given, observed, shared.keys())
     batch = _with_data(first, given, observed)
     for each in observed:
         each.check_rows(batch)
+        if each.dim in shared:
+            each.check_same_rows(batch)
     factors = [each.factor(batch) for each in observed]
     if not sound:
         point = probe()
-        settled = [each.check_separate(point) for each in observed]
-        if all(settled):
+        # Rows of the same elements are a second copy of the first, and not more rows after them.
+        settled = [each.check_separate(point) for each in observed if each.dim not in shared]
+        if all(settled) and not shared:
             first.checked.add(frozenset(given))
     for each, factor in zip(observed, factors, strict=True):
         each.check_possible(factor, batch)
     lengths = {each.dim: batch(each.rv).shape[0] for each in observed if each.dim}
     labels = {dim: values for dim, values in snapshot.coords.items() if dim not in lengths}
     for dim, values in coords.items():
+        if dim in shared:
+            labels[dim] = snapshot.coords[dim]
+            continue
         labels[dim] = np.asarray(values)
         if len(labels[dim]) != lengths.get(dim):
             raise ValueError(
@@ -182,6 +192,12 @@ class _Observed:
                         f"{source.name} has shape {shape}, and should have {tuple(expected)}"
                     )
 
+    def check_same_rows(self, batch: Translator) -> None:
+        """Raise unless there is a new row for each old one."""
+        old, new = self.first.translate(self.rv).shape[0], batch(self.rv).shape[0]
+        if old != new:
+            raise self._misfit(f"it has {new} rows, and {self.dim} has {old} labels")
+
     def check_possible(self, factor: Factor, batch: Translator) -> None:
         """Raise if the data alone rule out a new observation, and show the data that do."""
         for condition, binds in conditions(factor.log_density):
@@ -265,7 +281,9 @@ class _Observed:
         return bool((row_of_density == row_that_it_reads).all())
 
 
-def _check_uses(snapshot: Snapshot, given: Given, observed: list[_Observed]) -> None:
+def _check_uses(
+    snapshot: Snapshot, given: Given, observed: list[_Observed], shared: Set[str]
+) -> None:
     """Raise unless the named data are whole rows of likelihoods, and nothing else reads them."""
     if not observed:
         raise ValueError(
@@ -292,10 +310,11 @@ def _check_uses(snapshot: Snapshot, given: Given, observed: list[_Observed]) -> 
                     f"{each.name} is computed across rows of {holder.name}. {_AGAIN}"
                 )
         for name in snapshot.free:
-            if each.dim and each.dim in snapshot.dims.get(name, []):
+            if each.dim and each.dim not in shared and each.dim in snapshot.dims.get(name, []):
                 raise NoExactSolution(
-                    f"{name} is a latent variable for each row of {each.name}. {_AGAIN}, "
-                    f"or, if new rows share it, pick its elements with a pm.Data index"
+                    f"{name} is a latent variable for each row of {each.name}. {_AGAIN}. "
+                    "If the new rows are of the same elements, repeat all their labels in "
+                    f"coords={{{each.dim!r}: [...]}}, or pick elements with a pm.Data index"
                 )
         for source in (
             each.row_axes.keys() - changed - set(each.holders if each.rv in given else ())

@@ -9,8 +9,9 @@ import numpy as np
 from tableball.errors import NoExactSolution
 from tableball.expr.kernels import Array
 from tableball.marginals.distribution import Distribution
+from tableball.marginals.mode import onto_bounds
 
-_BY_DENSITY = ("density", "log_density", "entropy")
+_BY_DENSITY = ("density", "log_density", "entropy", "mode")
 
 
 class ByElement(Distribution):
@@ -113,6 +114,22 @@ class ByElement(Distribution):
     def ppf(self, elements: Array, q: Array) -> Array:
         """Return quantiles."""
         return self._ask("ppf", elements, q)
+
+    def mode(self, elements: Array) -> Array:
+        """Return the modes."""
+        return self._bounded(elements, self._ask("mode", elements))
+
+    def shortest(self, elements: Array, prob: Array) -> Array:
+        """Return the ends of the shortest intervals."""
+        return self._bounded(elements, self._ask("shortest", elements, prob, rows=(2,)))
+
+    def _bounded(self, elements: Array, x: Array) -> Array:
+        """Put a point on a bound that is known only here, if nothing but a far tail is between."""
+        if self._support is None or self.discrete:
+            return x
+        low, high = (np.broadcast_to(bound, x.shape).ravel() for bound in self._support(elements))
+        each = np.broadcast_to(elements, x.shape).ravel()
+        return onto_bounds(self.ppf, each, x.ravel(), np.stack([low, high])).reshape(x.shape)
 
     def entropy(self, elements: Array) -> Array:
         """Return the entropies."""

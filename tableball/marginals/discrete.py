@@ -10,12 +10,14 @@ from tableball import memory
 from tableball.errors import NotConverged
 from tableball.expr.kernels import Array
 from tableball.marginals.distribution import Distribution
+from tableball.marginals.mode import TIE, check_no_dip
 
 SORTING_COPIES = 10  # of an array of values, to sort them and add up the probabilities of ties
 TOTALLING_COPIES = 4  # of the probabilities, beside the values, to make their running totals
 ROW_COPIES = 5  # of one row, to find its moments
 MAX_EDGE_SHARE = 1e-9  # of a variance, that may come from next to where a count was cut off
 NEGLIGIBLE_VARIANCE = 1e-20  # which is what rounding leaves in that of a constant
+MODE_ERRORS = 5  # times the error and the root of a probability: 2.5 standard errors of a share
 TOTAL_ROUNDING = 1e-14  # by which a running total may fall short of a probability that it equals
 
 
@@ -133,6 +135,24 @@ class Discrete(Distribution):
         column = count_below(self._mass_below[:, 1:-1], elements, q * (1 - TOTAL_ROUNDING))
         return self.atoms.values[elements, column]
 
+    def mode(self, elements: Array) -> Array:
+        """Return the most probable values: of several that tie, the least."""
+        return self._by_rows(_modes, elements)
+
+    def shortest(self, elements: Array, prob: Array) -> Array:
+        """Return the shortest intervals that hold at least so much: of several, the fullest."""
+        return np.transpose([*map(self._shortest, elements, prob)])
+
+    def _shortest(self, element: int, prob: float) -> Array:
+        values, below = self.atoms.values[element], self._mass_below[element]
+        ends = np.searchsorted(below, below[:-1] + prob - TOTAL_ROUNDING)
+        ends = np.maximum(ends, np.arange(len(values)) + 1)
+        ends[0] = min(ends[0], len(values))  # the whole holds everything, whatever rounding says
+        first = np.flatnonzero(ends <= len(values))
+        last = ends[first] - 1
+        best = np.lexsort((below[first] - below[last + 1], values[last] - values[first]))[0]
+        return values[[first[best], last[best]]]
+
     def entropy(self, elements: Array) -> Array:
         """Return the entropies."""
         return self._by_rows(_entropies, elements)
@@ -142,6 +162,16 @@ def _running_totals(probabilities: Array) -> Array:
     with memory.reserve(TOTALLING_COPIES * probabilities.size, "a distribution function"):
         totals = np.cumulative_sum(probabilities, axis=1, include_initial=True)
     return np.minimum(totals, 1.0, out=totals)
+
+
+def _modes(atoms: Atoms, elements: Array) -> Array:
+    probabilities = atoms.probabilities[elements]
+    if atoms.error:  # which must not be what decides between two peaks
+        for row in probabilities:
+            doubt = MODE_ERRORS * atoms.error * np.sqrt(row)
+            check_no_dip(row - doubt, row + doubt)
+    is_top = probabilities >= (1 - TIE) * probabilities.max(axis=1, keepdims=True)
+    return atoms.values[elements, is_top.argmax(axis=1)]
 
 
 def _entropies(atoms: Atoms, elements: Array) -> Array:

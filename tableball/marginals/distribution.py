@@ -9,6 +9,8 @@ from scipy import integrate, special
 from tableball import limits
 from tableball.errors import NoExactSolution, NotConverged
 from tableball.expr.kernels import Array
+from tableball.marginals.mode import highest_point
+from tableball.marginals.shortest_interval import shortest_interval
 
 LEAST_TRUSTED_TAIL = 1e-12  # further out, a density may be only what the nodes happened to reach
 # An expectation is an integral over normal scores. Beyond these there is 1e-10 of the mass.
@@ -70,6 +72,26 @@ class Distribution(ABC):
         tail = np.minimum(self.tail(elements, x, False), self.tail(elements, x, True))
         with np.errstate(divide="ignore"):
             return np.where(tail < LEAST_TRUSTED_TAIL, np.nan, np.log(self.density(elements, x)))
+
+    def mode(self, elements: Array) -> Array:
+        """Return the points at which the densities are highest."""
+        errors, bounds = self.accuracy(elements), self.support(elements)
+        return highest_point(self.ppf, self.density, elements, errors, bounds)
+
+    def shortest(self, elements: Array, prob: Array) -> Array:
+        """Return two rows: the ends of the shortest intervals with these probabilities."""
+        return shortest_interval(self._quantiles_or_bounds, elements, prob)
+
+    def _quantiles_or_bounds(self, elements: Array, q: Array) -> Array:
+        x, inside = np.empty(len(q)), (q > 0) & (q < 1)
+        if inside.any():
+            x[inside] = self.ppf(elements[inside], q[inside])
+        if not inside.all():
+            low, high = self.support(elements[~inside])
+            x[~inside] = np.where(q[~inside] > 0, high, low)
+        if np.isnan(x).any():
+            raise NotConverged("a quantile could not be found within the range of floating point")
+        return x
 
     def entropy(self, elements: Array) -> Array:
         """Return the entropies, in nats."""

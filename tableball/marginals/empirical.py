@@ -23,6 +23,7 @@ from tableball.integrate.importance.weights import effective_size, weighted_quan
 from tableball.marginals.by_element import ByElement
 from tableball.marginals.discrete import Atoms, Discrete, count_below, merge_ties
 from tableball.marginals.distribution import Distribution, ElementFunction
+from tableball.marginals.mode import highest_score
 from tableball.marginals.moment_existence import has_unknown_tail, orders_around
 from tableball.marginals.step_functions import is_discrete
 from tableball.solving.part import Part
@@ -54,6 +55,7 @@ class Empirical(Distribution):
         self._scores = SCORE_SPACING * np.arange(-last, last + 1)
         self._knots = weighted_quantiles(values, weights, special.ndtr(self._scores))
         self._support = supports.between(bounds.low, bounds.high)
+        self._bounds, self._effective = bounds, effective
         self.error = 0.5 / np.sqrt(effective)
 
     def _tail_line(self, elements: Array, upper: Array) -> tuple[Array, Array, Array]:
@@ -112,6 +114,28 @@ class Empirical(Distribution):
     def density(self, elements: Array, x: Array) -> Array:
         """Return the density, leaving out any exact values."""
         return np.exp(self.log_density(elements, x))
+
+    def support(self, elements: Array) -> Array:
+        """Return the bounds."""
+        return np.tile([[self._bounds.low], [self._bounds.high]], len(elements))
+
+    def mode(self, elements: Array) -> Array:
+        """Return the modes, allowing for the noise in the density."""
+
+        def of_element(element: int) -> float:
+            def value_at(scores: Array) -> Array:
+                return self._value(np.full(len(scores), element), scores)
+
+            score = highest_score(value_at, self._effective)
+            return self._end(element, score > 0) if np.isinf(score) else value_at(np.r_[score])[0]
+
+        return np.array([*map(of_element, elements)])
+
+    def _end(self, element: int, upper: bool) -> float:
+        """Return the bound on one side, or the last knot if the mass stops well short of that."""
+        bound = self._bounds.high if upper else self._bounds.low
+        last, inner = self._knots[element, [-1, -1 - TAIL_SPAN] if upper else [0, TAIL_SPAN]]
+        return bound if abs(bound - last) <= abs(last - inner) else last
 
     def entropy(self, elements: Array) -> Array:
         """Return the entropies."""

@@ -4,16 +4,23 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from math import prod
+from typing import Any
 
 import numpy as np
+import xarray as xr
+from arviz_base import rcParams
 from numpy.typing import ArrayLike
 
 from tableball.errors import NoExactSolution, NotConverged, reworded
 from tableball.expr.kernels import Array
 from tableball.expr.layout import positions
 from tableball.expr.ranges import Range
+from tableball.marginals.by_element import ByElement
 from tableball.marginals.distribution import Distribution
+from tableball.marginals.quantile_scan import ELEMENTS_AT_ONCE
 from tableball.marginals.summary import as_html
+
+LABELS_SHOWN = 20  # in a message, past which their list is cut short
 
 
 @contextmanager
@@ -39,6 +46,11 @@ def missing_mean(bounds: Range) -> float:
     if bounds.low > -np.inf:
         return np.inf
     return -np.inf if bounds.high < np.inf else np.nan
+
+
+def _pieces(places: Array) -> list[Array]:
+    """Cut some places into pieces that are small enough to search together."""
+    return [places[i : i + ELEMENTS_AT_ONCE] for i in range(0, len(places), ELEMENTS_AT_ONCE)]
 
 
 class Marginal:
@@ -86,6 +98,33 @@ class Marginal:
         if self.route == "exact":
             return as_html(f"Exact marginal of {self.name}", details, [self])
         return as_html(f"Marginal of {self.name}, by importance sampling", details, [self])
+
+    def sel(self, **labels: Any) -> "Marginal":
+        """Return the marginal of some elements, chosen by their coords as in xarray.
+
+        Parameters
+        ----------
+        **labels
+            For each dim, a label, a list or a slice of them. One label drops its dim.
+        """
+        places = xr.DataArray(positions(self.shape), self.coords, self.dims)
+        for dim, wanted in labels.items():
+            if dim not in self.dims:
+                raise KeyError(f"{self.name} has no dim {dim!r}; its dims are {self.dims}")
+            try:
+                places = places.sel({dim: list(wanted) if isinstance(wanted, tuple) else wanted})
+            except (KeyError, ValueError, TypeError):
+                known = np.array2string(self.coords[dim], separator=", ", threshold=LABELS_SHOWN)
+                raise KeyError(f"{wanted!r} is not among the labels of {dim}: {known}") from None
+        dropped = [str(places[dim].item()) for dim in self.dims if dim not in places.dims]
+        return Marginal(
+            f"{self.name}[{', '.join(dropped)}]" if dropped else self.name,
+            ByElement.selecting(self.distribution, places.values),
+            self.bounds,
+            {str(dim): places[dim].values for dim in places.dims},
+            self.labels,
+            self.route,
+        )
 
     def _each(self, query: Callable[[Array], Array]) -> Array:
         """Ask about every element, and give the answer the variable's shape."""
@@ -168,12 +207,52 @@ class Marginal:
 
     def interval(self, confidence: ArrayLike) -> tuple[Array, Array]:
         """Return the ends of the equal-tailed interval that holds this probability."""
-        confidence = np.asarray(confidence, dtype=float)
-        if ((confidence < 0) | (confidence > 1)).any():
-            raise ValueError(f"an interval's probability lies between 0 and 1, not at {confidence}")
-        ends = np.broadcast_to(confidence, np.broadcast_shapes(confidence.shape, self.shape))
-        low, high = self.ppf([(1 - ends) / 2, (1 + ends) / 2])
+        prob = self._probability_of_each(confidence)
+        low, high = self.ppf([(1 - prob) / 2, (1 + prob) / 2])
         return low, high
+
+    def hdi(self, prob: ArrayLike | None = None) -> tuple[Array, Array]:
+        """Return the ends of the shortest interval that holds this probability.
+
+        With one mode, that is the region of highest density. With several, it is still one
+        interval, as for `az.hdi`. For a discrete variable, it holds at least `prob`.
+
+        Parameters
+        ----------
+        prob : float or array_like, optional
+            By default, ArviZ's ``rcParams["stats.ci_prob"]``.
+        """
+        prob = self._probability_of_each(rcParams["stats.ci_prob"] if prob is None else prob)
+        if not (prob > 0).all():
+            raise ValueError("an hdi needs a probability above 0. For the highest point, use mode")
+        elements, probs = np.broadcast_to(positions(self.shape), prob.shape).ravel(), prob.ravel()
+        ends, is_whole = np.empty((2, prob.size)), probs == 1
+        with refusing(self.name, self.route):
+            for some in _pieces(np.flatnonzero(is_whole)):
+                ends[:, some] = self.distribution.support(elements[some])
+            for some in _pieces(np.flatnonzero(~is_whole)):
+                ends[:, some] = self.distribution.shortest(elements[some], probs[some])
+        low, high = ends.reshape(2, *prob.shape)
+        return low, high
+
+    def mode(self) -> Array:
+        """Return the point of highest density, or the most probable value.
+
+        It may be a bound. Of values that are equally probable, it is the least. A density with no
+        one highest point, such as a flat one, raises `NoExactSolution`.
+        """
+
+        def modes(elements: Array) -> Array:
+            return np.concatenate([[], *map(self.distribution.mode, _pieces(elements))])
+
+        return self._each(modes)[()]
+
+    def _probability_of_each(self, prob: ArrayLike) -> Array:
+        """Check an interval's probability, and broadcast it against the variable's shape."""
+        prob = np.asarray(prob, dtype=float)
+        if ((prob < 0) | (prob > 1)).any():
+            raise ValueError(f"an interval's probability lies between 0 and 1, not at {prob}")
+        return np.broadcast_to(prob, np.broadcast_shapes(prob.shape, self.shape))
 
     def pdf(self, x: ArrayLike) -> Array:
         """Return the density of a continuous variable."""

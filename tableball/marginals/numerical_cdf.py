@@ -10,7 +10,7 @@ from functools import cache, cached_property
 import numpy as np
 from scipy import special
 
-from tableball.errors import NoExactSolution
+from tableball.errors import BudgetExceeded, NoExactSolution
 from tableball.expr.kernels import Array
 from tableball.integrate.measure import Function, Measure
 from tableball.integrate.target import NoMass, penalised
@@ -71,6 +71,10 @@ class NumericalCdf(Distribution):
     def density(self, elements: Array, x: Array) -> Array:
         """Refuse, since the density is not smooth enough to be read off."""
         raise NoExactSolution("its density is too rough to find, though its cdf is not")
+
+    def shortest(self, elements: Array, prob: Array) -> Array:
+        """Refuse, since the search needs hundreds of quantiles."""
+        raise BudgetExceeded("each of its probabilities is a whole integration, too slow to search")
 
     def ppf(self, elements: Array, q: Array) -> Array:
         """Return quantiles."""

@@ -10,11 +10,16 @@ from functools import partial
 
 import numpy as np
 
-from tableball.errors import attempt
+from tableball import limits
+from tableball.errors import Refusal, RefusalKind, attempt
+from tableball.expr import algebra as a
+from tableball.expr import layout
 from tableball.expr.nodes import Expr, Variable
 from tableball.marginals import leaves
 from tableball.marginals.augmentation import abrupt_in
 from tableball.marginals.by_element import ByElement
+from tableball.marginals.comparisons import events, of_comparison, of_pairs
+from tableball.marginals.contests import as_victory, standings_of
 from tableball.marginals.continuous_functions import continuous_elements, element_picker
 from tableball.marginals.discrete import Atoms, Discrete
 from tableball.marginals.distribution import Distribution
@@ -66,6 +71,24 @@ def concatenation(marginals: Marginals, expr: Expr) -> Distribution | None:
     numbers = np.repeat(np.arange(len(sizes)), sizes)
     places = np.concatenate([np.arange(size) for size in sizes])
     return ByElement(lambda k: marginals(expr.args[k]), numbers, places, is_discrete(expr))
+
+
+def greatest_element(marginals: Marginals, expr: Expr) -> Distribution | None:
+    """Find the chance that an element equals the maximum, by one integral for each contest."""
+    victory = as_victory(expr)
+    if victory is None or marginals.solution.is_sampled(expr.variables):
+        return None
+    array, contests, places = victory
+    found = attempt(standings_of, marginals.solution, marginals, array, contests)
+    if not isinstance(found, Refusal):
+        chance = found.probability[places]
+        return events(chance, 1 - chance, found.probability_error[places].max())
+    if contests.shape[1] != 2:
+        raise found.exception()
+    rivals = np.empty(array.size, np.intp)
+    rivals[contests] = contests[:, ::-1]
+    sides = (layout.gather(array, each.reshape(expr.shape)) for each in (places, rivals[places]))
+    return marginals(a.apply("ge", *sides))
 
 
 def function_of_a_plate(marginals: Marginals, expr: Expr) -> Distribution | None:
@@ -133,6 +156,22 @@ def rao_blackwellised_mixture(marginals: Marginals, expr: Expr) -> Distribution 
     return conditional_mixture(part, conditional, expr.size)
 
 
+def comparison(marginals: Marginals, expr: Expr) -> Distribution | None:
+    """Find the chance of x > y given the outer variables, for all the elements at once."""
+    found = attempt(of_comparison, marginals.solution.part_with(expr.variables), expr)
+    if not isinstance(found, Refusal):
+        return found
+    if found.kind is RefusalKind.OVER_BUDGET or expr.size > limits.MAX_PIECES:
+        raise found.exception()  # since one element at a time would be slower still
+    return None
+
+
+def independent_pairs(marginals: Marginals, expr: Expr) -> Distribution | None:
+    """Convolve the two sides of a difference or a ratio, for all the elements at once."""
+    part = marginals.solution.part_with(expr.variables)
+    return of_pairs(part, expr, partial(continuous_elements, marginals, part, expr))
+
+
 def step_function(marginals: Marginals, expr: Expr) -> Distribution | None:
     """Read an event such as x > 0, or a function of such, from the cdf of what it compares."""
     if not is_discrete(expr):
@@ -156,11 +195,14 @@ RULES: list[Callable[[Marginals, Expr], Distribution | None]] = [
     constant,
     selection,
     concatenation,
+    greatest_element,
     function_of_a_plate,
     weighted_draws,
     separable_leaf,
     function_of_discrete_variables,
     rao_blackwellised_mixture,
+    comparison,
+    independent_pairs,
     step_function,
     continuous_function,
 ]

@@ -36,11 +36,8 @@ LEAST_VARIANCE = np.sqrt(np.finfo(float).tiny)  # a smaller one may be the work 
 def expectation(marginals: Marginals, expr: Expr, draws: int, rng: np.random.Generator) -> Estimate:
     """Return the posterior mean of each element of an expression."""
     solution = marginals.solution
-    if solution.is_sampled(expr.variables):
-        plain = _by_importance(marginals, expr, draws, rng)
-    else:
-        exact = attempt(_exact, marginals, expr)
-        plain = _from_draws(solution, expr, draws, rng) if isinstance(exact, Refusal) else exact
+    exact = None if solution.is_sampled(expr.variables) else attempt(_exact, marginals, expr)
+    plain = exact if isinstance(exact, Estimate) else by_random_points(marginals, expr, draws, rng)
     is_one_event = expr.range.binary and expr.shape == ()
     if is_one_event and _is_too_rare(plain) and not plain.slack:
         rare = attempt(
@@ -49,6 +46,15 @@ def expectation(marginals: Marginals, expr: Expr, draws: int, rng: np.random.Gen
         if isinstance(rare, Estimate) and _improves(rare, plain):
             return rare
     return plain
+
+
+def by_random_points(
+    marginals: Marginals, expr: Expr, draws: int, rng: np.random.Generator
+) -> Estimate:
+    """Return the mean over the weighted points of the importance route, or else over draws."""
+    if marginals.solution.is_sampled(expr.variables):
+        return _by_importance(marginals, expr, draws, rng)
+    return _from_draws(marginals.solution, expr, draws, rng)
 
 
 def _is_too_rare(probability: Estimate) -> bool:

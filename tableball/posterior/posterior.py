@@ -24,7 +24,9 @@ from tableball.marginals.summary import as_html, summary_of
 from tableball.montecarlo.estimate import Estimate
 from tableball.planning.plan import Plan
 from tableball.posterior.datatree import datatree_of
+from tableball.posterior.decisions import best_of
 from tableball.posterior.expectation import expectation
+from tableball.posterior.quantities import NO_DRAWS, known_name, name_of, quantity_of
 from tableball.posterior.routes import routes
 from tableball.posterior.summarising import summary_of_all
 from tableball.posterior.tempering import tempered_likelihoods, tempered_new_likelihoods
@@ -40,7 +42,7 @@ class Posterior(Convertible):
     """The joint posterior of a model, as `tableball.solve` returns it. `route` says how.
 
     It is a snapshot: a later `pm.set_data` does not change it. Index it by the name of a free
-    variable or a Deterministic to get a `Marginal`.
+    variable or a Deterministic, or by an expression of the model's variables, to get a `Marginal`.
 
     Attributes
     ----------
@@ -137,35 +139,23 @@ class Posterior(Convertible):
     def __iter__(self) -> Iterator[str]:
         return iter(self.var_names + self.deterministic_names)
 
-    def _known(self, name: str) -> str:
-        if name not in self:
-            message = f"{name!r} is not a free variable or a Deterministic; those are {list(self)}"
-            if "[" in str(name):
-                message += ". For one element, index the result, as in .mean()[0]"
-            raise KeyError(message)
-        return name
-
     def _expr(self, name: str) -> Expr:
-        return self.solution.plan.cut.apply(self.reading.value_of(self._known(name)))
+        return quantity_of(self.reading, self.plan, name).expr
 
     @property
     def posterior(self) -> Never:
         """Not there: this says what to call instead, since ArviZ and its users look for it."""
-        raise AttributeError("a Posterior holds no draws: its sample() returns them as a DataTree")
+        raise AttributeError(NO_DRAWS)
 
-    def __getitem__(self, name: str) -> Marginal:
-        snapshot, name = self.reading.snapshot, getattr(name, "name", name)
-        with refusing(name, self.route):
-            expr = self._expr(name)
+    def __array__(self, *args: Any, **kwargs: Any) -> Never:
+        raise TypeError(NO_DRAWS)  # ArviZ tries this on any object that it does not know
+
+    def __getitem__(self, key: Any) -> Marginal:
+        with refusing(name_of(key), self.route):
+            name, expr, coords, labels = quantity_of(self.reading, self.plan, key)
             distribution = self._marginals(expr)
-        return Marginal(
-            name,
-            distribution,
-            expr.range,
-            snapshot.coords_of(name, expr.shape),
-            snapshot.labels_of(name),
-            "importance" if self.solution.is_sampled(expr.variables) else "exact",
-        )
+        route = "importance" if self.solution.is_sampled(expr.variables) else "exact"
+        return Marginal(name, distribution, expr.range, coords, labels, route)
 
     @property
     def plan(self) -> Plan:
@@ -197,7 +187,7 @@ class Posterior(Convertible):
         exclusions = [name for name in names if str(name).startswith("~") and name not in self]
         if len(exclusions) < len(names):
             return summary_of([self[name] for name in names], ci_prob)
-        left_out = [self._known(name.removeprefix("~")) for name in exclusions]
+        left_out = [known_name(self.reading.snapshot, name[1:]) for name in exclusions]
         outcomes = {name: attempt(self.__getitem__, name) for name in self if name not in left_out}
         return summary_of_all(outcomes, self.reading, ci_prob)
 
@@ -276,6 +266,38 @@ class Posterior(Convertible):
             raise TypeError("an event must be true or false, such as x > 0; for a mean, use expect")
         return self.expect(event, draws=draws, random_seed=random_seed)
 
+    def best(
+        self,
+        name: Any,
+        dim: str | None = None,
+        *,
+        draws: int = EXPECTATION_DRAWS,
+        random_seed: Seed = None,
+    ) -> xr.Dataset:
+        """Return the chance that each element along a dim is the greatest, and its expected loss.
+
+        Parameters
+        ----------
+        name : str or TensorVariable
+            A variable, or an expression such as ``-cost``.
+        dim : str, optional
+            Along which elements compete. It may be left out if there is only one.
+        draws, random_seed
+            As for `expect`. They are used only where quadrature does not apply.
+
+        Returns
+        -------
+        Dataset
+            With ``probability``, ``expected_loss`` (the mean of the greatest element minus this
+            one), ``probability_error`` and ``expected_loss_error``. As in an `Estimate`,
+            ``attrs["method"]`` says what kind of errors they are.
+        """
+        quantity, rng = (
+            quantity_of(self.reading, self.plan, name),
+            np.random.default_rng(random_seed),
+        )
+        return best_of(self._marginals, quantity, dim, at_least(2, draws=draws), rng)
+
     def _read(self, expr: Any) -> Expr:
         if isinstance(expr, str):
             return self._expr(expr)
@@ -292,7 +314,8 @@ class Posterior(Convertible):
             New rows for `pm.Data` containers or observed variables. Each observed variable that is
             named, or whose observations are, counts once more. Give every container of its rows.
         coords : mapping, optional
-            Labels for the new rows. Deterministics over the rows are those of the new ones.
+            Labels for the new rows. Deterministics over the rows are those of the new ones. If it
+            repeats the labels of a dim that a free variable has, the rows are of those elements.
 
         Raises
         ------

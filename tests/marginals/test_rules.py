@@ -28,6 +28,15 @@ def skew_normals():
     return x
 
 
+def greatest_of_two():
+    x = pm.Exponential("x", [1, 3])
+    return pt.eq(x, x.max())
+
+
+def gamma_ratios():
+    return pm.Gamma("x", [2, 3], 1) / pm.Gamma("y", 4, 1)
+
+
 # For each rule: an expression, a point for each of its elements, and the cdf there.
 ROWS = {
     rules.constant: (lambda: pt.constant([1.0, 3.0]), [2, 2], [1, 0]),
@@ -41,6 +50,7 @@ ROWS = {
         [0.5, 1],
         [stats.beta.cdf(0.5, 2, 3), stats.gamma.cdf(1, 2)],
     ),
+    rules.greatest_element: (greatest_of_two, [0, 0], [1 / 4, 3 / 4]),
     rules.function_of_a_plate: (skew_normals, SLOPES, stats.skewnorm.cdf(SLOPES, SLOPES)),
     rules.separable_leaf: (
         lambda: pm.Logistic("x", np.arange(6), 1),
@@ -53,6 +63,8 @@ ROWS = {
         stats.binom.cdf(3, 8, 0.4),
     ),
     rules.rao_blackwellised_mixture: (student, [2.5], stats.t.cdf(1.5, 8)),
+    rules.comparison: (lambda: gamma_ratios() > 1, [0, 0], stats.betaprime.cdf(1, [2, 3], 4)),
+    rules.independent_pairs: (gamma_ratios, [1, 2], stats.betaprime.cdf([1, 2], [2, 3], 4)),
     rules.step_function: (lambda: student() > 2, [0], stats.t.cdf(1, 8)),
     rules.continuous_function: (lambda: (student() - 1) ** 2, [2], stats.f.cdf(2, 1, 8)),
 }
