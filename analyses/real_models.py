@@ -11,7 +11,10 @@ import pymc as pm
 from scipy import integrate, special, stats
 
 import tableball as tb
-from analyses._reporting import begin, console, destination, number_table, run_mcmc, save, say
+from analyses._reporting import SEED, begin, console, destination, number_table, run_mcmc, save, say
+
+INTERVAL = 0.9
+DATA_COLOR, FIT_COLOR = "0.55", "#0072b2"
 
 # The effect of coaching on test scores in eight schools, with its standard error (Rubin, 1981).
 EFFECTS = np.array([28.0, 8, -3, 7, -1, 1, 18, 12])
@@ -81,6 +84,49 @@ def coal_mining_moments():
     return {"switchpoint": switchpoint, "early_rate": early_rate, "late_rate": late_rate}
 
 
+def draw_schools(axes):
+    """Draw each school's own estimate beside its effect given all eight."""
+    with eight_schools() as model:
+        pm.Deterministic("theta", model["mu"] + model["tau"] * model["z"], dims="school")
+    theta = tb.solve(model)["theta"]
+    places, middle = np.arange(len(EFFECTS)), theta.median()
+    reach = stats.norm.interval(INTERVAL)[1] * ERRORS
+    label = f"data, with {INTERVAL:.0%} intervals"
+    axes.errorbar(places - 0.1, EFFECTS, reach, fmt="o", color=DATA_COLOR, label=label)
+    reach = np.abs(theta.interval(INTERVAL) - middle)
+    axes.errorbar(places + 0.1, middle, reach, fmt="o", color=FIT_COLOR, label="posterior")
+    axes.set_xticks(places, theta.coords["school"])
+    axes.set(xlabel="school", ylabel="effect of coaching")
+
+
+def draw_disasters(axes):
+    """Draw the yearly counts under the posterior of their rate."""
+    draws = tb.solve(coal_mining()).sample(5000, random_seed=SEED).posterior
+    switchpoint, early, late = (
+        draws[name].values.reshape(-1, 1) for name in ("switchpoint", "early_rate", "late_rate")
+    )
+    rates = np.where(switchpoint >= ALL_YEARS, early, late)
+    band = np.quantile(rates, [(1 - INTERVAL) / 2, (1 + INTERVAL) / 2], axis=0)
+    axes.bar(YEARS, DISASTERS, color=DATA_COLOR, label="data")
+    blank = ALL_YEARS[np.isnan(RECORD)]
+    axes.plot(blank, np.zeros(len(blank)), "kx", clip_on=False, label="no record")
+    axes.fill_between(ALL_YEARS, *band, color=FIT_COLOR, alpha=0.3, linewidth=0, zorder=2)
+    label = f"posterior rate, with its {INTERVAL:.0%} interval"
+    axes.plot(ALL_YEARS, rates.mean(axis=0), color=FIT_COLOR, linewidth=2, label=label)
+    axes.set(xlabel="year", ylabel="disasters", xlim=(ALL_YEARS[0] - 1, ALL_YEARS[-1] + 1))
+
+
+def add_data(plot, draw_data):
+    """Put a panel of the data above a plot's row of panels."""
+    figure = plot.get_viz("figure")
+    grid = figure.add_gridspec(2, len(figure.axes))
+    for column, axes in enumerate(figure.axes):
+        axes.set_subplotspec(grid[1, column])
+    axes = figure.add_subplot(grid[0, :])
+    draw_data(axes)
+    axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=3, frameon=False)
+
+
 def solve_for_means(model):
     """Solve the model and ask for every mean, so that no work is left out of the timing."""
     post = tb.solve(model)
@@ -95,7 +141,7 @@ def timed(function, model):
     return result, time.perf_counter() - start
 
 
-def analyse(name, title, model, moments):
+def analyse(name, title, model, moments, draw_data):
     """Print the time and error of both methods, and draw the exact answer over the draws."""
     with console.status(f"Sampling {name}"):
         (post, means), solve_seconds = timed(solve_for_means, model)
@@ -122,12 +168,17 @@ def analyse(name, title, model, moments):
         list(moments),
         draws={"posterior": idata},
         col_wrap=3,
-        figure_kwargs={"figsize": (11, 3.2)},
+        figure_kwargs={"figsize": (11, 6)},
     )
-    save(plot, name, f"{title}: the exact posterior and MCMC draws")
+    add_data(plot, draw_data)
+    save(plot, name, f"{title}: the data, and the exact posterior over MCMC draws")
 
 
 if __name__ == "__main__":
     begin(__doc__)
-    analyse("eight_schools", "Eight schools", eight_schools(), eight_schools_moments())
-    analyse("coal_mining", "Coal-mining disasters", coal_mining(), coal_mining_moments())
+    analyse(
+        "eight_schools", "Eight schools", eight_schools(), eight_schools_moments(), draw_schools
+    )
+    analyse(
+        "coal_mining", "Coal-mining disasters", coal_mining(), coal_mining_moments(), draw_disasters
+    )

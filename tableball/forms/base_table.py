@@ -14,6 +14,7 @@ from tableball.expr.kernels import Array
 from tableball.forms.cells import along, closed_ends, ends, is_cells, require_room, shares_within
 from tableball.forms.events import Event, Values, is_numeric, require_labels
 from tableball.forms.form import CannotAnswer, Form, continuous
+from tableball.forms.notebook import cells_as_html
 from tableball.forms.weights import labelled, log_weights, matched, weighted_moments
 from tableball.montecarlo.estimate import UNKNOWN, Accuracy, Estimate, Method
 
@@ -92,12 +93,19 @@ class BaseTable(Form):
     def _axes(self) -> dict[str, pd.Index]:
         return {name: self._logs.indexes[name] for name in self.names}
 
-    def __repr__(self) -> str:
+    @property
+    def _title(self) -> str:
         source = f"{self._tally.kept:,} draws" if self._tally else self._accuracy.method
         if self._tally and self._tally.method == "importance":
             source = f"importance: {source}"
+        return f"Table of {self._logs.size:,} cells ({source})"
+
+    def __repr__(self) -> str:
         frame = self.probabilities.to_series().to_string(max_rows=MAX_SHOWN_CELLS)
-        return f"<Table of {self._logs.size:,} cells ({source})>\n{frame}"
+        return f"<{self._title}>\n{frame}"
+
+    def _repr_html_(self) -> str:
+        return cells_as_html(self._title, self.probabilities)
 
     def entropy(self) -> float:
         """Return the entropy of the cells, in nats."""

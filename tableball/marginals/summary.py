@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from tableball.errors import Refusal, attempt
 from tableball.expr.kernels import Array
+from tableball.marginals.sketch import Sketchable, sketches
 from tableball.text import element_names
 
 MAX_ROWS = 20
@@ -21,13 +22,8 @@ MAX_SHOWN_ELEMENTS = 100  # of one marginal, beyond which it is too slow to desc
 PLAIN_TEXT = 'class="tex2jax_ignore mathjax_ignore"'
 
 
-class Summarisable(Protocol):
+class Summarisable(Sketchable, Protocol):
     """What a summary reads from a `Marginal`, which itself shows a summary in a notebook."""
-
-    name: str
-    shape: tuple[int, ...]
-    coords: dict[str, Array]
-    labels: tuple[object, ...] | None
 
     def mean(self) -> Array: ...  # noqa: D102
     def std(self) -> Array: ...  # noqa: D102
@@ -38,7 +34,10 @@ class Summarisable(Protocol):
 def as_html(
     title: str, details: str, marginals: Iterable[Summarisable], lines: Sequence[str] = ()
 ) -> str:
-    """Return a heading, any lines of text, and a summary of the first few marginals."""
+    """Return a heading, any lines of text, and a summary of the first few marginals.
+
+    A lone marginal shows its curve too.
+    """
     html = f"<b>{escape(title)}</b>{escape(details)}"
     if lines:
         shown = lines if len(lines) <= MAX_ROWS else [*lines[:MAX_ROWS], "..."]
@@ -56,7 +55,9 @@ def _table_html(marginals: Iterable[Summarisable]) -> str:
     if not shown:
         return note or "<br>Too large to show: use <code>summary</code>."
     table = summary_of(shown).dropna(axis=1, how="all")
-    return table.to_html(max_rows=MAX_ROWS, float_format="{:.4g}".format, na_rep="") + note
+    curves = attempt(sketches, shown[0]) if len(shown) == 1 else ""
+    html = "<br>" if isinstance(curves, Refusal) else curves  # the figures can stand alone
+    return html + table.to_html(max_rows=MAX_ROWS, float_format="{:.4g}".format, na_rep="") + note
 
 
 def summary_of(marginals: Sequence[Summarisable], ci_prob: float | None = None) -> pd.DataFrame:

@@ -27,6 +27,7 @@ def plot_narrowing(
     *,
     coords: Mapping[str, Any] | None = None,
     kind: Literal["overlay", "ridge"] = "overlay",
+    scale: Literal["shared", "peak"] | None = None,
     between: tuple[float, float] | None = None,
     draws: Mapping[Any, xr.DataTree] | None = None,
     labels: Mapping[str, Sequence[str]] | None = None,
@@ -35,9 +36,8 @@ def plot_narrowing(
 ) -> PlotCollection:
     """Plot a sequence of posteriors, to show how belief moves as evidence arrives.
 
-    Each variable, or element of one, gets a panel. Densities are scaled to their own peaks, so
-    compare their widths and not their heights; one that is too narrow to read gets a close-up.
-    A discrete variable with few states is drawn as bars.
+    Each variable, or element of one, gets a panel. A density that is too narrow to read gets a
+    close-up. A discrete variable with few states is drawn as bars.
 
     Parameters
     ----------
@@ -51,6 +51,9 @@ def plot_narrowing(
         The elements to plot, and the steps of a path, as for `xarray.Dataset.sel`.
     kind : {"overlay", "ridge"}, default "overlay"
         Whether the steps share a baseline, or each has a row.
+    scale : {"shared", "peak"}, optional
+        Whether densities share one scale, so that they grow as they narrow, or each is scaled to
+        its own peak. By default an overlay's share one, and a ridge's each fill their row.
     between : (float, float), optional
         A range to shade. Each step's probability of it, ends included, is printed. A path
         has that probability only for a discrete variable.
@@ -77,10 +80,11 @@ def plot_narrowing(
     """
     draws, labels = draws or {}, labels or {}
     given = Steps.read(steps, coords)
-    _check_arguments(given.by_label, kind, between, draws)
+    _check_arguments(given.by_label, kind, scale, between, draws)
     names = given.var_names(var_names)
     variables, elements = read_variables(names, given.by_label, draws, coords, [given.dim])
-    painters = [_painter(variable, labels.get(variable.name)) for variable in variables]
+    shared = scale == "shared" if scale else kind == "overlay"
+    painters = [_painter(variable, labels.get(variable.name), shared) for variable in variables]
     chances = [[step.between(*between) for step in v.steps if between] for v in variables]
 
     ridge, step_names, count = kind == "ridge", given.names, len(given.by_label)
@@ -110,10 +114,16 @@ def plot_narrowing(
 
 
 def _check_arguments(
-    steps: Mapping, kind: str, between: tuple[float, float] | None, draws: Mapping
+    steps: Mapping,
+    kind: str,
+    scale: str | None,
+    between: tuple[float, float] | None,
+    draws: Mapping,
 ) -> None:
     if kind not in ("overlay", "ridge"):
         raise ValueError(f"kind must be 'overlay' or 'ridge', not {kind!r}.")
+    if scale not in ("shared", "peak", None):
+        raise ValueError(f"scale must be 'shared' or 'peak', not {scale!r}.")
     if between is not None and not (np.shape(between) == (2,) and between[0] <= between[1]):
         raise ValueError(f"between must be a pair (lower, upper), in order, not {between!r}.")
     if unknown := [label for label in draws if label not in steps]:
@@ -122,11 +132,13 @@ def _check_arguments(
         check_step(label, step)
 
 
-def _painter(variable: PlottedVariable, labels: Sequence[str] | None) -> Callable[[Panel], Axes]:
+def _painter(
+    variable: PlottedVariable, labels: Sequence[str] | None, shared: bool
+) -> Callable[[Panel], Axes]:
     """Evaluate all the elements to plot at once, and return what draws any one of them."""
     if bars := variable.bars(labels):
         states, names = bars
         steps, draws = variable.map(partial(state_probabilities, states=states))
         return partial(draw_bars, states=states, names=names, steps=steps, draws=draws)
     curves, histograms = variable.map(profile)
-    return partial(draw_curves, steps=curves, draws=histograms)
+    return partial(draw_curves, steps=curves, draws=histograms, shared=shared)

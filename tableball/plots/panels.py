@@ -41,8 +41,14 @@ class Panel:
         return ROW_HEIGHT if self.ridge else 1.0
 
 
-def draw_curves(panel: Panel, steps: Sequence[Profile], draws: Sequence[Profile | None]) -> Axes:
-    """Draw densities, each scaled to its own peak, and return the rightmost axes used."""
+def draw_curves(
+    panel: Panel, steps: Sequence[Profile], draws: Sequence[Profile | None], shared: bool
+) -> Axes:
+    """Draw densities, on a `shared` scale or each to its peak, and return the rightmost axes."""
+    peaks = np.array([step.element(panel.index)[1].max() for step in steps])
+    in_true_units = shared and not panel.ridge
+    height = peaks.max() if in_true_units else panel.height
+    scales = height / (np.full_like(peaks, peaks.max()) if shared else peaks)
     ranges = np.array([step.edges[panel.index][[0, -1]] for step in steps])
     strays = [sampled.edges[panel.index][[0, -1]] for sampled in draws if sampled is not None]
     widths = np.ptp(ranges, axis=1)
@@ -57,22 +63,29 @@ def draw_curves(panel: Panel, steps: Sequence[Profile], draws: Sequence[Profile 
 
     for axes, limits, shown in views:
         for number in shown:
-            _draw_curve(axes, panel, number, steps[number], draws[number])
+            _draw_curve(axes, panel, number, steps[number], draws[number], scales[number], height)
         if panel.between:
             axes.axvspan(*np.clip(panel.between, *limits), color=RANGE_SHADE, zorder=0)
         axes.hlines(panel.baselines, *limits, color="0.8", linewidth=0.6, zorder=0.5)
-        axes.set(xlim=limits, ylim=(0, panel.baselines[0] + HEADROOM * panel.height), yticks=[])
+        axes.set(xlim=limits, ylim=(0, panel.baselines[0] + HEADROOM * height))
+        if axes is not panel.axes or not in_true_units:
+            axes.set_yticks([])
     if not panel.ridge:
-        panel.axes.set_ylabel("density, scaled to its peak")
+        panel.axes.set_ylabel("density" if shared else "density, scaled to its peak")
     return views[-1][0]
 
 
 def _draw_curve(
-    axes: Axes, panel: Panel, number: int, step: Profile, draws: Profile | None
+    axes: Axes,
+    panel: Panel,
+    number: int,
+    step: Profile,
+    draws: Profile | None,
+    scale: float,
+    height: float,
 ) -> None:
     base, color = panel.baselines[number], panel.colors[number]
     edges, density = step.element(panel.index)
-    scale = panel.height / density.max()
     if step.smooth:
         axes.plot((edges[:-1] + edges[1:]) / 2, base + scale * density, color=color, linewidth=1.5)
     else:
@@ -82,7 +95,7 @@ def _draw_curve(
     # The fill shows the draws if there are any, cut off before it can reach the next row.
     if draws is not None:
         edges, density = draws.element(panel.index)
-    top = base + np.minimum(scale * density, HEADROOM * panel.height)
+    top = base + np.minimum(scale * density, HEADROOM * height)
     layers = 1 if panel.ridge else len(panel.colors)
     alpha = min(0.15, 0.6 / layers) if draws is None else 0.35
     # `stairs` would spend most of the plot's time on finding limits, which are set afterwards.
@@ -102,7 +115,9 @@ def draw_bars(
     width = 0.6 if panel.ridge else 0.8 / side_by_side
     # Gaps between many thin bars would be under a pixel wide, and show as stray stripes.
     filled = width * (0.94 if side_by_side <= 8 else 1)
-    tallest = max(each[panel.index].max() for each in [*steps, *draws] if each is not None)
+    tallest = max(
+        np.nanmax(each[panel.index], initial=0) for each in [*steps, *draws] if each is not None
+    )
     # A ridge's rows share one scale, with room above each bar for its figure.
     scale = 0.65 / tallest if panel.ridge else 1.0
 

@@ -40,7 +40,7 @@ def bar_heights(axes):
 
 
 def test_curves_are_the_densities_scaled_to_their_peaks(lottery):
-    plot = tb.plot_narrowing(lottery)
+    plot = tb.plot_narrowing(lottery, scale="peak")
 
     assert isinstance(plot, az.PlotCollection)
     assert texts(plot.get_viz("figure").legends[0].texts) == list(lottery)
@@ -51,11 +51,28 @@ def test_curves_are_the_densities_scaled_to_their_peaks(lottery):
         assert truth.cdf(x[-1]) - truth.cdf(x[0]) > 0.99
 
 
+def test_an_overlay_draws_true_densities_so_that_they_grow(lottery):
+    axes = tb.plot_narrowing(lottery).get_target("p", {})
+    for line, n in zip(axes.lines, (1, 10, 10_000), strict=True):
+        x, y = line.get_data()
+        assert_allclose(y, stats.beta(1 + n, 1 + 10 * n).pdf(x), atol=1e-3 * y.max())
+    assert y.max() < axes.get_ylim()[1] < 1.5 * y.max()
+
+
+def test_a_ridge_can_share_one_scale(lottery):
+    lines = tb.plot_narrowing(lottery, kind="ridge", scale="shared").get_target("p", {}).lines
+    heights = np.array([line.get_ydata().max() for line in lines]) - [2, 1, 0]
+    peaks = np.array([stats.beta(1 + n, 1 + 10 * n).pdf(1 / 11) for n in (1, 10, 10_000)])
+    assert_allclose(heights / heights[-1], peaks / peaks[-1], rtol=1e-2)
+    with pytest.raises(ValueError, match="scale must be"):
+        tb.plot_narrowing(lottery, scale="log")
+
+
 def test_a_lone_posterior_and_some_of_its_elements():
     shapes = np.arange(2, 14).reshape(3, 4)
     posterior = prior_of(pm.Gamma, shapes, 1)
     coords = {"x_dim_0": [2, 0], "x_dim_1": [3, 1]}
-    plot = tb.plot_narrowing(posterior, coords=coords)
+    plot = tb.plot_narrowing(posterior, coords=coords, scale="peak")
     entropies = tb.plot_entropy(posterior, coords=coords)
 
     for row, column in [(2, 3), (2, 1), (0, 3), (0, 1)]:
@@ -99,7 +116,7 @@ def test_between_prints_each_probability(lottery):
 def test_draws_share_the_scale_of_their_curve():
     # Draws that are twice too wide must stand half as high, not be stretched to fit.
     too_wide = draws_of(x=stats.norm(0, 2).ppf(np.linspace(0, 1, 20_001)[1:-1]))
-    plot = tb.plot_narrowing({"a": prior_of(pm.Normal)}, draws={"a": too_wide})
+    plot = tb.plot_narrowing({"a": prior_of(pm.Normal)}, draws={"a": too_wide}, scale="peak")
     (histogram,) = fills(plot.get_target("x", {}))
     assert histogram.values.max() == pytest.approx(0.5, abs=0.01)
 
@@ -131,16 +148,22 @@ def test_states_need_not_be_integers():
 
 
 def test_a_count_with_many_states_is_a_staircase():
-    axes = tb.plot_narrowing({"a": prior_of(pm.Poisson, 400)}).get_target("x", {})
+    axes = tb.plot_narrowing({"a": prior_of(pm.Poisson, 400)}, scale="peak").get_target("x", {})
     heights, edges, _ = fills(axes)[0]
     expected = stats.poisson(400).pmf(edges[:-1] + 0.5)
     assert_allclose(heights, expected / expected.max(), rtol=1e-8)
 
 
 def test_heavy_tails_and_poles_leave_the_bulk_visible():
-    (cauchy,) = tb.plot_narrowing({"a": prior_of(pm.Cauchy, 0, 1)}).get_target("x", {}).lines
+    (cauchy,) = (
+        tb.plot_narrowing({"a": prior_of(pm.Cauchy, 0, 1)}, scale="peak").get_target("x", {}).lines
+    )
     assert np.mean(cauchy.get_ydata() > 0.1) > 0.1
-    (arcsine,) = tb.plot_narrowing({"a": prior_of(pm.Beta, 0.5, 0.5)}).get_target("x", {}).lines
+    (arcsine,) = (
+        tb.plot_narrowing({"a": prior_of(pm.Beta, 0.5, 0.5)}, scale="peak")
+        .get_target("x", {})
+        .lines
+    )
     assert arcsine.get_ydata().min() > 0.05
 
 

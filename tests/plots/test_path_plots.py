@@ -55,7 +55,7 @@ def on_simplex(axes):
 @pytest.mark.parametrize("kind", ["overlay", "ridge"])
 def test_a_path_that_narrows_a_hundredfold_keeps_its_curves(tosses, kind):
     assert BETAS[0].std() > 100 * BETAS[-1].std()
-    whole, close_up = tb.plot_narrowing(tosses, kind=kind).get_viz("figure").axes
+    whole, close_up = tb.plot_narrowing(tosses, kind=kind, scale="peak").get_viz("figure").axes
 
     for line, truth in zip(whole.lines, BETAS, strict=True):
         x, y = line.get_data()
@@ -66,7 +66,7 @@ def test_a_path_that_narrows_a_hundredfold_keeps_its_curves(tosses, kind):
 
 def test_a_mixture_shows_its_spike_on_its_slab():
     path = tb.mixture_path(0.3, guidance.model(scale=100))
-    x, y = tb.plot_narrowing(path).get_target("x", {}).lines[0].get_data()
+    x, y = tb.plot_narrowing(path, scale="peak").get_target("x", {}).lines[0].get_data()
     truth = 0.7 * stats.norm.pdf(x) + 0.3 * stats.norm(200 / 101, 101**-0.5).pdf(x)
     assert_allclose(y, truth / truth.max(), atol=0.01)
 
@@ -74,7 +74,7 @@ def test_a_mixture_shows_its_spike_on_its_slab():
 def test_a_pole_on_a_path_leaves_the_bulk_visible():
     with pm.Model():
         pm.Bernoulli("y", pm.Beta("p", 0.5, 0.5), observed=1)
-        (line,) = tb.plot_narrowing(tb.power_path(0)).get_target("p", {}).lines
+        (line,) = tb.plot_narrowing(tb.power_path(0), scale="peak").get_target("p", {}).lines
     x, y = (values[10:-10] for values in line.get_data())
     assert y.min() > 0.05
     assert_allclose(y / y.min(), 0.5 / np.sqrt(x * (1 - x)), rtol=0.01)
@@ -89,7 +89,7 @@ def test_a_grid_too_coarse_for_its_density_is_reported():
 def test_a_count_on_a_path_is_a_staircase():
     with pm.Model():
         pm.Binomial("seen", pm.Poisson("n", 400), 0.5, observed=200)
-        axes = tb.plot_narrowing(tb.power_path(1)).get_target("n", {})
+        axes = tb.plot_narrowing(tb.power_path(1), scale="peak").get_target("n", {})
     heights, edges, _ = axes.patches[0].get_data()
     unseen = stats.poisson(200).pmf(edges[:-1] + 0.5 - 200)
     assert_allclose(heights, unseen / unseen.max(), rtol=1e-8)
@@ -170,7 +170,7 @@ def test_each_element_of_a_path_has_its_own_panel():
     truths = [stats.norm(10, 2), stats.norm(10, 1.25**-0.5)]
     assert_allclose(entropy.lines[0].get_ydata(), [truth.entropy() for truth in truths])
     for line, truth in zip(narrowing.lines, truths, strict=True):
-        assert_allclose(line.get_ydata(), truth.pdf(line.get_xdata()) / truth.pdf(10), atol=3e-3)
+        assert_allclose(line.get_ydata(), truth.pdf(line.get_xdata()), atol=3e-3 * truth.pdf(10))
 
 
 def test_the_simplex_places_paths_posteriors_and_draws(paths, patient):
