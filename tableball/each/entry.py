@@ -23,6 +23,7 @@ from tableball.each.results import (
 )
 from tableball.errors import NoExactSolution, NoPosterior
 from tableball.expr.nodes import Shape
+from tableball.graph.bambi_terms import BambiModel
 from tableball.graph.other_data import (
     free_shapes,
     holder_of,
@@ -38,7 +39,7 @@ _COLUMN = "column of the results"  # a dim that no data are likely to have
 
 
 def solve_each(
-    model: pm.Model | None,
+    model: pm.Model | BambiModel | None,
     data: xr.Dataset,
     dim: Hashable,
     *,
@@ -49,8 +50,9 @@ def solve_each(
 
     Parameters
     ----------
-    model : pymc.Model
-        Each data set takes the place of the model's own data. The model is not changed.
+    model : pymc.Model or bambi.Model
+        Each data set takes the place of the model's own data. The model is not changed. A Bambi
+        model keeps its predictors and its priors, so only its response can be given.
     data : xarray.Dataset
         Its variables are named for `pm.Data` containers or observed variables. All the data sets
         share one that lacks `dim`. A row whose observations are NaN is padding, and is dropped.
@@ -109,15 +111,17 @@ def _usual_results(snapshot: Snapshot, data: xr.Dataset, ci_prob: float) -> dict
     return {**variables, EVIDENCE: {}, EVIDENCE_ERROR: {}, ERROR: {}}
 
 
-def _shapes_without_padding(snapshot: Snapshot, data: xr.Dataset) -> dict[str, Shape]:
-    """Return the free variables' shapes for a full data set, or raise if none could fit.
-
-    The model's own values are repeated to stand in for the data, which may not be loaded yet.
-    """
-    values = {
+def _stand_ins(snapshot: Snapshot, data: xr.Dataset) -> DataSets:
+    """Repeat the model's own values to the shapes of a full data set, which may not be loaded."""
+    return {
         str(name): np.resize(own_values(snapshot, holder_of(snapshot, str(name))), x.shape[1:])
         for name, x in data.data_vars.items()
     }
+
+
+def _shapes_without_padding(snapshot: Snapshot, data: xr.Dataset) -> dict[str, Shape]:
+    """Return the free variables' shapes for a full data set, or raise if none could fit."""
+    values = _stand_ins(snapshot, data)
     try:
         read_with(snapshot, values)
     except (NoExactSolution, ValueError, IndexError) as failure:
@@ -134,26 +138,25 @@ def _shapes_without_padding(snapshot: Snapshot, data: xr.Dataset) -> dict[str, S
 
 def _query_results(job: Job, query: Query, data: xr.Dataset, dim: Hashable) -> dict[str, Coords]:
     """Try the query on one posterior, since a lazy result must know its shapes beforehand."""
-    reason = ""
+    failures = []
     for values in _trial_data(job, data, dim):
         try:
             answers = answers_to(query, solved(job.snapshot, values, job.sampling))
-        except (NoExactSolution, NoPosterior) as refusal:
-            reason = str(refusal)
+        except Exception as failure:  # which may be down to these data alone
+            failures.append(failure)
             continue
         for name in answers.keys() & {*job.columns.coords, ROUTE, SUMMARY}:
             raise ValueError(f"the results have a {name!r} already: give the query's another name")
         return {name: {d: x[d].to_numpy() for d in x.dims} for name, x in answers.items()}
-    raise NoExactSolution(
-        f"the query has no answer for the model's own data, nor for the first data sets: {reason}"
-    )
+    failures[-1].add_note("The query had no answer for any of the first data sets.")
+    raise failures[-1]
 
 
 def _trial_data(job: Job, data: xr.Dataset, dim: Hashable) -> Iterator[DataSets]:
-    """Yield no data, which leaves the model its own and loads nothing, and then a few data sets."""
-    yield {}
+    """Yield the stand-ins, which load nothing, and then a few data sets, the longest first."""
+    yield _stand_ins(job.snapshot, data)
     first = data.isel({dim: slice(TRIAL_DATA_SETS)})
-    for rows, padded in job.alike({name: first[name].to_numpy() for name in job.names}):
+    for rows, padded in reversed([*job.alike({x: first[x].to_numpy() for x in job.names})]):
         data_sets, faults = job.unpadded(padded)
         yield from (some_of(data_sets, k) for k in range(len(rows)) if k not in faults)
 

@@ -99,7 +99,7 @@ def in_stacks(
     for values in data_sets.values():
         rows = rows[np.isfinite(_flat(values[rows])).all(axis=1)] if values.size else rows[:0]
     while len(rows) >= LEAST_STACK:
-        data, is_usual = _stand_ins(some_of(data_sets, rows))
+        data, is_usual = _unread(some_of(data_sets, rows))
         if not is_usual.any():
             return
         try:
@@ -124,7 +124,7 @@ def _bisected(
         yield rows[is_solved], figures
 
 
-def _stand_ins(data_sets: DataSets) -> tuple[dict[str, Unread], Array]:
+def _unread(data_sets: DataSets) -> tuple[dict[str, Unread], Array]:
     """Return variables with the ranges that most data sets keep to, and mark those that do."""
     data, marks = {}, []
     for name, values in data_sets.items():

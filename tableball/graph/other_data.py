@@ -26,7 +26,7 @@ def holder_of(snapshot: Snapshot, name: str) -> Any:
         return snapshot.containers[name]
     if name not in snapshot.observed:
         known = [*snapshot.containers, *snapshot.observed]
-        advice = "Leave it out of the data"
+        advice = "To vary a covariate, put it in a pm.Data of a PyMC model"
         if f"{name}_observed" in known:
             advice = f"Build the model on values of {name} that have no NaN"
         raise ValueError(

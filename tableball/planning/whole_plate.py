@@ -6,9 +6,9 @@ from tableball.errors import NoExactSolution
 from tableball.factors import Factor, priors_of
 from tableball.planning import plates
 from tableball.planning.splitting import Dealer
-from tableball.plates.groups import MAX_GROUP_DIMENSIONS
 
-MAX_SCANNED_DIMENSIONS = 1  # in more, a plate's scan for modes is slower than an ordinary solve
+# In more dimensions a plate's rules are no quicker than an ordinary solve, and often fall short.
+MAX_CONCAVE_DIMENSIONS, MAX_SCANNED_DIMENSIONS = 2, 1
 
 
 def whole_plate(factors: Sequence[Factor]) -> plates.PlateLayout:
@@ -18,7 +18,7 @@ def whole_plate(factors: Sequence[Factor]) -> plates.PlateLayout:
         raise NoExactSolution("its variables are not all continuous")
     layout = plates.layout_for(factors, list(priors), {}, Dealer())
     groups = layout.groups
-    most = MAX_GROUP_DIMENSIONS if groups.is_log_concave else MAX_SCANNED_DIMENSIONS
+    most = MAX_CONCAVE_DIMENSIONS if groups.is_log_concave else MAX_SCANNED_DIMENSIONS
     if groups.dimensions.max() > most or any(v.simplex for v in groups.integrated):
         raise NoExactSolution("too much of it has no closed form")
     if plates._has_constraint(groups):

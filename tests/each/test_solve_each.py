@@ -4,6 +4,7 @@ import os
 
 import arviz as az
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytest
 import xarray as xr
@@ -184,3 +185,24 @@ def test_it_runs_on_the_current_cluster(coin):
     assert worker != os.getpid()
     assert (result["query"] == worker).all()
     np.testing.assert_allclose(result["p"].sel(summary="mean"), TRUTH.mean())
+
+
+def test_a_query_may_have_a_figure_for_each_row():
+    with pm.Model() as model:
+        mean = pm.Deterministic("mean", pm.Normal("b") * pm.Data("x", [1.0]))
+        pm.Normal("y", mean, 1, observed=[0.0])
+    data = rows(x=[[1, 2, 3], [1, 2, 3]], y=[[1, 2, NAN], [1, 2, 3]])
+    result = tb.solve_each(model, data, "set", query=lambda post: post["mean"].mean())
+    np.testing.assert_allclose(result["query"], [[5 / 6, 10 / 6, NAN], np.r_[1:4] * 14 / 15])
+
+
+def test_a_bambi_model_takes_other_responses():
+    bambi = pytest.importorskip("bambi")
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(50, 8, 12), rng.normal(size=(3, 12))
+    priors = dict.fromkeys(["Intercept", "x"], bambi.Prior("Flat"))
+    model = bambi.Model("y ~ x", pd.DataFrame({"x": x, "y": y[0]}), priors=priors)
+    means = tb.solve_each(model, rows(y=y), "set").sel(summary="mean")
+    np.testing.assert_allclose([means["x"], means["Intercept"]], np.polyfit(x, y.T, 1))
+    with pytest.raises(ValueError, match="To vary a covariate"):
+        tb.solve_each(model, rows(x=y, y=y), "set")
