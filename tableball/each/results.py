@@ -1,9 +1,10 @@
 """The results as one table, with a row for each data set, and how that becomes a `Dataset`."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import accumulate
 from math import prod
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -17,7 +18,7 @@ ROUTE, SUMMARY = "route", "summary"
 type Figures = Mapping[str, Array]
 """Values for some of the results, with the data sets on the first axis."""
 
-type Coords = Mapping[Hashable, Array]
+type Coords = Mapping[Any, Array]
 """The labels along each axis of one data set's result."""
 
 

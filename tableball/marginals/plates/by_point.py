@@ -93,7 +93,7 @@ class PointwisePlate:
         groups = layout.groups
         # The errors of the groups add up in the log mass.
         tolerance = limits.tolerance(int(groups.dimensions.max()))
-        plate = _Plate(layout, tolerance / max(1, np.count_nonzero(groups.dimensions)))
+        plate = _Plate(layout, tolerance / max(1, int((groups.dimensions > 0).sum())))
         self._group_count, self._sizes = groups.count, [expr.size for expr in exprs]
         self._chunks: list[tuple[int, Chunk]] = []
         for number, query in enumerate(_Query(plate, expr) for expr in exprs):
