@@ -31,7 +31,7 @@ type Given = dict[Any, Any]
 _ONE_ROW = (pm.Multinomial, pm.DirichletMultinomial, pm.Dirichlet)
 _ROWS = 5  # of unknown values, which are enough to show that one row's density reads another row
 _TELLING_ROWS = 4  # on fewer, a computation across rows may well agree with one within them
-_SAME_DENSITY = 1e-9  # the relative difference that rounding can make
+SAME_DENSITY = 1e-9  # the relative difference that rounding can make
 _AGAIN = "Solve the model again with all the data"
 
 
@@ -40,13 +40,19 @@ def rows_of(reading: Reading, factor: Factor) -> tuple[Array, int]:
     snapshot, shape = reading.snapshot, factor.log_density.shape
     rv, name = snapshot.observed[factor.name], factor.name.removesuffix("_observed")
     missing = snapshot.free.get(f"{name}_unobserved")
-    kept_whole = isinstance(rv.owner.op, PartialObservedRV) and _support_dims(rv)
+    kept_whole = isinstance(rv.owner.op, PartialObservedRV) and support_dims(rv)
     if missing is None or name not in snapshot.deterministics or kept_whole:
         return (np.indices(shape, sparse=True)[0], shape[0]) if shape else (np.array(0), 1)
     # PyMC flattens data that have gaps. Its Deterministic puts each value back in its place.
     marks = {v: constant(np.full(reading.translate(v).shape, v is rv)) for v in (rv, missing)}
     seen = Translator(snapshot.data, marks)(snapshot.deterministics[name]).data
     return np.nonzero(seen)[0].reshape(*shape, -1)[..., 0], len(seen)
+
+
+def row_holders(first: Reading, name: str) -> tuple[str | None, dict[Any, int]]:
+    """Return the dim of an observed variable's rows, and their axis in all that holds them."""
+    observed = _Observed(first, name, {})
+    return observed.dim, observed.row_axes
 
 
 def read_batch(
@@ -63,7 +69,7 @@ def read_batch(
         raise TypeError(f"new_data must map names to values, not be a {type(new_data).__name__}")
     first = reading.first or reading
     snapshot = first.snapshot
-    given = dict(_checked(snapshot, name, values) for name, values in new_data.items())
+    given = dict(checked_values(snapshot, name, values) for name, values in new_data.items())
     observed = [_Observed(first, name, given) for name in snapshot.observed]
     observed = [each for each in observed if not given.keys().isdisjoint(each.holders)]
     shared = shared_dims(snapshot, coords)
@@ -107,7 +113,8 @@ def read_batch(
     )
 
 
-def _checked(snapshot: Snapshot, name: str, values: ArrayLike) -> tuple[Any, Array]:
+def checked_values(snapshot: Snapshot, name: str, values: ArrayLike) -> tuple[Any, Array]:
+    """Return the graph that a name stands for, and its new values as floats."""
     target = snapshot.containers.get(name, snapshot.observed.get(name))
     if target is None:
         known = [*snapshot.containers, *snapshot.observed]
@@ -128,7 +135,7 @@ def _checked(snapshot: Snapshot, name: str, values: ArrayLike) -> tuple[Any, Arr
             target = graph  # so that whatever else reads the container sees the new rows too
     if array.ndim == target.ndim - 1:  # a single row
         array = array[None]
-    was_one_row = target in snapshot.observations and target.ndim == _support_dims(target)
+    was_one_row = target in snapshot.observations and target.ndim == support_dims(target)
     several = was_one_row and array.ndim == target.ndim + 1
     if array.ndim != target.ndim and not several:
         raise ValueError(
@@ -137,7 +144,8 @@ def _checked(snapshot: Snapshot, name: str, values: ArrayLike) -> tuple[Any, Arr
     return target, array
 
 
-def _support_dims(rv: Any) -> int:
+def support_dims(rv: Any) -> int:
+    """Return how many axes one observation has."""
     return int(getattr(rv.owner.op, "ndim_supp", 0))
 
 
@@ -148,7 +156,7 @@ class _Observed:
         snapshot = first.snapshot
         self.first, self.name, self.rv, self.given = first, name, snapshot.observed[name], given
         dims = snapshot.dims.get(name)
-        self.dim = dims[0] if dims and self.rv.ndim > _support_dims(self.rv) else None
+        self.dim = dims[0] if dims and self.rv.ndim > support_dims(self.rv) else None
         self.holders = [self.rv, *ancestors([snapshot.observations[self.rv]])]
         behind = snapshot.behind(*self.rv.owner.inputs, snapshot.observations[self.rv])
         self.sources = [
@@ -158,7 +166,7 @@ class _Observed:
         self.row_axes = {source: axis for source, axis in axes.items() if axis is not None}
 
     def _row_axis(self, source: Any) -> int | None:
-        rows = self.first.translate(self.rv).shape[: self.rv.ndim - _support_dims(self.rv)][:1]
+        rows = self.first.translate(self.rv).shape[: self.rv.ndim - support_dims(self.rv)][:1]
         dims = self.first.snapshot.dims.get(source.name)
         if self.dim and dims and None not in dims:
             return dims.index(self.dim) if self.dim in dims else None
@@ -172,7 +180,7 @@ class _Observed:
             factor = likelihood(self.first.snapshot, batch, self.name, resized=old != new)
         except (ValueError, IndexError) as failure:
             raise self._misfit(f"its observations have shape {new}, and {failure}") from None
-        if old != new and factor.log_density.shape != new[: len(new) - _support_dims(self.rv)]:
+        if old != new and factor.log_density.shape != new[: len(new) - support_dims(self.rv)]:
             raise self._misfit(
                 f"its observations have shape {new}, and its parameters {factor.log_density.shape}"
             )
@@ -249,7 +257,7 @@ class _Observed:
             old_rows = self.first.translate(self.rv).shape[0]
             cuts = {1, old_rows} - {len(together)}
             apart = (np.concatenate([densities(0, cut), densities(cut, None)]) for cut in cuts)
-            separate = all(np.allclose(x, together, _SAME_DENSITY, equal_nan=True) for x in apart)
+            separate = all(np.allclose(x, together, SAME_DENSITY, equal_nan=True) for x in apart)
         except (ValueError, IndexError):
             separate = False
         if not separate:
@@ -297,14 +305,14 @@ def _check_uses(
             raise NoExactSolution(f"{fed[0]} feeds {target}. {_AGAIN}")
     for each in observed:
         op = each.rv.owner.op
-        coupled = _support_dims(each.rv) == each.rv.ndim > 0 and not isinstance(op, _ONE_ROW)
+        coupled = support_dims(each.rv) == each.rv.ndim > 0 and not isinstance(op, _ONE_ROW)
         if coupled or isinstance(op, MinibatchRandomVariable | PartialObservedRV):
             raise NoExactSolution(f"the likelihood of {each.name} ties its rows together. {_AGAIN}")
         for holder in given.keys() & set(each.holders[1:]) - each.row_axes.keys():
             if (
                 holder.ndim != each.rv.ndim
                 or each.row_axes
-                or (holder.ndim and not _support_dims(each.rv))
+                or (holder.ndim and not support_dims(each.rv))
             ):
                 raise NoExactSolution(
                     f"{each.name} is computed across rows of {holder.name}. {_AGAIN}"

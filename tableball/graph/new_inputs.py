@@ -2,22 +2,33 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 from pymc.distributions.shape_utils import change_dist_size
+from pymc.distributions.transforms import _default_transform
 from pymc.variational.minibatch_rv import MinibatchRandomVariable
 
 from tableball.errors import NoExactSolution
 from tableball.expr.kernels import Array
 from tableball.expr.nodes import PointDict, Shape, constant, evaluate
-from tableball.graph.batches import _SAME_DENSITY, Given, _checked, _Observed, _support_dims
+from tableball.graph.batches import SAME_DENSITY, Given, checked_values, row_holders, support_dims
 from tableball.graph.priors import read_prior
 from tableball.graph.reading import Reading, likelihood
 from tableball.graph.snapshot import Snapshot
-from tableball.graph.transforms import _default_transform
 from tableball.graph.translate import Translator, is_numeric, is_random
+
+
+class _Rows(NamedTuple):
+    """An observed variable, the new inputs, and where its rows lie."""
+
+    first: Reading
+    name: str
+    rv: Any
+    given: Given
+    dim: str | None
+    row_axes: dict[Any, int]
 
 
 def read_new_inputs(
@@ -39,11 +50,11 @@ def read_new_inputs(
     translate = _translator(first, given, lengths)
     free, transforms, priors = dict(old.free), dict(old.transforms), list(first.priors)
     for name, rv in old.observed.items():
-        rows = _Observed(first, name, given)
+        rows = _Rows(first, name, rv, given, *row_holders(first, name))
         try:
             shape = _batch_shape(first, translate, rv)
             free[name] = outcome = change_dist_size(rv, shape)
-            transforms[outcome] = _default_transform(outcome)
+            transforms[outcome] = _default_transform(outcome.owner.op, outcome)
             so_far = replace(old, free=dict(free), transforms=dict(transforms))
             value, prior = read_prior(so_far, translate, name)
         except NotImplementedError as failure:
@@ -90,7 +101,7 @@ def _inputs(snapshot: Snapshot, new_data: Mapping[str, ArrayLike]) -> Given:
                 f"{name!r} is not a pm.Data; those are {list(snapshot.containers)}. An input that "
                 f"is to change must be in the model as pm.Data({name!r}, ...)"
             )
-    given = dict(_checked(snapshot, name, values) for name, values in new_data.items())
+    given = dict(checked_values(snapshot, name, values) for name, values in new_data.items())
     for container, values in given.items():
         if not values.size or not np.isfinite(values).all():
             raise ValueError(f"the new data for {container.name} must be finite, and not empty")
@@ -164,11 +175,11 @@ def _spanned(snapshot: Snapshot, translate: Translator, rv: Any) -> Shape:
         parameters = [(x, 0) for x in rv.owner.inputs if is_numeric(x)][1:]  # after the size
     else:
         parameters = list(zip(op.dist_params(rv.owner), op.ndims_params, strict=True))
-    shapes = [(1,) * (rv.ndim - _support_dims(rv))]
+    shapes = [(1,) * (rv.ndim - support_dims(rv))]
     for x, core in parameters:
         is_named = x in snapshot.transforms or x in snapshot.observations
         if x.owner and is_random(x.owner) and not is_named:  # such as a mixture's component
-            shape = _spanned(snapshot, translate, x) + (1,) * _support_dims(x)
+            shape = _spanned(snapshot, translate, x) + (1,) * support_dims(x)
         else:
             shape = translate(x).shape
         shapes.append(shape[: len(shape) - core])
@@ -176,8 +187,9 @@ def _spanned(snapshot: Snapshot, translate: Translator, rv: Any) -> Shape:
     return spanned[len(spanned) - len(shapes[0]) :]
 
 
-def _misfit(rows: _Observed, reason: str) -> ValueError:
-    holders = {*rows.holders, *rows.given}
+def _misfit(rows: _Rows, reason: str) -> ValueError:
+    snapshot = rows.first.snapshot
+    holders = {rows.rv, *snapshot.behind(snapshot.observations[rows.rv]), *rows.given}
     missing = [source.name for source in rows.row_axes if source not in holders]
     advice = (
         f"Give {' and '.join(missing)} for the new rows too"
@@ -187,7 +199,7 @@ def _misfit(rows: _Observed, reason: str) -> ValueError:
     return ValueError(f"the new inputs do not fit {rows.name}: {reason.rstrip('.')}. {advice}")
 
 
-def _check_row_counts(rows: _Observed, shape: Shape, lengths: Mapping[str, int]) -> None:
+def _check_row_counts(rows: _Rows, shape: Shape, lengths: Mapping[str, int]) -> None:
     """Raise if some new rows were broadcast against old ones."""
     counts = {
         source.name: rows.given[source].shape[axis]
@@ -200,7 +212,7 @@ def _check_row_counts(rows: _Observed, shape: Shape, lengths: Mapping[str, int])
             raise _misfit(rows, f"{name} has {count} rows, but its parameters have {shape[0]}")
 
 
-def _check_rows_apart(rows: _Observed, probe: Callable[[], PointDict]) -> None:
+def _check_rows_apart(rows: _Rows, probe: Callable[[], PointDict]) -> None:
     """Raise if new rows would change the density of the old, as centring on their mean does."""
     first = rows.first
     axes = {source: axis for source, axis in rows.row_axes.items() if source in rows.given}
@@ -224,7 +236,7 @@ def _check_rows_apart(rows: _Observed, probe: Callable[[], PointDict]) -> None:
     except (ValueError, IndexError):  # the rows cannot grow, so the new ones stand for the old
         return
     before, after = evaluate([factor.log_density, longer.log_density], probe())
-    if not np.allclose(after[: len(observed)], before, _SAME_DENSITY, equal_nan=True):
+    if not np.allclose(after[: len(observed)], before, SAME_DENSITY, equal_nan=True):
         raise NoExactSolution(
             f"the parameters of {rows.name} are computed across its rows, as by centring on their "
             "mean, so they would mean something else at new inputs. Compute such figures in NumPy"
