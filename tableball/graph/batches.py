@@ -73,7 +73,7 @@ def read_batch(
     observed = [_Observed(first, name, given) for name in snapshot.observed]
     observed = [each for each in observed if not given.keys().isdisjoint(each.holders)]
     shared = shared_dims(snapshot, coords)
-    given = {source: in_model_order(snapshot, source, x, shared) for source, x in given.items()}
+    given = in_model_order(snapshot, given, shared)
     observed = [_Observed(first, each.name, given) for each in observed] if shared else observed
     sound = not shared and frozenset(given) in first.checked
     if not sound:

@@ -28,19 +28,23 @@ def shared_dims(snapshot: Snapshot, coords: Mapping[str, ArrayLike]) -> dict[str
 
 
 def in_model_order(
-    snapshot: Snapshot, source: Any, values: Array, shared: Mapping[str, Array]
-) -> Array:
-    """Return new values for a container or an observed variable, in the model's order of labels."""
-    dims = snapshot.dims.get(source.name)
+    snapshot: Snapshot, given: Mapping[Any, Array], shared: Mapping[str, Array]
+) -> dict[Any, Array]:
+    """Return new values for containers and observed variables, in the model's order of labels."""
+    ordered = dict(given)
+    dims_of = {v: snapshot.dims.get(v.name) or [None] for v, x in given.items() if x.ndim}
     for dim, places in shared.items():
-        if (places == np.arange(len(places))).all() or not values.ndim:
+        if (places == np.arange(len(places))).all():
             continue
-        if not dims or None in dims:
+        holders = [source for source, dims in dims_of.items() if dim in dims]
+        if not holders or any(None in dims for dims in dims_of.values()):
             raise ValueError(
-                f"{source.name} has no dims, so the labels of {dim!r} must be in the model's order"
+                f"the dims of the new data do not show which of them run along {dim!r}, "
+                "so give its labels, and the data, in the model's order"
             )
-        if dim in dims:
-            if (length := values.shape[dims.index(dim)]) != len(places):
+        for source in holders:
+            axis = dims_of[source].index(dim)
+            if (length := ordered[source].shape[axis]) != len(places):
                 raise ValueError(f"{source.name} has {length} values for {len(places)} labels")
-            values = values.take(places, dims.index(dim))
-    return values
+            ordered[source] = ordered[source].take(places, axis)
+    return ordered

@@ -13,7 +13,7 @@ from tableball.marginals.augmentation import abrupt_in
 from tableball.marginals.by_element import ByElement
 from tableball.marginals.discrete import Atoms, Discrete
 from tableball.marginals.distribution import Distribution
-from tableball.marginals.given_outer import at_each_point, averaged
+from tableball.marginals.given_outer import at_each_point, averaged, point_by_point
 from tableball.marginals.pair_forms import Form, Pick, form_of
 from tableball.marginals.pairs import Pairs, can_pair
 from tableball.marginals.rescaled import Rescaled
@@ -99,7 +99,10 @@ def of_comparison(part: Part, event: Expr) -> Discrete | None:
         return tails(point).reshape(3, -1, event.size)
 
     (false, true, errors), error = averaged(
-        part, figures, event.size, lambda old, new: float(np.abs(old - new)[:2].max())
+        part,
+        point_by_point(part, figures, event.size),
+        event.size,
+        lambda old, new: float(np.abs(old - new)[:2].max()),
     )
     if not errors.max() <= limits.tolerance(len(part.measure.axes)):
         raise NotConverged("too much of its mass lies within rounding of a bound")

@@ -18,12 +18,15 @@ from tableball.expr import algebra as a
 from tableball.expr import layout
 from tableball.expr.kernels import Array
 from tableball.expr.nodes import Expr, PointDict, Variable, batch_of, in_order
+from tableball.integrate.measure import Nodes
 from tableball.marginals.augmentation import abrupt_in
 from tableball.marginals.comparisons import closed_form_given_outer
 from tableball.marginals.distribution import Distribution
-from tableball.marginals.given_outer import at_each_point, averaged
+from tableball.marginals.given_outer import at_each_point, averaged, point_by_point
 from tableball.marginals.greatest import Standings, standings
 from tableball.marginals.pair_forms import form_of
+from tableball.marginals.plate_arms import arms_at_nodes, plate_query
+from tableball.marginals.plates.query import PlateQuery
 from tableball.marginals.step_functions import is_discrete
 from tableball.planning.parts import variables_of
 from tableball.solving.part import Part
@@ -50,9 +53,11 @@ def standings_of(
     parts, _ = solution.sources_of(expr.variables)
     part = solution.part_with(expr.variables) if len(parts) <= 1 else None
     if part is not None and (given := _independent_given_outer(solution, part, arms)):
-        found = _averaged_standings(part, given, arms)
+        found = _in_closed_form(part, given, arms)
     elif arms.size <= MAX_NUMERICAL_ARMS and _are_unlinked(solution, arms, frozenset()):
         found = standings(marginal_of(expr), contests)
+    elif part and (query := plate_query(part, arms)) and _are_unlinked(solution, arms, part.outer):
+        found = _on_plate(query)
     else:
         raise NoExactSolution("which element is the greatest depends on them all jointly")
     if not found.probability_error.max() <= MAX_ERROR:
@@ -97,11 +102,30 @@ def _are_unlinked(solution: Solution, arms: Expr, given: Set[Variable]) -> bool:
     return bool(np.diff(np.sort(of_arms.reshape(arms.shape))).all())
 
 
-def _averaged_standings(part: Part, given: ArmsAt, arms: Expr) -> Standings:
-    def figures(point: PointDict) -> Array:
-        contests = np.arange(batch_of(point) * arms.size).reshape(-1, arms.shape[1])
-        return np.reshape(standings(given(point), contests), (4, -1, arms.size))
+def _by_node(each: Distribution, nodes: int, arms: Expr) -> Array:
+    """Return the standings by figure, node and arm, from the arms at one node after another."""
+    contests = np.arange(nodes * arms.size).reshape(-1, arms.shape[1])
+    return np.reshape(standings(each, contests), (len(Standings._fields), nodes, arms.size))
 
+
+def _in_closed_form(part: Part, given: ArmsAt, arms: Expr) -> Standings:
+    def figures(point: PointDict) -> Array:
+        return _by_node(given(point), batch_of(point), arms)
+
+    return _averaged_standings(part, point_by_point(part, figures, arms.size), arms)
+
+
+def _on_plate(query: PlateQuery) -> Standings:
+    def weighted_sum(nodes: Nodes) -> Array:
+        each, weights = arms_at_nodes(query, nodes)
+        return weights @ _by_node(each, len(weights), query.expr)
+
+    return _averaged_standings(query.part, weighted_sum, query.expr, query.tolerance)
+
+
+def _averaged_standings(
+    part: Part, weighted_sum: Callable[[Nodes], Array], arms: Expr, tolerance: float = 0.0
+) -> Standings:
     def by_contest(found: Array) -> tuple[Standings, Array]:
         """Return the figures, and each contest's largest loss, which is the unit of its losses."""
         own = Standings(*found.reshape(4, *arms.shape))
@@ -112,7 +136,7 @@ def _averaged_standings(part: Part, given: ArmsAt, arms: Expr) -> Standings:
         of_losses = np.nan_to_num((old.expected_loss - new.expected_loss) / unit)
         return float(np.abs([old.probability - new.probability, of_losses]).max())
 
-    mean, error = averaged(part, figures, arms.size, gap)
+    mean, error = averaged(part, weighted_sum, arms.size, gap, tolerance)
     found, unit = by_contest(mean)
     return found._replace(
         probability_error=found.probability_error + error,

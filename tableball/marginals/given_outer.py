@@ -27,33 +27,40 @@ def at_each_point(conditional: Conditional, size: int, point: PointDict) -> Mixt
     return Mixture(Components(conditional.family, columns, np.ones(1)))
 
 
+def point_by_point(
+    part: Part, figures: Callable[[PointDict], Array], size: int
+) -> Callable[[Nodes], Array]:
+    """Return the weighted sum over any nodes of some figures, by figure, point and element."""
+
+    def weighted_sum(nodes: Nodes) -> Array:
+        batches = part.batches(nodes, size)
+        return np.sum([weights @ figures(point) for point, weights in batches], axis=0)
+
+    return weighted_sum
+
+
 def averaged(
     part: Part,
-    figures: Callable[[PointDict], Array],
+    weighted_sum: Callable[[Nodes], Array],
     size: int,
     gap: Callable[[Array, Array], float],
+    tolerance: float = 0.0,
 ) -> tuple[Array, float]:
     """Return the posterior mean of some figures and, in the units of `gap`, its error.
 
-    `figures` returns them by figure, point and element. Each of `size` elements is one integral.
+    At each node, each of `size` elements is one integral. `tolerance` is as in `Measure.refine`.
     """
     measure = part.measure
-    is_fine = len(measure.axes) <= limits.FINE_DIMENSIONS
+    is_fine = len(measure.axes) <= limits.FINE_DIMENSIONS and tolerance < limits.COARSE_TOLERANCE
 
     def affordable(nodes: Nodes) -> Nodes:
         nodes = without_lightest(nodes, is_fine)
-        if part.outer and size * len(nodes.state) > MAX_INTEGRALS:
-            raise BudgetExceeded(
-                f"it needs {size:,} integrals at each of {len(nodes.state):,} nodes"
-            )
+        if part.outer and size * (count := len(nodes.state)) > MAX_INTEGRALS:
+            raise BudgetExceeded(f"it needs {size:,} integrals at each of {count:,} nodes")
         return nodes
-
-    def on_nodes(nodes: Nodes) -> Array:
-        batches = part.batches(affordable(nodes), size)
-        with np.errstate(all="ignore"):
-            return np.sum([weights @ figures(point) for point, weights in batches], axis=0)
 
     if measure.axes:
         affordable(measure.nodes(1))  # so that a refusal comes before any of the work
-    mean, error = measure.refine(on_nodes, gap)
+    with np.errstate(all="ignore"):
+        mean, error = measure.refine(lambda nodes: weighted_sum(affordable(nodes)), gap, tolerance)
     return mean, error + part.error

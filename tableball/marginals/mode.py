@@ -32,7 +32,8 @@ ON_BOUND = 1e-7  # in interquartile ranges: a point as near as this to a known b
 NOISY_SCORES = np.linspace(-2.5, 2.5, 101)
 NOISE_SDS = 5.0  # by which two of its heights must differ, in a scan of so many
 FITTED_SCORES, FITTED_DEGREE = 1.0, 3  # a polynomial is fitted so far to each side of its top
-MAX_TOP_SDS = 1.5  # the width of the stretch that could hold its highest point
+# The width of the stretch that could hold its highest point. No fit can narrow one at an end.
+MAX_TOP_SDS, MAX_END_SDS = 1.0, 0.8  # a half-normal's is about 0.6, at the usual tolerance
 
 NO_ONE_PEAK = "it has no one highest point: its top is flat, or it has rival peaks"
 
@@ -152,11 +153,12 @@ def highest_score(value_at: Callable[[Array], Array], effective: float) -> float
     least, most = logs - NOISE_SDS / 2 * noise, logs + NOISE_SDS / 2 * noise
     first, last = check_no_dip(least, most)
     low, high, one_below, one_above = value_at(np.r_[NOISY_SCORES[[first, last]], -1, 1])
-    if high - low > MAX_TOP_SDS * (one_above - one_below) / 2:
+    is_at_end = first == 0 or last == len(logs) - 1
+    if high - low > (MAX_END_SDS if is_at_end else MAX_TOP_SDS) * (one_above - one_below) / 2:
         raise NoExactSolution(NO_ONE_PEAK)
-    top = NOISY_SCORES[least.argmax()]
-    if first == 0 or last == len(logs) - 1:
+    if is_at_end:
         return -np.inf if first == 0 else np.inf
+    top = NOISY_SCORES[least.argmax()]
     near = np.abs(NOISY_SCORES - top) <= FITTED_SCORES
     curve = Polynomial.fit(NOISY_SCORES[near], fine[near], FITTED_DEGREE, w=1 / fine_noise[near])
     if (np.abs(curve(NOISY_SCORES) - fine) > NOISE_SDS * fine_noise)[near].any():

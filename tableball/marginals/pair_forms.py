@@ -72,7 +72,7 @@ def _as_sum(x: Expr, index: Array) -> _Sum | None:
         return _as_sum(x.args[0], x.data.flat[index])
     if x.op not in SUMS_AND_PRODUCTS:
         return None
-    sums = [{(): np.ones(len(index))}] if x.op == "complement" else []
+    sums: list[_Sum] = [{(): np.ones(len(index))}] if x.op == "complement" else []
     for arg in x.args:
         own = _as_sum(arg, np.broadcast_to(layout.positions(arg.shape), x.shape).flat[index])
         if own is None:

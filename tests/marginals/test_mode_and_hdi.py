@@ -100,8 +100,10 @@ def test_on_the_importance_route():
     assert skewed.mode() == pytest.approx(np.exp(-0.25), abs=0.1 * truth.std())
     assert skewed.hdi(0.9) == pytest.approx(brute_hdi(truth.cdf, 0, 20, 0.9), abs=0.1 * truth.std())
     assert post[abs(z)].mode() == 0
-    with pytest.raises(tb.NoExactSolution, match="no one highest point"):
-        post[z + 4 * pt.sign(b[2] - b[3])].mode()
+    # The second peaks at 0.73, but is only 3% higher there than at zero.
+    for unclear in (z + 4 * pt.sign(b[2] - b[3]), abs(z + 1.1)):
+        with pytest.raises(tb.NoExactSolution, match="no one highest point"):
+            post[unclear].mode()
 
 
 def test_a_probability_out_of_range_is_an_error():

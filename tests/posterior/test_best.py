@@ -7,6 +7,7 @@ import pytest
 from scipy import special, stats
 
 import tableball as tb
+from tableball.marginals import given_outer
 
 
 def on_grid(arms, x):
@@ -88,6 +89,40 @@ def test_arms_that_are_independent_only_given_a_shared_rate():
     assert best["probability"].values == pytest.approx(chances, abs=1e-6)
     assert best["expected_loss"].values == pytest.approx(scale * losses, abs=1e-6)
     assert post.prob(x[1:] > x[0]).value == pytest.approx(stats.beta.sf(0.5, [8, 7], 5), abs=1e-6)
+
+
+def test_a_large_hierarchy_is_left_to_draws_and_refuses_a_query_on_every_ratio(monkeypatch):
+    monkeypatch.setattr(given_outer, "MAX_INTEGRALS", 1000)
+    counts = np.tile([3, 5], (120, 1))
+    with pm.Model():
+        x = pm.Gamma("x", 2, pm.LogNormal("shared", 0, 1), shape=counts.shape)
+        pm.Poisson("y", x, observed=counts)
+        post = tb.solve()
+    better = post.prob(x[:, 1] > x[:, 0], draws=2000, random_seed=0)
+    assert better.method == "draws"
+    assert better.value.mean() == pytest.approx(stats.beta.sf(0.5, 7, 5), abs=0.004)
+    with pytest.raises(tb.NoExactSolution, match="sel can pick a few"):
+        post[x[:, 1] / x[:, 0]].mean()
+
+
+def test_log_odds_round_a_shared_mean():
+    sales = np.array([3, 9, 9, 0, 12])
+    with pm.Model():
+        x = pm.Normal("x", pm.Normal("mu", -2, 1), 0.5, shape=5)
+        pm.Binomial("y", 60, logit_p=x, observed=sales)
+        post = tb.solve()
+    grid, mu = np.linspace(-8, 3, 4000)[:, None, None], np.linspace(-5, 1, 80)[:, None]
+    joint = stats.norm.pdf(grid, mu, 0.5) * stats.binom.pmf(sales, 60, special.expit(grid))
+    weights = stats.norm.pdf(mu[:, 0], -2, 1) * joint.sum(0).prod(1)
+    weights, given = weights / weights.sum(), joint / joint.sum(0)
+    below = given.cumsum(0) - given / 2 + 1e-300
+    wins = weights @ (given / below * below.prod(2, keepdims=True))
+    losses = grid.ravel() @ (wins.sum(1, keepdims=True) - weights @ given)
+    best = post.best("x")
+    assert best.attrs["method"] == "quadrature"
+    assert (np.abs(best["probability"] - wins.sum(0)) < best["probability_error"]).all()
+    assert (np.abs(best["expected_loss"] - losses) < best["expected_loss_error"]).all()
+    assert best["probability_error"].max() < 1e-3
 
 
 def test_two_correlated_normals_by_their_difference():

@@ -71,6 +71,15 @@ def test_labels_in_another_order_carry_their_rows_with_them(post):
     assert later["rate"].mean() == pytest.approx([4 / 52, 13 / 62, 6 / 42])
 
 
+def test_another_order_is_refused_for_data_with_no_dims():
+    with pm.Model(coords=ARMS):
+        rate = pm.Beta("rate", 1, 1, dims="arm")
+        pm.Binomial("sales", pm.Data("visits", [9, 9, 9]), rate, observed=[1, 2, 3], dims="arm")
+        post = tb.solve()
+    with pytest.raises(ValueError, match="in the model's order"):
+        post.update({"visits": [5, 6, 7], "sales": [1, 0, 0]}, {"arm": ["c", "b", "a"]})
+
+
 @pytest.mark.parametrize("labels", [["a", "b", "d"], ["a", "a", "b"]])
 def test_other_labels_are_other_elements(post, labels):
     with pytest.raises(tb.NoExactSolution, match="latent variable for each row"):
