@@ -141,7 +141,8 @@ def _check_priors_unchanged(
         if fed := [v.name for v in snapshot.behind(*rv.owner.inputs) if v in given]:
             raise NoExactSolution(f"{fed[0]} feeds the prior of {name}. {instead}")
         for dim in snapshot.dims.get(name, []):
-            relabelled = dim in coords and not np.array_equal(coords[dim], snapshot.coords.get(dim))
+            old_labels = snapshot.coords.get(dim, np.empty(0))
+            relabelled = dim in coords and not np.array_equal(coords[dim], old_labels)
             if dim in lengths or relabelled:
                 raise NoExactSolution(
                     f"{name} has an element for each of the old labels of {dim!r}. {instead}"
@@ -206,7 +207,7 @@ def _check_row_counts(rows: _Rows, shape: Shape, lengths: Mapping[str, int]) -> 
         for source, axis in rows.row_axes.items()
         if source in rows.given and rows.given[source].shape != rows.first.translate(source).shape
     }
-    counts |= {rows.dim: lengths[rows.dim]} if rows.dim in lengths else {}
+    counts |= {dim: length for dim, length in lengths.items() if dim == rows.dim}
     for name, count in counts.items():
         if count != shape[0]:
             raise _misfit(rows, f"{name} has {count} rows, but its parameters have {shape[0]}")

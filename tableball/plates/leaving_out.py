@@ -18,6 +18,7 @@ from tableball.plates.integrals import UNRESOLVED, Effort, Integrals
 
 MOST_NODES = {1: 1_000, 2: 20_000, 3: 200_000}  # of a rule, by its dimensions
 ERROR_MARGIN = 3  # a ratio has the errors of two integrals, which are each held to the tolerance
+LARGEST_LOG_DENSITY = 1e10  # taking a larger one from a sum would leave too few digits
 MEMBERS_TOGETHER = 256  # in a cohort, whose rule is as large as its hardest member needs
 
 
@@ -84,6 +85,7 @@ class _Reweighted:
         """Return each change's log ratios by cell and point, or NaN where the rule falls short."""
         cohort, members = self._cohort, self._cohort.query_members
         [values] = cohort.evaluate(cohort.queries, grid.given, grid.u)
+        values = np.where(np.abs(values) < LARGEST_LOG_DENSITY, values, np.nan)
         log_terms, log_mass = grid.log_terms[members], grid.log_mass[members]
         own_error = (np.abs(grid.errors.roughness) + grid.errors.truncation)[members]
         found, errors = [], [grid.errors]
@@ -95,4 +97,6 @@ class _Reweighted:
             found.append(np.where(is_known, changed_mass - log_mass, np.nan))
             scale = self._tolerances[0] / tolerance
             errors.append(Errors(scale * roughness, scale * truncation, reach))
-        return found, worst_of(*errors)
+        # Capped, so that `UNRESOLVED` marks only a hidden mode, and one hard cell spoils no other.
+        roughness, truncation, reach = worst_of(*errors)
+        return found, Errors(np.fmin(roughness, 1), np.fmin(truncation, 1), reach)

@@ -19,6 +19,7 @@ from tableball.factors import Factor
 
 # Of a parameter, as a share of what it was. With less left, the subtraction has lost its digits.
 LEAST_REMAINDER = 1e-7
+REST = "rest"  # in place of a statistic, for the terms that are free of the variable
 
 
 def downdates(
@@ -29,7 +30,7 @@ def downdates(
         return None
     # A cell is a fold together with one element that it touches, or one whole of a simplex.
     length = variable.shape[-1] if variable.simplex else 1
-    rest = shares.pop(None)
+    _, fold_of_rest, rest = shares.pop(REST)
     keys = {s: element // length * folds.count + fold for s, (element, fold, _) in shares.items()}
     cells = np.unique(np.concatenate(list(keys.values())))
     wholes, fold_of_cell = np.divmod(cells, folds.count)
@@ -39,7 +40,7 @@ def downdates(
     for statistic, (element, _, values) in shares.items():
         index = np.searchsorted(cells, keys[statistic]) * length + element % length
         weights[statistic] = layout.add_at(values, index, places.shape)
-    constants = layout.add_at(rest[2], rest[1], (folds.count,))
+    constants = layout.add_at(rest, fold_of_rest, (folds.count,))
     by_fold = selection(fold_of_cell, folds.count).T
 
     def parameters(own: list[Array]) -> tuple[Array, ...]:
@@ -62,10 +63,8 @@ def downdates(
     return log_ratios
 
 
-def _shares(
-    folds: Folds, variable: Variable
-) -> dict[Statistic | None, tuple[Array, Array, Expr]] | None:
-    """Return the element, the fold and the value of each weight on a statistic, or on None.
+def _shares(folds: Folds, variable: Variable) -> dict[Statistic, tuple[Array, Array, Expr]] | None:
+    """Return the element, the fold and the value of each weight on a statistic, or on `REST`.
 
     With an unknown power on each fold, the weights are linear in those, and these are the slopes.
     """
@@ -74,7 +73,7 @@ def _shares(
     split = split_statistics(weighted, {variable}, Factor(powers.name, weighted, "observed"))
     if isinstance(split, Refusal) or not split.taken:
         return None
-    weights: dict[Statistic | None, Expr] = {None: a.plus(*map(a.total, split.rest))}
+    weights: dict[Statistic, Expr] = {REST: a.plus(*map(a.total, split.rest))}
     for weight, statistic, _ in split.taken:
         weights[statistic] = a.add(weights.get(statistic, 0.0), weight)
     if any(obstacle(weight, {powers}) for weight in weights.values()):

@@ -71,7 +71,7 @@ def leave_one_out(
     missing = np.isnan(logs)
     refits = _Refits(reading, powers, solution, factor, labels)
     refits.check_budget(int(missing.sum()) + is_tempered * folds.count)
-    waiting = np.flatnonzero(missing.any(axis=0))
+    waiting = np.flatnonzero(missing.any(axis=0)).tolist()
     shown = solution.plan.route != "exact" and refits.progressbar and len(waiting) > 0
     with progress_bar("Solving again", shown) as report:
         for done, fold in enumerate(waiting):
@@ -94,7 +94,7 @@ def leave_one_out(
         n_data_points=folds.count,
         scale="log",
         warning=False,
-        good_k=None,
+        good_k=None,  # type: ignore[arg-type]  # as in ArviZ's own k-fold results
         elpd_i=labelled(elpd_i, "elpd_i"),
         route="importance" if refits.any_sampled else "exact",
         error_i=labelled(errors[0], "error_i"),

@@ -84,19 +84,21 @@ def _is_continuous(x: Expr) -> bool:
 
 
 def _is_wall(step: Expr, shared: set[Expr]) -> bool:
-    x = step.args[0]
-    if step.op == "require":
-        return _is_continuous(x) and x not in shared
-    if step.op == "switch":
-        sides = step.args[1:]
-        return _is_continuous(x) and any(
-            s.op == "constant" and s.range.low == -np.inf for s in sides
-        )
-    if step.op not in ("log", "log_complement", "power") or (
-        step.op == "power" and step.data % 1 == 0
-    ):
-        return False
-    room = 1 - x.range.high if step.op == "log_complement" else x.range.low
-    if room != 0 or step.op == "power":
-        return room < 0 and x.size > 1  # where it is NaN
+    """Say whether an operation may give -inf or NaN over a whole region."""
+    x, *others = step.args
+    match step.op:
+        case "require":
+            return _is_continuous(x) and x not in shared
+        case "switch":
+            has_zero = any(y.op == "constant" and y.range.low == -np.inf for y in others)
+            return _is_continuous(x) and has_zero
+        case "power":
+            return step.data % 1 != 0 and x.range.low < 0 and x.size > 1
+        case "log" | "log_complement":
+            least = x.range.low if step.op == "log" else 1 - x.range.high
+            return _may_be_flat(x) if least == 0 else least < 0 and x.size > 1
+    return False
+
+
+def _may_be_flat(x: Expr) -> bool:
     return any(_is_continuous(y) and (y.op in _FLAT or y.range.integer) for y in ancestry([x]))

@@ -29,6 +29,7 @@ UNKNOWN_RATIO = 1e3  # times the mean ratio, which a node whose own is unknown i
 FINEST_LEVEL = 3
 FEW_FOLDS = 2  # which are quicker to solve again for than to take more points for
 STEADY_SPREAD = 0.5  # the sd over the mean, of ratios that are too even to have a heavy tail
+MAX_SPREAD = 1.0  # past which their mean may lie where no random point falls, whatever its error
 WIDTH_PER_ROW = 4  # cells at a point
 
 
@@ -187,6 +188,7 @@ class _Reweighting:
             means, weights = self._means(nodes, which, replicates), nodes.weights[which]
             errors = standard_error(means.shares - weights @ replicates[which] / weights.sum())
             errors += means.doubts + measure.bias * means.spreads
+            errors[~(means.spreads <= MAX_SPREAD)] = np.inf
             # Solving again is so dear that any hope of more points is worth taking.
             at_best = errors * len(which) / len(nodes.state)
             if not ((errors > self._tolerances) & (at_best <= self._tolerances)).any():
