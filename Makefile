@@ -15,7 +15,7 @@ test: $(READY)  # one BLAS thread each, since the workers already fill the cores
 
 bench: $(READY)  # the timings; docs/benchmarks.md lists the longer studies
 	$(BIN)/python -m pip install --quiet --editable '.[bench]'
-	@for name in worked_examples solver networks updates features growth search_scale; do \
+	@for name in worked_examples solver networks updates features growth plates search_scale; do \
 		$(BIN)/python benchmarks/$$name.py || exit; done
 	$(BIN)/python benchmarks/check_real_runs.py speed
 

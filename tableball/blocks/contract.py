@@ -112,9 +112,9 @@ class Block(ABC):
         """
         raise NoExactSolution(f"a {self.method} block cannot give its log mass group by group")
 
-    def errors(self, point: PointDict) -> Array:
-        """Return the estimated error of `log_mass`, in a block that has a `tolerance`."""
-        return np.zeros(1)
+    def mean_error(self, point: PointDict, weights: Array) -> float:
+        """Return the error of `log_mass` over some weighted points, if it has a `tolerance`."""
+        return 0.0
 
     def has_conditional(self, expr: Expr) -> bool:
         """Say whether `conditional` has an answer. A block may have a quicker way to tell."""

@@ -8,9 +8,10 @@ from collections.abc import Iterable
 import numpy as np
 
 from tableball.expr import algebra as a
-from tableball.expr.nodes import Expr
+from tableball.expr.nodes import Expr, ancestry
 
 VANISHING_EXPONENT = -30  # below which an exponential, at 1e-13, is as good as flat
+_KINKED = ("abs", "sign", "maximum", "minimum", "max", "min", "gt", "ge")
 
 
 def is_abrupt(step: Expr) -> bool:
@@ -24,6 +25,11 @@ def _is_bump(step: Expr) -> bool:
         return False
     exponent = step.args[0].range
     return exponent.high < np.inf and exponent.low < VANISHING_EXPONENT
+
+
+def has_kinks(exprs: Iterable[Expr]) -> bool:
+    """Say whether the slope of any of some expressions may jump."""
+    return any(step.variables and step.op in _KINKED for step in ancestry(exprs))
 
 
 def may_mix(step: Expr) -> bool:

@@ -4,7 +4,7 @@ The simplifications keep log densities finite in the tails, and drop conditions 
 They use these builders, so they are in `arithmetic_rules` and `log_rules`, and register here.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from math import prod
 from typing import Any
 
@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tableball.expr import layout
-from tableball.expr.kernels import kron
-from tableball.expr.nodes import VARIABLES, Expr, Shape, constant, node
+from tableball.expr.kernels import ELEMENTWISE, kron
+from tableball.expr.nodes import VARIABLES, Expr, Shape, constant, fold, node, rebuilt
 
 type Operand = Expr | ArrayLike
 type Simplification = Callable[..., Expr | None]
@@ -93,6 +93,18 @@ def _before_selection(op: str, args: list[Expr], data: Any, x: Expr) -> Expr | N
     if x.op == "lookup":
         return layout.lookup(on(x.args[0]), x.args[1])
     return None
+
+
+def substituted(x: Expr, replacements: Mapping[Expr, Expr]) -> Expr:
+    """Swap some nodes for others of the same shape, and simplify each elementwise step again."""
+
+    def rule(step: Expr, args: list[Expr]) -> Expr:
+        is_changed = any(new is not old for new, old in zip(args, step.args, strict=True))
+        if is_changed and step.op in ELEMENTWISE:
+            return layout.broadcast(apply(step.op, *args), step.shape)
+        return rebuilt(step, args)
+
+    return fold([x], rule, replacements)[0]
 
 
 def equals(x: Expr, number: float) -> bool:

@@ -128,6 +128,8 @@ def _curvature(variables: Set[Variable], step: Expr, args: list[Curvature]) -> C
         case "matmul", (left, right) if fixed(left) or fixed(right):
             factor = left if fixed(left) else right
             return _scaled(_of_sum(args), factor.range.low, factor.range.high)
+        case "solve", (matrix, _) if fixed(matrix):
+            return _scaled(args[1], -inf, inf)
         case "linear", _:
             return _scaled(args[0], step.data.min(), step.data.max())
         case op, _ if op in _RISING_CONVEX:

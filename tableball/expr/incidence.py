@@ -31,7 +31,7 @@ def element_map(step: Expr, position: int) -> Any:
         return selection(target, step.size).T
     if step.op == "lookup" and position == 1:
         return selection(np.repeat(np.arange(arg.size), step.size // arg.size), arg.size)
-    if step.op == "matmul":
+    if step.op == "matmul" or (step.op == "solve" and position == 1):
         return _matmul_map(step, position)
     if step.size * arg.size > limits.MAX_LINKS:
         raise BudgetExceeded(f"a {step.op} ties {arg.size:,} elements to {step.size:,} others")
@@ -42,7 +42,10 @@ def element_map(step: Expr, position: int) -> Any:
 
 
 def _matmul_map(step: Expr, position: int) -> Any:
-    """Link each element of a product to its row of the left matrix, or its column of the right."""
+    """Link each element of a product to its row of the left matrix, or its column of the right.
+
+    A solution depends on its column of the right side in the same way.
+    """
     arg = step.args[position]
     one_of_each_line = np.s_[..., :, :1] if position == 0 else np.s_[..., :1, :]
 

@@ -195,6 +195,13 @@ def bisect(is_past: Callable[[Array], Array], low: Array, high: Array) -> Array:
     return (low + high) / 2
 
 
+def systematic_sample(weights: Array, size: int) -> tuple[Array, Array]:
+    """Return the places at evenly spaced shares of the total weight, and how often each comes."""
+    below = np.cumsum(weights)
+    places = np.searchsorted(below, below[-1] * (np.arange(size) + 1 / 2) / size)
+    return np.unique(places, return_counts=True)
+
+
 def distinct(values: Array) -> Array:
     """Return sorted unique values. NumPy's way, by hashing, is far slower on many integers."""
     values = np.sort(values, axis=None)

@@ -273,6 +273,11 @@ def batch_of(point: PointDict) -> int:
     return max([1, *(value.shape[-1] for value in point.values())])
 
 
+def at_points(point: PointDict, which: Array) -> PointDict:
+    """Return some of a batch's points."""
+    return {key: x if x.shape[-1] == 1 else x[..., which] for key, x in point.items()}
+
+
 def footprint(outputs: Iterable[Expr]) -> tuple[int, int]:
     """Return, for one point, the cells in the largest intermediate and in all of them."""
     steps = [step for step in ancestry(outputs) if step.variables]

@@ -89,7 +89,7 @@ class Measure:
         The cells that the density holds at once, for each point.
     cost : float
         The operations that it takes, for each point in one state.
-    features, hints, seeds
+    features, hints, seeds, inner_dimensions
         As for a `Target`.
     steps : int
         The array operations that it takes, for each batch of points.
@@ -108,6 +108,7 @@ class Measure:
     seeds: Array | None = None
     steps: int = 1
     log_concave: Function | None = None
+    inner_dimensions: int = 0
 
     def batch_size(self, width: int = 1) -> int:
         """Return how many points to take at once, if each also needs this many cells."""
@@ -149,7 +150,13 @@ class Measure:
     def target(self) -> Target:
         """The density over the axes, with the states summed."""
         return Target(
-            self._summed, self.axes, self.cost * self.states, self.features, self.hints, self.seeds
+            self._summed,
+            self.axes,
+            self.cost * self.states,
+            self.features,
+            self.hints,
+            self.seeds,
+            self.inner_dimensions,
         )
 
     @cached_property

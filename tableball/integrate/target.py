@@ -124,6 +124,8 @@ class Target:
         Along a single axis, places near which the mass is expected.
     seeds : ndarray or None
         Points, in columns, that may lie in separate modes.
+    inner_dimensions : int
+        Of the integrals within the density, which count towards those that set the tolerance.
     terms : int
         If the density is itself a sum over points of another target, how many those are.
     """
@@ -134,6 +136,7 @@ class Target:
     features: Features | None = None
     hints: Sequence[float] = ()
     seeds: Array | None = None
+    inner_dimensions: int = 0
     terms: int = 1
     operations: float = limits.MAX_OPERATIONS  # that one piece of work may take
     _tally: _Tally | None = None
@@ -141,7 +144,7 @@ class Target:
     @property
     def tolerance(self) -> float:
         """The error allowed, in standard deviations."""
-        return limits.tolerance(len(self.axes))
+        return limits.tolerance(len(self.axes) + self.inner_dimensions)
 
     @property
     def budget(self) -> int:

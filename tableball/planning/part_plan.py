@@ -165,7 +165,7 @@ class PartPlan:
         assert self.plate is not None
         if self.roles.sampling is not None:
             return PLATE_SHARE * self.roles.sampling.tolerance
-        dimensions = self.roles.dimensions + self.plate.groups.dimensions.max()
+        dimensions = self.roles.dimensions + self.plate.groups.inner_dimensions
         return PLATE_SHARE * limits.tolerance(dimensions)
 
     @property

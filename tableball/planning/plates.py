@@ -75,8 +75,10 @@ def _greedy_choice(factors: Sequence[Factor], roles: Roles, dealer: Dealer) -> l
     columns = {v: starts[v] + np.arange(v.size) for v in variables}
     rows_of_columns = np.diff(links.indptr)
 
-    def rank(v: Variable) -> tuple[bool, int, int]:
-        return v in roles.eliminated, -v.size, rows_of_columns[columns[v]].sum()
+    def rank(v: Variable) -> tuple[bool, bool, int, int]:
+        """Put last what could be outer, and among scalars those that are in the most rows."""
+        rows = rows_of_columns[columns[v]].sum()
+        return v.size <= max_dimensions(), v in roles.eliminated, -v.size, rows
 
     chosen: list[Variable] = []
     count = 0

@@ -15,13 +15,13 @@ from tableball import limits, supports
 from tableball.blocks.contract import Block, Outcomes, describe_states
 from tableball.errors import NoExactSolution
 from tableball.expr import threads
-from tableball.expr.kernels import Array
-from tableball.expr.nodes import Expr, PointDict, Variable, batch_of, in_order
+from tableball.expr.kernels import Array, systematic_sample
+from tableball.expr.nodes import Expr, PointDict, Variable, at_points, batch_of, in_order
 from tableball.plates.cohort import Cohort, cohorts_of
 from tableball.plates.drawing import drawn_from, judged_for_draws
 from tableball.plates.grid import Errors, Grid
 from tableball.plates.groups import MAX_GROUP_DIMENSIONS, NO_GROUP, Groups
-from tableball.plates.integrals import Effort, Integrals, Starts
+from tableball.plates.integrals import UNRESOLVED, Effort, Integrals, Starts
 from tableball.plates.outcomes import outcomes_in
 
 FRAME_NODES = 10  # about what finding a frame costs, for each dimension
@@ -30,8 +30,11 @@ SEARCHED_GROUPS = 150  # that stand for all the others in a search for modes
 # At first a rule may grow to so many operations for a point, and any by a small factor.
 # That bounds the cost of the far points that a search tries, which need no accuracy.
 QUICK_OPERATIONS, LEAST_GROWTH = 1e5, 3
+SCANNED_GROWTH = 5  # on top of that, as a line that has missed a mode is of no use at all
 SAFER_GROWTH = 4  # of that bound, each time that it proves too low where there is mass
-SAFER_FORMS = 3
+SAFER_FORMS = 2
+MOST_TRUNCATION = 0.1  # of a group's mass that may lie beyond its rule, or the total is unknown
+MEASURED_POINTS = 24  # at which the error is measured against finer rules
 
 
 class Plate(Block):
@@ -50,6 +53,7 @@ class Plate(Block):
     def __init__(self, groups: Groups, starts: Starts, tolerance: float) -> None:
         self._groups, self._starts, self.tolerance = groups, starts, tolerance
         self.variables, self.states = groups.variables, groups.states
+        self._is_trusting = not groups.has_kinks
         self._count(np.bincount(groups.representatives, minlength=groups.count))
         self._growth, self._forms_left = (
             max(LEAST_GROWTH, QUICK_OPERATIONS / self.cost),
@@ -87,7 +91,9 @@ class Plate(Block):
 
     def effort(self, integrals: Integrals, allowed: Array | float) -> Effort:
         """Return the usual bound on a cohort's rules."""
-        return Effort(allowed, self._growth * integrals.first_rule.size)
+        is_scanned = integrals.cohort.dimensions == 1 and not self._groups.is_log_concave
+        growth = self._growth * (SCANNED_GROWTH if is_scanned else 1)
+        return Effort(allowed, growth * integrals.first_rule.size)
 
     def groups_for(self, queries: Sequence[Expr]) -> Groups | None:
         """Return the groups, merged as some expressions need, unless any would be too large."""
@@ -96,42 +102,67 @@ class Plate(Block):
         is_small = groups.dimensions[labels].max() <= MAX_GROUP_DIMENSIONS
         return groups if is_small and (labels != NO_GROUP).all() else None
 
+    def expected(self, errors: Errors) -> Errors:
+        """Return the errors by which to refine the rules.
+
+        At first they are those of a smooth density. `mean_error` then finds whether that was right.
+        """
+        return errors.squared() if self._is_trusting else errors
+
     def _totals(self, point: PointDict) -> Array:
-        """Return the log mass stacked on its error."""
+        """Return the log mass stacked on a bound on its error, which is usually far too high."""
         count = batch_of(point)
 
         def of_cohort(integrals: Integrals) -> Array:
-            copies = self._copies[integrals.cohort.members, None]
+            copies = self._copies[integrals.cohort.members]
 
             def judge(grid: Grid) -> tuple[list[Array], Errors]:
-                roughness, truncation, reach = grid.errors
-                total = (copies * grid.log_mass).sum(axis=0, keepdims=True)
-                return [total], Errors(copies * roughness, copies * truncation, reach)
+                roughness, truncation, reach = self.expected(grid.errors)
+                gap = np.abs(copies @ grid.errors.roughness)
+                totals = np.stack([copies @ grid.log_mass, gap, truncation.max(axis=0)])
+                return [totals], Errors(
+                    copies[:, None] * roughness, copies[:, None] * truncation, reach
+                )
 
             share = copies.sum() / self._groups.count
             effort = self.effort(integrals, share * self.tolerance / 2)
             both = np.empty((2, count))
-            for points, [total], error, _ in integrals.settled(point, count, judge, effort):
-                both[:, points] = total[0], error
+            for points, [(total, gap, cut)], error, _ in integrals.settled(
+                point, count, judge, effort
+            ):
+                is_known = (error < UNRESOLVED) & (cut <= MOST_TRUNCATION)
+                both[:, points] = np.where(is_known, total, np.nan), np.maximum(gap, error)
             return both
 
         with np.errstate(all="ignore"):
             return np.sum(threads.spread(of_cohort, self._distinct), axis=0)
 
     def log_mass(self, point: PointDict) -> Array:
-        """Return the sum of the groups' log integrals."""
+        """Return the sum of the groups' log integrals, or NaN where one may be far off."""
         return self._totals(point)[0]
 
-    def errors(self, point: PointDict) -> Array:
-        """Return the estimated error of `log_mass`."""
-        return self._totals(point)[1]
+    def mean_error(self, point: PointDict, weights: Array) -> float:
+        """Return the error of `log_mass`, averaged over some weighted points.
 
-    def safer(self) -> Block:
-        """Return the plate with room for larger rules."""
+        If the bound is too high, the error is measured against finer rules, at a sample of the
+        points that follows their shares of that bound.
+        """
+        log_mass, bounds = self._totals(point)
+        shares = weights * np.fmin(bounds, UNRESOLVED)
+        if (bound := float(shares.sum())) <= self.tolerance or not self._is_trusting:
+            return bound
+        some, counts = systematic_sample(shares, MEASURED_POINTS)
+        finer, finer_bounds = self.safer()._totals(at_points(point, some))
+        ratios = (np.abs(log_mass[some] - finer) + finer_bounds) / bounds[some]
+        return bound * float(np.where(np.isfinite(ratios), ratios, 1.0) @ counts) / MEASURED_POINTS
+
+    def safer(self) -> "Plate":
+        """Return the plate with room for larger rules, which are refined by the bound alone."""
         if not self._forms_left:
             return self
         safer = copy(self)
         safer._growth, safer._forms_left = self._growth * SAFER_GROWTH, self._forms_left - 1
+        safer._is_trusting = False
         return safer
 
     def draw(self, point: PointDict, count: int, rng: np.random.Generator) -> PointDict:
@@ -158,8 +189,9 @@ class Plate(Block):
         members = np.searchsorted(cohort.members, self._groups.representatives[served])
         effort = self.effort(integrals, max(self.tolerance, limits.COARSE_TOLERANCE))
         effort = effort._replace(most_nodes=2**cohort.dimensions * effort.most_nodes)
+        judge = partial(judged_for_draws, cohort.has_kinks or not self._is_trusting)
         distinct = batch_of(point)  # which is 1 if there is no outer variable
-        for points, judged, _, rule in integrals.settled(point, distinct, judged_for_draws, effort):
+        for points, judged, _, rule in integrals.settled(point, distinct, judge, effort):
             columns = points if distinct == count else np.arange(count)
             grids = members[:, None] * len(points) + np.arange(len(columns)) % len(points)
             drawn = drawn_from(rule, judged, grids.ravel(), rng)
@@ -185,8 +217,25 @@ class Plate(Block):
         if variable in groups.eliminated:
             return f"{groups.eliminated[variable].method} {each}"
         most = int(groups.dimensions.max())
-        grounds = "log-concave" if self._groups.is_log_concave else "scanned for other modes"
-        return f"quadrature in {most} dimension{'s' * (most > 1)} {each}, {grounds}"
+        grounds = "log-concave" if groups.is_log_concave else "scanned for other modes"
+        return f"quadrature in {most} dimension{'s' * (most > 1)} ({grounds}) {each}"
+
+    def least_accurate(self, point: PointDict) -> str:
+        """Name an element of the group whose integral is the worst at one point."""
+        errors = np.zeros(self._groups.count)
+
+        def judge(grid: Grid) -> tuple[list[Array], Errors]:
+            return [np.abs(grid.errors.roughness) + grid.errors.truncation], grid.errors
+
+        for integrals in self._distinct:
+            [settled] = integrals.settled(point, 1, judge, self.effort(integrals, self.tolerance))
+            errors[integrals.cohort.members] = settled.result[0][:, 0]
+        worst = np.where(np.isnan(errors), np.inf, errors).argmax()
+        variable = next(v for v in self.variables if worst in self._groups.of_elements[v])
+        place = np.unravel_index(
+            (self._groups.of_elements[variable] == worst).argmax(), variable.shape
+        )
+        return variable.name + (str(list(map(int, place))) if place else "")
 
     def probabilities(self, point: PointDict, weights: Array) -> Array:
         """Return the probabilities of the discrete variables, averaged over the points."""

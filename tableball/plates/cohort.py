@@ -14,6 +14,7 @@ from tableball.blocks.contract import Block, ClosedForm
 from tableball.blocks.kinds import BLOCKS
 from tableball.errors import NoExactSolution
 from tableball.expr import algebra as a
+from tableball.expr.abruptness import has_kinks
 from tableball.expr.kernels import Array, flatten, linear, selection
 from tableball.expr.nodes import Expr, PointDict, Variable, ancestry, evaluate
 from tableball.expr.restriction import Restriction
@@ -75,6 +76,7 @@ class Cohort:
         self.query_members = self._ranks[groups.of_queries[self.query_places]]
         self.queries = [self.restrict(x, self.query_places) for x in groups.queries]
 
+        self.has_kinks = has_kinks([*self._summands, *self.queries[:1]])
         own = frozenset(self.member_of)
         pairs = zip(self._summands, self._adders, strict=True)
         self._quick = [SeparableRows.of(rows, adder, own) for rows, adder in pairs]

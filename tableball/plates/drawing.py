@@ -23,13 +23,14 @@ from tableball.plates.tabulated import (
 WORKING_CELLS = 16  # for each draw, and each node of its slice through the grid
 
 
-def judged_for_draws(grid: Grid) -> tuple[list[Array], Errors]:
+def judged_for_draws(has_kinks: bool, grid: Grid) -> tuple[list[Array], Errors]:
     """Return the log shares and the frames of a grid, with the errors of its cdf on each axis."""
     logs = np.fmax(grid.log_terms - grid.log_mass[..., None], LEAST_LOG_SHARE)
-    cube, errors = logs.reshape(*logs.shape[:2], *grid.rule.shape), [grid.errors]
+    cube = logs.reshape(*logs.shape[:2], *grid.rule.shape)
+    errors = [grid.errors if has_kinks else grid.errors.squared()]
     for axis in range(2, cube.ndim):
         line = _along(np.moveaxis(cube, axis, 2).reshape(*cube.shape[:3], -1))
-        roughness = interpolation_error(grid.rule.ticks, line, normal_scores(line))
+        roughness = interpolation_error(grid.rule.places, line, normal_scores(line), has_kinks)
         errors.append(grid.errors._replace(roughness=roughness))
     return [logs, *grid.frames], worst_of(*errors)
 
@@ -65,9 +66,9 @@ def drawn_from(rule: Rule, judged: list[Array], grids: Array, rng: np.random.Gen
 def _inverted(rule: Rule, scores: Array, which: Array, rng: np.random.Generator) -> Array:
     """Return a draw of t from each of some rows of normal scores."""
     length, z = len(rule.ticks), rng.standard_normal(len(which))
-    ticks = np.tile(rule.ticks, len(scores))
-    drawn, _ = read_table(scores.ravel(), ticks, z, which * length, (which + 1) * length)
-    return np.clip(drawn, rule.ticks[0], rule.ticks[-1])
+    places = np.tile(rule.places, len(scores))
+    drawn, _ = read_table(scores.ravel(), places, z, which * length, (which + 1) * length)
+    return np.clip(rule.bend * np.arcsinh(drawn / rule.bend), rule.ticks[0], rule.ticks[-1])
 
 
 def _slices(rule: Rule, cube: Array, which: Array, t: Array) -> Array:

@@ -65,6 +65,9 @@ def fitted(log_density: LogDensity, start: Frames) -> Frames:
     frames = Frames(start.centre.copy(), start.basis.copy())
     dimensions = frames.centre.shape[-1]
     stencil, active = _stencil(dimensions), np.arange(frames.centre.shape[1])
+    caution = np.ones(
+        frames.centre.shape[:2]
+    )  # shortens a step that was too long at every multiple
     for number in range(MAX_STEPS if dimensions else 0):
         own = frames.of(active)
         heights = log_density(active, own.at(stencil))
@@ -82,9 +85,15 @@ def fitted(log_density: LogDensity, start: Frames) -> Frames:
         is_bold = number < BOLD_STEPS
         searched = ~is_settled & (length.max(axis=0) > (SAFE_MOVE if is_bold else SETTLED_MOVE))
         if searched.any():
+            points = active[searched]
+            move[:, searched] *= caution[:, points, None]
             line = Frames(own.centre[:, searched], move[:, searched, :, None])
-            heights = log_density(active[searched], line.at(STEP_MULTIPLES[None]))
-            move[:, searched] *= STEP_MULTIPLES[np.fmax(heights, -np.inf).argmax(axis=-1), None]
+            heights = log_density(points, line.at(STEP_MULTIPLES[None]))
+            multiples = STEP_MULTIPLES[np.fmax(heights, -np.inf).argmax(axis=-1)]
+            move[:, searched] *= multiples[..., None]
+            caution[:, points] = np.where(
+                multiples, 1.0, caution[:, points] * STEP_MULTIPLES[1] / 2
+            )
         # At a cliff, a wide difference finds a great curvature and a narrow one none.
         is_damped = (mismatch > SETTLED_CURVATURE) & (length < SAFE_MOVE) & (not is_bold)
         stretch = curvatures ** np.where(is_damped, -1 / 4, -1 / 2)[..., None]

@@ -16,6 +16,9 @@ from tableball.expr.nodes import PointDict
 from tableball.plates.frames import Frames
 
 NEGLIGIBLE_SHARE = 1e-16  # of a sum, that a node may hold and yet be left off a later rule
+SQUARE_MARGIN = (
+    4.0  # on that square, as a group's error is seldom of the order of one to begin with
+)
 MEAN_ERROR_SHARE = 1 / 4  # the error of the mean counts too, in case that of the mass cancels
 
 
@@ -32,6 +35,11 @@ class Rule(NamedTuple):
         """The values of t. The ends are among those of the coarser rule."""
         half = 2 * int(np.ceil(self.reach / self.step / 2))
         return self.step * np.arange(-half, half + 1)
+
+    @property
+    def places(self) -> Array:
+        """The scores along any one axis."""
+        return self.scores(self.ticks[None])[0][0]
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -70,6 +78,11 @@ class Errors(NamedTuple):
     roughness: Array  # the signed difference of the coarser rule
     truncation: Array  # what lies beyond the ends
     reach: Array  # by point: the least that would hold every node that matters
+
+    def squared(self) -> "Errors":
+        """Return the errors to expect of a smooth density, where halving the step squares them."""
+        size = np.abs(self.roughness)
+        return self._replace(roughness=size * np.minimum(SQUARE_MARGIN * size, 1))
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,16 +7,19 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
+from tableball import limits
 from tableball.blocks.conjugate.statistics import FLOOR
 from tableball.blocks.contract import ClosedForm, States
 from tableball.blocks.independent_sets import components
 from tableball.expr import algebra as a
 from tableball.expr import layout
+from tableball.expr.abruptness import has_kinks
 from tableball.expr.curvature import is_log_concave
 from tableball.expr.fingerprints import fingerprints, mixed
 from tableball.expr.incidence import incidence, starts_of
 from tableball.expr.kernels import Array
 from tableball.expr.nodes import Expr, Variable
+from tableball.expr.ranges import ANYTHING
 from tableball.expr.terms import Term
 
 MAX_GROUP_DIMENSIONS = 3  # each multiplies the nodes of a group by 25 or more
@@ -137,8 +140,26 @@ class Groups:
         """
         if self.states or any(rows.term.statistic == FLOOR for rows in self.rows):
             return False
-        terms = (a.total(rows.term.value()) for rows in self.rows)
-        return is_log_concave(a.plus(*terms), set(self.variables))
+        log_density = a.plus(*(a.total(rows.term.value()) for rows in self.rows))
+        if is_log_concave(log_density, set(self.variables)):
+            return True
+        # It serves as well to be concave in the log of a positive variable, as a lognormal is.
+        positive = [v for v in self.integrated if v.range[:2] == (0, np.inf)]
+        logs = [Variable(v.name, v.shape, ANYTHING) for v in positive]
+        exps: dict[Expr, Expr] = {v: a.apply("exp", u) for v, u in zip(positive, logs, strict=True)}
+        return bool(logs) and is_log_concave(
+            a.substituted(log_density, exps), {*self.variables, *logs}
+        )
+
+    @cached_property
+    def has_kinks(self) -> bool:
+        """Whether the slope of some term may jump."""
+        return has_kinks(rows.term.base for rows in self.rows)
+
+    @property
+    def inner_dimensions(self) -> int:
+        """The dimensions that count towards the tolerance. A kink makes it the coarse one."""
+        return int(self.dimensions.max()) + limits.FINE_DIMENSIONS * self.has_kinks
 
     @cached_property
     def dimensions(self) -> Array:

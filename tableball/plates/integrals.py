@@ -5,25 +5,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tableball import limits
 from tableball.blocks.contract import States
 from tableball.expr.kernels import Array
-from tableball.expr.nodes import Expr, PointDict, Variable, evaluate
+from tableball.expr.nodes import Expr, PointDict, Variable, at_points, evaluate
+from tableball.plates.cliffs import at_cliffs
 from tableball.plates.cohort import Cohort, of_points
-from tableball.plates.frames import Frames, fitted
+from tableball.plates.frames import Frames, LogDensity, fitted
 from tableball.plates.grid import Errors, Grid, Rule
 from tableball.plates.hidden_modes import HiddenModes
 
 # The first rule. Its coarser half, with a node in each sd, is good to 1e-7 for a normal.
 FIRST_STEP = 0.5
-FINE_FIRST_STEP = (
-    0.375  # where less error is allowed than that step would show for a skewed density
-)
+SOLID_STEP = 0.75  # in three dimensions, where that takes a third of the nodes
 CONCAVE_BEND, CONCAVE_REACH = 5.0, 6.0  # out to 7.5 sds
 # Any other density is scanned, with each node 28% further out than the last.
 SCAN_BEND = 2.0
 SCAN_REACH = {0: 0.0, 1: 32.0, 2: 18.0, 3: 10.0}  # by dimensions: 9 million, 8,000 and 150 sds
-REACH_GROWTH = 1.35
+REACH_GROWTH, LONG_REACH = 1.35, 10.0  # past that reach, a line doubles instead
+CLIFF_REACH_UNIT = 12.0  # so that points whose cliffs are about as sharp share one rule
 FARTHEST_SCORE = 1e30  # a tail that has not fallen off by here is taken not to
 TRUNCATION_SHARE = 0.01  # of the error allowed. Unlike the roughness, it is not overstated
 UNRESOLVED = 1e3  # the error of an integral that may have missed a mode
@@ -93,11 +92,11 @@ class Integrals:
         """
         allowed = np.broadcast_to(effort.allowed, count)
         for points in self._pieces(np.arange(count), self.first_rule):
-            own = {key: x if x.shape[-1] == 1 else x[..., points] for key, x in point.items()}
+            own = at_points(point, points)
             given = self.cohort.given(own, len(points))
-            frames = self._fitted(given, self._first_frames(own, len(points)))
+            start = self._first_frames(own, len(points))
             own_effort = effort._replace(allowed=allowed[points])
-            for found in self._refined(given, frames, judge, own_effort):
+            for found in self._refined(given, start, judge, own_effort):
                 yield found._replace(points=points[found.points])
 
     def _pieces(self, points: Array, rule: Rule) -> list[Array]:
@@ -115,8 +114,8 @@ class Integrals:
             centre[own], widths[own] = location, np.minimum(scale, 1)
         return Frames(centre, widths[..., None] * np.eye(cohort.dimensions))
 
-    def _fitted(self, given: PointDict, start: Frames) -> Frames:
-        return fitted(lambda some, u: self.cohort.log_density(of_points(given, some), u), start)
+    def _density(self, given: PointDict) -> LogDensity:
+        return lambda some, u: self.cohort.log_density(of_points(given, some), u)
 
     def _grid(self, given: PointDict, frames: Frames, rule: Rule) -> Grid:
         scores, log_volumes = rule.scores(rule.ticks[rule.indices])
@@ -135,38 +134,52 @@ class Integrals:
             return frames
         best = np.take_along_axis(grid.u, logs.argmax(axis=-1)[:, None, :, None], axis=-1)
         centre = np.where(is_better[..., None], best[..., 0].swapaxes(1, 2), frames.centre)
-        return self._fitted(given, frames._replace(centre=centre))
+        return fitted(self._density(given), frames._replace(centre=centre))
 
     def _refined(
-        self,
-        given: PointDict,
-        frames: Frames,
-        judge: Judge,
-        effort: Effort,
+        self, given: PointDict, start: Frames, judge: Judge, effort: Effort
     ) -> Iterator[Settled]:
+        """Yield results on rules that are lengthened, moved to a cliff or halved, as they need."""
+        frames = fitted(self._density(given), start)
         if self._hidden_modes is not None:
             frames = self._at_best_modes(given, frames)
         allowed = np.asarray(effort.allowed)
-        is_fine = self.cohort.dimensions == 1 and np.median(allowed) < limits.COARSE_TOLERANCE
-        step = FINE_FIRST_STEP if is_fine and self._hidden_modes is None else FIRST_STEP
-        rule = self.first_rule._replace(step=step / 2**effort.halvings)
-        waiting = [(some, rule) for some in self._pieces(np.arange(len(allowed)), rule)]
+        first = self.first_rule._replace(step=self.first_rule.step / 2**effort.halvings)
+        waiting = [(some, first) for some in self._pieces(np.arange(len(allowed)), first)]
+        may_have_cliff = np.full(len(allowed), self.cohort.dimensions == 1)
         while waiting:
             points, rule = waiting.pop()
             grid = self._grid(of_points(given, points), frames.of(points), rule)
             result, errors = judge(grid)
             roughness, truncation, reach = self._by_point(grid, errors)
-            is_rough = roughness > allowed[points]
-            is_cut = (truncation > TRUNCATION_SHARE * allowed[points]) & (
-                rule.farthest < FARTHEST_SCORE
-            )
-            is_done = np.ones(len(points), bool)
+            is_cut = truncation > TRUNCATION_SHARE * allowed[points]
+            is_cut &= rule.farthest < FARTHEST_SCORE
+            # A sum that is cut short looks rough too.
+            is_rough = (roughness > allowed[points]) & ~(is_cut & (truncation > roughness))
+
+            next_rules = []
+            is_moved = np.zeros(len(points), bool)
+            if (is_asked := is_rough & may_have_cliff[points]).any():
+                may_have_cliff[points[is_asked]] = False
+                # A Laplace prior has its kink at its location.
+                kinks = start.centre[:, points, 0] if self.cohort.has_kinks else None
+                moved, farthest = at_cliffs(self._density(grid.given), grid, kinks)
+                is_moved = is_asked & (farthest > 0) & (farthest < FARTHEST_SCORE)
+                for old, new in zip(frames, moved, strict=True):
+                    old[:, points[is_moved]] = new[:, is_moved]
+                next_rules = _rules_from_cliffs(rule, np.where(is_moved, farthest, 0.0))
             for rough, cut in ((True, True), (True, False), (False, True)):
-                alike = (is_rough == rough) & (is_cut == cut)
+                alike = (is_rough == rough) & (is_cut == cut) & ~is_moved
                 larger = _grown(rule, rough, cut, reach[alike].max(initial=0))
-                if alike.any() and larger.size <= effort.most_nodes:
-                    waiting += [(some, larger) for some in self._pieces(points[alike], larger)]
-                    is_done[alike] = False
+                # A longer line is always worth having: its cost is only the log of its length.
+                is_cheap = rule.dimensions == 1 and larger.step == first.step
+                if alike.any() and (is_cheap or larger.size <= effort.most_nodes):
+                    next_rules.append((alike, larger))
+
+            is_done = np.ones(len(points), bool)
+            for alike, larger in next_rules:
+                waiting += [(some, larger) for some in self._pieces(points[alike], larger)]
+                is_done[alike] = False
             if is_done.any():
                 error = (roughness + truncation)[is_done]
                 yield Settled(points[is_done], [x[:, is_done] for x in result], error, rule)
@@ -189,11 +202,29 @@ class Integrals:
 def first_rule(dimensions: int, is_log_concave: bool) -> Rule:
     """Return the rule that is tried first."""
     if is_log_concave:
-        return Rule(dimensions, FIRST_STEP, CONCAVE_REACH, CONCAVE_BEND)
+        return Rule(
+            dimensions, SOLID_STEP if dimensions > 2 else FIRST_STEP, CONCAVE_REACH, CONCAVE_BEND
+        )
     return Rule(dimensions, FIRST_STEP, SCAN_REACH[dimensions], SCAN_BEND)
 
 
 def _grown(rule: Rule, is_rough: bool, is_cut: bool, reach_needed: float) -> Rule:
     """Return a finer rule or a longer one. One that is long enough sheds its empty ends."""
-    reach = rule.reach * REACH_GROWTH if is_cut else min(rule.reach, reach_needed + 2 * rule.step)
+    if is_cut and rule.reach > LONG_REACH:  # the steps must grow faster to get much further
+        rule = rule._replace(bend=SCAN_BEND)
+    growth = REACH_GROWTH if rule.reach <= LONG_REACH or rule.dimensions > 1 else 2
+    longest = rule.bend * np.arcsinh(FARTHEST_SCORE / rule.bend) + rule.step
+    reach = (
+        min(rule.reach * growth, longest)
+        if is_cut
+        else min(rule.reach, reach_needed + 2 * rule.step)
+    )
     return rule._replace(step=rule.step / 2 if is_rough else rule.step, reach=reach)
+
+
+def _rules_from_cliffs(rule: Rule, farthest: Array) -> list[tuple[Array, Rule]]:
+    """Return a few rules that reach the farthest scores, each with the points that it is for."""
+    reach = SCAN_BEND * np.arcsinh(farthest / SCAN_BEND)
+    reach = CLIFF_REACH_UNIT * np.ceil(reach / CLIFF_REACH_UNIT)
+    lengths = np.unique(reach[reach > 0]).tolist()
+    return [(reach == own, rule._replace(reach=own, bend=SCAN_BEND)) for own in lengths]

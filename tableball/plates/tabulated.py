@@ -16,7 +16,8 @@ LEAST_LOG_SHARE = -700.0  # of a line's heaviest node, so that no mass underflow
 MAX_OVERSHOOT = 0.5  # in nats, of the log density between two nodes over the higher of them
 BEYOND_FLOATS = 750.0  # the free coordinate of a value that has rounded onto a bound
 STENCIL = np.arange(4)
-HALVING_GAIN = 4  # in the error of a table. It is 16 for a smooth density, and this at a kink
+# Halving the step cuts the error of a table by about 16 if all is smooth, and by 4 at a kink.
+SMOOTH_GAIN, KINKED_GAIN = 12, 4
 
 
 def normal_scores(log_terms: Array) -> Array:
@@ -36,7 +37,7 @@ def normal_scores(log_terms: Array) -> Array:
     return np.copysign(special.ndtri(nearer), below[..., :-1] - above)
 
 
-def interpolation_error(values: Array, log_terms: Array, scores: Array) -> Array:
+def interpolation_error(values: Array, log_terms: Array, scores: Array, has_kinks: bool) -> Array:
     """Estimate the error of each line's cdf, from how far every second node misses the others."""
     coarse_values, coarse_scores = values[..., ::2], normal_scores(log_terms[..., ::2])
     count = coarse_values.shape[-1] - 3
@@ -46,7 +47,7 @@ def interpolation_error(values: Array, log_terms: Array, scores: Array) -> Array
     guesses = np.clip(np.where(np.isnan(guesses), zs[1], guesses), zs[1], zs[2])
     nearer = np.minimum(np.abs(guesses), np.abs(scores[between]))
     misses = np.abs(guesses - scores[between]) * np.exp(-(nearer**2) / 2) / np.sqrt(2 * np.pi)
-    return misses.max(axis=-1) / HALVING_GAIN
+    return misses.max(axis=-1) / (KINKED_GAIN if has_kinks else SMOOTH_GAIN)
 
 
 def cubic(xs: Sequence[Array] | Array, ys: Sequence[Array], x: Array) -> tuple[Array, Array]:

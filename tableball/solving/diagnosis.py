@@ -6,7 +6,6 @@ from math import inf
 import numpy as np
 
 from tableball import supports
-from tableball.blocks.contract import Block
 from tableball.errors import NoPosterior, NotConverged
 from tableball.expr.algebra import INEQUALITIES
 from tableball.expr.kernels import Array, flatten
@@ -58,7 +57,7 @@ def improper(failure: Diverges) -> NoPosterior:
 
 def not_converged(part: Part, failure: NotConverged) -> Exception:
     """Explain an integration that failed."""
-    if cause := _missing_data(part) or _infinite_block(part):
+    if cause := _missing_data(part) or _infinite_block(part) or _unknown_plate(part):
         return cause
     if isinstance(failure, NoMass) and _is_zero_throughout(part):
         return Impossible()
@@ -69,7 +68,7 @@ def not_converged(part: Part, failure: NotConverged) -> Exception:
 
 def undefined(part: Part) -> Exception:
     """Explain a total mass that is NaN or infinite."""
-    if cause := _missing_data(part) or _infinite_block(part):
+    if cause := _missing_data(part) or _infinite_block(part) or _unknown_plate(part):
         return cause
     broken = [
         factor
@@ -80,13 +79,29 @@ def undefined(part: Part) -> Exception:
     return NotConverged(f"the log density of {names} is NaN or infinite in a possible state")
 
 
-def inaccurate(block: Block, error: float) -> NotConverged:
-    """Explain a block whose own integrals miss their tolerance where there is mass."""
-    how_far = f"are good only to {error:.0e}" if error < 1 else "do not converge"
+def inaccurate(part: Part) -> NotConverged:
+    """Explain a plate whose own integrals miss their tolerance where there is mass."""
+    nodes = part.measure.rough_nodes()
+    heaviest = [nodes.log_weights.argmax()]
+    return _bad_group(part, nodes.u[:, heaviest], nodes.state[heaviest])
+
+
+def _bad_group(part: Part, u: Array, state: Array) -> NotConverged:
+    assert part.plate is not None
+    with np.errstate(all="ignore"):
+        name = part.plate.least_accurate(part.point(u, state))
     return NotConverged(
-        f"the integrals over {_names(block.variables[:NAMES_SHOWN])} {how_far}: a group may have "
-        "modes that lie far apart, a sharp edge, or a tail that does not fall off"
+        f"the integrals over the groups do not converge, and the worst is over {name}. It may have "
+        "modes that lie far apart, a sharp edge, or a flat prior and data that do not pin it down"
     )
+
+
+def _unknown_plate(part: Part) -> NotConverged | None:
+    """Blame a plate whose mass is unknown at the origin of the outer coordinates."""
+    u, state = np.zeros((len(part.measure.axes), 1)), np.zeros(1, np.intp)
+    if part.plate is None or not np.isnan(part.plate.log_mass(part.point(u, state))).any():
+        return None
+    return _bad_group(part, u, state)
 
 
 def contradiction(priors: Sequence[Factor], evidence: Sequence[Factor]) -> str:

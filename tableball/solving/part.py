@@ -24,7 +24,6 @@ from tableball.solving.truncation import truncation_error
 
 DRAW_PIECES = 4  # in a batch of draws, which is large because each batch prepares its blocks afresh
 LIGHTEST_NODE = -40.0  # in log weight. Lighter ones are lost in the rounding of a probability
-MAX_BLOCK_ERROR = 1e3  # in nats. It stands for an error that is infinite or unknown
 
 
 class Part:
@@ -79,6 +78,7 @@ class Part:
             hints=hints,
             seeds=None if self.roles.sampling else seeds_of(plan, coordinates),
             steps=len(ancestry(f.log_density for f in self.factors)) if self.outer else 1,
+            inner_dimensions=plan.plate.groups.inner_dimensions if plan.plate else 0,
             log_concave=log_density if are_plain and plan.is_log_concave else None,
         )
 
@@ -142,8 +142,8 @@ class Part:
         errors = {}
         for block in (block for block in self.collapse.blocks if block.tolerance):
             nodes = self.measure.rough_nodes()
-            at_nodes = self.at(block.errors, nodes)
-            errors[block] = float(np.fmin(at_nodes, MAX_BLOCK_ERROR) @ nodes.weights)
+            with np.errstate(all="ignore"):
+                errors[block] = block.mean_error(self.point(nodes.u, nodes.state), nodes.weights)
         return errors
 
     @property

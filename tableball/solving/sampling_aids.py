@@ -7,9 +7,10 @@ import numpy as np
 from tableball import memory
 from tableball.blocks.gaussian.laplace import Approximation, FieldTerms, approximate
 from tableball.expr import algebra as a
+from tableball.expr.abruptness import has_kinks
 from tableball.expr.curvature import is_log_concave
 from tableball.expr.kernels import Array, flatten
-from tableball.expr.nodes import PointDict, ancestry
+from tableball.expr.nodes import PointDict
 from tableball.factors import priors_of
 from tableball.integrate.sampling import SamplingAids
 from tableball.planning.part_plan import PartPlan
@@ -17,7 +18,6 @@ from tableball.planning.parts import variables_of
 from tableball.planning.prior_draws import ancestors_of, stratified_draws
 from tableball.solving.coordinates import Coordinates
 
-_KINKED = ("abs", "sign", "maximum", "minimum", "max", "min", "gt", "ge")
 SCALES_TRIED = 3  # the bounded variables first, since a scale nearly always is
 
 
@@ -41,10 +41,9 @@ def sampling_aids_of(plan: PartPlan, coordinates: Coordinates) -> SamplingAids:
 
     field = None if plan.roles.field is None else _Field(plan.roles.field, coordinates)
     one_mode = plan.is_log_concave or (field is not None and bool(field.axes.all()))
-    steps = ancestry(factor.log_density for factor in plan.factors)
-    has_kinks = any(step.variables and step.op in _KINKED for step in steps)
+    is_kinked = has_kinks(factor.log_density for factor in plan.factors)
     only_scale = None if plan.plate is None else _only_scale(plan, coordinates)
-    return SamplingAids(one_mode, has_kinks, prior_draws, values, field, only_scale)
+    return SamplingAids(one_mode, is_kinked, prior_draws, values, field, only_scale)
 
 
 def _only_scale(plan: PartPlan, coordinates: Coordinates) -> int | None:

@@ -121,18 +121,25 @@ def _with_safe_enough_blocks(plan: PartPlan, hints: Sequence[float]) -> Part:
         raise plan.refusal_by_roles.exception()
     collapse = plan.collapse
     diagnosis.check_constants(collapse)
-    try:
-        part = _in_straight_enough_coordinates(plan, collapse, hints)
-    except (NoExactSolution, NoPosterior):  # rounding can pass for either
-        # A plate's rough rules may upset quadrature, but are far too slight to upset sampling.
-        if collapse.safer() == collapse or (plan.plate and plan.roles.sampling):
-            raise
-        part = _in_straight_enough_coordinates(plan, collapse.safer(), hints)
-    while inaccurate := [b for b, error in part.block_errors.items() if not error <= b.tolerance]:
-        if part.collapse.safer() == part.collapse:
-            raise diagnosis.inaccurate(inaccurate[0], part.block_errors[inaccurate[0]])
-        part = _in_straight_enough_coordinates(plan, part.collapse.safer(), hints)
-    return part
+    while True:
+        safer = collapse.safer()
+        try:
+            part = _in_straight_enough_coordinates(plan, collapse, hints)
+        except (NoExactSolution, NoPosterior):  # rounding can pass for either
+            if safer == collapse or not _may_be_due_to_blocks(plan, collapse):
+                raise
+        else:
+            if all(error <= block.tolerance for block, error in part.block_errors.items()):
+                return part
+            if safer == collapse:
+                raise diagnosis.inaccurate(part)
+        collapse = safer
+
+
+def _may_be_due_to_blocks(plan: PartPlan, collapse: Collapse) -> bool:
+    """Say whether safer blocks could mend an integration that has failed."""
+    # A plate's rough rule is far too slight a fault to upset sampling.
+    return collapse is plan.collapse and not (plan.plate and plan.roles.sampling)
 
 
 def _in_straight_enough_coordinates(

@@ -56,6 +56,11 @@ def test_tempering_saves_a_path_that_can_be_plotted_again(tmp_path, capsys):
     assert_allclose(line.get_ydata()[:3], [1.089, 0.920, 0.770], atol=5e-4)
 
 
+def test_beta_blockers(tmp_path, capsys):
+    assert "mean of mu" in run("beta_blockers", capsys)
+    assert (tmp_path / "output/beta_blockers.png").exists()
+
+
 def test_widening(tmp_path, capsys):
     assert "on average the entropy falls, from 0.056 to 0.033" in run("widening", capsys)
     assert len(list(tmp_path.glob("output/*.png"))) == 2

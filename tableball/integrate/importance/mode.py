@@ -35,6 +35,7 @@ NEGLIGIBLE_SHIFT = 0.1  # of the tolerance, by which another mode may move a mea
 
 # A profile is taken at doubling distances: from so many sds, to so far in the free coordinate.
 PROFILE_SDS, PROFILE_REACH = 3.0, 10.0
+PROFILE_STEP = 0.01  # of each distance, over which its slope is taken
 
 NEWTON_AXES = 16  # with more, Newton's method is too dear for any but the last steps
 # Of the climbs that end away from the first mode, Newton's method finishes only the highest.
@@ -171,7 +172,7 @@ def _along_the_profile(target: Target, known: Modes, scale: int) -> Modes:
     """Look for other modes along the one axis given which the density is log-concave.
 
     Every mode is a peak of the profile: the greatest density at each value of that axis. So climbs
-    start only where the profile fails to fall away from the known mode.
+    start only where the profile fails to fall away from the known mode, or slopes the other way.
     """
     [place], [basis], width = known.place, known.basis, known.widths[0, scale]
     farthest = max(PROFILE_REACH / width, PROFILE_SDS**2)
@@ -182,8 +183,10 @@ def _along_the_profile(target: Target, known: Modes, scale: int) -> Modes:
     given_scale = basis - np.outer(basis @ along, along)
     given_scale[scale] = 0.0
     tops, _ = ascend(target, starts, given_scale, summit=known.height[0])
-    heights = heights_at(target, tops).reshape(2, -1)
-    rises = np.diff(heights, prepend=known.height[0]) > 0
+    outwards = np.zeros(tops.shape)
+    outwards[:, scale] = PROFILE_STEP * (starts[:, scale] - place[scale])
+    heights, beyond = heights_at(target, np.stack([tops, tops + outwards])).reshape(2, 2, -1)
+    rises = (np.diff(heights, prepend=known.height[0]) > 0) | (beyond > heights)
     known = known._replace(visits=np.full(1, STARTS))
     return climb(target, tops[rises.ravel()], known) if rises.any() else known
 

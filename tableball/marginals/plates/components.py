@@ -17,8 +17,8 @@ from tableball.integrate.measure import Nodes
 from tableball.marginals.mixture import Components
 from tableball.marginals.plates.query import Chunk
 from tableball.plates.grid import Errors, Grid, Rule, worst_of
+from tableball.plates.integrals import UNRESOLVED
 from tableball.plates.tabulated import BEYOND_FLOATS, Tabulated, interpolation_error, normal_scores
-from tableball.solving.part import MAX_BLOCK_ERROR
 
 COMPARED_PROBABILITIES = np.array([0.1, 0.45, 0.8])  # of the heaviest component
 MAX_FOLDED_MASS = 1e-9  # of a group, where the expression may turn back or be undefined
@@ -34,7 +34,7 @@ def components_at(chunk: Chunk, nodes: Nodes) -> Components:
             own = np.nan_to_num(shares) * outer_weights[points, None]
             weights.append(own.reshape(chunk.size, -1))
             payloads.append(payload)
-            error += np.fmin(errors, MAX_BLOCK_ERROR) @ outer_weights[points]
+            error += np.fmin(errors, UNRESOLVED) @ outer_weights[points]
             held += sum(x.size for x in payload)
             memory.make_room(TABLE_COPIES * held, "the tables of its groups")
     if not error <= chunk.query.tolerance:
@@ -75,7 +75,7 @@ def _judged(chunk: Chunk, grid: Grid) -> tuple[list[Array], Errors]:
     if rule.dimensions:
         roughness += _gap_to_coarser(chunk, rule, shares, payload)
     own = Errors(roughness, np.zeros(roughness.shape), grid.errors.reach)
-    return [shares, *payload], worst_of(grid.errors, own)
+    return [shares, *payload], worst_of(chunk.query.plate.expected(grid.errors), own)
 
 
 def _lines(chunk: Chunk, grid: Grid, shares: Array) -> tuple[Array, list[Array], Array]:
@@ -98,7 +98,11 @@ def _lines(chunk: Chunk, grid: Grid, shares: Array) -> tuple[Array, list[Array],
             raise NotConverged("it rises and falls within a group")
         free = _monotone(free)
     scores, masses = normal_scores(log_terms), shares.sum(axis=-1)
-    errors = np.where(masses > 0, interpolation_error(free, log_terms, scores), 0.0)
+    errors = np.where(
+        (masses > 0) & (free[..., 0] < free[..., -1]),
+        interpolation_error(free, log_terms, scores, chunk.cohort.has_kinks),
+        0.0,
+    )
     return masses, [free, scores], np.vecdot(errors, masses)
 
 

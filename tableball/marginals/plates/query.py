@@ -124,7 +124,7 @@ class PlateQuery:
         if part.sampled is not None:
             self.tolerance = PROBABILITY_PER_SD * part.sampled.sampling.tolerance
         else:  # any further dimension multiplies the cost of all the groups
-            is_plain = dimensions + len(part.measure.axes) <= 1
+            is_plain = groups.inner_dimensions + len(part.measure.axes) <= 1
             self.tolerance = limits.FINE_TOLERANCE if is_plain else limits.COARSE_TOLERANCE
 
         outer_nodes = SAMPLED_POINTS if part.sampled else len(part.measure.nodes(1).state)

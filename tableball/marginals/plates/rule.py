@@ -8,7 +8,8 @@ from tableball import limits
 from tableball.errors import NoExactSolution, NotConverged, Refusal, RefusalKind, attempt, require
 from tableball.expr import algebra as a
 from tableball.expr import layout
-from tableball.expr.nodes import Expr
+from tableball.expr.abruptness import residuals_in
+from tableball.expr.nodes import Expr, ancestry
 from tableball.integrate.measure import Nodes
 from tableball.marginals.augmentation import abrupt_in
 from tableball.marginals.by_element import ByElement
@@ -27,7 +28,9 @@ from tableball.solving.part import Part
 def on_plate(part: Part, expr: Expr) -> Distribution | None:
     """Return the marginal of a smooth expression of a plate, if each element needs few groups."""
     assert part.plate is not None
-    if abrupt_in(part, expr) or denominators(expr) is not None:
+    # An exponential that vanishes makes a bump only if there is a residual inside it.
+    jumps = [x for x in abrupt_in(part, expr) if x.op != "exp" or residuals_in(ancestry([x]))]
+    if jumps or denominators(expr) is not None:
         return None
     groups = part.plate.groups_for(queries_for(expr))
     if groups is None:

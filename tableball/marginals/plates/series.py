@@ -62,7 +62,7 @@ def _fitted(chunk: Chunk, level: int) -> list[CosineSeries]:
 
 def _judged(chunk: Chunk, grid: Grid) -> tuple[list[Array], Errors]:
     shares = grid.weights[chunk.cohort.query_members]
-    return [chunk.on_grid(grid, 2), shares], worst_of(grid.errors)
+    return [chunk.on_grid(grid, 2), shares], worst_of(chunk.query.plate.expected(grid.errors))
 
 
 def _pooled(free: Array, weights: Array) -> tuple[Array, Array]:
