@@ -156,7 +156,8 @@ class PartPlan:
             if variables := in_order(v for v in eliminated if eliminated[v] is kind):
                 blocks += kind.build(variables, taken[kind], self.roles.states)
         if self.plate is not None:
-            blocks.append(Plate(self.plate.groups, self.plate.starts, self._plate_tolerance))
+            groups, starts = self.plate.groups, self.plate.starts
+            blocks.append(Plate(groups, starts, self._plate_tolerance, self.roles.points))
         rest = quick_joint(term for _, term in rest_terms)
         return Collapse(tuple(blocks), rest, tuple(rest_terms))
 

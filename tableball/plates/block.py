@@ -46,17 +46,19 @@ class Plate(Block):
     starts : mapping
         Where the search for each group's mode begins.
     tolerance : float
+    points : float
+        About how often it will be evaluated.
     """
 
     method = "plate"
 
-    def __init__(self, groups: Groups, starts: Starts, tolerance: float) -> None:
+    def __init__(self, groups: Groups, starts: Starts, tolerance: float, points: float) -> None:
         self._groups, self._starts, self.tolerance = groups, starts, tolerance
         self.variables, self.states = groups.variables, groups.states
         self._is_trusting = not groups.has_kinks
         self._count(np.bincount(groups.representatives, minlength=groups.count))
         self._growth, self._forms_left = (
-            max(LEAST_GROWTH, QUICK_OPERATIONS / self.cost),
+            max(LEAST_GROWTH, max(QUICK_OPERATIONS, limits.QUICK_OPERATIONS / points) / self.cost),
             SAFER_FORMS,
         )
 

@@ -143,22 +143,29 @@ def normalised(log_terms: Array) -> tuple[Array, Array]:
 def errors_of(rule: Rule, shares: Array, unknown: Array) -> Errors:
     """Judge sums from their terms' shares, by row, point and node. Some terms may be `unknown`."""
     indices = rule.indices
-    ticks, last = rule.ticks[indices], len(rule.ticks) - 1
+    ticks, final = rule.ticks[indices], len(rule.ticks) - 1
     excess = rule.excess
-    at_ends = [(indices == end).any(axis=0) for end in (0, last)]
-    beside_ends = [(indices == near).any(axis=0) for near in (1, last - 1)]
+    at_ends = [(indices == end).any(axis=0) for end in (0, final)]
+    beside_ends = [(indices == near).any(axis=0) for near in (1, final - 1)]
     selectors = np.vstack([excess, excess * ticks, *at_ends, *beside_ends])
     sums = (selectors @ shares.reshape(-1, rule.size).T).reshape(-1, *shares.shape[:2])
     [of_mass], of_means, ends, beside = np.split(sums, [1, -4, -2])
 
     largest = np.maximum(np.abs(of_mass), MEAN_ERROR_SHARE * np.abs(of_means).sum(axis=0))
-    # The tail beyond an end is taken to fall geometrically, as the last two nodes do.
-    beyond = np.where(ends > 0, ends / np.maximum(1 - ends / beside, 0), 0.0).sum(axis=0)
-    if unknown.any():
-        beyond += (shares * _neighbours(rule, unknown)).sum(axis=-1)
+    beyond = _tail(ends, beside).sum(axis=0)
+    if unknown.any():  # the rule ends there too
+        last = _neighbours(rule, unknown)
+        before_last = _neighbours(rule, last) & ~last
+        beyond += _tail(np.vecdot(shares, last), np.vecdot(shares, before_last))
     distances = np.abs(ticks).max(axis=0, initial=0)
     reach = ((shares.max(axis=0) > NEGLIGIBLE_SHARE) * distances).max(axis=-1)
     return Errors(np.copysign(largest, of_mass), beyond, reach)
+
+
+def _tail(last: Array, before_last: Array) -> Array:
+    """Return the sum of terms that go on falling geometrically, as the last two do."""
+    with_ratio = last / np.maximum(1 - last / before_last, 0)
+    return np.where(last > NEGLIGIBLE_SHARE, with_ratio, 0.0)
 
 
 def worst_of(*errors: Errors) -> Errors:

@@ -47,8 +47,11 @@ def judged_moments(chunk: Chunk, is_trusting: bool, grid: Grid) -> tuple[list[Ar
         is_plain = chunk.conditional is None
         log_sizes = np.where(is_finite, log_sizes, chunk.on_grid(grid, 1) if is_plain else np.nan)
 
-    second = _summed(grid, members, log_sizes, power=2)
-    first = second if second.is_known.all() else _summed(grid, members, log_sizes, power=1)
+    first = second = _summed(grid, members, log_sizes, power=2)
+    if not second.is_known.all():
+        # A distance has a kink at the mean, which its hypotenuse with a typical one has not.
+        smooth = np.logaddexp(2 * log_sizes, 2 * _typical(log_sizes, weights)) / 2
+        first = _summed(grid, members, smooth, power=1)
     order = 2.0 - second.is_endless - (second.is_endless & first.is_endless)
     mean = np.select([order == 0, first.is_known], [0.0, mean], np.nan)
     var = np.select([order < 2, second.is_known], [0.0, second.total], np.nan)
@@ -81,9 +84,12 @@ def _summed(grid: Grid, members: Array, log_sizes: Array, power: int) -> _Sum:
     return _Sum(total, errors, ~is_cut & (total < np.inf), is_endless)
 
 
+def _typical(log_sizes: Array, weights: Array) -> Array:
+    return np.vecdot(np.where(weights > 0, np.fmax(log_sizes, LEAST_LOG), 0.0), weights)[..., None]
+
+
 def _is_level_far_out(log_terms: Array, log_sizes: Array, weights: Array) -> Array:
     """Say whether a sum's terms have not fallen off, though the values are beyond all reason."""
     known = np.fmax(log_terms, -np.inf)
-    typical = np.vecdot(np.where(weights > 0, np.fmax(log_sizes, LEAST_LOG), 0.0), weights)
-    is_far = log_sizes > typical[..., None] + LOG_OF_FAR
+    is_far = log_sizes > _typical(log_sizes, weights) + LOG_OF_FAR
     return np.where(is_far, known, -np.inf).max(axis=-1) > known.max(axis=-1) - LEVEL_NATS
