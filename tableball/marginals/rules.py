@@ -25,7 +25,7 @@ from tableball.marginals.discrete import Atoms, Discrete
 from tableball.marginals.distribution import Distribution
 from tableball.marginals.empirical import from_weighted_draws, sampled_moments
 from tableball.marginals.enumeration import enumerated
-from tableball.marginals.plates.rule import event_on_plate, on_plate
+from tableball.marginals.plates.marginal import event_on_plate, on_plate
 from tableball.marginals.rao_blackwell import conditional_mixture
 from tableball.marginals.step_functions import is_discrete, of_step_function
 from tableball.solving.solution import Solution

@@ -31,6 +31,7 @@ from tableball.plates.block import Plate
 
 OVERHEAD = 100  # operations for each point, to map its coordinates and add up the blocks
 MANY_GROUPS = 500  # which leave what they share so nearly normal that a polynomial will fit it
+PLATE_POINTS = 3  # that each point of a search counts as, since a far one needs larger rules
 PLATE_SHARE = 0.1  # of the tolerance, for the integrals of a plate
 
 
@@ -114,10 +115,12 @@ class PartPlan:
     @property
     def points(self) -> float:
         """About how often the collapsed density will be evaluated."""
-        if self.plate is None or self.roles.sampling is None:
+        if self.plate is None or not self.roles.integrated:
             return self.roles.points
+        if self.roles.sampling is None:
+            return PLATE_POINTS * self.roles.points
         # With a plate each point is dear, so the search for modes counts too.
-        points = self.roles.points + search_points(self.roles.dimensions)
+        points = self.roles.points + PLATE_POINTS * search_points(self.roles.dimensions)
         if self.plate.groups.count < MANY_GROUPS:
             return points
         return forecast_with_surface(points, self.roles.dimensions, self.collapse.cost)

@@ -59,7 +59,7 @@ def plate_of(factors: Sequence[Factor], roles: Roles, dealer: Dealer) -> PlateLa
     plate = layout_for(factors, chosen, roles.states, dealer)
     groups = plate.groups
     with_integrals = [v for v in chosen if groups.dimensions[groups.of_elements[v]].any()]
-    if np.count_nonzero(groups.dimensions) < 2 or _has_constraint(groups):
+    if np.count_nonzero(groups.dimensions) < 2 or has_constraint(groups):
         return None
     if len(with_integrals) < len(chosen):  # the others are left to the ordinary blocks
         return layout_for(factors, with_integrals, roles.states, dealer)
@@ -133,7 +133,7 @@ def _is_small_once_collapsed(
     return groups.dimensions.max() <= MAX_GROUP_DIMENSIONS and not has_simplex
 
 
-def _has_constraint(groups: Groups) -> bool:
+def has_constraint(groups: Groups) -> bool:
     """Say whether the density may jump to zero as an integrated variable moves."""
     return any(
         step.op == "require" and not step.args[0].variables.isdisjoint(groups.integrated)

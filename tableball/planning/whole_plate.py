@@ -21,6 +21,6 @@ def whole_plate(factors: Sequence[Factor]) -> plates.PlateLayout:
     most = MAX_CONCAVE_DIMENSIONS if groups.is_log_concave else MAX_SCANNED_DIMENSIONS
     if groups.dimensions.max() > most or any(v.simplex for v in groups.integrated):
         raise NoExactSolution("too much of it has no closed form")
-    if plates._has_constraint(groups):
+    if plates.has_constraint(groups):
         raise NoExactSolution("its density may jump to zero")
     return layout

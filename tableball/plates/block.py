@@ -1,8 +1,8 @@
 """The plate block: one small integral for each group, given the outer variables.
 
-Each is done by adaptive quadrature, as for a mixed model's likelihood (Pinheiro and Bates 1995,
-"Approximations to the log-likelihood function in the nonlinear mixed-effects model"). Groups with
-the same data are integrated once.
+Each is done by a rule round its own mode, as for a mixed model's likelihood (Pinheiro and Bates
+1995, "Approximations to the log-likelihood function in the nonlinear mixed-effects model"), though
+the rule is the trapezoid and not Gauss's. Groups with the same data are integrated once.
 """
 
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ import numpy as np
 
 from tableball import limits, supports
 from tableball.blocks.contract import Block, Outcomes, describe_states
-from tableball.errors import NoExactSolution
+from tableball.errors import NoExactSolution, NotConverged
 from tableball.expr import threads
 from tableball.expr.kernels import Array, systematic_sample
 from tableball.expr.nodes import Expr, PointDict, Variable, at_points, batch_of, in_order
@@ -26,13 +26,15 @@ from tableball.plates.outcomes import outcomes_in
 
 FRAME_NODES = 10  # about what finding a frame costs, for each dimension
 STEP_OPERATIONS, NODE_OPERATIONS = 2, 15  # for an element of a term, and to weigh a node
+SCANS = 4  # a group that may have other modes takes about so many times the nodes of its first rule
 SEARCHED_GROUPS = 150  # that stand for all the others in a search for modes
 # At first a rule may grow to so many operations for a point, and any by a small factor.
 # That bounds the cost of the far points that a search tries, which need no accuracy.
 QUICK_OPERATIONS, LEAST_GROWTH = 1e5, 3
-SCANNED_GROWTH = 5  # on top of that, as a line that has missed a mode is of no use at all
+SCANNED_GROWTH = 8  # on top of that, as a line that has missed a mode is of no use at all
 SAFER_GROWTH = 4  # of that bound, each time that it proves too low where there is mass
 SAFER_FORMS = 2
+DRAWN_GROWTH = 8  # on top of it for draws, since a cdf needs closer nodes than a total
 MOST_TRUNCATION = 0.1  # of a group's mass that may lie beyond its rule, or the total is unknown
 MEASURED_POINTS = 24  # at which the error is measured against finer rules
 
@@ -56,18 +58,18 @@ class Plate(Block):
         self._groups, self._starts, self.tolerance = groups, starts, tolerance
         self.variables, self.states = groups.variables, groups.states
         self._is_trusting = not groups.has_kinks
-        self._count(np.bincount(groups.representatives, minlength=groups.count))
+        self._prepare(np.bincount(groups.representatives, minlength=groups.count))
         self._growth, self._forms_left = (
             max(LEAST_GROWTH, max(QUICK_OPERATIONS, limits.QUICK_OPERATIONS / points) / self.cost),
             SAFER_FORMS,
         )
 
-    def _count(self, copies: Array) -> None:
+    def _prepare(self, copies: Array) -> None:
         """Prepare to integrate some groups, each of which counts so many times."""
         members = cohorts_of(self._groups, np.flatnonzero(copies))
         self._copies, self._distinct = copies, [self.integrals_of(self._groups, m) for m in members]
         self.width = 1  # it takes a few points at a time, however many it is given
-        self.cost = sum(map(_first_cost, self._distinct))
+        self.cost = sum(_usual_cost(each, self._groups.is_log_concave) for each in self._distinct)
 
     def rougher(self) -> Block:
         """Return the plate of a systematic sample of the groups, weighted to stand for them all.
@@ -82,7 +84,7 @@ class Plate(Block):
         copies = np.zeros(len(rows))
         copies[taken] = self._copies[taken] / np.minimum(expected[taken], 1)
         rougher = copy(self)
-        rougher._count(copies)
+        rougher._prepare(copies)
         return rougher
 
     def integrals_of(self, groups: Groups, members: Array) -> Integrals:
@@ -189,16 +191,22 @@ class Plate(Block):
         cohort, count = integrals.cohort, u.shape[-1]
         served = np.flatnonzero(np.isin(self._groups.representatives, cohort.members))
         members = np.searchsorted(cohort.members, self._groups.representatives[served])
-        effort = self.effort(integrals, max(self.tolerance, limits.COARSE_TOLERANCE))
-        effort = effort._replace(most_nodes=2**cohort.dimensions * effort.most_nodes)
+        allowed = max(self.tolerance, limits.COARSE_TOLERANCE)
+        effort = self.effort(integrals, allowed)
+        effort = effort._replace(most_nodes=DRAWN_GROWTH * effort.most_nodes)
         judge = partial(judged_for_draws, cohort.has_kinks or not self._is_trusting)
         distinct = batch_of(point)  # which is 1 if there is no outer variable
-        for points, judged, _, rule in integrals.settled(point, distinct, judge, effort):
+        total_error = 0.0
+        for points, judged, errors, rule in integrals.settled(point, distinct, judge, effort):
+            total_error += np.fmin(errors, 1).sum()
             columns = points if distinct == count else np.arange(count)
             grids = members[:, None] * len(points) + np.arange(len(columns)) % len(points)
             drawn = drawn_from(rule, judged, grids.ravel(), rng)
             for axis, values in enumerate(drawn):
                 u[served[:, None], axis, columns] = values.reshape(grids.shape)
+        # A few rough points do no harm, since each spoils only one draw, and only slightly.
+        if total_error > allowed * distinct + (distinct > 1):
+            raise NotConverged("the groups of a plate cannot be drawn from accurately")
 
     @cached_property
     def _whole_blocks(self) -> list[Block]:
@@ -262,7 +270,11 @@ class Plate(Block):
         return outcomes_in(pieces, partial(self.effort, allowed=self.tolerance), expr.size)
 
 
-def _first_cost(integrals: Integrals) -> float:
+def _usual_cost(integrals: Integrals, is_log_concave: bool) -> float:
     cohort = integrals.cohort
     nodes = integrals.first_rule.size + FRAME_NODES * cohort.dimensions**2
-    return nodes * (STEP_OPERATIONS * cohort.cost + NODE_OPERATIONS * len(cohort.members))
+    return (
+        nodes
+        * (1 if is_log_concave else SCANS)
+        * (STEP_OPERATIONS * cohort.cost + NODE_OPERATIONS * len(cohort.members))
+    )

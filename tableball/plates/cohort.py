@@ -24,6 +24,7 @@ from tableball.plates.groups import Groups
 from tableball.plates.separable import SeparableRows
 
 ROWS_TOGETHER = 8_000  # in one cohort, so that a tile holds all of them at a point's nodes
+TILES_PER_BLOCK_CALL = 4  # since a block takes so much longer to call than an expression
 MAX_COHORTS = 64  # of one dimension, since each takes a pass over all the rows to build
 
 
@@ -71,6 +72,7 @@ class Cohort:
             if v in self.smaller
         }
         self._logs = {v: (a.log(v), a.log_complement(v), a.complement(v)) for v in self.axis_of}
+        self._element_adders: dict[tuple[Variable, ...], sparse.csr_array] = {}
         self._take_terms(groups)
         self.query_places = self._own(groups.of_queries)
         self.query_members = self._ranks[groups.of_queries[self.query_places]]
@@ -157,13 +159,17 @@ class Cohort:
 
     def _by_member(self, variables: Sequence[Variable], values: Array) -> Array:
         """Add up a row for each element of some variables, to give a row for each member."""
-        members = np.concatenate([self.member_of[variable] for variable in variables])
-        return linear(2, selection(members, len(self.members)).T, values)
+        if (key := tuple(variables)) not in self._element_adders:
+            members = np.concatenate([self.member_of[variable] for variable in variables])
+            self._element_adders[key] = selection(members, len(self.members)).T.tocsr()
+        return linear(2, self._element_adders[key], values)
 
     def tiles(self, given: PointDict, u: Array) -> Iterator[tuple[slice, PointDict, Array]]:
         """Cut the points into pieces that are small enough to stay in the processor's cache."""
         count, nodes = u.shape[-2:]
-        step = ceil(TILE_CELLS / (self.width * nodes))
+        step = ceil(
+            TILE_CELLS * (TILES_PER_BLOCK_CALL if self.blocks else 1) / (self.width * nodes)
+        )
         for start in range(0, count, step):
             some = slice(start, start + step)
             yield some, of_points(given, some), u[..., some, :]

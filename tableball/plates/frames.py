@@ -14,10 +14,8 @@ from tableball.expr.kernels import Array
 
 MAX_STEPS = 30
 BOLD_STEPS = 2  # after which each step is searched along, and the widths change by half as much
-SETTLED_MOVE, SETTLED_CURVATURE = (
-    1.0,
-    2.0,
-)  # of a last step: in sds, and as a ratio
+# A last step moves the centre by fewer sds than this, and the curvature by a smaller factor.
+SETTLED_MOVE, SETTLED_CURVATURE = 1.0, 2.0
 SAFE_MOVE = 3.0  # in sds. A longer step is searched along at once
 STEP_MULTIPLES = np.array([0, 1 / 64, 1 / 8, 1 / 2, 1, 4, 32])
 # One step may make a width 8 times larger, or 1,000 times smaller.
@@ -78,7 +76,7 @@ def fitted(log_density: LogDensity, start: Frames) -> Frames:
         mismatch = np.maximum(curvatures, 1 / curvatures).max(axis=-1)
         # At a cliff no width is right, so with each step less is asked.
         slack = max(1, number - BOLD_STEPS)
-        is_fitted = (length < SETTLED_MOVE * slack) & (mismatch < SETTLED_CURVATURE * slack)
+        is_fitted = (length < SETTLED_MOVE * slack**0.25) & (mismatch < SETTLED_CURVATURE * slack)
         is_hopeless = own.are_lost | (~(heights[..., 0] > HOPELESS_DEPTH) & (slack > 1))
         is_settled = (is_fitted | is_hopeless).all(axis=0)
 

@@ -16,9 +16,7 @@ from tableball.expr.nodes import PointDict
 from tableball.plates.frames import Frames
 
 NEGLIGIBLE_SHARE = 1e-16  # of a sum, that a node may hold and yet be left off a later rule
-SQUARE_MARGIN = (
-    4.0  # on that square, as a group's error is seldom of the order of one to begin with
-)
+SQUARE_MARGIN = 4.0  # for safety, on the square of an error
 MEAN_ERROR_SHARE = 1 / 4  # the error of the mean counts too, in case that of the mass cancels
 
 

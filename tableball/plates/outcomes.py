@@ -10,7 +10,7 @@ from tableball.errors import NoExactSolution
 from tableball.expr.kernels import Array
 from tableball.expr.nodes import PointDict, batch_of
 from tableball.plates.cohort import Cohort, on_one_axis
-from tableball.plates.grid import Errors, Grid
+from tableball.plates.grid import Errors, Grid, worst_of
 from tableball.plates.integrals import Effort, Integrals
 
 
@@ -48,10 +48,13 @@ def _given_nodes(cohort: Cohort) -> Outcomes:
 
 def _averaged(cohort: Cohort, inner: Outcomes, grid: Grid) -> tuple[list[Array], Errors]:
     """Return the values and their probabilities, by element, point and outcome."""
-    values, probabilities = [], []
+    values, probabilities, gaps = [], [], []
     for some, given, u in cohort.tiles(grid.given, grid.u):
         own, chances = on_one_axis(inner.at, cohort.at(given, u)[0], u.shape[-2:])
         weights = grid.weights[cohort.query_members, some]
         values.append(own[..., 0].swapaxes(1, 2))
-        probabilities.append(np.einsum("eopn,epn->epo", np.nan_to_num(chances), weights))
-    return [np.concatenate(x, axis=1) for x in (values, probabilities)], grid.errors
+        terms = np.where(weights[:, None] > 0, chances, 0.0) * weights[:, None]
+        probabilities.append(terms.sum(axis=-1).swapaxes(1, 2))
+        gaps.append(np.abs(terms @ grid.rule.excess).max(axis=(0, 1)))
+    own_errors = grid.errors._replace(roughness=np.concatenate(gaps)[None])
+    return [np.hstack(values), np.hstack(probabilities)], worst_of(grid.errors, own_errors)

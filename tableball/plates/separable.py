@@ -17,6 +17,7 @@ from tableball.expr.nodes import Expr, Variable, constant
 
 MAX_OFFSET = 300.0  # past which exp(a) could underflow, where exp(a + b) does not
 FACTORS_PER_LOG = 16  # their product overflows only if their logs average more than 44
+MAX_WEIGHT = 1e8  # of all the rows. Rounding 1 + x costs each unit of it 1e-16
 MAX_DEPTH = 12  # of the sums that are opened
 
 
@@ -82,6 +83,8 @@ class SeparableRows:
     ) -> "SeparableRows | None":
         """Return the quick form of some flat rows, if they have one and it saves work."""
         if rows.op not in ("exp", "softplus"):
+            return None
+        if np.abs(adder.data).sum() > MAX_WEIGHT:
             return None
         parts = as_sum(rows.args[0], own)
         has_repeats = len(np.unique(parts.places)) < len(parts.places)

@@ -1,7 +1,8 @@
 """Distributions that are known at the nodes along one line of a group's rule.
 
 Each is held as its values and their normal scores, Φ⁻¹(cdf). For a nearly normal density one is
-nearly linear in the other, so a cubic through four nodes is accurate, in the tails too.
+nearly linear in the other, so a cubic through four nodes is accurate. Beyond the last node the
+tail is taken to be normal, so a probability there is small enough, but has no correct digits.
 """
 
 from collections.abc import Sequence

@@ -42,10 +42,7 @@ def test_frames_find_normals_of_any_place_width_and_tilt(dimensions):
     assert_array_less(np.abs(np.log(curvatures)), np.log(SETTLED_CURVATURE))
 
 
-STUCK = pytest.mark.xfail(reason="A step that overshoots by far is never shortened enough.")
-
-
-@pytest.mark.parametrize("shapes", [[0.5, 3], pytest.param([1e3, 1e6], marks=STUCK)], ids=str)
+@pytest.mark.parametrize("shapes", [[0.5, 3], [1e3, 1e6]], ids=str)
 def test_frames_cover_the_bulk_of_skewed_densities(shapes):
     shapes, places = np.c_[shapes], np.array([-20.0, 0, 20])
 
@@ -89,7 +86,7 @@ def test_a_table_of_two_gammas(nodes, tolerance):
     table = Tabulated(free.T.ravel(), scores.ravel(), support, (0, np.inf))
     q = np.linspace(0.001, 0.999, 200)[:, None]
     x, members = truth.ppf(q), (ends[:-1], ends[1:])
-    stated = interpolation_error(free.T, log_terms, scores)
+    stated = interpolation_error(free.T, log_terms, scores, has_kinks=False)
     assert (np.abs(table.cdf(x, *members) - q) < np.minimum(stated, tolerance)).all()
     assert_allclose(truth.cdf(table.ppf(q, *members)) - q, 0, atol=tolerance)
     assert_allclose(table.pdf(x, *members), truth.pdf(x), 30 * tolerance)
@@ -109,7 +106,7 @@ def test_draws_from_grids_have_the_joint_distribution(dimensions):
 
     with np.errstate(all="ignore"):
         grid = grid_of(log_density, 2, Rule(dimensions, 0.5, 8, 5.0))
-        judged, _ = judged_for_draws(grid)
+        judged, _ = judged_for_draws(False, grid)
         groups = np.arange(count) % 2
         draws = drawn_from(grid.rule, judged, groups, np.random.default_rng(0))
     steps = np.diff(draws, axis=0, prepend=0)

@@ -157,9 +157,7 @@ def test_a_discrete_variable_in_each_group():
     ids=["tiny", "piled up at zero", "wide"],
 )
 @pytest.mark.parametrize("is_centred", [True, False])
-def test_a_spread_near_zero_or_very_wide(scale, hits, is_centred, request):
-    if is_centred and scale > 1:
-        request.applymarker(pytest.mark.xfail(raises=tb.NoExactSolution, reason="A known gap."))
+def test_a_spread_near_zero_or_very_wide(scale, hits, is_centred):
     with pm.Model():
         tau = pm.HalfNormal("tau", scale)
         x = pm.Normal("raw", 0, tau if is_centred else 1, shape=5) * (1 if is_centred else tau)

@@ -25,10 +25,7 @@ STARTS = 3 * STARTS_OF_A_KIND  # besides those that are placed by the first mode
 STEPS_PER_CLIMB = 20  # about, for the forecast
 ORDINARY_SPREAD = 2.0  # of the starts round the origin, where a vague prior puts few
 OVERDISPERSION = 2.5  # of a prior's draws, since outliers make modes out in its tails
-NEAR_SDS = (
-    5,
-    30,
-)  # the least and the most spread of the starts round the first mode, in its widths
+NEAR_SDS = (5, 30)  # the range of spreads of the starts round the first mode, in its widths
 LEAST_AGREEMENT = 1 / 6  # a mode that fewer of the starts reach could as well have been missed
 SCANNED_STARTS = 8  # the highest that a scan along each axis finds
 NEGLIGIBLE_SHIFT = 0.1  # of the tolerance, by which another mode may move a mean or a variance

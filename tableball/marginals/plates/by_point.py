@@ -16,16 +16,15 @@ from tableball.errors import NoExactSolution
 from tableball.expr.kernels import Array
 from tableball.expr.nodes import Expr, PointDict
 from tableball.marginals.mixture import Components, Mixture
-from tableball.marginals.plates import components, moments
+from tableball.marginals.plates.components import joined, judged_components
+from tableball.marginals.plates.group_moments import judged_moments
 from tableball.marginals.plates.query import Chunk, PlateQuery, queries_for
 from tableball.planning.plates import PlateLayout
 from tableball.plates.block import Plate
-from tableball.plates.cohort import Cohort, cohorts_of, of_points
+from tableball.plates.cohort import cohorts_of
 from tableball.plates.grid import NEGLIGIBLE_SHARE, Errors, Grid, worst_of
-from tableball.plates.groups import Groups
-from tableball.plates.integrals import TRUNCATION_SHARE, Integrals
+from tableball.plates.integrals import TRUNCATION_SHARE
 
-TILE_CELLS = 2**18  # past which small regressions get no quicker
 CELLS_AT_ONCE = 2**19  # of elements times points times the nodes of a first rule
 
 
@@ -35,28 +34,6 @@ class ByPoint(NamedTuple):
     log_mass: Array
     error: Array
     summaries: list[Array]  # of each expression: by point, element, and mean, sd or quantile
-
-
-class _Cohort(Cohort):
-    """A cohort with larger tiles. It has few groups, so the usual ones would hold little work."""
-
-    def tiles(self, given: PointDict, u: Array) -> Iterator[tuple[slice, PointDict, Array]]:
-        count, nodes = u.shape[-2:]
-        step = ceil(TILE_CELLS / (self.width * nodes))
-        for some in (slice(start, start + step) for start in range(0, count, step)):
-            yield some, of_points(given, some), u[..., some, :]
-
-
-class _Plate(Plate):
-    """A plate of such cohorts."""
-
-    def __init__(self, layout: PlateLayout, tolerance: float) -> None:
-        self._layout = layout
-        super().__init__(layout.groups, layout.starts, tolerance)
-
-    def integrals_of(self, groups: Groups, members: Array) -> Integrals:
-        cohort, is_log_concave = _Cohort(groups, members), self._layout.groups.is_log_concave
-        return Integrals(cohort, self._layout.starts, self.states, is_log_concave)
 
 
 class _Query(PlateQuery):
@@ -93,7 +70,8 @@ class PointwisePlate:
         groups = layout.groups
         # The errors of the groups add up in the log mass.
         tolerance = limits.tolerance(int(groups.dimensions.max()))
-        plate = _Plate(layout, tolerance / max(1, int((groups.dimensions > 0).sum())))
+        tolerance /= max(1, int((groups.dimensions > 0).sum()))
+        plate = Plate(groups, layout.starts, tolerance, points=np.inf)
         self._group_count, self._sizes = groups.count, [expr.size for expr in exprs]
         self._chunks: list[tuple[int, Chunk]] = []
         for number, query in enumerate(_Query(plate, expr) for expr in exprs):
@@ -153,8 +131,9 @@ def _settled(
 
 def _judged(chunk: Chunk, grid: Grid) -> tuple[list[Array], Errors]:
     """Judge one grid for the log masses, the moments and the cdfs together."""
-    of_moments, moment_errors = moments._judged(chunk, grid)
-    of_cdfs, cdf_errors = components._judged(chunk, grid)
+    (mean, var, _, order), moment_errors = judged_moments(chunk, False, grid)
+    of_moments = mean, np.where(order < 2, np.nan, var)  # one that lacks them is solved alone
+    of_cdfs, cdf_errors = judged_components(chunk, grid)
     judged = [grid.log_mass, *of_moments, cdf_errors.roughness, *of_cdfs]
     if chunk.cohort.dimensions > 1:  # as on any plate, a cdf then has the coarse tolerance
         share = chunk.query.tolerance / limits.COARSE_TOLERANCE
@@ -166,7 +145,7 @@ def _quantiles(
     chunk: Chunk, shares: Array, payload: Sequence[Array], probabilities: Array
 ) -> Array:
     """Return them by probability, element and point. Each pair of the last two is a mixture."""
-    family, arguments = components._joined(chunk, [payload])
+    family, arguments = joined(chunk, [payload])
     weights = np.nan_to_num(shares).reshape(-1, shares.shape[-1])
     # A component with no weight may have no arguments either.
     is_used, heaviest = weights > NEGLIGIBLE_SHARE, weights.argmax(axis=1)[:, None]

@@ -15,7 +15,7 @@ from tableball.errors import NotConverged
 from tableball.expr.kernels import Array
 from tableball.integrate.measure import Nodes
 from tableball.marginals.mixture import Components
-from tableball.marginals.plates.query import Chunk
+from tableball.marginals.plates.query import FREE, Chunk
 from tableball.plates.grid import Errors, Grid, Rule, worst_of
 from tableball.plates.integrals import UNRESOLVED
 from tableball.plates.tabulated import BEYOND_FLOATS, Tabulated, interpolation_error, normal_scores
@@ -30,7 +30,9 @@ def components_at(chunk: Chunk, nodes: Nodes) -> Components:
     outer_weights = nodes.weights / nodes.weights.sum()
     weights, payloads, error, held = [], [], 0.0, 0
     with np.errstate(all="ignore"):
-        for points, (shares, *payload), errors, _ in chunk.at_nodes(nodes, partial(_judged, chunk)):
+        for points, (shares, *payload), errors, _ in chunk.at_nodes(
+            nodes, partial(judged_components, chunk)
+        ):
             own = np.nan_to_num(shares) * outer_weights[points, None]
             weights.append(own.reshape(chunk.size, -1))
             payloads.append(payload)
@@ -39,7 +41,7 @@ def components_at(chunk: Chunk, nodes: Nodes) -> Components:
             memory.make_room(TABLE_COPIES * held, "the tables of its groups")
     if not error <= chunk.query.tolerance:
         raise NotConverged("its cdf does not converge within some group")
-    family, arguments = _joined(chunk, payloads)
+    family, arguments = joined(chunk, payloads)
     every = np.hstack(weights)
     # A component with no weight may have no arguments either.
     heaviest = every.argmax(axis=1)[:, None]
@@ -47,7 +49,7 @@ def components_at(chunk: Chunk, nodes: Nodes) -> Components:
     return Components(family, arguments, every / every.sum(axis=1, keepdims=True), error)
 
 
-def _joined(chunk: Chunk, payloads: Sequence[Sequence[Array]]) -> tuple[Any, list[Array]]:
+def joined(chunk: Chunk, payloads: Sequence[Sequence[Array]]) -> tuple[Any, list[Array]]:
     """Return the family, and its arguments by element and component."""
     if chunk.conditional is not None:
         by_argument = zip(*payloads, strict=True)
@@ -64,7 +66,7 @@ def _joined(chunk: Chunk, payloads: Sequence[Sequence[Array]]) -> tuple[Any, lis
     return family, [np.hstack(starts), np.hstack(stops)]
 
 
-def _judged(chunk: Chunk, grid: Grid) -> tuple[list[Array], Errors]:
+def judged_components(chunk: Chunk, grid: Grid) -> tuple[list[Array], Errors]:
     """Return the components' shares by element, point and component, and then what defines them."""
     rule, shares = grid.rule, grid.weights[chunk.cohort.query_members]
     if chunk.conditional is None:
@@ -80,7 +82,7 @@ def _judged(chunk: Chunk, grid: Grid) -> tuple[list[Array], Errors]:
 
 def _lines(chunk: Chunk, grid: Grid, shares: Array) -> tuple[Array, list[Array], Array]:
     """Cut each grid into lines, along the axis on which the expression moves the most."""
-    free = chunk.on_grid(grid, 2)
+    free = chunk.on_grid(grid, FREE)
     if chunk.bounds[0] > -np.inf:
         free = np.where(np.isinf(free), np.copysign(BEYOND_FLOATS, free), free)
     log_terms = grid.log_terms[chunk.cohort.query_members]
@@ -131,7 +133,7 @@ def _monotone(values: Array) -> Array:
 
 def _gap_to_coarser(chunk: Chunk, rule: Rule, shares: Array, payload: Sequence[Array]) -> Array:
     """Return how far the cdf moves if every second component is left out, by element and point."""
-    family, arguments = _joined(chunk, [payload])
+    family, arguments = joined(chunk, [payload])
     arguments = [x.reshape(shares.shape) for x in arguments]
     heaviest = np.nan_to_num(shares).argmax(axis=-1)[..., None]
     typical = [np.take_along_axis(x, heaviest, -1) for x in arguments]

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tableball.expr.kernels import Array
-from tableball.marginals.plates.query import Chunk
+from tableball.integrate.target import LARGEST_LOG
+from tableball.marginals.plates.query import LOG_SIZE, VALUE, Chunk
 from tableball.plates.grid import Errors, Grid, errors_of, normalised, worst_of
 from tableball.plates.integrals import FARTHEST_SCORE
 
@@ -38,14 +39,19 @@ def judged_moments(chunk: Chunk, is_trusting: bool, grid: Grid) -> tuple[list[Ar
     members = chunk.cohort.query_members
     weights = grid.weights[members]
     if chunk.conditional is None:
-        values, variances = chunk.on_grid(grid, 0), np.zeros(1)
+        values, variances = chunk.on_grid(grid, VALUE), np.zeros(1)
     else:
         values, variances = chunk.conditional.family.stats(*chunk.arguments(grid))
     mean = np.vecdot(np.where((weights > 0) & np.isfinite(values), values, 0.0), weights)
     log_sizes = np.log((values - mean[..., None]) ** 2 + variances) / 2
     if not (is_finite := log_sizes < np.inf).all():
         is_plain = chunk.conditional is None
-        log_sizes = np.where(is_finite, log_sizes, chunk.on_grid(grid, 1) if is_plain else np.nan)
+        log_sizes = np.where(
+            is_finite, log_sizes, chunk.on_grid(grid, LOG_SIZE) if is_plain else np.nan
+        )
+
+    # Further out a density may overflow to zero, which would cut a sum short unseen.
+    log_sizes[log_sizes > LARGEST_LOG] = np.nan
 
     first = second = _summed(grid, members, log_sizes, power=2)
     if not second.is_known.all():

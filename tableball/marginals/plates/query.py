@@ -29,6 +29,9 @@ INNER_SHARE = 0.25  # of a query's tolerance, for the rules of the groups
 LEAST_GROWTH = {0: 1, 1: 32, 2: 32, 3: 10}
 
 
+VALUE, LOG_SIZE, FREE = range(3)  # the places of the `queries_for` an expression
+
+
 def queries_for(expr: Expr) -> list[Expr]:
     """Return an expression, the log of its size, and its free coordinate."""
     low, high = bounds_of(expr)

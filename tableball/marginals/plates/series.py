@@ -14,9 +14,10 @@ from tableball.expr.kernels import Array
 from tableball.marginals.by_element import ByElement
 from tableball.marginals.cosine_series import CosineSeries, Settings, series_gap
 from tableball.marginals.distribution import Distribution
-from tableball.marginals.plates.query import Chunk
+from tableball.marginals.plates.query import FREE, Chunk
 from tableball.marginals.rao_blackwell import without_lightest
 from tableball.plates.grid import Errors, Grid, worst_of
+from tableball.plates.integrals import UNRESOLVED
 
 LEVELS = 3  # after the first, each of which halves the steps of the outer rule and of the groups'
 # The values are pooled in bins that are even in their arcsinh, out to 80,000 mean deviations.
@@ -44,14 +45,19 @@ def _fitted(chunk: Chunk, level: int) -> list[CosineSeries]:
     nodes = without_lightest(measure.nodes(level), is_fine=False)
     outer_weights = nodes.weights / nodes.weights.sum()
     halvings = level // 2 if measure.axes else level
-    values, weights, held = [], [], 0
+    values, weights, held, error = [], [], 0, 0.0
     with np.errstate(all="ignore"):
-        for points, (free, shares), *_ in chunk.at_nodes(nodes, partial(_judged, chunk), halvings):
+        for points, (free, shares), errors, _ in chunk.at_nodes(
+            nodes, partial(_judged, chunk), halvings
+        ):
             values.append(free.reshape(chunk.size, -1))
             own = np.nan_to_num(shares) * outer_weights[points, None]
             weights.append(own.reshape(chunk.size, -1))
+            error += np.fmin(errors, UNRESOLVED) @ outer_weights[points]
             held += free.size + own.size
             memory.make_room(held, "its values at the nodes")
+    if not error <= chunk.query.tolerance:
+        raise NotConverged("its cdf does not converge within some group")
     settings = Settings(*chunk.bounds, aligned=not measure.axes, tolerance=chunk.query.tolerance)
     every = []
     for element in range(chunk.size):
@@ -62,7 +68,7 @@ def _fitted(chunk: Chunk, level: int) -> list[CosineSeries]:
 
 def _judged(chunk: Chunk, grid: Grid) -> tuple[list[Array], Errors]:
     shares = grid.weights[chunk.cohort.query_members]
-    return [chunk.on_grid(grid, 2), shares], worst_of(chunk.query.plate.expected(grid.errors))
+    return [chunk.on_grid(grid, FREE), shares], worst_of(chunk.query.plate.expected(grid.errors))
 
 
 def _pooled(free: Array, weights: Array) -> tuple[Array, Array]:

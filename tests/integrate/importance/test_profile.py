@@ -52,14 +52,11 @@ def test_it_finds_the_mode_that_many_starts_do_with_fewer_points(profile):
     assert points < more_points
 
 
-BETWEEN = pytest.mark.xfail(reason="The peak lies between two heights that both fall.")
-
-
 @pytest.mark.parametrize("log_share", [-4, 0])
 @pytest.mark.parametrize(
     ("place", "width"),
     [(-6, 1), (-3, 0.5), (-1.5, 0.15), (2, 0.3), (2.7, 0.15), (5, 0.3), (8, 1)]
-    + [pytest.param(place, 0.1, marks=BETWEEN) for place in (1.5, 3, 7)],
+    + [(place, 0.1) for place in (1.5, 3, 7)],
 )
 def test_a_second_peak_of_the_profile_is_refused(place, width, log_share):
     with pytest.raises(NoExactSolution, match="more than one mode"):
