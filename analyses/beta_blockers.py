@@ -1,10 +1,10 @@
 """A binomial meta-analysis.
 
 In 22 trials, patients who had had a heart attack were given a beta-blocker or were controls (Yusuf
-and others 1985, Progress in Cardiovascular Diseases 27, 335-371). Each trial has its own baseline
-risk and its own effect, and the effects share a mean and a spread. That is 46 unknowns, but given
-those two it is 22 integrals of two dimensions, so the posterior is exact, with no normal
-approximation to the counts.
+and others 1985, Progress in Cardiovascular Diseases 27, 335-371). Given a trial's deaths, those
+among the treated are binomial, with odds that depend on the trial's own ratio of death rates. The
+ratios share a mean and a spread. Given those two there are 22 separate integrals, so the posterior
+is exact, with no normal approximation to the counts.
 """
 
 import time
@@ -33,14 +33,13 @@ INTERVAL = 0.9
 
 
 def beta_blockers():
-    """Model each trial's log odds ratio of death as a draw from one population."""
+    """Model each trial's log ratio of death rates as a draw from one population."""
     with pm.Model(coords={"trial": np.arange(1, len(TRIALS) + 1)}) as model:
         mu = pm.Normal("mu", 0, 1)
         tau = pm.HalfNormal("tau", 0.5)
-        baseline = pm.Normal("baseline", -2, 2, dims="trial")
         effect = pm.Normal("effect", mu, tau, dims="trial")
-        pm.Binomial("treated", PATIENTS[:, 0], logit_p=baseline + effect, observed=DEATHS[:, 0])
-        pm.Binomial("controls", PATIENTS[:, 1], logit_p=baseline, observed=DEATHS[:, 1])
+        log_odds = np.log(PATIENTS[:, 0] / PATIENTS[:, 1]) + effect
+        pm.Binomial("treated", DEATHS.sum(axis=1), logit_p=log_odds, observed=DEATHS[:, 0])
     return model
 
 
@@ -52,9 +51,8 @@ def timed(job):
 
 def draw(post):
     """Draw each trial's own estimate beside its posterior, from the least precise to the most."""
-    log_odds = special.logit(DEATHS / PATIENTS)
-    observed = log_odds[:, 0] - log_odds[:, 1]
-    error = np.sqrt((1 / DEATHS + 1 / (PATIENTS - DEATHS)).sum(axis=1))
+    log_rates = np.log(DEATHS / PATIENTS)
+    observed, error = log_rates[:, 0] - log_rates[:, 1], np.sqrt((1 / DEATHS).sum(axis=1))
     order, rows = np.argsort(-error), np.arange(len(TRIALS))
     reach = special.ndtri((1 + INTERVAL) / 2) * error[order]
     mean = post["effect"].mean()[order]
@@ -66,8 +64,8 @@ def draw(post):
     style = {"fmt": "o", "markersize": 3.5, "linewidth": 1.2}
     axes.errorbar(observed[order], rows - 0.17, xerr=reach, label="observed", color="0.55", **style)
     axes.errorbar(mean, rows + 0.17, xerr=[mean - low, high - mean], label="shrunken", **style)
-    axes.set_yticks(rows, [f"trial {k + 1} ({PATIENTS[k].sum():,})" for k in order])
-    axes.set(xlabel=f"log odds ratio of death, with {INTERVAL:.0%} intervals", ylabel="(patients)")
+    axes.set_yticks(rows, [f"{k + 1} ({PATIENTS[k].sum():,})" for k in order])
+    axes.set(xlabel=f"log ratio of death rates, with {INTERVAL:.0%} intervals", ylabel="trial (patients)")
     axes.tick_params(labelsize=8)
     axes.invert_yaxis()
     axes.legend(loc="lower right", fontsize=9)

@@ -1,8 +1,8 @@
 """Six insect sprays.
 
 Each is used on a few plots, and the insects that are left are counted. How does each compare with
-the first? The counts are invented. This is a Poisson regression on one factor. Its six coefficients
-are too many for quadrature, so it takes the importance route.
+the one before? The counts are invented. This is a Poisson regression on one factor. Its six linked
+coefficients are too many for quadrature, so it takes the importance route.
 """
 
 import numpy as np
@@ -23,7 +23,7 @@ COUNTS = (
 def model(counts=COUNTS):
     """Model the log of the mean count, given a row of `counts` for each spray."""
     spray = np.repeat(SPRAYS, [len(row) for row in counts])
-    dummies = (spray[:, None] == SPRAYS[1:]).astype(float)
+    dummies = (spray[:, None] >= SPRAYS[1:]).astype(float)
     with pm.Model(coords={"spray": SPRAYS[1:]}) as insect_sprays:
         log_mean = pm.Flat("intercept") + dummies @ pm.Flat("effect", dims="spray")
         pm.Poisson("insects", mu=pm.math.exp(log_mean), observed=np.concatenate(counts))
@@ -33,8 +33,8 @@ def model(counts=COUNTS):
 def closed_form(counts=COUNTS):
     """Under flat priors the mean counts are independent gammas, whose ratios are beta prime."""
     totals, plots = np.array([(sum(row), len(row)) for row in counts], dtype=float).T
-    ratio = stats.make_distribution(stats.betaprime)(a=totals[1:], b=totals[0])
+    ratio = stats.make_distribution(stats.betaprime)(a=totals[1:], b=totals[:-1])
     return {
         "intercept": stats.loggamma(totals[0], loc=-np.log(plots[0])),
-        "effect": stats.log(ratio) + np.log(plots[0] / plots[1:]),
+        "effect": stats.log(ratio) + np.log(plots[:-1] / plots[1:]),
     }

@@ -6,7 +6,7 @@ If it applies and cannot answer, it raises `NoExactSolution`, and no later rule 
 """
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
@@ -100,7 +100,11 @@ def function_of_a_plate(marginals: Marginals, expr: Expr) -> Distribution | None
     [part] = parts
     if part.plate is None or part.block_for(expr) is not part.plate:
         return None
-    return event_on_plate(part, expr) if is_discrete(expr) else on_plate(part, expr)
+    if is_discrete(expr):
+        return event_on_plate(part, expr)
+    if part.sampled:
+        return on_plate(part, expr, cache(partial(from_weighted_draws, solution, expr)))
+    return on_plate(part, expr, cache(partial(continuous_elements, marginals, part, expr)))
 
 
 def weighted_draws(marginals: Marginals, expr: Expr) -> Distribution | None:

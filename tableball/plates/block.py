@@ -52,7 +52,7 @@ class Plate(Block):
         About how often it will be evaluated.
     """
 
-    method = "plate"
+    method = "as a plate"
 
     def __init__(self, groups: Groups, starts: Starts, tolerance: float, points: float) -> None:
         self._groups, self._starts, self.tolerance = groups, starts, tolerance

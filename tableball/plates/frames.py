@@ -81,7 +81,7 @@ def fitted(log_density: LogDensity, start: Frames) -> Frames:
         is_settled = (is_fitted | is_hopeless).all(axis=0)
 
         is_bold = number < BOLD_STEPS
-        searched = ~is_settled & (length.max(axis=0) > (SAFE_MOVE if is_bold else SETTLED_MOVE))
+        searched = length.max(axis=0) > (SAFE_MOVE if is_bold else SETTLED_MOVE / 2)
         if searched.any():
             points = active[searched]
             move[:, searched] *= caution[:, points, None]

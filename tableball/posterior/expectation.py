@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tableball import limits
+from tableball.arguments import at_least
 from tableball.errors import Refusal, RefusalKind, attempt
 from tableball.expr.curvature import degree
 from tableball.expr.kernels import Array
@@ -26,11 +27,21 @@ from tableball.posterior.rare_events import rare_event_probability
 from tableball.posterior.weighted_events import weighted_probability
 from tableball.solving.solution import Solution
 
+DEFAULT_DRAWS = 100_000  # a mean then has a standard error of 0.003 sd
+PLATE_OPERATIONS = 2e8  # in a plate's integrals for all the draws, which then take a few seconds
 DRAWN_CELLS_AT_ONCE = 20_000_000  # 160 MB
 DRAWS_PER_LEVEL_DIVISOR = 20  # a level of subset simulation moves each of its draws many times
 MAX_RELATIVE_ERROR = 0.1  # of a probability by quadrature, beyond which it is not resolved
 AGREEMENT = 0.9999  # the probability of two intervals that must overlap, for estimates to agree
 LEAST_VARIANCE = np.sqrt(np.finfo(float).tiny)  # a smaller one may be the work of underflow
+
+
+def draws_for(solution: Solution, asked: int | None) -> int:
+    """Return the draws that were asked for or, by default, as many as are quick to make."""
+    if asked is not None:
+        return at_least(2, draws=asked)
+    cost = sum(part.plate.cost for part in solution.parts if part.plate and part.outer)
+    return int(np.clip(PLATE_OPERATIONS / max(cost, 1), limits.USUAL_DRAWS, DEFAULT_DRAWS))
 
 
 def expectation(marginals: Marginals, expr: Expr, draws: int, rng: np.random.Generator) -> Estimate:

@@ -25,7 +25,7 @@ from tableball.montecarlo.estimate import Estimate
 from tableball.planning.plan import Plan
 from tableball.posterior.datatree import datatree_of
 from tableball.posterior.decisions import best_of
-from tableball.posterior.expectation import expectation
+from tableball.posterior.expectation import draws_for, expectation
 from tableball.posterior.quantities import NO_DRAWS, known_name, name_of, quantity_of
 from tableball.posterior.routes import routes
 from tableball.posterior.summarising import summary_of_all
@@ -34,7 +34,6 @@ from tableball.solving.absorbing import absorbed_evidence
 from tableball.solving.drawing import draws_of
 from tableball.solving.solution import Solution
 
-EXPECTATION_DRAWS = 100_000  # by default. A mean then has a standard error of 0.003 sd
 PROBE_DRAWS = 3  # at which an update checks that each row's density is free of the other rows
 
 
@@ -228,29 +227,26 @@ class Posterior(Convertible):
         }
         return datatree_of(self.reading, values, (chains, draws), self.route, self.numerical_error)
 
-    def expect(
-        self, expr: Any, *, draws: int = EXPECTATION_DRAWS, random_seed: Seed = None
-    ) -> Estimate:
+    def expect(self, expr: Any, *, draws: int | None = None, random_seed: Seed = None) -> Estimate:
         """Return the posterior mean of an expression of the model's variables.
 
         Parameters
         ----------
         expr : TensorVariable or str
             Such as ``rate_b - rate_a``, or the name of a variable.
-        draws : int
-            How many to use if neither a marginal nor weighted points give the mean.
+        draws : int, optional
+            How many to use if neither a marginal nor weighted points give the mean. By default
+            100,000, or as few as 4,000 if each needs the integrals of a plate.
         random_seed : int or numpy.random.Generator, optional
         """
         return expectation(
             self._marginals,
             self._read(expr),
-            at_least(2, draws=draws),
+            draws_for(self.solution, draws),
             np.random.default_rng(random_seed),
         )
 
-    def prob(
-        self, event: Any, *, draws: int = EXPECTATION_DRAWS, random_seed: Seed = None
-    ) -> Estimate:
+    def prob(self, event: Any, *, draws: int | None = None, random_seed: Seed = None) -> Estimate:
         """Return the posterior probability of an event, such as ``rate_b > rate_a``.
 
         The other parameters are those of `expect`. If the event is too rare for `draws` to see, or
@@ -271,7 +267,7 @@ class Posterior(Convertible):
         name: Any,
         dim: str | None = None,
         *,
-        draws: int = EXPECTATION_DRAWS,
+        draws: int | None = None,
         random_seed: Seed = None,
     ) -> xr.Dataset:
         """Return the chance that each element along a dim is the greatest, and its expected loss.
@@ -296,7 +292,7 @@ class Posterior(Convertible):
             quantity_of(self.reading, self.plan, name),
             np.random.default_rng(random_seed),
         )
-        return best_of(self._marginals, quantity, dim, at_least(2, draws=draws), rng)
+        return best_of(self._marginals, quantity, dim, draws_for(self.solution, draws), rng)
 
     def _read(self, expr: Any) -> Expr:
         if isinstance(expr, str):

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from tableball.blocks.contract import describe_states
 from tableball.expr.curvature import is_log_concave
 from tableball.expr.nodes import Variable, in_order
+from tableball.integrate.importance.mode import can_be_profiled
 from tableball.integrate.safeguards.scan import whole_scan
 from tableball.solving.part import Part
 from tableball.solving.solution import Solution
@@ -42,6 +43,8 @@ def _trust(part: Part, variable: Variable) -> str:
     if field is not None and variable in field.variables:
         scales = ", ".join(v.name for v in part.roles.integrated if v not in field.variables)
         return f"it is log-concave given {scales}" if scales else "it is log-concave"
+    if part.sampled and can_be_profiled(part.sampled.aids, part.sampled.target):
+        return "its profile has one peak"
     return "independent starts agree on one mode"
 
 

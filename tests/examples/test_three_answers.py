@@ -67,20 +67,12 @@ def test_exact_matches_closed_form(name, data):
         assert_allclose(marginal.std(), truth.std(), rtol=1e-10)
 
 
-@pytest.mark.usefixtures("no_plates")
 @pytest.mark.parametrize("name", SAMPLED)
 def test_importance_sampling_matches_closed_form(name):
     example = load(name)
     post, closed_form = tb.solve(example.model(), tolerance=0.01), example.closed_form()
     assert (post.route, set(post.var_names)) == ("importance", set(closed_form))
     tb.testing.assert_matches(post, closed_form)
-
-
-def test_the_sprays_are_exact_as_a_plate():
-    example = load("insect_sprays")
-    post = tb.solve(example.model())
-    for variable, truth in example.closed_form().items():
-        assert_allclose(truth.cdf(post[variable].median()), 0.5, atol=1e-4)
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -77,7 +77,7 @@ def _checked_modes(
     if aids.one_mode:
         check_flat_ridges(space.of_scales(), modes)
         return space, modes
-    if _can_be_profiled(space, aids) and modes.converged[0]:
+    if can_be_profiled(aids, space.target) and modes.converged[0]:
         assert aids.only_scale is not None
         modes = _along_the_profile(space.target.afresh(), modes, aids.only_scale)
     else:
@@ -97,7 +97,7 @@ def _first_mode(space: Space, aids: SamplingAids, rng: np.random.Generator) -> t
     space = space.fitted_at(place)
     if not space.scales:
         return _without_field(space)
-    if not (aids.one_mode or _can_be_profiled(space, aids)):
+    if not (aids.one_mode or can_be_profiled(aids, space.target)):
         _check_search_budget(space.of_scales())
     if not is_possible(heights_at(space.of_scales(), place[None]))[0]:
         starts = _starts(space, aids, rng)
@@ -161,8 +161,9 @@ def _starts_near(mode: Modes, rng: np.random.Generator) -> Array:
     return mode.place[0] + np.vstack([steps, -steps])
 
 
-def _can_be_profiled(space: Space, aids: SamplingAids) -> bool:
-    return aids.only_scale is not None and space.target.features is None
+def can_be_profiled(aids: SamplingAids, target: Target) -> bool:
+    """Say whether one smooth axis is all that could make a second mode."""
+    return aids.only_scale is not None and target.features is None
 
 
 def _along_the_profile(target: Target, known: Modes, scale: int) -> Modes:

@@ -1,5 +1,6 @@
 """Choose how to find a marginal on a plate. Its cdf is found only when it is asked for."""
 
+from collections.abc import Callable
 from functools import cache, partial
 
 import numpy as np
@@ -9,7 +10,7 @@ from tableball.errors import NoExactSolution, NotConverged, Refusal, RefusalKind
 from tableball.expr import algebra as a
 from tableball.expr import layout
 from tableball.expr.abruptness import residuals_in
-from tableball.expr.nodes import Expr, ancestry
+from tableball.expr.nodes import Expr, Variable, ancestry
 from tableball.integrate.measure import Nodes
 from tableball.marginals.augmentation import abrupt_in
 from tableball.marginals.by_element import ByElement
@@ -25,8 +26,13 @@ from tableball.marginals.rao_blackwell import cdf_gap, without_lightest
 from tableball.solving.part import Part
 
 
-def on_plate(part: Part, expr: Expr) -> Distribution | None:
-    """Return the marginal of a smooth expression of a plate, if each element needs few groups."""
+def on_plate(
+    part: Part, expr: Expr, otherwise: Callable[[], Distribution] | None = None
+) -> Distribution | None:
+    """Return the marginal of a smooth expression of a plate, if each element needs few groups.
+
+    Where the plate's nodes give no cdf, as for a square, it comes from `otherwise`.
+    """
     assert part.plate is not None
     # An exponential that vanishes makes a bump only if there is a residual inside it.
     jumps = [x for x in abrupt_in(part, expr) if x.op != "exp" or residuals_in(ancestry([x]))]
@@ -39,8 +45,16 @@ def on_plate(part: Part, expr: Expr) -> Distribution | None:
     if isinstance(attempt(query.chunk, 0), Refusal):
         return None
     moments = cache(partial(plate_moments, query))
+
+    def of_chunk(number: int) -> Distribution:
+        chunk = query.chunk(number)
+        found = attempt(_of_chunk, chunk)
+        if isinstance(found, Refusal) and otherwise is not None and not isinstance(expr, Variable):
+            return ByElement.selecting(otherwise(), chunk.cohort.query_places)
+        return require(found)
+
     return ByElement(
-        lambda number: _of_chunk(query.chunk(number)),
+        of_chunk,
         query.numbers,
         query.places,
         discrete=False,
@@ -89,14 +103,19 @@ def _of_chunk(chunk: Chunk) -> Distribution:
     """Return a mixture if the first nodes suffice for one, or else a series, or a finer mixture."""
     measure = chunk.query.part.measure
     if chunk.conditional is None and (not measure.axes or measure.integral.evenly_spaced):
-        first = attempt(_on_first_nodes, chunk)
-        if isinstance(first, Components):
-            unused = [first]  # the mixture may drop it when memory is short, and ask again
-            return Mixture(lambda: unused.pop() if unused else _on_first_nodes(chunk))
+        if isinstance(mixture := attempt(_found_now, partial(_on_first_nodes, chunk)), Mixture):
+            return mixture
         series = attempt(series_of, chunk)
         if isinstance(series, Distribution) or series.kind is not RefusalKind.NOT_CONVERGED:
             return require(series)
-    return Mixture(partial(_refined, chunk))
+    return _found_now(partial(_refined, chunk))
+
+
+def _found_now(find: Callable[[], Components]) -> Mixture:
+    """Return a mixture whose components have been found, so that any refusal comes now."""
+    mixture = Mixture(find)
+    mixture.accuracy(np.zeros(1, np.intp))
+    return mixture
 
 
 def _on_first_nodes(chunk: Chunk) -> Components:

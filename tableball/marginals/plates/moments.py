@@ -66,6 +66,8 @@ class _GivenPoints:
     def __init__(self, query: PlateQuery) -> None:
         self._query, self.is_trusting = query, False
         self.size, self.allowed = sum(x.size for x in query.chunks), INNER_SHARE * query.tolerance
+        if not query.part.sampled:  # moments converge far faster than a cdf
+            self.allowed = min(self.allowed, INNER_SHARE * query.part.measure.target.tolerance)
         self.orders = np.full(self.size, 2.0)
         self._points_left = MOST_PASSES * len(query.part.measure.nodes(1).state) + PROBED_POINTS
 
