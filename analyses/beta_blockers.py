@@ -65,7 +65,9 @@ def draw(post):
     axes.errorbar(observed[order], rows - 0.17, xerr=reach, label="observed", color="0.55", **style)
     axes.errorbar(mean, rows + 0.17, xerr=[mean - low, high - mean], label="shrunken", **style)
     axes.set_yticks(rows, [f"{k + 1} ({PATIENTS[k].sum():,})" for k in order])
-    axes.set(xlabel=f"log ratio of death rates, with {INTERVAL:.0%} intervals", ylabel="trial (patients)")
+    axes.set(
+        xlabel=f"log ratio of death rates, with {INTERVAL:.0%} intervals", ylabel="trial (patients)"
+    )
     axes.tick_params(labelsize=8)
     axes.invert_yaxis()
     axes.legend(loc="lower right", fontsize=9)

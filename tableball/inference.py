@@ -29,8 +29,9 @@ from tableball.graph.snapshot import Snapshot, is_model, whole_model
 from tableball.integrate.sampling import Sampling
 from tableball.mcmc import sample_by_mcmc
 from tableball.planning.plan import Plan
+from tableball.posterior.building import posterior_of
 from tableball.posterior.datatree import relabel
-from tableball.posterior.posterior import Posterior, posterior_of
+from tableball.posterior.posterior import Posterior
 from tableball.posterior.tempering import Power, powers_by_name, tempered_likelihoods
 from tableball.sample_options import (
     LOG_DENSITIES,

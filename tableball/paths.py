@@ -19,8 +19,8 @@ from tableball.marginals import information
 from tableball.marginals.distribution import ElementFunction
 from tableball.marginals.information import Step
 from tableball.posterior import Marginal, Posterior
+from tableball.posterior.building import posterior_of, prior_of
 from tableball.posterior.datatree import LIBRARY
-from tableball.posterior.posterior import posterior_of, prior_of
 from tableball.posterior.tempering import powers_by_name
 
 type Names = str | Sequence[str] | None

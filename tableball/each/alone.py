@@ -13,7 +13,8 @@ from tableball.graph.snapshot import Snapshot
 from tableball.integrate.sampling import Sampling
 from tableball.marginals.summary import summary_of
 from tableball.montecarlo.estimate import Estimate
-from tableball.posterior.posterior import Posterior, posterior_of
+from tableball.posterior.building import posterior_of
+from tableball.posterior.posterior import Posterior
 
 type Query = Callable[[Posterior], Any]
 

@@ -119,8 +119,7 @@ class Reading:
                 raise ValueError(
                     f"the expression uses {v.name}, which is observed, and so could mean either "
                     "its data or a new draw. For the data, use the array itself. For a "
-                    f"prediction, add an unobserved copy of {v.name} to the model, or pass "
-                    "draws to pm.sample_posterior_predictive"
+                    f"new draw of {v.name}, ask the posterior that predict() returns"
                 )
             seen.add(v)
             waiting += [] if isinstance(v.owner.op, Shape | Shape_i) else v.owner.inputs

@@ -26,6 +26,7 @@ from tableball.marginals.distribution import Distribution
 from tableball.marginals.empirical import from_weighted_draws, sampled_moments
 from tableball.marginals.enumeration import enumerated
 from tableball.marginals.plates.marginal import event_on_plate, on_plate
+from tableball.marginals.plates.new_counts import count_on_plate
 from tableball.marginals.rao_blackwell import conditional_mixture
 from tableball.marginals.step_functions import is_discrete, of_step_function
 from tableball.solving.solution import Solution
@@ -127,6 +128,13 @@ def weighted_draws(marginals: Marginals, expr: Expr) -> Distribution | None:
     return from_weighted_draws(solution, expr)
 
 
+def new_count_on_a_plate(marginals: Marginals, expr: Expr) -> Distribution | None:
+    """Average an unobserved count's probabilities over the nodes of its parents' groups."""
+    if not (isinstance(expr, Variable) and expr.discrete and expr in marginals.solution.leaves):
+        return None
+    return count_on_plate(marginals.solution, expr)
+
+
 def separable_leaf(marginals: Marginals, expr: Expr) -> Distribution | None:
     """Solve for an unobserved vector whole if a block can take it, and otherwise by element."""
     solution = marginals.solution
@@ -202,6 +210,7 @@ RULES: list[Callable[[Marginals, Expr], Distribution | None]] = [
     greatest_element,
     function_of_a_plate,
     weighted_draws,
+    new_count_on_a_plate,
     separable_leaf,
     function_of_discrete_variables,
     rao_blackwellised_mixture,

@@ -13,6 +13,7 @@ import numpy as np
 
 from tableball import limits, supports
 from tableball.blocks.contract import Block, Outcomes, describe_states
+from tableball.blocks.folds import Folds, LogRatios
 from tableball.errors import NoExactSolution, NotConverged
 from tableball.expr import threads
 from tableball.expr.kernels import Array, systematic_sample
@@ -22,6 +23,7 @@ from tableball.plates.drawing import drawn_from, judged_for_draws
 from tableball.plates.grid import Errors, Grid
 from tableball.plates.groups import MAX_GROUP_DIMENSIONS, NO_GROUP, Groups
 from tableball.plates.integrals import UNRESOLVED, Effort, Integrals, Starts
+from tableball.plates.leaving_out import plate_ratios
 from tableball.plates.outcomes import outcomes_in
 
 FRAME_NODES = 10  # about what finding a frame costs, for each dimension
@@ -159,6 +161,10 @@ class Plate(Block):
         finer, finer_bounds = self.safer()._totals(at_points(point, some))
         ratios = (np.abs(log_mass[some] - finer) + finer_bounds) / bounds[some]
         return bound * float(np.where(np.isfinite(ratios), ratios, 1.0) @ counts) / MEASURED_POINTS
+
+    def log_ratios(self, folds: Folds) -> LogRatios | None:
+        """Return the changes in mass, from the nodes of the folds' own groups."""
+        return plate_ratios(folds, self._groups, self.integrals_of, self.tolerance)
 
     def safer(self) -> "Plate":
         """Return the plate with room for larger rules, which are refined by the bound alone."""

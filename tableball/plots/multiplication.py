@@ -21,7 +21,7 @@ from tableball.plots.steps import Steps
 from tableball.plots.text import literal
 from tableball.plots.variables import PlottedVariable, read_variables
 from tableball.posterior import Marginal, Posterior
-from tableball.posterior.posterior import prior_of
+from tableball.posterior.building import prior_of
 from tableball.text import element_names
 
 NAMES = ("prior", "likelihood, scaled", "posterior")

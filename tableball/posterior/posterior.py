@@ -1,7 +1,7 @@
 """The posterior of a model, by either route."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Never
+from typing import TYPE_CHECKING, Any, Never
 
 import cloudpickle
 import numpy as np
@@ -16,6 +16,7 @@ from tableball.expr.kernels import Array
 from tableball.expr.nodes import Expr
 from tableball.factors import Factor
 from tableball.graph.batches import read_batch
+from tableball.graph.new_inputs import read_new_inputs
 from tableball.graph.reading import Reading
 from tableball.integrate.sampling import Sampling
 from tableball.marginals.marginal import Marginal, refusing
@@ -26,13 +27,17 @@ from tableball.planning.plan import Plan
 from tableball.posterior.datatree import datatree_of
 from tableball.posterior.decisions import best_of
 from tableball.posterior.expectation import draws_for, expectation
+from tableball.posterior.prediction import check_same_mass
 from tableball.posterior.quantities import NO_DRAWS, known_name, name_of, quantity_of
 from tableball.posterior.routes import routes
 from tableball.posterior.summarising import summary_of_all
-from tableball.posterior.tempering import tempered_likelihoods, tempered_new_likelihoods
+from tableball.posterior.tempering import tempered_new_likelihoods
 from tableball.solving.absorbing import absorbed_evidence
 from tableball.solving.drawing import draws_of
 from tableball.solving.solution import Solution
+
+if TYPE_CHECKING:
+    from tableball.posterior.leave_one_out.elpd import LeaveOneOut
 
 PROBE_DRAWS = 3  # at which an update checks that each row's density is free of the other rows
 
@@ -288,10 +293,8 @@ class Posterior(Convertible):
             one), ``probability_error`` and ``expected_loss_error``. As in an `Estimate`,
             ``attrs["method"]`` says what kind of errors they are.
         """
-        quantity, rng = (
-            quantity_of(self.reading, self.plan, name),
-            np.random.default_rng(random_seed),
-        )
+        quantity = quantity_of(self.reading, self.plan, name)
+        rng = np.random.default_rng(random_seed)
         return best_of(self._marginals, quantity, dim, draws_for(self.solution, draws), rng)
 
     def _read(self, expr: Any) -> Expr:
@@ -339,22 +342,39 @@ class Posterior(Convertible):
             self.solution.sampling,
         )
 
+    def predict(
+        self,
+        new_data: Mapping[str, ArrayLike] | None = None,
+        coords: Mapping[str, ArrayLike] | None = None,
+    ) -> "Posterior":
+        """Return the posterior in which the observed variables are unknown again, at new inputs.
 
-def posterior_of(
-    reading: Reading,
-    powers: Mapping[str, Array],
-    like: Posterior | None = None,
-    sampling: Sampling | None = None,
-) -> Posterior:
-    """Solve a model that has been read, with the plan of a `like` posterior if one is given."""
-    return Posterior(reading, tempered_likelihoods(reading, powers), powers, None, like, sampling)
+        Parameters
+        ----------
+        new_data : mapping, optional
+            Values for `pm.Data` containers. The others stay as the model was first solved.
+        coords : mapping, optional
+            Labels for the new rows.
+        """
+        old = self.solution
+        reading = read_new_inputs(self.reading, new_data, coords, lambda: old.typical_point)
+        new = Posterior(reading, self._evidence, self.powers, self._before, self, old.sampling)
+        check_same_mass(old, new.solution)
+        return new
 
+    def loo(self, var_name: str | None = None, groups: ArrayLike | None = None) -> "LeaveOneOut":
+        """Return each observation's log density given all the others, as ArviZ's `ELPDData`.
 
-def prior_of(posterior: Posterior) -> Posterior:
-    """Solve the same model with no evidence, though still with its constraints."""
-    reading = posterior.reading.first or posterior.reading
-    powers = {factor.name: np.zeros(()) for factor in reading.likelihoods}
-    return posterior_of(reading, powers, sampling=posterior.solution.sampling)
+        Parameters
+        ----------
+        var_name : str, optional
+            The observed variable, if there are several.
+        groups : array_like, optional
+            A label for each observation or row, to leave out one label at a time, in sorted order.
+        """
+        from tableball.posterior.leave_one_out.elpd import leave_one_out  # it loads ArviZ
+
+        return leave_one_out(self.reading, self.powers, self.solution, var_name, groups)
 
 
 def _restored(pickled: bytes) -> Posterior:
