@@ -15,7 +15,7 @@ test: $(READY)  # one BLAS thread each, since the workers already fill the cores
 
 bench: $(READY)  # the timings; docs/benchmarks.md lists the longer studies
 	$(BIN)/python -m pip install --quiet --editable '.[bench]'
-	@for name in worked_examples solver networks updates features growth plates search_scale; do \
+	@for name in worked_examples solver networks updates features growth plates many_data_sets leave_one_out search_scale; do \
 		$(BIN)/python benchmarks/$$name.py || exit; done
 	$(BIN)/python benchmarks/check_real_runs.py speed
 
@@ -31,7 +31,7 @@ wheel: $(READY)
 
 api: $(READY)
 	$(BIN)/pdoc --docformat numpy --output-directory output/api \
-		tableball.inference tableball.posterior tableball.paths tableball.comparison \
+		tableball.inference tableball.posterior tableball.paths tableball.comparison tableball.each \
 		tableball.errors tableball.checking tableball.testing tableball.forms tableball.search tableball.plots
 
 $(READY): pyproject.toml | $(BIN)/python

@@ -24,7 +24,7 @@ from tableball.marginals.by_element import ByElement
 from tableball.marginals.discrete import Atoms, Discrete, count_below, merge_ties
 from tableball.marginals.distribution import Distribution, ElementFunction
 from tableball.marginals.mode import highest_score
-from tableball.marginals.moment_existence import has_unknown_tail, orders_around
+from tableball.marginals.moment_existence import check_spreads, has_unknown_tail, orders_around
 from tableball.marginals.step_functions import is_discrete
 from tableball.solving.part import Part
 from tableball.solving.solution import Solution
@@ -252,6 +252,7 @@ def existing_moments(solution: Solution, expr: Expr) -> Array:
         return np.full(expr.size, 2)
     if has_unknown_tail(solution.leaves, expr):
         raise NotConverged("its moments hang on rare values of the parameters that shape its tails")
+    check_spreads(solution.factors, expr, solution.typical_point)
     return orders_around(solution.factors, expr, solution.typical_point)
 
 

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tableball import supports
+from tableball.errors import NotConverged
 from tableball.expr import algebra as a
 from tableball.expr import layout
 from tableball.expr.affine import obstacle
@@ -170,6 +171,30 @@ def has_unknown_tail(leaves: Mapping[Variable, Factor], expr: Expr) -> bool:
         if not _has_exponential_tail(prior, leaf):
             return True
     return False
+
+
+def check_spreads(factors: Sequence[Factor], expr: Expr, draw: PointDict) -> None:
+    """Refuse the moments of an exp of an effect that only a prior of unknown spread holds in.
+
+    The odds of a group with no failures are such. Rare, large spreads then rule their moments. This
+    guarantees that sampling gives no figure for them, in up to `MAX_PROBED_ELEMENTS` effects.
+    """
+    exps = [x for x in ancestry([expr]) if name_of(x) in EXPONENTIALS and x.range.high == np.inf]
+    products = [x for x in ancestry(exps) if x.op == "mul" and all(y.variables for y in x.args)]
+    scaled = frozenset().union(*(x.variables for x in products))
+
+    def is_effect(prior: Factor) -> bool:
+        if prior.location_scale is None or not any(prior.variable in x.variables for x in exps):
+            return False
+        is_non_centred = prior.variable in scaled and prior.log_density.size > 1
+        return is_non_centred or bool(prior.location_scale[1].variables)
+
+    others = [factor for factor in factors if not is_effect(factor)]
+    if len(others) < len(factors) and orders_around(others, expr, draw).min() < 2:
+        raise NotConverged(
+            "the data do not bound some element, so its moments hang on rare values of a spread, "
+            "and may not exist. Its quantiles do"
+        )
 
 
 def _has_exponential_tail(prior: Factor, variable: Variable) -> bool:

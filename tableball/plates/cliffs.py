@@ -20,8 +20,10 @@ FARTHEST_KINK, KINK_WIDTH = 4.0, 0.003
 MAX_ZOOMS = 24  # by when the nodes are as close as floats allow
 
 
-def at_cliffs(log_density: LogDensity, grid: Grid, kinks: Array | None) -> tuple[Frames, Array]:
-    """Return frames for groups of one dimension, and how far each point's rule must then reach.
+def at_cliffs(
+    log_density: LogDensity, grid: Grid, is_asked: Array, kinks: Array | None
+) -> tuple[Frames, Array]:
+    """Return frames for groups of one dimension, and how far each asked point must then reach.
 
     That is in the new frames' units. It is 0 at a point where no frame has moved. A group with
     no cliff is centred on its likely kink, if one is given by group and point, and is near.
@@ -32,6 +34,7 @@ def at_cliffs(log_density: LogDensity, grid: Grid, kinks: Array | None) -> tuple
         depths[..., 1:-1] < DEEPEST_CLIFF
     )
     has_cliff, node = _highest(is_sharp, grid.log_terms)
+    has_cliff &= is_asked
     centre = _at(u, node)
     gap = np.maximum(_at(u, node + 1) - centre, centre - _at(u, node - 1))
     is_zooming = has_cliff.copy()

@@ -145,86 +145,105 @@ class Integrals:
             frames = self._at_best_modes(given, frames)
         allowed = np.asarray(effort.allowed)
         first = self.first_rule._replace(step=self.first_rule.step / 2**effort.halvings)
-        waiting = [(some, first) for some in self._pieces(np.arange(len(allowed)), first)]
+        waiting = {first: np.arange(len(allowed))}
         may_have_cliff = np.full(len(allowed), self.cohort.dimensions == 1)
         while waiting:
-            points, rule = waiting.pop()
-            grid = self._grid(of_points(given, points), frames.of(points), rule)
-            result, errors = judge(grid)
-            roughness, truncation, reach = self._by_point(grid, errors)
-            is_cut = truncation > TRUNCATION_SHARE * allowed[points]
-            is_cut &= rule.farthest < FARTHEST_SCORE
-            # A sum that is cut short looks rough too.
-            is_rough = (roughness > allowed[points]) & ~(is_cut & (truncation > roughness))
+            # The smallest goes first, so that more points can gather for each of the larger.
+            rule = min(waiting, key=lambda each: each.size)
+            for points in self._pieces(waiting.pop(rule), rule):
+                grid = self._grid(of_points(given, points), frames.of(points), rule)
+                result, errors = judge(grid)
+                needs = self._needs(grid, errors, allowed[points])
+                next_rules = []
+                if (is_asked := needs.is_rough & may_have_cliff[points]).any():
+                    may_have_cliff[points[is_asked]] = False
+                    next_rules = self._moved_to_cliffs(grid, is_asked, points, frames, start)
+                is_done = np.ones(len(points), bool)
+                for alike, larger in next_rules + _grown_rules(rule, needs, first, effort):
+                    if (some := points[alike & is_done]).size:
+                        waiting[larger] = np.r_[waiting.get(larger, some[:0]), some]
+                        is_done &= ~alike
+                if is_done.any():
+                    kept = [x[:, is_done] for x in result]
+                    yield Settled(points[is_done], kept, needs.error[is_done], rule)
 
-            next_rules = []
-            is_moved = np.zeros(len(points), bool)
-            if (is_asked := is_rough & may_have_cliff[points]).any():
-                may_have_cliff[points[is_asked]] = False
-                # A Laplace prior has its kink at its location.
-                kinks = start.centre[:, points, 0] if self.cohort.has_kinks else None
-                moved, farthest = at_cliffs(self._density(grid.given), grid, kinks)
-                is_moved = is_asked & (farthest > 0) & (farthest < FARTHEST_SCORE)
-                for old, new in zip(frames, moved, strict=True):
-                    old[:, points[is_moved]] = new[:, is_moved]
-                next_rules = _rules_from_cliffs(rule, np.where(is_moved, farthest, 0.0))
-            for rough, cut in ((True, True), (True, False), (False, True)):
-                alike = (is_rough == rough) & (is_cut == cut) & ~is_moved
-                larger = _grown(rule, rough, cut, reach[alike].max(initial=0))
-                # A longer line is always worth having: its cost is only the log of its length.
-                is_cheap = rule.dimensions == 1 and larger.step == first.step
-                if alike.any() and (is_cheap or larger.size <= effort.most_nodes):
-                    next_rules.append((alike, larger))
+    def _moved_to_cliffs(
+        self, grid: Grid, is_asked: Array, points: Array, frames: Frames, start: Frames
+    ) -> list[tuple[Array, Rule]]:
+        """Move the frames at some of a grid's points, and return the rules that those then need."""
+        # A Laplace prior has its kink at its location.
+        kinks = start.centre[:, points, 0] if self.cohort.has_kinks else None
+        moved, farthest = at_cliffs(self._density(grid.given), grid, is_asked, kinks)
+        is_moved = is_asked & (farthest > 0) & (farthest < FARTHEST_SCORE)
+        for old, new in zip(frames, moved, strict=True):
+            old[:, points[is_moved]] = new[:, is_moved]
+        reach = SCAN_BEND * np.arcsinh(np.where(is_moved, farthest, 0.0) / SCAN_BEND)
+        reach = CLIFF_REACH_UNIT * np.ceil(reach / CLIFF_REACH_UNIT)
+        lengths = np.unique(reach[is_moved]).tolist()
+        return [(reach == own, grid.rule._replace(reach=own, bend=SCAN_BEND)) for own in lengths]
 
-            is_done = np.ones(len(points), bool)
-            for alike, larger in next_rules:
-                waiting += [(some, larger) for some in self._pieces(points[alike], larger)]
-                is_done[alike] = False
-            if is_done.any():
-                error = (roughness + truncation)[is_done]
-                yield Settled(points[is_done], [x[:, is_done] for x in result], error, rule)
-
-    def _by_point(self, grid: Grid, errors: Errors) -> tuple[Array, Array, Array]:
-        """Return a judge's errors for all the groups together, and the reach that they need."""
+    def _needs(self, grid: Grid, errors: Errors, allowed: Array) -> "_Needs":
+        """Weigh a judge's errors, for all the groups together, against what is allowed."""
         # The groups' errors may well cancel in the total, but each group's matters too.
         roughness = np.maximum(
             np.abs(errors.roughness.sum(axis=0)), np.abs(errors.roughness).max(axis=0)
         )
-        reach = errors.reach
+        truncation, reach = errors.truncation.sum(axis=0), errors.reach
         if self._hidden_modes is not None:
             suspects = self._hidden_modes.suspects(grid)
             distances = np.abs(grid.rule.ticks[grid.rule.indices]).max(axis=0)
             roughness = np.where(suspects.any(axis=1), UNRESOLVED, roughness)
             reach = np.maximum(reach, (suspects * distances).max(axis=1))
-        return roughness, errors.truncation.sum(axis=0), reach
+        can_improve = np.isfinite(grid.log_mass).all(axis=0)
+        is_cut = (truncation > TRUNCATION_SHARE * allowed) & (grid.rule.farthest < FARTHEST_SCORE)
+        # A sum that is cut short looks rough too.
+        is_rough = (roughness > allowed) & ~(is_cut & (truncation > roughness))
+        return _Needs(is_rough & can_improve, is_cut & can_improve, reach, roughness + truncation)
+
+
+class _Needs(NamedTuple):
+    """What is wrong with a rule, by point."""
+
+    is_rough: Array
+    is_cut: Array
+    reach: Array  # the least that holds every node that matters
+    error: Array
 
 
 def first_rule(dimensions: int, is_log_concave: bool) -> Rule:
     """Return the rule that is tried first."""
     if is_log_concave:
-        return Rule(
-            dimensions, SOLID_STEP if dimensions > 2 else FIRST_STEP, CONCAVE_REACH, CONCAVE_BEND
-        )
+        step = SOLID_STEP if dimensions > 2 else FIRST_STEP
+        return Rule(dimensions, step, CONCAVE_REACH, CONCAVE_BEND)
     return Rule(dimensions, FIRST_STEP, SCAN_REACH[dimensions], SCAN_BEND)
 
 
-def _grown(rule: Rule, is_rough: bool, is_cut: bool, reach_needed: float) -> Rule:
-    """Return a finer rule or a longer one. One that is long enough sheds its empty ends."""
-    if is_cut and rule.reach > LONG_REACH:  # the steps must grow faster to get much further
-        rule = rule._replace(bend=SCAN_BEND)
-    growth = REACH_GROWTH if rule.reach <= LONG_REACH or rule.dimensions > 1 else 2
-    longest = rule.bend * np.arcsinh(FARTHEST_SCORE / rule.bend) + rule.step
-    reach = (
-        min(rule.reach * growth, longest)
-        if is_cut
-        else min(rule.reach, reach_needed + 2 * rule.step)
-    )
-    return rule._replace(step=rule.step / 2 if is_rough else rule.step, reach=reach)
+def _grown_rules(
+    rule: Rule, needs: _Needs, first: Rule, effort: Effort
+) -> list[tuple[Array, Rule]]:
+    """Return the finer or longer rules that can be afforded, each with the points that need it."""
+    found = []
+    for is_rough, is_cut in ((True, True), (True, False), (False, True)):
+        if not (alike := (needs.is_rough == is_rough) & (needs.is_cut == is_cut)).any():
+            continue
+        if is_cut:
+            larger = _longer(rule)
+        else:  # it sheds its empty ends
+            needed = float(np.ceil(needs.reach[alike].max() + 2 * rule.step))
+            larger = rule._replace(reach=min(rule.reach, needed))
+        if is_rough:
+            larger = larger._replace(step=rule.step / 2)
+        # A longer line is always worth having: its cost is only the log of its length.
+        is_cheap = rule.dimensions == 1 and larger.step == first.step
+        if is_cheap or larger.size <= effort.most_nodes:
+            found.append((alike, larger))
+    return found
 
 
-def _rules_from_cliffs(rule: Rule, farthest: Array) -> list[tuple[Array, Rule]]:
-    """Return a few rules that reach the farthest scores, each with the points that it is for."""
-    reach = SCAN_BEND * np.arcsinh(farthest / SCAN_BEND)
-    reach = CLIFF_REACH_UNIT * np.ceil(reach / CLIFF_REACH_UNIT)
-    lengths = np.unique(reach[reach > 0]).tolist()
-    return [(reach == own, rule._replace(reach=own, bend=SCAN_BEND)) for own in lengths]
+def _longer(rule: Rule) -> Rule:
+    if rule.reach <= LONG_REACH:
+        return rule._replace(reach=rule.reach * REACH_GROWTH)
+    # The steps must grow faster, to get much further.
+    longest = float(SCAN_BEND * np.arcsinh(FARTHEST_SCORE / SCAN_BEND)) + rule.step
+    growth = 2 if rule.dimensions == 1 else REACH_GROWTH
+    return rule._replace(reach=min(rule.reach * growth, longest), bend=SCAN_BEND)

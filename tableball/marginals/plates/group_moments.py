@@ -11,6 +11,7 @@ from tableball.plates.grid import Errors, Grid, errors_of, normalised, worst_of
 from tableball.plates.integrals import FARTHEST_SCORE
 
 UNKNOWN_SHARE = 1e-3  # of a moment. If more lies beyond the rule, the moment is unknown
+USELESS_ERROR = 0.1  # as it is if its rule is this far off, at a point too light to be checked
 # It does not exist if its terms are within so many nats of their highest at 10²⁵ times the spread.
 LEVEL_NATS, LOG_OF_FAR = 0.5, np.log(1e25)
 LEAST_LOG = -700.0  # stands for the log of a distance of zero
@@ -87,7 +88,8 @@ def _summed(grid: Grid, members: Array, log_sizes: Array, power: int) -> _Sum:
     if is_endless.any():
         is_endless &= grid.errors.truncation[members] <= UNKNOWN_SHARE
         is_endless &= _is_level_far_out(log_terms, log_sizes, grid.weights[members])
-    return _Sum(total, errors, ~is_cut & (total < np.inf), is_endless)
+    is_rough = np.abs(errors.roughness) + grid.errors.truncation[members] > USELESS_ERROR
+    return _Sum(total, errors, ~is_cut & ~is_rough & (total < np.inf), is_endless)
 
 
 def _typical(log_sizes: Array, weights: Array) -> Array:

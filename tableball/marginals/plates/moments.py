@@ -10,7 +10,7 @@ from tableball.errors import BudgetExceeded, NotConverged
 from tableball.expr.kernels import Array, systematic_sample
 from tableball.integrate.importance.moments import weighted_moments
 from tableball.integrate.moments import TailClues, moments
-from tableball.marginals.moment_existence import is_exponential
+from tableball.marginals.moment_existence import check_spreads, is_exponential
 from tableball.marginals.plates.group_moments import GroupMoments, judged_moments
 from tableball.marginals.plates.query import INNER_SHARE, PlateQuery
 from tableball.plates.integrals import UNRESOLVED
@@ -107,6 +107,11 @@ def _by_sampling(query: PlateQuery, given: _GivenPoints) -> Array:
     assert measure is not None
     tolerance, rng = measure.sampling.tolerance, np.random.default_rng(0)
     is_bounded = bool(np.isfinite(query.expr.range[:2]).all())
+    if not is_bounded and is_exponential(query.part, query.expr):
+        nodes = measure.rough_nodes()
+        heaviest = [nodes.log_weights.argmax()]
+        draw = query.part.draw_given(nodes.u[:, heaviest], nodes.state[heaviest], rng)
+        check_spreads(query.part.factors, query.expr, draw)
     count = measure.first_points
     while True:
         u, state, log_ratios = measure.weighted_points(np.arange(count), rng)
