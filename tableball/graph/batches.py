@@ -19,6 +19,8 @@ from tableball.expr.nodes import PointDict, Variable, constant, evaluate
 from tableball.expr.ranges import Range
 from tableball.expr.terms import conditions
 from tableball.factors import Factor
+from tableball.graph.by_label import aligned_data
+from tableball.graph.parameters import check_indices
 from tableball.graph.reading import Reading, digest_of, likelihood
 from tableball.graph.shared_dims import in_model_order, shared_dims
 from tableball.graph.snapshot import Snapshot
@@ -69,6 +71,7 @@ def read_batch(
         raise TypeError(f"new_data must map names to values, not be a {type(new_data).__name__}")
     first = reading.first or reading
     snapshot = first.snapshot
+    new_data, _ = aligned_data(snapshot, new_data, coords)
     given = dict(checked_values(snapshot, name, values) for name, values in new_data.items())
     observed = [_Observed(first, name, given) for name in snapshot.observed]
     observed = [each for each in observed if not given.keys().isdisjoint(each.holders)]
@@ -84,6 +87,8 @@ def read_batch(
         if each.dim in shared:
             each.check_same_rows(batch)
     factors = [each.factor(batch) for each in observed]
+    for each in observed:
+        check_indices(first, batch, each.rv)
     if not sound:
         point = probe()
         # Rows of the same elements are a second copy of the first, and not more rows after them.
@@ -113,10 +118,20 @@ def read_batch(
     )
 
 
+def check_not_bambi(snapshot: Snapshot) -> None:
+    """Raise for a Bambi model, whose inputs cannot be named."""
+    if snapshot.meanings or snapshot.attrs:
+        raise ValueError(
+            "a Bambi model holds its data as constants. To predict for new rows, call "
+            "model.predict(post.sample(), data=...). To learn from them, solve with all the data"
+        )
+
+
 def checked_values(snapshot: Snapshot, name: str, values: ArrayLike) -> tuple[Any, Array]:
     """Return the graph that a name stands for, and its new values as floats."""
     target = snapshot.containers.get(name, snapshot.observed.get(name))
     if target is None:
+        check_not_bambi(snapshot)
         known = [*snapshot.containers, *snapshot.observed]
         raise ValueError(f"{name!r} is not a pm.Data or an observed variable; those are {known}")
     try:
@@ -126,7 +141,11 @@ def checked_values(snapshot: Snapshot, name: str, values: ArrayLike) -> tuple[An
     if np.isnan(array).any():
         raise ValueError(f"the new data for {name} have missing values: leave those rows out")
     if "float" not in target.dtype and (array != np.floor(array)).any():
-        raise ValueError(f"the new data for {name} must be whole numbers, like the old")
+        advice = f". For fractions, build the model with floats in pm.Data({name!r}, ...)"
+        raise ValueError(
+            f"the new data for {name} must be whole numbers, like the old"
+            + (advice if name in snapshot.containers else "")
+        )
     if name in snapshot.observed:
         graph = snapshot.observations[target]
         if graph.owner and isinstance(getattr(graph.owner.op, "scalar_op", None), Cast):

@@ -13,11 +13,29 @@ from pymc.variational.minibatch_rv import MinibatchRandomVariable
 from tableball.errors import NoExactSolution
 from tableball.expr.kernels import Array
 from tableball.expr.nodes import PointDict, Shape, constant, evaluate
-from tableball.graph.batches import SAME_DENSITY, Given, checked_values, row_holders, support_dims
+from tableball.expr.terms import conditions
+from tableball.factors import Factor
+from tableball.graph.across_rows import same_when_joined, same_when_mixed, telling_graphs
+from tableball.graph.batches import (
+    Given,
+    check_not_bambi,
+    checked_values,
+    row_holders,
+    support_dims,
+)
+from tableball.graph.by_label import aligned_data
+from tableball.graph.parameters import (
+    NEW_GROUP,
+    check_indices,
+    is_component,
+    own_parameters,
+    read_by,
+    values_behind,
+)
 from tableball.graph.priors import read_prior
-from tableball.graph.reading import Reading, likelihood
+from tableball.graph.reading import Reading
 from tableball.graph.snapshot import Snapshot
-from tableball.graph.translate import Translator, is_numeric, is_random
+from tableball.graph.translate import Translator
 
 
 class _Rows(NamedTuple):
@@ -44,9 +62,12 @@ def read_new_inputs(
     first = reading.first or reading
     old = first.snapshot
     _check_outcomes(old)
-    given, coords = _inputs(old, {} if new_data is None else new_data), coords or {}
+    given, coords = _inputs(old, {} if new_data is None else new_data, coords or {})
+    relabelled = {
+        dim for dim in coords if not np.array_equal(coords[dim], old.coords.get(dim, np.empty(0)))
+    }
     lengths = _lengths(first, given, coords)
-    _check_priors_unchanged(old, given, coords, lengths)
+    _check_priors_unchanged(old, given, {*relabelled, *lengths})
     translate = _translator(first, given, lengths)
     free, transforms, priors = dict(old.free), dict(old.transforms), list(first.priors)
     for name, rv in old.observed.items():
@@ -60,9 +81,18 @@ def read_new_inputs(
         except NotImplementedError as failure:
             raise NoExactSolution(f"PyMC cannot give {name} another shape: {failure}") from None
         except (ValueError, IndexError) as failure:
+            if isinstance(failure, IndexError) and "out of bounds" in str(failure):
+                raise ValueError(
+                    f"the new inputs do not fit {name}: {failure}. {NEW_GROUP}"
+                ) from None
             raise _misfit(rows, str(failure)) from None
+        check_indices(first, translate, rv)
         _check_row_counts(rows, value.shape, lengths)
-        _check_rows_apart(rows, probe)
+        _check_old_values(rows, relabelled)
+        if rows.row_axes and (given or lengths):
+            _check_rows_apart(rows, translate, value.shape[0], rows.dim in relabelled, probe)
+        if prior and given:
+            _check_in_range(rows, prior, probe())
         translate.known[rv] = translate.known[outcome] = value
         priors += [prior] if prior else []
     labels = {dim: own for dim, own in old.coords.items() if dim not in lengths}
@@ -87,7 +117,10 @@ def _check_outcomes(snapshot: Snapshot) -> None:
             )
 
 
-def _inputs(snapshot: Snapshot, new_data: Mapping[str, ArrayLike]) -> Given:
+def _inputs(
+    snapshot: Snapshot, new_data: Mapping[str, ArrayLike], coords: Mapping[str, ArrayLike]
+) -> tuple[Given, dict[str, ArrayLike]]:
+    """Return the new values, and coords that also label whatever was put in the model's order."""
     if not hasattr(new_data, "items"):
         raise TypeError(f"new_data must map names to values, not be a {type(new_data).__name__}")
     for name in new_data:
@@ -97,15 +130,17 @@ def _inputs(snapshot: Snapshot, new_data: Mapping[str, ArrayLike]) -> Given:
                 "call update"
             )
         if name not in snapshot.containers:
+            check_not_bambi(snapshot)
             raise ValueError(
                 f"{name!r} is not a pm.Data; those are {list(snapshot.containers)}. An input that "
                 f"is to change must be in the model as pm.Data({name!r}, ...)"
             )
+    new_data, reordered = aligned_data(snapshot, new_data, coords)
     given = dict(checked_values(snapshot, name, values) for name, values in new_data.items())
     for container, values in given.items():
         if not values.size or not np.isfinite(values).all():
             raise ValueError(f"the new data for {container.name} must be finite, and not empty")
-    return given
+    return given, {dim: snapshot.coords[dim] for dim in reordered - coords.keys()} | dict(coords)
 
 
 def _lengths(first: Reading, given: Given, coords: Mapping[str, ArrayLike]) -> dict[str, int]:
@@ -132,18 +167,14 @@ def _lengths(first: Reading, given: Given, coords: Mapping[str, ArrayLike]) -> d
     }
 
 
-def _check_priors_unchanged(
-    snapshot: Snapshot, given: Given, coords: Mapping[str, ArrayLike], lengths: Mapping[str, int]
-) -> None:
+def _check_priors_unchanged(snapshot: Snapshot, given: Given, renewed: set[str]) -> None:
     """Raise if the new inputs would call for new elements of a free variable."""
     for name, rv in snapshot.free.items():
         instead = f"To predict for new ones, add an unobserved copy of {name} to the model"
         if fed := [v.name for v in snapshot.behind(*rv.owner.inputs) if v in given]:
             raise NoExactSolution(f"{fed[0]} feeds the prior of {name}. {instead}")
         for dim in snapshot.dims.get(name, []):
-            old_labels = snapshot.coords.get(dim, np.empty(0))
-            relabelled = dim in coords and not np.array_equal(coords[dim], old_labels)
-            if dim in lengths or relabelled:
+            if dim in renewed:
                 raise NoExactSolution(
                     f"{name} has an element for each of the old labels of {dim!r}. {instead}"
                 )
@@ -171,15 +202,9 @@ def _batch_shape(first: Reading, translate: Translator, rv: Any) -> Shape:
 
 def _spanned(snapshot: Snapshot, translate: Translator, rv: Any) -> Shape:
     """Return the batch shape that a distribution's parameters span, whatever its declared size."""
-    op = rv.owner.op
-    if getattr(op, "ndims_params", None) is None:  # a wrapper, such as Truncated, of scalars
-        parameters = [(x, 0) for x in rv.owner.inputs if is_numeric(x)][1:]  # after the size
-    else:
-        parameters = list(zip(op.dist_params(rv.owner), op.ndims_params, strict=True))
     shapes = [(1,) * (rv.ndim - support_dims(rv))]
-    for x, core in parameters:
-        is_named = x in snapshot.transforms or x in snapshot.observations
-        if x.owner and is_random(x.owner) and not is_named:  # such as a mixture's component
+    for x, core in own_parameters(rv):
+        if is_component(snapshot, x):
             shape = _spanned(snapshot, translate, x) + (1,) * support_dims(x)
         else:
             shape = translate(x).shape
@@ -213,32 +238,102 @@ def _check_row_counts(rows: _Rows, shape: Shape, lengths: Mapping[str, int]) -> 
             raise _misfit(rows, f"{name} has {count} rows, but its parameters have {shape[0]}")
 
 
-def _check_rows_apart(rows: _Rows, probe: Callable[[], PointDict]) -> None:
-    """Raise if new rows would change the density of the old, as centring on their mean does."""
-    first = rows.first
-    axes = {source: axis for source, axis in rows.row_axes.items() if source in rows.given}
-    if not axes:
-        return
-    observed = first.translate(rows.rv).data
-    [factor] = [factor for factor in first.likelihoods if factor.name == rows.name]
-    added = max(rows.given[source].shape[axis] for source, axis in axes.items())
+def _check_old_values(rows: _Rows, relabelled: set[str]) -> None:
+    """Raise if the parameters read a container that the new inputs have left behind."""
+    snapshot = rows.first.snapshot
+    read = read_by(snapshot, rows.rv)
+    kept = [v for v in read if v.name in snapshot.containers and v not in rows.given]
+    for source in kept:
+        dims = snapshot.dims.get(source.name, [rows.dim] if source in rows.row_axes else [])
+        if stale := relabelled.intersection(dims):
+            raise ValueError(
+                f"{min(stale)!r} has new labels, but {source.name} has values for the old ones. "
+                f"Give {source.name} for the new rows too"
+            )
+        for name, other in snapshot.observed.items():
+            holds_other = other is not rows.rv and source in values_behind(
+                [snapshot.observations[other]]
+            )
+            if holds_other and not rows.given.keys().isdisjoint(values_behind([other])):
+                raise NoExactSolution(
+                    f"{rows.name} reads {source.name}, which holds the old observations of {name}. "
+                    f"Give {source.name} too, or write {rows.name} in terms of {name} itself"
+                )
 
-    def extended(source: Any, axis: int) -> Array:
-        old = first.translate(source).data
-        new = rows.given[source] if source in axes else old.take(np.zeros(added, int), axis)
-        return np.concatenate([old, new], axis)
+
+def _check_rows_apart(
+    rows: _Rows, translate: Translator, count: int, relabelled: bool, probe: Callable[[], PointDict]
+) -> None:
+    """Raise unless each row's parameters are the same whichever rows stand beside it.
+
+    As many rows as before, with no new labels, are the old rows at other inputs.
+    """
+    first, snapshot = rows.first, rows.first.snapshot
+    read, old_count = read_by(snapshot, rows.rv), first.translate(rows.rv).shape[0]
+    axes = {
+        source: axis
+        for source, axis in rows.row_axes.items()
+        if source in read
+        and (source in rows.given or source in snapshot.observations)
+        and translate(source).shape[axis] == count
+    }
+    are_further = relabelled or count != old_count
+    if not axes and not are_further:
+        return
+    old = {source: first.translate(source).data for source in axes}
+    graphs, point = telling_graphs(snapshot, rows.rv), probe()
+
+    def reader(values: Given, length: int) -> Translator:
+        lengths = {rows.dim: length} if rows.dim in snapshot.lengths else {}
+        observed = {rv: first.translate(rv).data for rv in snapshot.observations}
+        return _translator(first, observed | rows.given | values, lengths)
+
+    def figures(values: Given, length: int) -> list[Array]:
+        exprs = list(map(reader(values, length), graphs))
+        return [np.asarray(x, float) for x in evaluate(exprs, point)]
+
+    def is_apart(new: Given) -> bool:
+        if not are_further:
+            return same_when_mixed(figures, old, new, axes, count)
+        spanned = _spanned(snapshot, reader(old, old_count), rows.rv)[0]
+        joined = {v: np.concatenate([old[v], new[v]], axis) for v, axis in axes.items()}
+        if _spanned(snapshot, reader(joined, old_count + count), rows.rv)[0] == spanned > 1:
+            raise ValueError("the rows cannot grow")
+        return same_when_joined(figures, old, new, axes, (old_count, count))
 
     try:
-        joined = {source: extended(source, axis) for source, axis in rows.row_axes.items()}
-        known = {rv: first.translate(rv) for rv in first.snapshot.observed.values()}
-        translate = _translator(first, joined, {})
-        translate.known = known | translate.known
-        longer = likelihood(first.snapshot, translate, rows.name, resized=True)
-    except (ValueError, IndexError):  # the rows cannot grow, so the new ones stand for the old
-        return
-    before, after = evaluate([factor.log_density, longer.log_density], probe())
-    if not np.allclose(after[: len(observed)], before, SAME_DENSITY, equal_nan=True):
+        apart = all(map(is_apart, _trial_rows(rows, translate, old)))
+    except (ValueError, IndexError):
+        raise NoExactSolution(
+            f"the parameters of {rows.name} are tied to its old rows, by a latent variable for "
+            "each row or a covariate that is not a pm.Data. Put covariates in pm.Data, and add an "
+            "unobserved copy of such a variable, and of the outcome, to the model"
+        ) from None
+    if not apart:
         raise NoExactSolution(
             f"the parameters of {rows.name} are computed across its rows, as by centring on their "
             "mean, so they would mean something else at new inputs. Compute such figures in NumPy"
         )
+
+
+def _trial_rows(rows: _Rows, translate: Translator, old: Given) -> list[Given]:
+    """Return the new rows. An outcome that feeds this one is unknown, so try it low and high."""
+    given = {v: rows.given[v] for v in old if v in rows.given}
+    low, high = dict(given), dict(given)
+    for v in old.keys() - given.keys():
+        low[v] = np.full(translate(v).shape, old[v].min())
+        high[v] = np.full(translate(v).shape, old[v].max() + ("float" in v.dtype))
+    return [given] if len(given) == len(old) else [low, high]
+
+
+def _check_in_range(rows: _Rows, density: Factor, point: PointDict) -> None:
+    """Raise if the new inputs put a parameter out of range at a point of the posterior."""
+    for condition, binds in conditions(density.log_density):
+        if all(variable in point for variable in condition.variables):
+            [holds] = evaluate([condition], point)
+            if (binds & (holds[..., 0] == 0)).any():
+                raise NoExactSolution(
+                    f"a parameter of {rows.name} is out of range at the new inputs, such as a "
+                    f"negative rate. Check {' and '.join(v.name for v in rows.given)}, or use a "
+                    "link that keeps it in range"
+                )

@@ -19,6 +19,8 @@ from tableball.blocks.folds import CHANGES, Folds
 from tableball.errors import BudgetExceeded, NoExactSolution, NoPosterior, reworded
 from tableball.expr.kernels import Array
 from tableball.factors import Factor
+from tableball.graph.by_label import aligned
+from tableball.graph.parameters import values_behind
 from tableball.graph.reading import Reading
 from tableball.posterior.leave_one_out.reweighting import Ratios, reweighted
 from tableball.posterior.tempering import tempered_likelihoods
@@ -123,6 +125,12 @@ def _observed(reading: Reading, var_name: str | None) -> Factor:
         raise ValueError(f"{var_name} has no observations, so there is nothing to leave out")
     if len(shape) != rv.ndim - getattr(rv.owner.op, "ndim_supp", 0):
         raise NoExactSolution(f"{var_name} does not have one log density for each observation")
+    for name, other in (reading.snapshot.observed | reading.snapshot.potentials).items():
+        if other is not rv and rv in values_behind([other]):
+            raise NoExactSolution(
+                f"{var_name} feeds {name}, so a value that was left out would still inform the "
+                f"posterior. To score {var_name} by itself, solve a model without {name}"
+            )
     return factor
 
 
@@ -133,7 +141,12 @@ def _labels(
     shape = factor.log_density.shape
     if groups is None:
         return np.arange(factor.log_density.size), reading.snapshot.coords_of(factor.name, shape)
-    given = np.asarray(groups)
+    dims = [*reading.snapshot.dims.get(factor.name, []), *[None] * len(shape)][: len(shape)]
+    if isinstance(groups, xr.DataArray) and set(groups.dims) <= set(dims):
+        sizes = {dim or f"axis {i}": shape[i] for i, dim in enumerate(dims)}
+        groups = groups.expand_dims({dim: n for dim, n in sizes.items() if dim not in groups.dims})
+    in_order, _ = aligned("groups", groups, dims[: np.ndim(groups)], reading.snapshot.coords)
+    given = np.asarray(in_order)
     if not given.ndim or given.shape != shape[: given.ndim]:
         raise ValueError(
             f"groups has shape {given.shape}, but the observations of {factor.name} have {shape}. "
