@@ -247,3 +247,20 @@ def test_check_passes_draws_in_the_terms_of_fit_and_fails_a_centred_intercept():
     raw = tb.sample(model=model.backend.model, random_seed=1)
     assert tb.check(as_fit_would(model, raw), model).verdict == "pass"
     assert tb.check(raw, model).verdict == "fail"
+
+
+@pytest.mark.parametrize("groups", ["abc", "abcd"])
+def test_an_expression_of_a_group_effect_is_labelled_in_the_backends_order(groups):
+    data = pd.DataFrame([(g, c) for g in groups for c in "uvw"], columns=["g", "c"])
+    data["y"] = np.arange(len(data), dtype=float)
+    effect = bmb.Prior("Normal", mu=0, sigma=bmb.Prior("HalfNormal", sigma=5))
+    model = bmb.Model("y ~ 0 + (0 + c | g)", data, priors={"c|g": effect, "sigma": 1})
+    post, inner = tb.solve(model), model.backend.model["c|g"]
+    sd = np.linspace(1e-3, 40, 4000)[:, None]  # each level of c has its own
+    y = data["y"].to_numpy().reshape(-1, 3)
+    weights = stats.norm.pdf(sd, 0, 5) * stats.norm.pdf(y[:, None], 0, np.hypot(sd, 1)).prod(0)
+    expected = y * (weights * sd**2 / (1 + sd**2)).sum(0) / weights.sum(0)
+    assert post["c|g"].dims == ("c__expr_dim", "g__factor_dim")
+    assert post[inner].dims == post[-inner].dims == ("g__factor_dim", "c__expr_dim")
+    for found in (post[inner].mean(), -post[-inner].mean(), post["c|g"].mean().T):
+        np.testing.assert_allclose(found, expected, atol=1e-3)

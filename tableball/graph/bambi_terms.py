@@ -61,7 +61,8 @@ class Restated(pm.Model):
     per_row : list of str
         Its Deterministics for the likelihood's parameters, such as ``mu``, which `fit()` omits.
     meanings : dict
-        The graph that each of its variables stands for in a user's expression.
+        The graph that each of its variables stands for in a user's expression. One whose axes
+        `fit()` reorders stands for a transpose of its namesake here.
     attrs : dict
         What `fit()` marks its groups with.
     """
@@ -117,6 +118,9 @@ class Restated(pm.Model):
         if new is not old:
             self._equals[old] = new
         self.meanings[old] = self[name] if name in self._centres else new
+        ours = tuple(self.named_vars_to_dims.get(name, ()))
+        if ours and ours != self._dims(name):  # an expression was written for the old order
+            self.meanings[old] = self[name].transpose([ours.index(d) for d in self._dims(name)])
 
     def _here(self, graph: Any) -> Any:
         return graph_replace(graph, self._equals, strict=False) if self._equals else graph

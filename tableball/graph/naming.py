@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pytensor.tensor.elemwise import Elemwise
+from pytensor.tensor.elemwise import DimShuffle, Elemwise
 
 from tableball.expr.kernels import Array
 from tableball.expr.nodes import Shape
@@ -13,8 +13,22 @@ UNNAMED = "expression"
 
 
 def is_named(snapshot: Snapshot, graph: Any) -> bool:
-    """Say whether a graph has the name of a free variable or a Deterministic."""
+    """Say whether a graph is a free variable or a Deterministic, with its axes in that order."""
+    return _has_name(snapshot, graph) and _other_order(snapshot, graph) is None
+
+
+def _has_name(snapshot: Snapshot, graph: Any) -> bool:
     return graph.name in snapshot.free or graph.name in snapshot.deterministics
+
+
+def _other_order(snapshot: Snapshot, graph: Any) -> tuple[int, ...] | None:
+    """Return the axes of its namesake that a Bambi backend's variable has, if they are moved."""
+    ours = snapshot.graph_of(graph.name)
+    for old, meaning in snapshot.meanings.items():
+        is_transpose = meaning.owner and isinstance(meaning.owner.op, DimShuffle)
+        if old.name == graph.name and graph is not ours and is_transpose:
+            return tuple(meaning.owner.op.new_order) if meaning.owner.inputs[0] is ours else None
+    return None
 
 
 def inherited_coords(reading: Reading, graph: Any, shape: Shape) -> dict[str, Array]:
@@ -24,9 +38,11 @@ def inherited_coords(reading: Reading, graph: Any, shape: Shape) -> dict[str, Ar
         if (step := waiting.pop()) in seen:
             continue
         seen.add(step)
-        if is_named(snapshot, step) and step.name in snapshot.dims:
-            if reading.value_of(step.name).shape == shape:
-                found[tuple(snapshot.dims[step.name])] = step.name
+        if _has_name(snapshot, step) and step.name in snapshot.dims:
+            own = list(snapshot.coords_of(step.name, reading.value_of(step.name).shape).items())
+            coords = dict(own[axis] for axis in _other_order(snapshot, step) or range(len(own)))
+            if tuple(map(len, coords.values())) == shape:
+                found[tuple(coords)] = coords
         elif step.owner and isinstance(step.owner.op, Elemwise):
             waiting += step.owner.inputs
-    return snapshot.coords_of(found.popitem()[1] if len(found) == 1 else UNNAMED, shape)
+    return found.popitem()[1] if len(found) == 1 else snapshot.coords_of(UNNAMED, shape)
