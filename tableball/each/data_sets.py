@@ -30,13 +30,40 @@ def arranged(snapshot: Snapshot, data: xr.Dataset, dim: Hashable) -> xr.Dataset:
     if dim not in data.sizes:
         raise ValueError(f"dim must be one of the data's dims, {list(data.sizes)}, not {dim!r}")
     _check_names(snapshot, [str(name) for name in data.data_vars])
-    for other, labels in snapshot.coords.items():
-        index = data.indexes.get(other) if other != dim else None
-        is_comparable = index is not None and index.is_unique and len(index) == len(labels)
-        if is_comparable and set(data.indexes[other]) == set(labels):
-            data = data.sel({other: labels})
     variables = {name: _arranged(snapshot, str(name), data, dim) for name in data.data_vars}
-    return xr.Dataset(variables, data.coords)
+    data = xr.Dataset(variables, data.coords)
+    for theirs, labels in _labels_in_model(snapshot, data):
+        if data.indexes[theirs].is_unique and set(data.indexes[theirs]) == set(labels):
+            data = data.sel({theirs: labels})
+    return data
+
+
+def _labels_in_model(snapshot: Snapshot, data: xr.Dataset) -> list[tuple[Hashable, Array]]:
+    """Pair each labelled dim of the arranged data with the model's labels, if it has as many."""
+    pairs = {theirs: theirs for x in data.data_vars.values() for theirs in x.dims[1:]}
+    for name, values in data.data_vars.items():
+        own_dims = zip(values.dims[1:], dims_of(snapshot, str(name)), strict=False)
+        pairs |= {theirs: own for theirs, own in own_dims if own in snapshot.coords}
+    labels = {theirs: snapshot.coords.get(str(own)) for theirs, own in pairs.items()}
+    return [
+        (theirs, own)
+        for theirs, own in labels.items()
+        if own is not None and theirs in data.indexes and len(own) == data.sizes[theirs]
+    ]
+
+
+def check_labels(snapshot: Snapshot, data: xr.Dataset, exchangeable: list[Hashable]) -> None:
+    """Raise if one of the model's labels is in another place, along a dim where places matter."""
+    for theirs, labels in _labels_in_model(snapshot, data):
+        known = set(labels)
+        places = zip(data[theirs].to_numpy(), labels, strict=True)
+        moved = [label for label, own in places if label != own and label in known]
+        if moved and theirs not in exchangeable:
+            raise ValueError(
+                f"the data's labels along {theirs!r} are only partly the model's, and {moved[0]} "
+                "is in another place. Give the model's labels, or match by position with "
+                f"data.drop_vars({theirs!r})"
+            )
 
 
 def _check_names(snapshot: Snapshot, names: list[str]) -> None:
@@ -87,11 +114,13 @@ class Padding:
 
     Attributes
     ----------
+    dim : str
     axes : dict
         The axis of those rows, in each name that has them.
     observations : list of str
     """
 
+    dim: Hashable
     axes: dict[str, int]
     observations: list[str]
 
@@ -124,7 +153,7 @@ def paddings_of(snapshot: Snapshot, data: xr.Dataset) -> list[Padding]:
             if rows_shape(rv, data[name].shape[1:]):
                 observations.setdefault(dims[name][1], []).append(name)
     return [
-        Padding({name: own.index(row) for name, own in dims.items() if row in own}, names)
+        Padding(row, {name: own.index(row) for name, own in dims.items() if row in own}, names)
         for row, names in observations.items()
     ]
 
@@ -135,7 +164,8 @@ def faults_in(snapshot: Snapshot, data_sets: DataSets) -> dict[int, str]:
     for name, values in data_sets.items():
         checks = {f"{name} has a missing value in a row that is not padding": np.isnan(values)}
         if "float" not in holder_of(snapshot, name).dtype:
-            checks[f"{name} must be whole numbers, like the model's own"] = values % 1 > 0
+            is_broken = np.isinf(values) | (np.floor(values) < values)
+            checks[f"{name} must be whole numbers, like the model's own"] = is_broken
         for reason, is_bad in checks.items():
             places = np.flatnonzero(is_bad.any(axis=tuple(range(1, is_bad.ndim))))
             faults = dict.fromkeys(places.tolist(), reason) | faults

@@ -10,7 +10,15 @@ from arviz_base import rcParams
 
 from tableball.choices import sampling_for
 from tableball.each.alone import Query, answers_to, solved
-from tableball.each.data_sets import DataSets, arranged, paddings_of, some_of, with_labels_of
+from tableball.each.data_sets import (
+    DataSets,
+    Padding,
+    arranged,
+    check_labels,
+    paddings_of,
+    some_of,
+    with_labels_of,
+)
 from tableball.each.job import Job
 from tableball.each.results import (
     ERROR,
@@ -21,7 +29,7 @@ from tableball.each.results import (
     Columns,
     Coords,
 )
-from tableball.errors import NoExactSolution, NoPosterior
+from tableball.errors import NoExactSolution
 from tableball.expr.nodes import Shape
 from tableball.graph.bambi_terms import BambiModel
 from tableball.graph.other_data import (
@@ -31,6 +39,7 @@ from tableball.graph.other_data import (
     read_with,
     with_other_data,
 )
+from tableball.graph.row_use import RowUse, misfit_behind, row_use
 from tableball.graph.snapshot import Snapshot
 from tableball.marginals.summary import summary_of
 
@@ -89,16 +98,31 @@ def solve_each(
         raise TypeError("query must be a function, such as lambda post: {'sd': post['x'].std()}")
     snapshot, sampling = Snapshot.of(model), sampling_for(tolerance, progressbar=False)
     data = arranged(snapshot, data, dim)
+    names, paddings = [str(name) for name in data.data_vars], paddings_of(snapshot, data)
+    uses = {padding.dim: _row_use(snapshot, data, padding) for padding in paddings}
+    check_labels(snapshot, data, [row for row in uses if uses[row] is RowUse.EXCHANGEABLE])
     snapshot, ci_prob = with_labels_of(snapshot, data), rcParams["stats.ci_prob"]
     coords = _usual_results(snapshot, data, ci_prob)
-    names, paddings = [str(name) for name in data.data_vars], paddings_of(snapshot, data)
-    job = Job(snapshot, names, paddings, Columns(coords), ci_prob, query, sampling)
+    job = Job(snapshot, names, paddings, uses, Columns(coords), ci_prob, query, sampling)
     if query is not None:
         job = replace(job, columns=Columns(coords | _query_results(job, query, data, dim)))
     if any(dim in own for own in job.columns.coords.values()):
         raise ValueError(f"the results have a dim {dim!r} of their own: rename that of the data")
     results = job.columns.dataset(*_mapped(job, data, dim))
     return results.assign_coords({k: x for k, x in data.coords.items() if x.dims == (dim,)})
+
+
+def _row_use(snapshot: Snapshot, data: xr.Dataset, padding: Padding) -> RowUse:
+    """Say what the model makes of some rows, and raise if a single one would be broadcast."""
+    own = len(own_values(snapshot, holder_of(snapshot, padding.observations[0])))
+    axes = {name: axis - 1 for name, axis in padding.axes.items()}
+    use = row_use(snapshot, _stand_ins(snapshot, data), axes, own)
+    if use is RowUse.FIXED and data.sizes[padding.dim] == 1 != own:
+        raise ValueError(
+            f"data sets of one row do not fit the model, which has {own} along {padding.dim!r}. "
+            "Put whatever has a value for each row in a pm.Data, and give it in the data"
+        )
+    return use
 
 
 def _usual_results(snapshot: Snapshot, data: xr.Dataset, ci_prob: float) -> dict[str, Coords]:
@@ -126,8 +150,7 @@ def _shapes_without_padding(snapshot: Snapshot, data: xr.Dataset) -> dict[str, S
         read_with(snapshot, values)
     except (NoExactSolution, ValueError, IndexError) as failure:
         # Any other failure may come from the stand-ins. If not, each row will report it.
-        cause = failure.__cause__ or failure
-        if isinstance(cause, ValueError) and not isinstance(cause, NoPosterior):
+        if cause := misfit_behind(failure):
             shapes = {name: x.shape for name, x in values.items()}
             raise ValueError(
                 f"data sets with the shapes {shapes} do not fit the model: {cause}. "

@@ -1,6 +1,6 @@
 """The work on a block of data sets that are in memory: all of them, or one of Dask's chunks."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +12,7 @@ from tableball.each.stacks import in_stacks
 from tableball.errors import NoExactSolution
 from tableball.expr.kernels import Array
 from tableball.graph.other_data import free_shapes, with_other_data
+from tableball.graph.row_use import RowUse
 from tableball.graph.snapshot import Snapshot
 from tableball.integrate.sampling import Sampling
 
@@ -25,6 +26,7 @@ class Job:
     snapshot: Snapshot
     names: list[str]
     paddings: list[Padding]
+    row_uses: dict[Hashable, RowUse]  # by the dim of each padding
     columns: Columns
     ci_prob: float
     query: Query | None
@@ -59,13 +61,27 @@ class Job:
         for padding in self.paddings:
             data_sets = padding.removed(data_sets)
         faults = faults_in(self.snapshot, data_sets)
-        if any(padding.has_gaps(padded)[0] for padding in self.paddings):
-            shapes = free_shapes(with_other_data(self.snapshot, some_of(data_sets, 0)))
-            for name in (x for x in shapes if shapes[x] != self.columns.shape_of(x)[:-1]):
-                # To close a gap would shift its elements, and make neighbours of distant ones.
-                reason = f"{name} has an element for each row, so padding must come last"
-                faults = dict.fromkeys(range(len(data_sets[self.names[0]])), reason)
+        if reason := self._why_rows_must_stay(some_of(padded, slice(1)), some_of(data_sets, 0)):
+            faults = dict.fromkeys(range(len(data_sets[self.names[0]])), reason)
         return data_sets, faults
+
+    def _why_rows_must_stay(self, padded: DataSets, unpadded: DataSets) -> str | None:
+        """Say why one data set's padding cannot be dropped, if it cannot."""
+        uses = [(padding, self.row_uses[padding.dim]) for padding in self.paddings]
+        for padding, use in uses:
+            if use is RowUse.FIXED and not padding.kept(padded).all():
+                return (
+                    f"padding along {padding.dim} cannot be dropped, since the model has a "
+                    "covariate or a prior for each row that the data do not give"
+                )
+        # To close a gap would shift the later rows, and make neighbours of distant ones.
+        for padding, use in (each for each in uses if each[0].has_gaps(padded)[0]):
+            shapes = free_shapes(with_other_data(self.snapshot, unpadded))
+            for name in (x for x in shapes if shapes[x] != self.columns.shape_of(x)[:-1]):
+                return f"{name} has an element for each row, so padding must come last"
+            if use is RowUse.ORDERED:
+                return f"the model may read {padding.dim} in order, so padding must come last"
+        return None
 
     def _of_alike(self, padded: DataSets) -> tuple[Array, Array]:
         data_sets, faults = self.unpadded(padded)

@@ -6,6 +6,7 @@ import arviz as az
 import numpy as np
 import pandas as pd
 import pymc as pm
+import pytensor.tensor as pt
 import pytest
 import xarray as xr
 from scipy import special, stats
@@ -206,3 +207,66 @@ def test_a_bambi_model_takes_other_responses():
     np.testing.assert_allclose([means["x"], means["Intercept"]], np.polyfit(x, y.T, 1))
     with pytest.raises(ValueError, match="To vary a covariate"):
         tb.solve_each(model, rows(x=y, y=y), "set")
+
+
+@pytest.mark.parametrize("hold", [np.array, lambda values: pm.Data("shapes", values)])
+def test_rows_that_have_priors_of_their_own_cannot_be_dropped(hold):
+    with pm.Model(coords={"g": list("abc")}) as model:
+        rate = pm.Gamma("rate", hold([1.0, 10, 100]), 1, dims="g")
+        pm.Poisson("k", rate, observed=[0, 1, 1], dims="g")
+    result = tb.solve_each(model, rows(k=[[1, 2, 4], [1, NAN, NAN], [1, 2, NAN]]), "set")
+    means = result["rate"].sel(summary="mean")
+    np.testing.assert_allclose(means, [[1, 6, 52], [NAN] * 3, [NAN] * 3])
+    assert all("a prior for each row" in route for route in result["route"].values[1:])
+    with pytest.raises(ValueError, match="do not fit"):
+        tb.solve_each(model, rows(k=[[1]]), "set")
+
+
+@pytest.mark.parametrize(
+    ("terms", "x"),
+    [
+        (lambda y: (y[:-1], y[1:]), [1, 2]),
+        (lambda y: (pt.arange(y.shape[0]), y), [0, 1, 2]),
+        (lambda y: (pt.ones_like(y).cumsum(), y), [1, 2, 3]),
+        (lambda y: (pt.arange(200.0)[: y.shape[0]], y), [0, 1, 2]),
+        (lambda y: (y[::-1], y), [4, 2, 1]),
+    ],
+)
+def test_a_gap_in_a_series_is_not_closed(terms, x):
+    with pm.Model() as model:
+        covariate, seen = terms(pm.Data("series", np.ones(4)))
+        pm.Normal("y", pm.Normal("b") * covariate, 1, observed=seen)
+    result = tb.solve_each(model, rows(series=[[1, 2, 4, NAN], [1, 2, NAN, 8]]), "set")
+    expected = np.dot(x, [1, 2, 4][-len(x) :]) / (1 + np.dot(x, x))
+    np.testing.assert_allclose(result["b"].sel(summary="mean"), [expected, NAN])
+    assert "padding must come last" in result["route"].values[1]
+
+
+def test_a_gap_in_a_regression_is_closed():
+    with pm.Model() as model:
+        x, group = pm.Data("x", np.ones((3, 2))), pm.Data("group", [0, 1, 0])
+        b = pm.Normal("b", shape=5)
+        mean = b[:2][group] + (x - x.mean(axis=0)) @ b[2:4] + b[4] * x[:, 0] ** 2
+        pm.Normal("y", mean, 1, observed=np.zeros(3))
+    x, y = np.random.default_rng(0).normal(size=(4, 2)), np.array([1, NAN, 2, 4])
+    data = rows(y=[y], group=[[0, 0, 1, 1]]).assign(x=(("row", "column"), x))
+    x, y = x[[0, 2, 3]], y[[0, 2, 3]]
+    design = np.c_[np.eye(2)[[0, 1, 1]], x - x.mean(axis=0), x[:, 0] ** 2]
+    expected = np.linalg.solve(np.eye(5) + design.T @ design, design.T @ y)
+    means = tb.solve_each(model, data, "set")["b"].sel(summary="mean")
+    np.testing.assert_allclose(means, [expected])
+
+
+def test_labels_are_matched_whatever_their_dim_is_called():
+    with pm.Model(coords={"g": list("abc")}) as model:
+        pm.Poisson("k", pm.Gamma("rate", [1, 10, 100], 1, dims="g"), observed=[0] * 3, dims="g")
+    data = rows(k=[[4, 2, 1]])
+    result = tb.solve_each(model, data.assign_coords(row=list("cba")), "set")
+    np.testing.assert_allclose(result["rate"].sel(summary="mean", g=list("abc")), [[1, 6, 52]])
+    with pytest.raises(ValueError, match="c is in another place"):
+        tb.solve_each(model, data.assign_coords(row=list("cbd")), "set")
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_infinite_count_has_a_reason_and_no_warning(coin):
+    assert "whole numbers" in tb.solve_each(coin, rows(sold=[[1, np.inf]]), "set")["route"].item()
