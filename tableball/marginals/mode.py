@@ -23,6 +23,9 @@ RIVAL_HEIGHT = 0.5  # a local maximum that is lower than this share of the best 
 TRUSTED_ERRORS, LEAST_TAIL, GREATEST_TAIL = 100, 1e-9, 1e-2
 LEVEL = 1e-14  # neighbouring heights that differ by a smaller share are the same
 TIE = 1e-9  # the relative difference in height that rounding can make
+# A density that is a difference of probabilities is noisy at a bound. A top with less mass than
+# this beyond it, which stands above the end by less than this share, is at the end.
+END_MASS, END_NOISE = 1e-5, 1e-4
 MAX_TOP_MASS = 0.2  # between the points that could be the highest. With more, the top is flat
 POLE_SLOPE = 1e-3  # of log density on log tail mass, beyond which it is rising without limit
 FAR_END = 1e-15  # the tail whose quantile stands for the end of the support
@@ -65,7 +68,8 @@ def highest_point(
     modes = x[best]
     for ends, far in ((scan.starts, FAR_END), (lasts, 1 - FAR_END)):
         # Rounding decides among the last few points, where a density levels off towards its end.
-        if (at_end := height[ends] >= (1 - TIE) * height[best]).any():
+        noise = np.where(np.abs(scan.q[best] - far) < END_MASS, END_NOISE, TIE)
+        if (at_end := height[ends] >= (1 - noise) * height[best]).any():
             modes[at_end] = ppf(elements[at_end], np.full(at_end.sum(), far))
     return onto_bounds(ppf, elements, modes, bounds)
 
@@ -91,11 +95,15 @@ def _beside_high_peaks(scan: QuantileScan) -> Array:
     _, height = scan.figures
     rises, is_cell = height[1:] > height[:-1], scan.is_cell
     is_peak = np.r_[False, rises & is_cell] & np.r_[~rises & is_cell, False]
-    is_high = height >= RIVAL_HEIGHT * height[scan.least(-height)][scan.row]
+    best = scan.least(-height)
+    is_high = height >= RIVAL_HEIGHT * height[best][scan.row]
     # A peak that is level with its neighbours, to within rounding, is as well placed as it can be.
     with np.errstate(invalid="ignore"):
         is_steep = np.abs(np.diff(height)) > LEVEL * height[1:]
-    is_wide = np.diff(scan.q) > FINEST_CELL * np.minimum(scan.q, 1 - scan.q)[1:]
+    # Far out in a tail, noise makes ever more peaks. So only the best is followed that finely.
+    is_best = np.isin(np.arange(len(height)), best)
+    tails = np.where(beside(is_best), np.minimum(scan.q, 1 - scan.q)[1:], 1 / 2)
+    is_wide = np.diff(scan.q) > FINEST_CELL * tails
     return beside(is_peak & is_high) & is_wide & is_steep
 
 

@@ -72,6 +72,10 @@ class NumericalCdf(Distribution):
         """Refuse, since the density is not smooth enough to be read off."""
         raise NoExactSolution("its density is too rough to find, though its cdf is not")
 
+    def mode(self, elements: Array) -> Array:
+        """Refuse as `density` does, before any quantile is sought."""
+        return self.density(elements, elements)
+
     def shortest(self, elements: Array, prob: Array) -> Array:
         """Refuse, since the search needs hundreds of quantiles."""
         raise BudgetExceeded("each of its probabilities is a whole integration, too slow to search")

@@ -52,12 +52,14 @@ class QuantileScan:
 
     def halve(self, cells: Array) -> bool:
         """Put a point in the middle of each marked cell, and say whether there were any."""
-        before = np.flatnonzero(cells & self.is_cell)
+        middles = (self.q[:-1] + self.q[1:]) / 2
+        has_room = (self.q[:-1] < middles) & (middles < self.q[1:])  # floats are coarse near 1
+        before = np.flatnonzero(cells & self.is_cell & has_room)
         if not before.size:
             return False
         if len(self.q) + len(before) > MAX_POINTS:
             raise BudgetExceeded(f"a search of it needs over {MAX_POINTS:,} quantiles")
-        row, q = self.row[before], (self.q[before] + self.q[before + 1]) / 2
+        row, q = self.row[before], middles[before]
         self.figures = np.insert(self.figures, before + 1, self._figures_at(row, q), axis=1)
         self.row, self.q = np.insert(self.row, before + 1, row), np.insert(self.q, before + 1, q)
         return True

@@ -112,3 +112,15 @@ def test_a_probability_out_of_range_is_an_error():
         x.hdi(90)
     with pytest.raises(ValueError, match="use mode"):
         x.hdi(0)
+
+
+def test_a_density_that_rises_to_its_upper_bound_has_its_mode_there():
+    assert prior(lambda: pm.TruncatedNormal("x", 3, 1, lower=0, upper=2)).mode() == pytest.approx(2)
+    with pm.Model():
+        pm.Normal("y", pm.Uniform("x", 0, 2), 1, observed=3.0)
+        assert tb.solve()["x"].mode() == pytest.approx(2)
+
+
+def test_a_density_that_cannot_be_found_has_no_mode():
+    with pytest.raises(tb.NoExactSolution, match="too rough"):
+        prior(lambda: pt.maximum(pm.Uniform("a"), pm.Uniform("b"))).mode()
