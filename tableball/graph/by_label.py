@@ -18,8 +18,9 @@ def aligned_data(
     snapshot: Snapshot, new_data: Mapping[str, ArrayLike], coords: Mapping[str, ArrayLike]
 ) -> tuple[dict[str, ArrayLike], set[str]]:
     """Return new data in the order of `coords`, or else the model's, and the dims reordered."""
-    labels = {**snapshot.coords, **coords}
-    data, moved, by_position = dict(new_data), {}, []
+    labels: dict[str, Any] = {**snapshot.coords, **coords}
+    moved: dict[str, str] = {}  # each reordered dim, and data that run along it
+    data, by_position = dict(new_data), []
     for name, values in new_data.items():
         target = snapshot.containers.get(name, snapshot.observed.get(name))
         if target is None or not target.ndim:
@@ -81,7 +82,7 @@ def aligned(
 
 def _places(index: pd.Index, labels: Any) -> Array | None:
     """Return where each label lies in an index, or None unless it holds just those labels."""
-    if not np.iterable(labels) or len(labels) != len(index):
+    if not hasattr(labels, "__len__") or len(labels) != len(index):
         return None
     wanted = pd.Index(list(labels))
     if index.equals(wanted):
