@@ -14,7 +14,16 @@ from tableball.expr import algebra as a
 from tableball.expr import layout
 from tableball.expr.incidence import element_map, starts_of
 from tableball.expr.kernels import Array, selection
-from tableball.expr.nodes import Expr, PointDict, Shape, Variable, ancestry, constant, fold, node
+from tableball.expr.nodes import (
+    Expr,
+    PointDict,
+    Shape,
+    Variable,
+    ancestry,
+    constant,
+    fold,
+    node,
+)
 from tableball.expr.rows import Rows, assembled, stacked
 
 TALL = 20_000  # rows; a form with more is made a piece at a time
@@ -295,6 +304,11 @@ class AffineSpace:
         if step.op == "lookup":
             index = layout.reshape(other, other.shape + (1,) * mine.ndim)
             factor, mine = a.apply("eq", index, np.arange(len(mine))), np.moveaxis(mine, 0, -1)
+            if _may_overrun(other, mine.shape[-1]):  # it must not then seem to pick nothing
+                zero_or_nan = node(
+                    "lookup", [constant(np.zeros(mine.shape[-1])), index], index.shape
+                )
+                factor = node("add", [factor, zero_or_nan], factor.shape)
         elif side == 1:
             left = a.inverse(other) if step.op == "solve" else other
             factor, mine = layout.take(left, np.s_[..., None, :]), mine.mT[..., None, :, :]
@@ -307,6 +321,12 @@ class AffineSpace:
         )
         result_of_product = np.repeat(np.arange(step.size), shape[-1])
         return products.mapped(selection(result_of_product, step.size).T)
+
+
+def _may_overrun(index: Expr, length: int) -> bool:
+    """Say whether an index may lie outside a table. The range of a position leaves that out."""
+    is_checked = any(step.op == "position" for step in ancestry([index]))
+    return is_checked or index.range.low < 0 or index.range.high >= length
 
 
 def _summands(x: Expr, sign: float = 1.0, depth: int = SUMMAND_DEPTH) -> list[tuple[Expr, float]]:
