@@ -48,7 +48,11 @@ class Elements:
             places = (
                 np.broadcast_to(layout.positions(arg.shape), x.shape).flat[place] for arg in x.args
             )
-            return a.apply(x.op, *map(self, x.args, places), data=x.data)
+            args = list(map(self, x.args, places))
+            picked = a.apply(x.op, *args, data=x.data)
+            # A log is otherwise taken of a whole array, before one element is picked from it.
+            is_whole_again = picked.op == "gather" and not self._is_leaf(picked.args[0])
+            return node(x.op, args, (), x.data) if is_whole_again else picked
         if x.op in REDUCTIONS or x.op == "linear":
             row = layout.positions((x.size,)) == place
             weights = row @ element_map(x, 0)
