@@ -12,7 +12,7 @@ import numpy as np
 
 from tableball.expr.kernels import Array
 
-MAX_STEPS = 20
+MAX_STEPS = 24
 BOLD_STEPS = 2  # after which each step is searched along, and the widths change by half as much
 # A last step moves the centre by fewer sds than this, and the curvature by a smaller factor.
 SETTLED_MOVE, SETTLED_CURVATURE = 1.0, 2.0
