@@ -1,10 +1,12 @@
 """Check that each predicted row has the same parameters, whichever rows stand beside it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
+from pytensor.tensor.elemwise import CAReduce
 
+from tableball.errors import NoExactSolution
 from tableball.expr.kernels import Array
 from tableball.graph.batches import SAME_DENSITY, Given
 from tableball.graph.parameters import parameters_of, read_by, values_behind
@@ -78,3 +80,23 @@ def _same(a: Array, b: Array) -> bool:
         return False
     rounding = _CANCELLING * np.abs(a[np.isfinite(a)]).max(initial=0)
     return bool(np.allclose(a, b, SAME_DENSITY, rounding, equal_nan=True))
+
+
+def check_not_pooled(snapshot: Snapshot, rv: Any, changed: Iterable[Any]) -> None:
+    """Refuse new values for containers along another dim, if a figure is taken across their rows.
+
+    A covariate of each group that is centred on its mean would otherwise be centred afresh.
+    """
+    random = {*snapshot.transforms, *snapshot.observations}
+    for x in read_by(snapshot, rv):
+        op = x.owner.op if x.owner else None
+        if not (isinstance(op, CAReduce) and (op.axis is None or 0 in op.axis)):
+            continue
+        behind = set(values_behind([x], random))
+        pooled = [container.name for container in changed if container.ndim and container in behind]
+        if pooled and random.isdisjoint(behind):
+            raise NoExactSolution(
+                f"the parameters of {rv.name} use a figure that is computed across the rows of "
+                f"{pooled[0]}, so they would mean something else at its new values. Compute such "
+                "figures in NumPy"
+            )

@@ -15,7 +15,12 @@ from tableball.expr.kernels import Array
 from tableball.expr.nodes import PointDict, Shape, constant, evaluate
 from tableball.expr.terms import conditions
 from tableball.factors import Factor
-from tableball.graph.across_rows import same_when_joined, same_when_mixed, telling_graphs
+from tableball.graph.across_rows import (
+    check_not_pooled,
+    same_when_joined,
+    same_when_mixed,
+    telling_graphs,
+)
 from tableball.graph.batches import (
     Given,
     check_not_bambi,
@@ -91,6 +96,9 @@ def read_new_inputs(
         _check_old_values(rows, relabelled)
         if rows.row_axes and (given or lengths):
             _check_rows_apart(rows, translate, value.shape[0], rows.dim in relabelled, probe)
+        others = [x for x in given if x not in rows.row_axes]
+        changed = [x for x in others if not np.array_equal(given[x], first.translate(x).data)]
+        check_not_pooled(old, rv, changed)
         if prior and given:
             _check_in_range(rows, prior, probe())
         translate.known[rv] = translate.known[outcome] = value

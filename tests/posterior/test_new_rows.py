@@ -146,3 +146,21 @@ def test_loo_groups_follow_their_dim_and_labels():
     groups = xr.DataArray(list("zxy"), {"arm": list("cab")})
     truth = [evidence(y) - evidence(np.delete(y, arm, 1)) for arm in range(3)]
     assert_allclose(post.loo(groups=groups).elpd_i, truth)
+
+
+@pytest.mark.parametrize("is_centred", [True, False])
+def test_a_covariate_of_each_group_is_not_centred_afresh(is_centred):
+    group, old = np.arange(6) // 2, np.array([1.0, 2, 6])
+    with pm.Model():
+        size = pm.Data("size", old)
+        feature = size - size.mean() if is_centred else size - old.mean()
+        pm.Normal("y", pm.Normal("b") * feature[pm.Data("group", group)], observed=Y)
+        post = tb.solve()
+    if is_centred:
+        with pytest.raises(tb.NoExactSolution, match="across the rows of size"):
+            post.predict({"size": old + 10})
+    else:
+        centred = (old - old.mean())[group]
+        assert_allclose(
+            post.predict({"size": old + 10})["y"].mean(), slope(centred) * (centred + 10)
+        )
