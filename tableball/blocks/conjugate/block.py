@@ -28,7 +28,7 @@ from tableball.blocks.folds import Folds, LogRatios
 from tableball.errors import Refusal
 from tableball.expr import algebra as a
 from tableball.expr import layout
-from tableball.expr.kernels import Array, flatten
+from tableball.expr.kernels import Array, distinct, flatten
 from tableball.expr.nodes import Expr, PointDict, Variable, constant, evaluate, footprint
 from tableball.expr.pooling import pooled_terms
 from tableball.expr.terms import Statistic, Term
@@ -143,7 +143,7 @@ class Conjugate(ClosedForm):
 
         # Shares of one whole are dependent, as an element is with itself.
         wholes = places // self._variable.shape[-1] if self._variable.simplex else places
-        independent = len(np.unique(wholes)) == len(places)
+        independent = len(distinct(wholes)) == len(places)
         return Conditional(
             self._family.marginal, arguments, independent, self._family.has_power_tail
         )
