@@ -304,7 +304,7 @@ class AffineSpace:
         if step.op == "lookup":
             index = layout.reshape(other, other.shape + (1,) * mine.ndim)
             factor, mine = a.apply("eq", index, np.arange(len(mine))), np.moveaxis(mine, 0, -1)
-            if _may_overrun(other, mine.shape[-1]):  # it must not then seem to pick nothing
+            if may_overrun(other, mine.shape[-1]):  # it must not then seem to pick nothing
                 zero_or_nan = node(
                     "lookup", [constant(np.zeros(mine.shape[-1])), index], index.shape
                 )
@@ -323,7 +323,7 @@ class AffineSpace:
         return products.mapped(selection(result_of_product, step.size).T)
 
 
-def _may_overrun(index: Expr, length: int) -> bool:
+def may_overrun(index: Expr, length: int) -> bool:
     """Say whether an index may lie outside a table. The range of a position leaves that out."""
     is_checked = any(step.op == "position" for step in ancestry([index]))
     return is_checked or index.range.low < 0 or index.range.high >= length

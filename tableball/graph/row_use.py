@@ -63,7 +63,7 @@ def row_use(
     except (NoExactSolution, ValueError, IndexError) as failure:
         return RowUse.FIXED if misfit_behind(failure) else RowUse.ORDERED
     model = reading.snapshot
-    graphs = [*model.free.values(), *model.potentials.values()]
+    graphs = [*model.free.values(), *model.potentials.values(), *model.deterministics.values()]
     graphs += [*model.observed.values(), *model.observations.values()]
     try:
         is_blind = all(_is_blind(reading, step, rows) for step in applys_between([], graphs))

@@ -32,10 +32,10 @@ SCANS = 4  # a group that may have other modes takes about so many times the nod
 SEARCHED_GROUPS = 150  # that stand for all the others in a search for modes
 # At first a rule may grow to so many operations for a point, and any by a small factor.
 # That bounds the cost of the far points that a search tries, which need no accuracy.
-QUICK_OPERATIONS, LEAST_GROWTH = 1e5, 3
+POINT_OPERATIONS, LEAST_GROWTH = 1e5, 3
 SCANNED_GROWTH = 8  # on top of that, as a line that has missed a mode is of no use at all
 SAFER_GROWTH = 4  # of that bound, each time that it proves too low where there is mass
-SAFER_FORMS = 2
+SAFER_FORMS = 2  # each of which repeats the whole outer integral
 DRAWN_GROWTH = 8  # on top of it for draws, since a cdf needs closer nodes than a total
 MOST_TRUNCATION = 0.1  # of a group's mass that may lie beyond its rule, or the total is unknown
 MEASURED_POINTS = 24  # at which the error is measured against finer rules
@@ -61,10 +61,9 @@ class Plate(Block):
         self.variables, self.states = groups.variables, groups.states
         self._is_trusting = not groups.has_kinks
         self._prepare(np.bincount(groups.representatives, minlength=groups.count))
-        self._growth, self._forms_left = (
-            max(LEAST_GROWTH, max(QUICK_OPERATIONS, limits.QUICK_OPERATIONS / points) / self.cost),
-            SAFER_FORMS,
-        )
+        affordable = max(POINT_OPERATIONS, limits.QUICK_OPERATIONS / points)
+        self._growth = max(LEAST_GROWTH, affordable / self.cost)
+        self._forms_left = SAFER_FORMS
 
     def _prepare(self, copies: Array) -> None:
         """Prepare to integrate some groups, each of which counts so many times."""

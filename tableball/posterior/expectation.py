@@ -11,10 +11,11 @@ import numpy as np
 
 from tableball import limits
 from tableball.arguments import at_least
-from tableball.errors import Refusal, RefusalKind, attempt
+from tableball.errors import NoExactSolution, Refusal, RefusalKind, attempt
+from tableball.expr.affine import may_overrun
 from tableball.expr.curvature import degree
 from tableball.expr.kernels import Array
-from tableball.expr.nodes import Expr, PointDict, evaluate
+from tableball.expr.nodes import Expr, PointDict, ancestry, constant, evaluate, node
 from tableball.expr.terms import Term, expand
 from tableball.marginals.distribution import Distribution
 from tableball.marginals.marginal import missing_mean, signed_mean
@@ -47,6 +48,7 @@ def draws_for(solution: Solution, asked: int | None) -> int:
 def expectation(marginals: Marginals, expr: Expr, draws: int, rng: np.random.Generator) -> Estimate:
     """Return the posterior mean of each element of an expression."""
     solution = marginals.solution
+    _check_indices(marginals, expr)
     exact = None if solution.is_sampled(expr.variables) else attempt(_exact, marginals, expr)
     plain = exact if isinstance(exact, Estimate) else by_random_points(marginals, expr, draws, rng)
     is_one_event = expr.range.binary and expr.shape == ()
@@ -57,6 +59,21 @@ def expectation(marginals: Marginals, expr: Expr, draws: int, rng: np.random.Gen
         if isinstance(rare, Estimate) and _improves(rare, plain):
             return rare
     return plain
+
+
+def _check_indices(marginals: Marginals, expr: Expr) -> None:
+    """Refuse a discrete index that can be out of range, which a comparison would take as false."""
+    for step in ancestry([expr]):
+        if step.op != "lookup":
+            continue
+        length, index = step.args[0].shape[0], step.args[1]
+        if not (may_overrun(index, length) and all(v.discrete for v in index.variables)):
+            continue
+        one_or_nan = node("lookup", [constant(np.ones(length)), index], index.shape)
+        is_valid = node("ge", [one_or_nan, one_or_nan], index.shape)
+        chance = attempt(_of_marginal, marginals, node("not", [is_valid], index.shape))
+        if not isinstance(chance, Refusal) and (chance[0] > 0).any():
+            raise NoExactSolution(f"it may index past the end of an array of length {length}")
 
 
 def by_random_points(

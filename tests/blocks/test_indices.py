@@ -26,3 +26,16 @@ def test_a_negative_index_counts_from_the_end():
 def test_an_index_past_the_end_is_refused():
     with pytest.raises(tb.NoExactSolution):
         tb.solve(indexed(0, len(MEANS)))
+
+
+@pytest.mark.parametrize("last", [2, 3])
+def test_an_event_on_an_index_past_the_end_is_refused(last):
+    with pm.Model():
+        k = pm.DiscreteUniform("k", -1, last)
+        event = pm.math.constant(MEANS[:3])[k] > 0.5
+        post = tb.solve()
+    if last < 3:
+        np.testing.assert_allclose(post.prob(event).value, 3 / 4)
+    else:
+        with pytest.raises(tb.NoExactSolution, match="past the end"):
+            post.prob(event)
