@@ -7,6 +7,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -14,6 +15,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import (
     AfterValidator,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     ValidationError,
@@ -79,6 +81,15 @@ def _latitude(degrees: float) -> float:
     return degrees
 
 
+def _moment(value: Any) -> datetime:
+    """Read a date and time, in quotes or not. With no zone it is UTC."""
+    try:
+        moment = datetime.fromisoformat(str(value).strip().removesuffix("UTC").strip())
+    except ValueError:
+        raise ValueError(f"write a time such as 2024-05-31T14:00:00Z, not {value!r}") from None
+    return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
 def _rings(radii: list[float]) -> list[float]:
     if len(radii) != 4 or any(outer < 1.01 * inner for inner, outer in pairwise(radii)):
         raise ValueError("give four rising distances, for 25, 50, 75 and 95%")
@@ -93,6 +104,7 @@ Label = Annotated[str, AfterValidator(tidy)]  # the name of something in another
 Names = Annotated[list[Label], Field(min_length=1)]
 Latitude = Annotated[float, AfterValidator(_latitude)]
 Longitude = Annotated[float, Field(ge=-180, le=180)]
+Moment = Annotated[datetime, BeforeValidator(_moment)]
 Metres = Annotated[float, Field(ge=0.1, le=1e7)]
 Positive = Annotated[float, Field(ge=1e-6, le=1e6)]
 Probability = Annotated[float, Field(ge=0, le=1)]
@@ -135,6 +147,8 @@ class Scenario(_Table):
     KINDS = [
         ("lat lon rings_m", ""),
         ("lat lon sigma_m", ""),
+        ("lat lon radius_m", ""),
+        ("points", "sigma_m time"),
         ("line sigma_m", "features"),
         ("polygons", "features"),
         ("raster", "values nodata"),
@@ -147,6 +161,9 @@ class Scenario(_Table):
     lon: Longitude | None = None
     rings_m: Annotated[list[Metres], AfterValidator(_rings)] | None = None
     sigma_m: Metres | None = None
+    radius_m: Metres | None = None
+    points: File | None = None
+    time: Moment | None = None
     line: File | None = None
     polygons: File | None = None
     features: Names | None = None
