@@ -11,8 +11,9 @@ from tableball.integrate.integrators import INTEGRATORS
 
 ROOT = Path(__file__).parents[1]
 SOLVER = [
-    *("errors", "limits", "progress", "memory", "text", "arguments", "expr", "factors", "supports"),
-    *("quantiles", "montecarlo", "graph", "blocks", "integrate", "plates", "planning", "solving"),
+    *("errors", "limits", "effort", "progress", "memory", "text", "arguments", "expr", "factors"),
+    *("supports", "quantiles", "montecarlo", "graph", "blocks", "integrate", "plates", "planning"),
+    "solving",
     "marginals",
 ]
 LAYERS = [

@@ -13,7 +13,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tableball import memory
+from tableball import effort, memory
 from tableball.expr import hazards
 from tableball.expr.kernels import Array, compact, flatten, run
 from tableball.expr.ranges import ANYTHING, Range, range_of, range_of_values
@@ -205,7 +205,9 @@ def evaluate(outputs: Sequence[Expr], point: PointDict, batch: int = 1) -> list[
 def _value(step: Expr, args: list[Array], batch: int) -> Array:
     if step.op == "constant":
         return step.data[(..., *[None] * batch)]
-    return run(step.op, step.data, args, batch)
+    value = run(step.op, step.data, args, batch)
+    effort.spend(value.size * step.data.cost if step.op == "row_sum" else value.size)
+    return value
 
 
 def _mended(value: Array, plain: Expr, point: PointDict, batch: int) -> Array:

@@ -8,14 +8,14 @@ from math import prod
 
 import numpy as np
 
-from tableball import memory
+from tableball import effort, memory
 from tableball.blocks.contract import Block
 from tableball.expr.kernels import Array, add_logs
 from tableball.expr.nodes import Expr, PointDict, Variable, ancestry, evaluate
 from tableball.integrate.importance.measure import SampledMeasure
 from tableball.integrate.measure import Measure, Nodes
 from tableball.integrate.target import Target, penalised
-from tableball.planning.part_plan import Collapse, PartPlan
+from tableball.planning.part_plan import OVERHEAD, Collapse, PartPlan
 from tableball.plates.block import Plate
 from tableball.solving.coordinates import Coordinates
 from tableball.solving.sampling_aids import sampling_aids_of
@@ -23,6 +23,7 @@ from tableball.solving.search_aids import features_of, seeds_of
 from tableball.solving.truncation import truncation_error
 
 DRAW_PIECES = 4  # in a batch of draws, which is large because each batch prepares its blocks afresh
+STEPS_PER_CALL = 40  # in Python, that an integrator takes between two calls of the density
 LIGHTEST_NODE = -40.0  # in log weight. Lighter ones are lost in the rounding of a probability
 
 
@@ -120,6 +121,7 @@ class Part:
 
     def _log_density(self, u: Array, state: Array, collapse: Collapse | None = None) -> Array:
         """Return the log of prior × likelihood, with the blocks integrated out."""
+        effort.spend(OVERHEAD * len(state), STEPS_PER_CALL)
         point, log_jacobian = self.coordinates(u)
         point |= self._enumerated(state)
         [rest] = evaluate([self.collapse.rest], point)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from tableball import effort
 from tableball.blocks.gaussian.sparse_qr.symbolic import ZERO_SLOT, SymbolicQR
 from tableball.expr.kernels import Array, matrix_function, solve_lower
 
@@ -17,6 +18,7 @@ from tableball.expr.kernels import Array, matrix_function, solve_lower
 # quicker if the matrices have no more cells than this, and are enough to repay NumPy's overheads.
 MAX_STACKED_CELLS = 400
 MATRICES_TO_START, MATRICES_PER_REFLECTION = 100, 10
+STEPS_PER_FRONT = 10  # in Python, for each stack of fronts
 
 
 class PivotRows(NamedTuple):
@@ -51,6 +53,8 @@ class NumericQR:
 
     def __init__(self, symbolic: SymbolicQR, values: Array) -> None:
         self.size, self.batch = symbolic.size, values.shape[1]
+        fronts = sum(map(len, symbolic.rounds))
+        effort.spend(symbolic.cost * self.batch, STEPS_PER_FRONT * fronts)
         self.diagonal = np.empty((self.size, self.batch))
         self.rounds: list[list[PivotRows]] = []
         store = np.empty((symbolic.store_size, self.batch))

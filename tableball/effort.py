@@ -1,0 +1,52 @@
+"""A meter of the work that one call has done, so that it can stop at a limit.
+
+Forecasts are made for an ordinary density, and an awkward one can cost a hundred times more. So the
+evaluator, the blocks and the integrators also report their work as they do it. It is counted in the
+operations of `tableball.limits`, and not by the clock, so a seed gives the same result on any
+machine and under any load.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+
+STEP_OPERATIONS = 4_000  # Python's own time round each array operation, whatever its size
+
+
+class OutOfEffort(BaseException):
+    """A limit was reached.
+
+    Like a cancellation in `asyncio`, it is not an `Exception`. So no fallback or cache can take it
+    for the failure of one method, and it reaches whoever set the limit.
+    """
+
+
+@dataclass
+class Meter:
+    """The operations that have been spent, and the most that may be."""
+
+    limit: float
+    spent: int = 0
+
+
+_meters: ContextVar[tuple[Meter, ...]] = ContextVar("meters", default=())
+
+
+@contextmanager
+def limited_to(operations: float) -> Iterator[Meter]:
+    """Raise `OutOfEffort` within a block once it has spent so much. Outer limits still hold."""
+    meter = Meter(operations)
+    token = _meters.set((*_meters.get(), meter))
+    try:
+        yield meter
+    finally:
+        _meters.reset(token)
+
+
+def spend(operations: float, steps: int = 1) -> None:
+    """Count some array work, which takes so many steps in Python."""
+    for meter in _meters.get():
+        meter.spent += int(operations) + steps * STEP_OPERATIONS
+        if meter.spent > meter.limit:
+            raise OutOfEffort
