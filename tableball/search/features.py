@@ -1,210 +1,146 @@
-"""Read GPX, KML, KMZ and GeoJSON into one form: named features in longitude and latitude."""
+"""Read any file of tracks, lines or polygons, and pick from it what a plan asks for."""
 
-import json
-import re
+import csv
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from itertools import compress
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
-from xml.etree.ElementTree import Element, ParseError
 
-import defusedxml.ElementTree
 import numpy as np
-import pandas as pd
-from defusedxml import DefusedXmlException
 
 from tableball.expr.kernels import Array
-from tableball.search.plan import blaming, suggestion, tidy
+from tableball.search.plan import blaming, suggestion
+from tableball.search.reading.fixes import read_fixes
+from tableball.search.reading.geojson import read_geojson
+from tableball.search.reading.gpx import read_gpx
+from tableball.search.reading.kml import read_kml, read_kmz
+from tableball.search.reading.shapes import Contents, Feature, Kind
 
-MAX_UNZIPPED_BYTES = 200_000_000
-EPOCH = pd.Timestamp(0, tz="UTC")
-
-# A route is a line that someone means to follow. It can shape a prior, but it is not effort.
-type Kind = Literal["track", "route", "polygon", "point"]
-
-
-@dataclass(frozen=True)
-class Feature:
-    """A track's segment, a route, a point, or a polygon's outline followed by its holes.
-
-    Each part has a row for each point: longitude, latitude, and seconds since 1970 or NaN.
-    """
-
-    kind: Kind
-    name: str
-    parts: list[Array]
+READERS = {
+    ".gpx": read_gpx,
+    ".kml": read_kml,
+    ".kmz": read_kmz,
+    ".geojson": read_geojson,
+    ".json": read_geojson,
+    ".csv": read_fixes,
+    ".tsv": read_fixes,
+    ".txt": read_fixes,
+}
+CLOSED_WITHIN = 0.1  # of a line's span: whoever walks round an area ends near the start, not on it
+MANY_MARKERS = 10  # more timed points than this, beside a track, may be somebody else's track
 
 
-def read_features(path: Path) -> list[Feature]:
-    """Return the lines and polygons in a file, uncleaned."""
-    with blaming(path, zipfile.BadZipFile, zlib.error, RuntimeError, OverflowError):
+def read_features(path: Path) -> Contents:
+    """Return the lines, polygons and timed points in a file, uncleaned."""
+    faults = zipfile.BadZipFile, zlib.error, csv.Error, EOFError, RuntimeError, OverflowError
+    with blaming(path, *faults):
         if not path.stat().st_size:
             raise ValueError("it is empty; export or copy it again")
-        match path.suffix.lower():
-            case ".gpx":
-                return list(_gpx(_xml(path.read_bytes(), "gpx")))
-            case ".kml":
-                return list(_kml(_xml(path.read_bytes(), "kml")))
-            case ".kmz":
-                return list(_kml(_xml(_unzipped(path), "kml")))
-            case ".geojson" | ".json":
-                return _geojson_document(path.read_bytes())
-        raise ValueError(
-            "the name should end in .gpx, .kml, .kmz, .geojson or .json; export it as one of those"
-        )
+        if path.suffix.lower() not in READERS:
+            raise ValueError(
+                "the name should end in .gpx, .kml, .kmz, .geojson, .json or .csv; "
+                "export it as one of those"
+            )
+        notes: list[str] = []
+        return Contents(READERS[path.suffix.lower()](path, notes), notes)
 
 
 def select(
     path: Path,
     kinds: tuple[Kind, ...],
     names: list[str] | None = None,
-    read: Callable[[Path], list[Feature]] = read_features,
+    read: Callable[[Path], Contents] = read_features,
+    notes: list[str] | None = None,
 ) -> list[Feature]:
-    """Return a file's features of some kinds, and perhaps only those with some names."""
-    features = read(path)
-    wanted = [f for f in features if f.kind in kinds and len(f.parts[0]) > 1]
+    """Return a file's features of some kinds, and perhaps only those with some names.
+
+    Where there are none, timed points stand in for a track, and closed lines for polygons.
+    What the planner should be told of is added to `notes`.
+    """
+    contents = read(path)
+    features = [feature for feature in contents.features if len(feature.parts[0]) > 1]
+    remarks = list(contents.notes)
     with blaming(path):
-        if not wanted and kinds == ("track",) and any(f.kind == "route" for f in features):
-            raise ValueError(
-                "it has a route but no track; a route or an assignment is a plan, not a record "
-                "of searching, so export the recorded track"
-            )
+        wanted = [feature for feature in features if feature.kind in kinds]
+        if "polygon" in kinds:
+            wanted = _with_closed_lines(wanted, contents.features, names, remarks)
+        else:
+            wanted = _with_timed_points(wanted, features, names, remarks)
         if not wanted:
-            raise ValueError(f"it has no {' or '.join(kinds)} of two points or more")
+            lacking = "polygon or closed line" if "polygon" in kinds else " or ".join(kinds)
+            raise ValueError("; ".join([f"it has no {lacking} of two points or more", *remarks]))
         present = dict.fromkeys(feature.name for feature in wanted)
         for name in names or ():
             if name not in present:
                 raise ValueError(f"no {kinds[0]} is named {name!r}{suggestion(name, present)}")
+    if notes is not None:
+        told = dict.fromkeys(f"{path.name}: {remark}." for remark in remarks)
+        notes += [note for note in told if note not in notes]
     return [feature for feature in wanted if names is None or feature.name in names]
 
 
-def _feature(kind: Kind, name: object, *parts: list[Any] | Array) -> Feature:
-    label = "" if name is None else tidy(str(name))
-    arrays = [np.array(part, dtype=float).reshape(len(part), 3) for part in parts]
-    for points in arrays:
-        # Some writers go past 180° to keep a line whole, or count longitude from 0° to 360°.
-        valid = (abs(points[:, 0]) <= 360) & (abs(points[:, 1]) <= 90)
-        if not valid.all():
-            lon, lat, _ = points[~valid][0]
-            raise ValueError(
-                f"longitude {lon:g}, latitude {lat:g} is not a place on Earth; "
-                "are they missing, swapped, or not in degrees?"
-            )
-        if kind == "polygon" and len(points) < 3:
-            raise ValueError(f"the polygon {label!r} has fewer than three corners")
-    return Feature(kind, label, arrays)
+def _asked_for(features: list[Feature], found: list[Feature], names: list[str]) -> list[Feature]:
+    """Return the features whose names were asked for, and are not among those found."""
+    missing = set(names).difference(feature.name for feature in found)
+    return [feature for feature in features if feature.name in missing]
 
 
-def _timed(places: list[Any], times: list[str | None]) -> Array:
-    """Join longitudes and latitudes to ISO times. Loggers write nonsense, which counts as none."""
-    stamps = pd.to_datetime(times, format="ISO8601", utc=True, errors="coerce")
-    degrees = np.array(places, dtype=float).reshape(-1, 2)
-    return np.column_stack([degrees, (stamps - EPOCH).total_seconds()])
-
-
-def _xml(content: bytes, tag: str) -> Element:
-    """Parse without expanding entities, and drop the namespaces, which vary with the version."""
-    try:
-        root = defusedxml.ElementTree.fromstring(content)
-    except DefusedXmlException:
+def _with_timed_points(
+    lines: list[Feature], features: list[Feature], names: list[str] | None, notes: list[str]
+) -> list[Feature]:
+    points = [feature for feature in features if feature.kind == "point"]
+    joined = _asked_for(points, lines, names or []) if lines else points
+    if not lines and any(feature.kind == "route" for feature in features):
         raise ValueError(
-            "it declares XML entities, which are not read; remove its <!DOCTYPE>"
-        ) from None
-    except (ParseError, LookupError) as error:
-        raise ValueError(f"this is not valid XML: {error}") from None
-    for element in root.iter():
-        element.tag = element.tag.rpartition("}")[2]
-    if root.tag != tag:
-        raise ValueError(f"this is not {tag.upper()}: it starts with <{root.tag}>")
-    return root
+            "it has a route but no track; a route or an assignment is a plan, not a record "
+            "of searching, so export the recorded track"
+        )
+    count = sum(len(feature.parts[0]) for feature in joined or points)
+    if joined:
+        tracks = "a track" if len(joined) == 1 else f"{len(joined)} tracks"
+        notes.append(f"{count:,} timed points are joined into {tracks}")
+    elif count > MANY_MARKERS and names is None:
+        notes.append(f"its lines are used, and {count:,} timed points are taken for markers")
+    return lines + [replace(feature, kind="track") for feature in joined]
 
 
-def _unzipped(path: Path) -> bytes:
-    with zipfile.ZipFile(path) as archive:
-        members = [m for m in archive.infolist() if m.filename.lower().endswith(".kml")]
-        if not members:
-            raise ValueError("the archive holds no .kml file")
-        if members[0].file_size > MAX_UNZIPPED_BYTES:
-            raise ValueError(
-                f"its KML is larger than {MAX_UNZIPPED_BYTES / 1e6:.0f} MB; export less of it"
-            )
-        return archive.read(members[0])
+def _with_closed_lines(
+    polygons: list[Feature], features: list[Feature], names: list[str] | None, notes: list[str]
+) -> list[Feature]:
+    for feature in features:
+        if feature.kind == "polygon" and (names is None or feature.name in names):
+            if not len(feature.parts[0]):
+                notes.append(f"the polygon {feature.name!r} is empty, and is left out")
+            elif min(map(len, feature.parts)) < 3:
+                raise ValueError(f"the polygon {feature.name!r} has fewer than three corners")
+
+    lines = [f for f in features if f.kind in ("track", "route") and len(f.parts[0]) > 1]
+    asked = _asked_for(lines, polygons, names) if names else [] if polygons else lines
+    closed = [line for line in asked if _is_closed(line)]
+    for line in asked:
+        if not _is_closed(line):
+            notes.append(f"the line {line.name!r} does not end where it starts, so it is no area")
+            if names and all(line.name != other.name for other in closed):
+                raise ValueError(f"{notes[-1]}; close it, or draw a polygon")
+    if polygons and not names:
+        # Beside polygons, a loop with times is a team's walk. One without may be meant as an area.
+        for line in lines:
+            if np.isnan(line.parts[0][:, 2]).all() and _is_closed(line):
+                notes.append(f"its polygons are used, and the closed line {line.name!r} is not")
+    return polygons + [replace(line, kind="polygon", parts=[_outline(line)]) for line in closed]
 
 
-def _gpx(root: Element) -> Iterator[Feature]:
-    def rows(points: list[Element]) -> Array:
-        places = [(point.get("lon"), point.get("lat")) for point in points]
-        if not all(map(all, places)):
-            raise ValueError(f"a <{points[0].tag}> lacks its lat or its lon")
-        return _timed(places, [point.findtext("time") for point in points])
-
-    for track in root.findall("trk"):
-        for segment in track.findall("trkseg"):
-            yield _feature("track", track.findtext("name"), rows(segment.findall("trkpt")))
-    for route in root.findall("rte"):
-        yield _feature("route", route.findtext("name"), rows(route.findall("rtept")))
+def _outline(line: Feature) -> Array:
+    """Return a line without the fixes at 0, 0 that a receiver writes when it has no position."""
+    return line.parts[0][line.parts[0][:, :2].any(axis=1)]
 
 
-def _kml(root: Element) -> Iterator[Feature]:
-    def place(numbers: list[str]) -> list[str]:
-        if len(numbers) not in (2, 3):
-            raise ValueError(f"{' '.join(numbers)!r} is not a longitude, a latitude and a height")
-        return numbers[:2]
-
-    def rows(shape: Element) -> list[Any]:
-        text = re.sub(r",\s+", ",", shape.findtext("coordinates", ""))
-        return [(*place(point.split(",")), np.nan) for point in text.split()]
-
-    def fixes(track: Element) -> Array:
-        places = [(coord.text or "").split() for coord in track.findall("coord")]
-        times = [when.text for when in track.findall("when")] or [None] * len(places)
-        if len(times) != len(places):
-            raise ValueError(f"a gx:Track has {len(places)} places but {len(times)} times")
-        return _timed([place(own) for own in places if own], list(compress(times, places)))
-
-    for placemark in root.iter("Placemark"):
-        name = placemark.findtext("name")
-        for shape in placemark.iter():
-            if shape.tag == "Track":
-                yield _feature("track", name, fixes(shape))
-            elif shape.tag == "LineString":
-                yield _feature("track", name, rows(shape))
-            elif shape.tag == "Polygon" and (outer := shape.findall("outerBoundaryIs/LinearRing")):
-                rings = outer + shape.findall("innerBoundaryIs/LinearRing")
-                yield _feature("polygon", name, *map(rows, rings))
-
-
-def _geojson_document(content: bytes) -> list[Feature]:
-    try:
-        return list(_geojson(json.loads(content), {}))
-    except KeyError as key:
-        raise ValueError(f"this is not valid GeoJSON: an object lacks {key}") from None
-    except (AttributeError, IndexError, TypeError, json.JSONDecodeError) as error:
-        raise ValueError(f"this is not valid GeoJSON: {error}") from None
-
-
-def _geojson(node: Any, properties: dict[str, Any]) -> Iterator[Feature]:
-    def rows(points: list[Any]) -> list[Any]:
-        # CalTopo's fourth number is the time in milliseconds, or 0 for a point that was drawn.
-        return [(p[0], p[1], float(p[3]) / 1000 if len(p) > 3 and p[3] else np.nan) for p in points]
-
-    name = properties.get("title") or properties.get("name")
-    shape = node["type"]
-    if shape in ("FeatureCollection", "GeometryCollection"):
-        for member in node["features" if shape == "FeatureCollection" else "geometries"]:
-            yield from _geojson(member, properties)
-    elif shape == "Feature":
-        if node.get("geometry"):  # CalTopo's folders have none
-            yield from _geojson(node["geometry"], node.get("properties") or {})
-    elif shape.removeprefix("Multi") not in ("Point", "LineString", "Polygon"):
-        raise ValueError(f"this is not valid GeoJSON: {shape!r} is not one of its types")
-    else:
-        for part in node["coordinates"] if shape.startswith("Multi") else [node["coordinates"]]:
-            if shape.endswith("LineString"):
-                planned = properties.get("class") == "Assignment"
-                yield _feature("route" if planned else "track", name, rows(part))
-            elif shape.endswith("Polygon"):
-                yield _feature("polygon", name, *map(rows, part or [[]]))
+def _is_closed(line: Feature) -> bool:
+    outline = _outline(line)
+    if len(outline) < 4:
+        return False
+    lon, lat = outline[:, :2].T
+    places = np.column_stack([np.unwrap(lon, period=360) * np.cos(np.radians(lat[0])), lat])
+    gap, span = np.hypot(*(places[-1] - places[0])), np.hypot(*np.ptp(places, axis=0))
+    return bool(gap < CLOSED_WITHIN * span)

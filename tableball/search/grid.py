@@ -12,7 +12,7 @@ from rasterio.features import shapes
 from rasterio.transform import Affine
 
 from tableball.expr.kernels import Array
-from tableball.search.features import Feature
+from tableball.search.reading.shapes import Feature, densified
 
 MAX_CELLS = 16_000_000
 MAX_SIDE_M = 1_000_000  # within this, the projection stretches no distance by more than 1%
@@ -47,7 +47,13 @@ class Projection:
 
     def area(self, polygons: list[Feature]) -> shapely.Geometry:
         """Return the ground that some polygons cover, repairing outlines that cross themselves."""
-        rings = [[self.to_metres(ring) for ring in polygon.parts] for polygon in polygons]
+        rings = [
+            [
+                self.to_metres(densified(np.vstack([ring, ring[:1]]), own.edges))
+                for ring in own.parts
+            ]
+            for own in polygons
+        ]
         drawn = [shapely.Polygon(outline, holes) for outline, *holes in rings]
         area = shapely.union_all(
             shapely.make_valid(drawn, method="structure", keep_collapsed=False)

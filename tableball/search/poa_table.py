@@ -6,50 +6,44 @@ from collections.abc import Collection
 from pathlib import Path
 
 from tableball.search.plan import blaming, suggestion, tidy
+from tableball.search.reading.tables import TOTALS, read_table, spelling
 
 ROUNDING = 0.02  # how far past 100% rounded figures may add up
+REST_OF_WORLD = ("row", "restoftheworld", "restofworld", "rowrestoftheworld", "rowrestofworld")
 
 
 def read_poa(path: Path, segments: Collection[str]) -> dict[str, float]:
     """Return the probability of each segment that is listed. What is left is off the map."""
     with blaming(path, csv.Error):
-        with path.open(encoding="utf-8-sig", newline="") as file:
-            lines = file.readlines()
-        top, delimiter, name_at, poa_at, in_percent = _header(lines)
-        reader = csv.reader(lines[top + 1 :], delimiter=delimiter, skipinitialspace=True)
+        table = read_table(path, ["segment"], ["poa"])
+        names, texts = table.column("segment"), table.column("poa")
+        assert names is not None
+        assert texts is not None
+        in_percent = bool(re.search(r"%|per ?cent", str(texts.name), re.IGNORECASE))
+        after = table.cells.get(table.headings.index(str(texts.name)) + 1)
         poa: dict[str, float] = {}
-        for row in reader:
-            name, text = (tidy(row[i]) if i < len(row) else "" for i in (name_at, poa_at))
-            if not (name or text) or (name.lower() == "total" and name not in segments):
+        for line, name, text in zip(names.index, map(tidy, names), map(tidy, texts), strict=True):
+            if not (name or text) or (name.lower() in TOTALS and name not in segments):
                 continue
-            with blaming(f"{path}, line {top + 1 + reader.line_num}"):
-                if len(row) > poa_at + 1 and text == "0" and row[poa_at + 1].strip().isdecimal():
+            with blaming(f"{path}, line {line}"):
+                spilled = table.separator == "," and after is not None and after[line].isdecimal()
+                if text == "0" and spilled:
                     raise ValueError("this looks like a decimal comma; write 0.4, not 0,4")
-                if name not in segments:
+                if name not in segments and spelling(name) not in REST_OF_WORLD:
                     raise ValueError(f"no segment is named {name!r}{suggestion(name, segments)}")
                 if name in poa:
                     raise ValueError(f"{name!r} is listed twice; keep one row")
                 poa[name] = _probability(text, in_percent)
-        if not poa:
+        if not any(name in segments for name in poa):
             raise ValueError("it lists no segment below its header")
         total = sum(poa.values())
         if not 0 < total <= 1 + ROUNDING:
             raise ValueError(
                 f"the poa column adds up to {total:.0%}; it must be over 0 and at most 100%"
             )
-    return {name: share / max(total, 1) for name, share in poa.items()}
-
-
-def _header(lines: list[str]) -> tuple[int, str, int, int, bool]:
-    """Find the header: its line, its delimiter, our two columns, and whether it says percent."""
-    for number, line in enumerate(lines):
-        for delimiter in ",;\t":
-            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-            words = [re.sub(r"[\s()%]", "", cell).lower() for cell in cells]
-            if words.count("segment") == words.count("poa") == 1:
-                poa_at = words.index("poa")
-                return number, delimiter, words.index("segment"), poa_at, "%" in cells[poa_at]
-    raise ValueError("it needs a header with one column named segment and one named poa")
+        if not any(poa.get(name) for name in segments):
+            raise ValueError("it gives every segment 0; raise one")
+    return {name: share / max(total, 1) for name, share in poa.items() if name in segments}
 
 
 def _probability(text: str, in_percent: bool) -> float:

@@ -1,5 +1,6 @@
 """From a plan's scenarios to the map, and the layers of the prior on it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -8,13 +9,20 @@ import numpy as np
 import shapely
 
 from tableball.expr.kernels import Array
-from tableball.search.features import Feature, select
+from tableball.search.cloud import bandwidths, smoothed
+from tableball.search.features import select
 from tableball.search.grid import Bounds, Grid, Projection
 from tableball.search.layers import Layer, Normal, Region, Rings
 from tableball.search.plan import Plan, PlanError, Scenario, blaming, suggestion
 from tableball.search.poa_table import read_poa
 from tableball.search.raster import Raster, read_raster
+from tableball.search.reading.particles import Particles, read_particles
+from tableball.search.reading.shapes import Feature, densified
 from tableball.search.slips import lost_sign, require_near, require_same_signs, require_unswapped
+
+CIRCLE_SIDES = 720  # the polygon then has the circle's area, to 13 parts in a million
+
+type Content = Raster | Particles | list[Feature]
 
 
 @dataclass(frozen=True)
@@ -32,15 +40,15 @@ class Source(NamedTuple):
     """A scenario with what its file holds, its middle, and what to blame for a fault in it."""
 
     scenario: Scenario
-    content: Raster | list[Feature]
+    content: Content
     middle: Array
     blame: object
 
 
 def build_prior(plan: Plan, path: Path, notes: list[str]) -> Prior:
     """Read the scenarios' files, and choose a map that holds them."""
-    outlines = select(plan.segments, ("polygon",)) if plan.segments else []
-    sources = [_source(scenario, outlines, plan, path) for scenario in plan.scenario]
+    outlines = select(plan.segments, ("polygon",), notes=notes) if plan.segments else []
+    sources = [_source(scenario, outlines, plan, path, notes) for scenario in plan.scenario]
     centre = np.array([plan.map.lon, plan.map.lat]) if plan.map else sources[0].middle
     centre_name = "[map]" if plan.map else f"scenario {plan.scenario[0].name!r}"
     for source in sources:
@@ -60,7 +68,7 @@ def build_prior(plan: Plan, path: Path, notes: list[str]) -> Prior:
     parts = []
     for source in sources:
         with blaming(source.blame):
-            parts.append(_parts(source.scenario, source.content, projection, segments))
+            parts.append(_parts(source.scenario, source.content, projection, segments, notes))
     grid = Grid.covering(_extent(plan, parts, projection), plan.cell_m)
 
     for source, own in zip(sources, parts, strict=True):
@@ -91,30 +99,37 @@ def build_prior(plan: Plan, path: Path, notes: list[str]) -> Prior:
     return Prior(projection, grid, segments, weights / weights.sum(), scenarios)
 
 
-def _source(scenario: Scenario, segments: list[Feature], plan: Plan, path: Path) -> Source:
-    file = scenario.line or scenario.polygons or scenario.raster
+def _source(
+    scenario: Scenario, segments: list[Feature], plan: Plan, path: Path, notes: list[str]
+) -> Source:
+    file = scenario.line or scenario.polygons or scenario.raster or scenario.points
     blame = plan.segments if scenario.table else file or f"{path}: scenario {scenario.name!r}"
     with blaming(blame):
-        content = _read(scenario, segments)
+        content = _read(scenario, segments, notes)
         return Source(scenario, content, _middle(content), blame)
 
 
-def _read(scenario: Scenario, segments: list[Feature]) -> Raster | list[Feature]:
+def _read(scenario: Scenario, segments: list[Feature], notes: list[str]) -> Content:
+    if scenario.points:
+        return read_particles(scenario.points, scenario.time, notes)
     if scenario.raster:
         return read_raster(scenario.raster, scenario.values, scenario.nodata)
     if scenario.polygons:
-        return select(scenario.polygons, ("polygon",), scenario.features)
+        return select(scenario.polygons, ("polygon",), scenario.features, notes=notes)
     if scenario.line:
-        return select(scenario.line, ("track", "route"), scenario.features)
+        return select(scenario.line, ("track", "route"), scenario.features, notes=notes)
     if scenario.table:
         return segments
     return [Feature("point", scenario.name, [np.array([[scenario.lon, scenario.lat, np.nan]])])]
 
 
-def _middle(source: Raster | list[Feature]) -> Array:
+def _middle(source: Content) -> Array:
     if isinstance(source, Raster):
         return source.middle()
-    places = np.concatenate([feature.parts[0][:, :2] for feature in source])
+    if isinstance(source, Particles):
+        places = source.places
+    else:
+        places = np.concatenate([feature.parts[0][:, :2] for feature in source])
     # Longitudes are measured from the first, so that the antimeridian is no obstacle.
     offsets = (places - places[0] + 180) % 360 - 180
     return places[0] + (offsets.min(axis=0) + offsets.max(axis=0)) / 2
@@ -126,6 +141,8 @@ def _segments(
     """Join the polygons that share a name, and give shared ground to the segment listed first."""
     by_name: dict[str, list[Feature]] = {}
     for number, outline in enumerate(outlines, start=1):
+        if "\N{REPLACEMENT CHARACTER}" in outline.name:  # two such names could become one
+            raise ValueError(f"the name {outline.name!r} has lost a letter; save it as UTF-8")
         by_name.setdefault(outline.name or f"polygon {number}", []).append(outline)
     shapes = np.array([projection.area(polygons) for polygons in by_name.values()])
     segments = {}
@@ -147,22 +164,28 @@ def _segments(
 
 def _parts(
     scenario: Scenario,
-    source: Raster | list[Feature],
+    source: Content,
     projection: Projection,
     segments: dict[str, shapely.Geometry],
+    notes: list[str],
 ) -> list[Layer | Raster]:
     def evenly(shape: shapely.Geometry, share: float) -> Region:
         return Region(shape, share / shape.area, per_m2=True)
 
     if isinstance(source, Raster):
         return [source]
+    if isinstance(source, Particles):
+        return [*_cloud(scenario, source, projection, notes)]
     if scenario.table:
         poa = read_poa(scenario.table, segments)
         return [evenly(segments[name], share) for name, share in poa.items() if share]
     if scenario.polygons:
         return [evenly(projection.area(source), 1)]
 
-    lines = [projection.to_metres(feature.parts[0]) for feature in source]
+    lines = [projection.to_metres(densified(own.parts[0], own.edges)) for own in source]
+    if scenario.radius_m:
+        centre = shapely.Point(lines[0][0])
+        return [evenly(centre.buffer(scenario.radius_m, quad_segs=CIRCLE_SIDES // 4), 1)]
     if scenario.rings_m:
         return [Rings(lines[0][0], np.array(scenario.rings_m, dtype=float))]
     assert scenario.sigma_m is not None
@@ -173,6 +196,20 @@ def _parts(
     if not line.weights.size:
         raise ValueError("the line has no length; for one place, give lat, lon and sigma_m")
     return [Normal(line.points, line.weights / line.weights.sum(), scenario.sigma_m)]
+
+
+def _cloud(
+    scenario: Scenario, particles: Particles, projection: Projection, notes: list[str]
+) -> Sequence[Layer]:
+    points, weights = projection.to_metres(particles.places), particles.weights
+    if scenario.sigma_m:
+        return smoothed(points, weights, np.full(len(points), scenario.sigma_m))
+    sigmas = bandwidths(points, weights)
+    notes.append(
+        f"Scenario {scenario.name!r} smooths its {len(points):,} particles by Scott's rule, "
+        f"applied locally, with a median sd of {np.median(sigmas):,.0f} m. Or give sigma_m."
+    )
+    return smoothed(points, weights, sigmas)
 
 
 def _extent(plan: Plan, parts: list[list[Layer | Raster]], projection: Projection) -> Bounds:

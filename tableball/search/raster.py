@@ -128,6 +128,11 @@ def _band(path: Path) -> tuple[Array, rasterio.CRS, Affine]:
     with rasterio.open(path.resolve(), driver="GTiff") as file:
         if not file.crs or not (file.crs.is_geographic or file.crs.is_projected):
             raise ValueError("it has no coordinate system; export it from a GIS with one")
+        if file.transform.is_identity or file.transform.is_degenerate:
+            raise ValueError(
+                "it has no geotransform, to say where its pixels lie; "
+                "georeference it in a GIS, and export it again"
+            )
         if file.count != 1:
             raise ValueError(
                 f"it has {file.count} bands, and a prior has one; export just that one"

@@ -117,7 +117,7 @@ def test_bad_tracks(incident, name, text, cause):
 
 def test_empty_segments_are_read_as_they_are(incident):
     features = read_features(incident.folder / incident.file("a.gpx", GPX))
-    assert [len(feature.parts[0]) for feature in features] == [0, 2]
+    assert [len(feature.parts[0]) for feature in features.features] == [0, 2]
 
 
 @pytest.mark.parametrize(

@@ -188,3 +188,19 @@ def test_a_raster_that_is_cut_short(incident, size):
     path.write_bytes(path.read_bytes()[:size])
     with pytest.raises(PlanError, match=r"p.tif: this is not a GeoTIFF, or it is cut short"):
         incident.run(scenario=[scenario])
+
+
+@pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
+def test_a_raster_with_no_geotransform(incident):
+    profile = {"height": 2, "width": 2, "count": 1, "dtype": "uint8", "crs": "EPSG:32633"}
+    with rasterio.open(incident.folder / "p.tif", "w", **profile) as file:
+        file.write(np.ones((2, 2), "uint8"), 1)
+    with pytest.raises(PlanError, match=r"p.tif: it has no geotransform"):
+        incident.run(scenario=[{"name": "raster", "raster": "p.tif"}])
+
+
+def test_a_plain_circle(incident):
+    result = incident.run(cell_m=20, scenario=[{"name": "a", **incident.place, "radius_m": 1000}])
+    assert result.prior[radii(result) < 980] == pytest.approx(20**2 / (np.pi * 1000**2), rel=1e-3)
+    assert not result.prior[radii(result) > 1020].any()
+    assert result.prior.sum() == pytest.approx(1, abs=1e-3)
