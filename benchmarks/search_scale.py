@@ -40,7 +40,7 @@ def cost(plan):
 
 
 def main():
-    """Print the cost with 100 tracks, with 1,000, and with doubt about the sensors."""
+    """Print the cost with 100 tracks, with 1,000, with doubt about the sensors, and in lines."""
     print(describe_machine("numpy", "rasterio", "shapely"))
     rng = np.random.default_rng(0)
     with TemporaryDirectory() as folder:
@@ -64,6 +64,10 @@ def main():
             "100 tracks": {"sortie": sorties[:100]},
             "1,000 tracks": {"sortie": sorties},
             "100 tracks, 2 sensors in doubt": {"sortie": doubted[:100], "sensor": SENSORS},
+            "100 tracks, 1 searcher each": {
+                "sortie": [s | {"searchers": 1} for s in sorties[:100]]
+            },
+            "100 tracks, 20 abreast": {"sortie": [s | {"searchers": 20} for s in sorties[:100]]},
         }.items():
             seconds, gigabytes = cost(incident.write(**common, **plan))
             first = first or seconds

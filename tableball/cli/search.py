@@ -68,7 +68,7 @@ def _report(result: "Result") -> list[str]:
         *lines,
         "",
         *outlook(result, name_width=80),
-        f"That is at {effort.speed_kmh:g} km/h with a sweep of {effort.searchers} x "
-        f"{effort.sweep_width_m:g} m.",
+        f"That is at {effort.speed_kmh:g} km/h with a sweep of {result.next_width_m:,.0f} m for "
+        "the whole team.",
         f"map.png outlines where to search, and {where} has the hours.",
     ]

@@ -55,6 +55,23 @@ def walk[Key](grid: Grid, layers: Mapping[Key, Layer]) -> Iterator[tuple[Grid, d
             yield tile, near
 
 
+def require_few(metres: float, step: float) -> None:
+    """Refuse a line that would take too many steps to follow."""
+    if metres > MAX_POINTS * step:
+        raise ValueError(
+            f"{metres / 1000:,.0f} km is too long for so narrow a width; "
+            "check the unit of its sweep width, swath or sigma, or split the line"
+        )
+
+
+def spread(lengths: Array, step: float) -> tuple[Array, Array]:
+    """Cut legs into parts no longer than `step`. Return each one's leg, and how far along it is."""
+    require_few(lengths.sum(), step)
+    counts = np.ceil(lengths / step).astype(int)
+    leg = np.repeat(np.arange(len(counts)), counts)
+    return leg, (np.arange(len(leg)) - (counts.cumsum() - counts)[leg] + 0.5) / counts[leg]
+
+
 @dataclass(frozen=True)
 class Blur(Layer):
     """A weighted sum of Gaussians of height 1. It separates, so a tile is one matrix product."""
@@ -67,39 +84,36 @@ class Blur(Layer):
     def along(cls, start: Array, end: Array, sigma: float) -> Self:
         """Spread points along some legs, each weighted by the metres that it stands for."""
         lengths = np.hypot(*(end - start).T)
-        counts = np.ceil(lengths / sigma).astype(int)
-        if counts.sum() > MAX_POINTS:
-            raise ValueError(
-                f"{lengths.sum() / 1000:,.0f} km is too long for so narrow a width; "
-                "check that sweep_width_m or sigma_m is in metres, or split the line"
-            )
-        leg = np.repeat(np.arange(len(counts)), counts)
-        position = (np.arange(len(leg)) - (counts.cumsum() - counts)[leg] + 0.5) / counts[leg]
-        points = start[leg] + position[:, None] * (end - start)[leg]
-        return cls(points, lengths[leg] / counts[leg], sigma)
+        leg, fraction = spread(lengths, sigma)
+        points = start[leg] + fraction[:, None] * (end - start)[leg]
+        return cls(points, lengths[leg] / np.bincount(leg)[leg], sigma)
 
-    def _padded_bounds(self, sds: float) -> Bounds:
-        west, south = self.points.min(axis=0, initial=np.inf) - sds * self.sigma
-        east, north = self.points.max(axis=0, initial=-np.inf) + sds * self.sigma
-        return west, south, east, north
+    def padded_bounds(self, margin: float) -> Bounds:
+        """Return the rectangle that holds the points, with a margin."""
+        (x, y), far = self.points.T, np.inf
+        west, south = x.min(initial=far) - margin, y.min(initial=far) - margin
+        return west, south, x.max(initial=-far) + margin, y.max(initial=-far) + margin
+
+    def within(self, tile: Grid, reach: float) -> Array:
+        """Mark the points that lie within some reach of a tile."""
+        west, south, east, north = tile.bounds
+        x, y = self.points.T
+        return (x > west - reach) & (x < east + reach) & (y > south - reach) & (y < north + reach)
 
     @cached_property
     def _reach(self) -> Bounds:
-        return self._padded_bounds(REACH)
+        return self.padded_bounds(REACH * self.sigma)
 
     @property
     @override
     def bounds(self) -> Bounds:
-        return self._padded_bounds(5)
+        return self.padded_bounds(5 * self.sigma)
 
     @override
     def near(self, tile: Grid) -> Self | None:
         if not tile.meets(self._reach):
             return None
-        west, south, east, north = tile.bounds
-        x, y = self.points.T
-        reach = REACH * self.sigma
-        keep = (x > west - reach) & (x < east + reach) & (y > south - reach) & (y < north + reach)
+        keep = self.within(tile, REACH * self.sigma)
         if not keep.any():
             return None
         return replace(self, points=self.points[keep], weights=self.weights[keep])

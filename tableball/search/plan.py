@@ -1,8 +1,6 @@
-"""The plan file: its keys, and the checks that need no other file."""
+"""A plan's keys, and the checks that need no other file."""
 
 import difflib
-import re
-import tomllib
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -18,13 +16,17 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
-    ValidationError,
+    PlainValidator,
+    PrivateAttr,
     ValidationInfo,
     model_validator,
 )
 
+from tableball.search import units
+from tableball.search.platforms import PLATFORMS, Platform, PlatformName
+from tableball.search.positions import read_degrees
+
 BACKSLASHES = 'write paths with forward slashes, as in "tracks/team1.gpx", even on Windows'
-SYNTAX = 'write each key once, on its own line, as in lat = -33.86 or name = "team 1"'
 
 
 class PlanError(ValueError):
@@ -75,6 +77,30 @@ def _beside_plan(path: Path, info: ValidationInfo) -> Path:
     return path
 
 
+def _area(value: Any, info: ValidationInfo) -> Path | list[str]:
+    """Read a file's name, or else the names of segments."""
+    assert info.context is not None
+    names = value if isinstance(value, list) else [value]
+    if not names or not all(isinstance(name, str) for name in names):
+        raise ValueError("this should be a file name or a segment's name, in quotes")
+    if isinstance(value, str):
+        is_file = (info.context["plan"].parent / value).is_file()
+        if (
+            is_file
+            or not info.context["segmented"]
+            or "\\" in value
+            or not tidy(value).isprintable()
+        ):
+            return _beside_plan(Path(value), info)
+    if not info.context["segmented"]:
+        raise ValueError('a list of segments needs segments = "FILE" at the top of the plan')
+    return [tidy(name) for name in names]
+
+
+def _charted(axis: Literal["lat", "lon"]) -> BeforeValidator:
+    return BeforeValidator(lambda own: read_degrees(own, axis) if isinstance(own, str) else own)
+
+
 def _latitude(degrees: float) -> float:
     if abs(degrees) > 90:
         raise ValueError(f"{degrees} is beyond ±90; are lat and lon swapped?")
@@ -94,7 +120,7 @@ def _rings(radii: list[float]) -> list[float]:
     if len(radii) != 4 or any(outer < 1.01 * inner for inner, outer in pairwise(radii)):
         raise ValueError("give four rising distances, for 25, 50, 75 and 95%")
     if radii[-1] < 50:
-        raise ValueError("these look like kilometres: give the distances in metres")
+        raise ValueError("these are under 50 m, so they look like kilometres: write rings_km")
     return radii
 
 
@@ -102,8 +128,8 @@ File = Annotated[Path, Field(strict=False), AfterValidator(_beside_plan)]
 Name = Annotated[str, Field(min_length=1)]
 Label = Annotated[str, AfterValidator(tidy)]  # the name of something in another file
 Names = Annotated[list[Label], Field(min_length=1)]
-Latitude = Annotated[float, AfterValidator(_latitude)]
-Longitude = Annotated[float, Field(ge=-180, le=180)]
+Latitude = Annotated[float, AfterValidator(_latitude), _charted("lat")]
+Longitude = Annotated[float, Field(ge=-180, le=180), _charted("lon")]
 Moment = Annotated[datetime, BeforeValidator(_moment)]
 Metres = Annotated[float, Field(ge=0.1, le=1e7)]
 Positive = Annotated[float, Field(ge=1e-6, le=1e6)]
@@ -119,11 +145,21 @@ class _Table(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _knows_every_key(cls, table: Any) -> Any:
-        for key in table if isinstance(table, dict) else ():
-            if key not in cls.model_fields:
-                raise ValueError(f"unknown key {key!r}{suggestion(key, cls.model_fields)}")
-        return table
+    def _in_own_units(cls, table: Any) -> Any:
+        if not isinstance(table, dict):
+            return table
+        known, converted = units.spellings(cls.model_fields), {}
+        for typed, value in table.items():
+            if typed not in known:
+                close = difflib.get_close_matches(typed, known)
+                choices = known if close and "_" in typed else cls.model_fields
+                raise ValueError(f"unknown key {typed!r}{suggestion(typed, choices)}")
+            key, factor = known[typed]
+            if key in converted:
+                both = " and ".join(own for own in table if known.get(own, [own])[0] == key)
+                raise ValueError(f"{both} are the same key; remove one")
+            converted[key] = units.scaled(value, factor)
+        return converted
 
     @model_validator(mode="after")
     def _is_of_one_kind(self) -> Self:
@@ -132,13 +168,13 @@ class _Table(BaseModel):
         kinds = [(needed.split(), optional.split()) for needed, optional in self.KINDS]
         given = self.model_fields_set & {key for a, b in kinds for key in a + b}
         for needed, optional in kinds:
-            if given >= set(needed):
+            if given >= set(needed) and (needed or given <= set(optional)):
                 if extra := given.difference(needed, optional):
                     raise ValueError(
                         f"{min(extra)} does not go with {' + '.join(needed)}; remove it"
                     )
                 return self
-        raise ValueError("give " + ", or ".join(" + ".join(needed) for needed, _ in kinds))
+        raise ValueError("give " + ", or ".join(" + ".join(a or b[:1]) for a, b in kinds))
 
 
 class Scenario(_Table):
@@ -173,11 +209,15 @@ class Scenario(_Table):
     table: File | None = None
 
 
+CLEANING = "max_speed_kmh max_gap_s max_gap_m jitter_m"
+
+
 class Sortie(_Table):
     """A search that found nothing."""
 
     KINDS = [
-        ("track sweep_width_m", "searchers max_speed_kmh max_gap_s max_gap_m jitter_m"),
+        ("track sweep_width_m", f"searchers spacing_m {CLEANING}"),
+        ("track swath_m pod", CLEANING),
         ("area pod", ""),
         ("area coverage", "law"),
     ]
@@ -187,15 +227,32 @@ class Sortie(_Table):
     features: Names | None = None
     track: File | None = None
     sweep_width_m: Metres | None = None
+    swath_m: Metres | None = None
     searchers: Headcount = 1
-    max_speed_kmh: Positive = 15
+    spacing_m: Metres | None = None
+    platform: PlatformName | None = None
+    max_speed_kmh: Positive | None = None
     max_gap_s: Positive | None = None
     max_gap_m: Metres | None = None
-    jitter_m: Annotated[float, Field(ge=0)] = 15
-    area: File | None = None
+    jitter_m: Annotated[float, Field(ge=0)] | None = None
+    area: Annotated[Path | list[str] | None, PlainValidator(_area)] = None
     pod: Probability | None = None
     coverage: Annotated[float, Field(ge=0)] | None = None
     law: Literal["exponential", "inverse cube", "definite range"] = "exponential"
+
+    @property
+    def wander_m(self) -> float:
+        """The `jitter_m` that is given, or else the platform's."""
+        usual = PLATFORMS[self.platform or "foot"].jitter_m
+        return usual if self.jitter_m is None else self.jitter_m
+
+    @model_validator(mode="after")
+    def _picks_from_a_file(self) -> Self:
+        if self.features and isinstance(self.area, list):
+            raise ValueError(
+                f"area: {self.area[0]!r} is no such file, so features cannot pick from it"
+            )
+        return self
 
 
 class Sensor(_Table):
@@ -206,13 +263,25 @@ class Sensor(_Table):
     sweep_width_cv: Annotated[float, Field(ge=0.01, le=1)] | None = None
 
 
+def _usual(effort: dict[str, Any]) -> Platform:
+    return PLATFORMS[effort["platform"]]
+
+
 class Effort(_Table):
-    """The effort that is available next."""
+    """The effort that is available next. It has either a sweep width or a swath."""
+
+    KINDS = [("swath_m pod", ""), ("", "sweep_width_m searchers spacing_m")]
 
     hours: Positive = 8
-    sweep_width_m: Metres = 20
+    platform: PlatformName = "foot"
     searchers: Headcount = 1
-    speed_kmh: Positive = 2
+    spacing_m: Metres | None = None
+    swath_m: Metres | None = None
+    pod: Annotated[float, Field(gt=0, le=1)] | None = None
+    sweep_width_m: Metres | None = Field(
+        default_factory=lambda own: None if own["swath_m"] else _usual(own).sweep_width_m
+    )
+    speed_kmh: Positive = Field(default_factory=lambda own: _usual(own).speed_kmh)
     sensor: str | None = None
     pace: dict[Label, Positive] = {}
 
@@ -237,6 +306,19 @@ class Plan(_Table):
     sensor: list[Sensor] = []
     sortie: list[Sortie] = []
     next: Effort = Effort()
+    _typed: list[str] = PrivateAttr([])  # every key, as it was written
+
+    @property
+    def length_unit(self) -> str:
+        """The unit in which most lengths were given: "m", "km", "nm" or "ft"."""
+        return units.commonest(self._typed, units.METRES)
+
+    @property
+    def speed_unit(self) -> str:
+        """The unit of most speeds, "kmh" or "kt". With none given, nautical miles mean knots."""
+        return units.commonest(
+            self._typed, ["kt", "kmh"] if self.length_unit == "nm" else units.KMH
+        )
 
     @model_validator(mode="after")
     def _hangs_together(self) -> Self:
@@ -262,51 +344,3 @@ class Plan(_Table):
                     f"sortie {sortie.name!r}: an uncertain sweep width needs the exponential law"
                 )
         return self
-
-
-def read_plan(path: Path) -> tuple[Plan, list[Path]]:
-    """Read and check a plan. Return it, and every file that it is made from."""
-    with blaming(path):
-        tables = _tables(path.read_text(encoding="utf-8-sig"))
-    inputs = [path]
-    try:
-        return Plan.model_validate(tables, context={"plan": path, "inputs": inputs}), inputs
-    except ValidationError as error:
-        lines = [f"{path}: {_in_words(problem, tables)}" for problem in error.errors()]
-        raise PlanError("\n".join(lines)) from None
-
-
-def _tables(text: str) -> dict[str, Any]:
-    try:
-        return tomllib.loads(text)
-    except tomllib.TOMLDecodeError as error:
-        number = re.search(r"at line (\d+)", str(error))
-        line = text.split("\n")[int(number[1]) - 1 if number else -1].strip()
-        advice = BACKSLASHES if "\\" in line else SYNTAX
-        raise ValueError(f"this is not valid TOML: {error} in {line[:80]!r}; {advice}") from None
-
-
-def _in_words(problem: Any, tables: Any) -> str:
-    """Say where a problem lies as the plan's author would: by a table's name, not its index."""
-    place: list[str] = []
-    for step in problem["loc"]:
-        tables = tables[step] if isinstance(step, int) else tables.get(step)
-        if isinstance(step, str):
-            place.append(step)
-        elif isinstance(tables, dict):
-            place[-1] += f" {tables.get('name', step + 1)!r}"
-    if problem["type"] == "missing":
-        cause = "this key is required"
-    elif problem["type"] == "value_error":
-        cause = str(problem["ctx"]["error"])
-    elif problem["type"] == "list_type" and isinstance(tables, dict):
-        cause = f"write [[{place[-1]}]], with double brackets"
-    elif problem["type"] == "model_type":
-        cause = f"this should be a table, headed [{place[-1]}]"
-    elif problem["type"] in ("float_type", "int_type") and isinstance(tables, str):
-        cause = f"this should be a number, with no quotes or units, not {tables!r}"
-    elif problem["type"] == "path_type":
-        cause = "this should be a file name, in quotes"
-    else:
-        cause = f"{problem['msg'].removeprefix('Input ')}, not {problem['input']!r}"
-    return ": ".join([*place, cause])

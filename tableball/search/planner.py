@@ -10,9 +10,12 @@ import shapely
 
 from tableball.expr.kernels import Array
 from tableball.search.allocation import Prospects
+from tableball.search.detection import team_width
 from tableball.search.grid import Grid, Projection
 from tableball.search.highlights import Place, likeliest_places
-from tableball.search.plan import Plan, blaming, read_plan
+from tableball.search.losses import beyond_the_map, drops, guesses
+from tableball.search.plan import Plan, blaming
+from tableball.search.plan_file import read_plan
 from tableball.search.prior import Prior, build_prior
 from tableball.search.sensors import Belief, Doubt
 from tableball.search.sorties import read_sorties
@@ -31,6 +34,8 @@ class Result:
     ----------
     cumulative_pos : float
         The chance that the sorties so far would have found the target.
+    sortie_pos : dict
+        What each sortie added to that, in the plan's order.
     prior, posterior : array
         The probability of each cell of `grid`, in rows from north to south.
     prior_off_map, off_map : float
@@ -39,7 +44,10 @@ class Result:
     sensors : dict
         A `Belief` for each sensor, with its exact marginal posterior and InferenceData.
     tracks, areas : dict
-        Each sortie's cleaned track and dropped metres, or its polygons in the map's metres.
+        Each sortie's cleaned track and what was dropped from it, or its polygons, in the map's
+        metres.
+    last_known : dict
+        The position of each scenario that has one, in the map's metres.
     places : list of Place
         The likeliest squares, which the map numbers.
     ranking : DataFrame
@@ -48,6 +56,8 @@ class Result:
         The best spread of the hours available, over `segments` or else over the cells.
     next_pos : float
         The chance of success that this spread buys.
+    next_width_m : float
+        The effective sweep width of the whole of the next team.
     notes : list of str
         What the planner should be warned of.
     """
@@ -58,6 +68,7 @@ class Result:
     grid: Grid
     segments: dict[str, shapely.Geometry]
     cumulative_pos: float
+    sortie_pos: dict[str, float]
     prior: Array
     posterior: Array
     prior_off_map: float
@@ -66,10 +77,12 @@ class Result:
     sensors: dict[str, Belief]
     tracks: dict[str, Track]
     areas: dict[str, shapely.Geometry]
+    last_known: dict[str, Array]
     places: list[Place]
     ranking: pd.DataFrame
     hours: Array
     next_pos: float
+    next_width_m: float
     notes: list[str]
 
 
@@ -93,12 +106,12 @@ def run(path: str | os.PathLike[str]) -> Result:
     path, notes = Path(path), list[str]()
     plan, inputs = read_plan(path)
     prior = build_prior(plan, path, notes)
-    tracks, areas, layers = read_sorties(plan.sortie, prior, notes)
+    tracks, areas, layers, dropped = read_sorties(plan.sortie, prior, path, notes)
     doubts = {sensor.name: Doubt(sensor) for sensor in plan.sensor}
     for name in doubts:
         if all(sortie.sensor != name for sortie in plan.sortie):
             notes.append(f"No sortie has sensor = {name!r}, so that doubt changes nothing so far.")
-    state = update(prior, layers, doubts, plan.next.sensor)
+    state = update(prior, layers, list(dropped.values()), doubts, plan.next.sensor)
 
     total, left = (cells.sum() + state.off_map for cells in (state.prior, state.missed))
     with blaming(path):
@@ -109,8 +122,13 @@ def run(path: str | os.PathLike[str]) -> Result:
                 "these sorties could not have missed the target; lower a pod, or add a scenario"
             )
 
-    effort = plan.next
-    swept = effort.sweep_width_m * effort.searchers * effort.speed_kmh * 1000  # m² an hour
+    pos = float(np.clip(state.found / total, 0, 1))
+    notes += drops(tracks, dict(zip(dropped, state.forgone / total, strict=True)), pos)
+    notes += beyond_the_map(tracks, areas, prior.grid.bounds, state.off_map / total, pos)
+
+    effort, width = plan.next, team_width(plan.next)
+    notes += guesses(effort)
+    swept = width * effort.speed_kmh * 1000  # m² an hour
     rate: Array | float = swept / plan.cell_m**2
     if prior.segments:
         rate = np.array([swept * effort.pace.get(n, 1) / s.area for n, s in prior.segments.items()])
@@ -128,7 +146,11 @@ def run(path: str | os.PathLike[str]) -> Result:
         projection=prior.projection,
         grid=prior.grid,
         segments=prior.segments,
-        cumulative_pos=float(np.clip(state.found / total, 0, 1)),
+        cumulative_pos=pos,
+        sortie_pos={
+            sortie.name: max(float(added / total), 0)
+            for sortie, added in zip(plan.sortie, state.added, strict=True)
+        },
         prior=state.prior / total,
         posterior=posterior,
         prior_off_map=float(state.off_map / total),
@@ -140,10 +162,16 @@ def run(path: str | os.PathLike[str]) -> Result:
         sensors={name: doubt.belief(state.off_map, rng) for name, doubt in doubts.items()},
         tracks=tracks,
         areas=areas,
+        last_known={
+            scenario.name: prior.projection.to_metres(np.array([scenario.lon, scenario.lat]))
+            for scenario in plan.scenario
+            if scenario.lat is not None
+        },
         places=likeliest_places(prior.grid, posterior),
         ranking=_ranking(prior, state, left, prospects.success_per_hour, hours, success),
         hours=hours if prior.segments else hours.reshape(prior.grid.shape),
         next_pos=float(success.sum()),
+        next_width_m=width,
         notes=notes,
     )
 

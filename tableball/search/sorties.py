@@ -1,92 +1,116 @@
 """From a plan's sorties to layers of exposure on the map."""
 
 from functools import cache
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import shapely
 
-from tableball.search.detection import area_exposure, sight, track_exposure
-from tableball.search.features import Feature, read_features, select
+from tableball.expr.kernels import Array
+from tableball.search.detection import area_exposure, exposure_along, sight
+from tableball.search.duplicates import duplicate_legs
+from tableball.search.features import read_features, select
+from tableball.search.fixes import Recording, mend
 from tableball.search.layers import Layer, Region
-from tableball.search.plan import Sortie, blaming
+from tableball.search.legs import Legs
+from tableball.search.losses import ADVICE, MATTERS, assumptions
+from tableball.search.plan import Sortie, blaming, suggestion
 from tableball.search.prior import Prior
 from tableball.search.slips import require_same_signs, require_unswapped
-from tableball.search.tracks import Segment, Track, clean, measure
-
-ADVICE = {
-    "gaps": "if the logger is just slow, raise max_gap_s or max_gap_m",
-    "driving": "for a vehicle, boat or aircraft that was searching, raise max_speed_kmh",
-    "duplicates": "the same sensor has the same legs earlier in the plan",
-    "off_map": "check the place, or set a larger [map]",
-}
+from tableball.search.tracks import Track, clean
 
 
 class Searched(NamedTuple):
-    """The cleaned tracks, the areas, and each sortie's sensor and exposure."""
+    """The cleaned tracks and the areas, each sortie's sensor and exposure, and those of each drop.
+
+    A drop is named by its sortie and its reason.
+    """
 
     tracks: dict[str, Track]
     areas: dict[str, shapely.Geometry]
     layers: list[tuple[str | None, Layer]]
+    drops: dict[tuple[str, str], tuple[str | None, Layer]]
 
 
-def read_sorties(sorties: list[Sortie], prior: Prior, notes: list[str]) -> Searched:
+def read_sorties(sorties: list[Sortie], prior: Prior, path: Path, notes: list[str]) -> Searched:
     """Read the sorties' files, and lay what counts as searching on the map."""
     projection, grid = prior.projection, prior.grid
-    features = _features(sorties, prior)
-    segments: dict[str, list[Segment]] = {}
-    for sensor in dict.fromkeys(sortie.sensor for sortie in sorties if sortie.track):
-        names = [s.name for s in sorties if s.track and s.sensor == sensor]
-        measured = iter(measure([f.parts[0] for name in names for f in features[name]]))
-        segments |= {name: [next(measured) for _ in features[name]] for name in names}
-
-    tracks, areas, layers = searched = Searched({}, {}, [])
+    read = cache(read_features)  # one export often holds every team's track
+    tracks, areas, layers, drops = searched = Searched({}, {}, [], {})
+    recordings: dict[str, list[Recording]] = {}
     for sortie in sorties:
         name = sortie.name
-        with blaming(sortie.track or sortie.area):
-            if sortie.sweep_width_m is None:
-                areas[name] = area = projection.area(features[name])
-                layers.append((sortie.sensor, Region(area, area_exposure(sortie))))
-                if not area.intersects(shapely.box(*grid.bounds)):
-                    notes.append(f"Sortie {name!r} is off the map: {ADVICE['off_map']}.")
+        with blaming(_source(sortie, path)):
+            if sortie.track:
+                features = select(sortie.track, ("track",), sortie.features, read, notes)
+                recordings[name] = [mend(feature.parts[0], feature.edges) for feature in features]
+                _require_in_place([r.fixes for r in recordings[name] if len(r.fixes)], prior)
+            elif isinstance(sortie.area, Path):
+                features = select(sortie.area, ("polygon",), sortie.features, read, notes)
+                _require_in_place([feature.parts[0] for feature in features], prior)
+                areas[name] = projection.area(features)
             else:
-                width = sortie.sweep_width_m * sortie.searchers  # they walk abreast
-                tracks[name] = track = clean(
-                    segments[name], sortie, projection, grid.bounds, sight(width)
-                )
-                layers.append((sortie.sensor, track_exposure(track.start, track.end, width)))
-                notes += _remarks(name, track)
+                areas[name] = _segments(sortie.area or [], prior)
+
+    duplicates: dict[str, list[Array]] = {}
+    for sensor in dict.fromkeys(sortie.sensor for sortie in sorties if sortie.track):
+        names = [s.name for s in sorties if s.track and s.sensor == sensor]
+        marks = iter(duplicate_legs([own for name in names for own in recordings[name]]))
+        duplicates |= {name: [next(marks) for _ in recordings[name]] for name in names}
+
+    for sortie in sorties:
+        name = sortie.name
+        if name in areas:
+            layers.append((sortie.sensor, Region(areas[name], area_exposure(sortie))))
+            if not areas[name].intersects(shapely.box(*grid.bounds)):
+                notes.append(f"Sortie {name!r} is off the map: {ADVICE['off_map']}.")
+            continue
+        with blaming(_source(sortie, path)):
+            tracks[name] = track = clean(
+                recordings.pop(name),
+                duplicates[name],
+                sortie,
+                projection,
+                grid.bounds,
+                sight(sortie),
+            )
+            layers.append((sortie.sensor, exposure_along(track.legs, sortie)))
+            for reason, legs in track.lost.items():
+                if _could_matter(reason, legs, sortie):
+                    drops[name, reason] = sortie.sensor, exposure_along(legs, sortie)
+        notes += assumptions(sortie, track)
     return searched
 
 
-def _features(sorties: list[Sortie], prior: Prior) -> dict[str, list[Feature]]:
-    read = cache(read_features)  # one export often holds every team's track
-    projection, features = prior.projection, {}
-    for sortie in sorties:
-        path = sortie.track or sortie.area
-        assert path is not None
-        own = select(path, ("track",) if sortie.track else ("polygon",), sortie.features, read)
-        features[sortie.name] = own
-        lines = [feature.parts[0] for feature in own]
-        points = projection.to_metres(np.concatenate(lines))
-        on_map = prior.grid.meets((*points.min(axis=0), *points.max(axis=0)))
-        with blaming(path):
-            for line in lines:
-                require_unswapped(line[len(line) // 2], projection.centre, "the plan")
-            if not on_map:
-                require_same_signs(lines[0][0], projection.centre, "the plan")
-    return features
+def _source(sortie: Sortie, plan: Path) -> Path | str:
+    file = sortie.track or sortie.area
+    return file if isinstance(file, Path) else f"{plan}: sortie {sortie.name!r}: area"
 
 
-def _remarks(name: str, track: Track) -> list[str]:
-    remarks = [
-        f"Sortie {name!r} lost {share:.0%} of its track to {reason.replace('_', ' ')}: {advice}."
-        for reason, advice in ADVICE.items()
-        if (share := track.dropped_m[reason] / max(track.recorded_m, 1)) > 0.5
-    ]
-    if track.untimed_m:
-        remarks.append(
-            f"Sortie {name!r} has {track.untimed_m:,.0f} m with no usable times. That is taken as "
-            "searching, so make sure that it was not driven, or drawn on the map."
-        )
-    return remarks
+def _segments(names: list[str], prior: Prior) -> shapely.Geometry:
+    for name in names:
+        if name not in prior.segments:
+            raise ValueError(
+                f"no such file, and no segment is named {name!r}{suggestion(name, prior.segments)}"
+            )
+    return shapely.union_all([prior.segments[name] for name in names])
+
+
+def _require_in_place(lines: list[Array], prior: Prior) -> None:
+    if not lines:
+        raise ValueError("every fix is at 0, 0, so the receiver never had a position")
+    centre, points = prior.projection.centre, prior.projection.to_metres(np.concatenate(lines))
+    for line in lines:
+        require_unswapped(line[len(line) // 2], centre, "the plan")
+    if not prior.grid.meets((*points.min(axis=0), *points.max(axis=0))):
+        require_same_signs(lines[0][0], centre, "the plan")
+
+
+def _could_matter(reason: str, legs: Legs, sortie: Sortie) -> bool:
+    """Say whether a drop is worth laying on the map, to measure what it would have found."""
+    if reason in ("standing_still", "jitter"):
+        # Wandering adds nothing to a swath, and to a band no more than its share of any stride.
+        lengths = np.hypot(*(legs.end - legs.start).T)
+        return not sortie.swath_m and bool((legs.metres > MATTERS * lengths + 1e-3).any())
+    return reason != "outliers" and bool(legs.metres.any())  # outliers always get a note

@@ -1,165 +1,188 @@
 """Clean recorded tracks into the legs that count as searching, accounting for every metre."""
 
-from collections import Counter
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
+import shapely
 
 from tableball.expr.kernels import Array
+from tableball.search import drives
+from tableball.search.fixes import LONG_LEGS, LONG_M, SPEED_OF_SOUND, Recording, usual
 from tableball.search.grid import Bounds, Projection, distances
+from tableball.search.legs import Legs, strides
 from tableball.search.plan import Sortie
+from tableball.search.platforms import PLATFORMS
+from tableball.search.reading.shapes import PIECE_M, densified
 
-REASONS = ("gaps", "driving", "standing_still", "jitter", "duplicates", "off_map")
-USUAL_GAP_S, USUAL_GAP_M = 300, 200  # the least that counts as a gap, unless a sortie says
-JUMP = 10  # a leg this many times over the limit and the usual speed is a bad fix, not a drive
-STANDING_SPEED = 0.2  # m/s
-SPEED_OF_SOUND = 340  # m/s; times that make a whole segment faster than this are nonsense
+REASONS = ("outliers", "gaps", "driving", "standing_still", "jitter", "duplicates", "off_map")
+SILENCE_S, SILENT_INTERVALS = 300, 5  # a silence is this long, and this many usual intervals
+JUMP = 10  # a leg this many times as fast as the limit and its neighbours was never travelled
+STEADY = 2  # a silence within this factor of the usual pace leaves little time for a detour
 
 
 @dataclass(frozen=True)
 class Track:
-    """The legs of a sortie that count, in the map's metres, and an account of the rest."""
+    """The legs of a sortie that count, in the map's metres, and an account of the rest.
 
-    start: Array
-    end: Array
+    Attributes
+    ----------
+    legs : Legs
+        What counts, within sight of the map.
+    lost : dict of Legs
+        What was dropped within sight of the map, by reason.
+    recorded_m, searched_m : float
+    dropped_m : dict
+        The difference between those two, by reason.
+    untimed_m, straight_m, fast_m : float
+        What was taken on trust: with no times, in long legs with no fix, or too fast for a walk
+        with no platform given.
+    outliers : int
+        The number of fixes removed.
+    """
+
+    legs: Legs
+    lost: dict[str, Legs]
     recorded_m: float
     searched_m: float
-    untimed_m: float
     dropped_m: dict[str, float]
+    untimed_m: float
+    straight_m: float
+    fast_m: float
+    outliers: int
 
+    @property
+    def start(self) -> Array:
+        """Where each leg that counts begins."""
+        return self.legs.start
 
-class Segment(NamedTuple):
-    """An unbroken recording, with the length, duration and novelty of each leg."""
+    @property
+    def end(self) -> Array:
+        """Where each leg that counts ends."""
+        return self.legs.end
 
-    fixes: Array
-    metres: Array
-    seconds: Array
-    duplicate: Array
-
-
-def measure(recordings: list[Array]) -> list[Segment]:
-    """Measure the recordings of one sensor, and mark the legs that an earlier one has too."""
-    lengths = [distances(fixes[:-1], fixes[1:]) for fixes in recordings]
-    clocks = [_clock(fixes[:, 2], own) for fixes, own in zip(recordings, lengths, strict=True)]
-    counts = [len(own) for own in lengths]
-
-    def route(fixes: Array) -> Array:
-        ends = np.hstack([fixes[:-1, :2], fixes[1:, :2]]).round(6) + 0.0  # which has no -0.0
-        return pd.util.hash_pandas_object(pd.DataFrame(ends), index=False).to_numpy()
-
-    legs = pd.DataFrame(
-        {
-            "route": np.concatenate([route(fixes) for fixes in recordings]),
-            "time": np.concatenate([np.floor(clock[:-1]) for clock in clocks]),
-            "recording": np.repeat(np.arange(len(counts)), counts),
-        }
-    )
-    # The same leg at another time is another pass. With no time to tell, it is taken as a copy.
-    routes = legs.groupby("route")
-    seen = (routes.time.transform("count") > 0) | (
-        legs.recording > routes.recording.transform("min")
-    )
-    duplicate = np.where(legs.time.isna(), seen, legs.duplicated(["route", "time"]))
-    marks = np.split(duplicate, np.cumsum(counts)[:-1])
-    return list(map(Segment, recordings, lengths, map(np.diff, clocks), marks))
-
-
-def _clock(times: Array, metres: Array) -> Array:
-    """Interpolate the times that are missing or repeated, or return NaN if all are of no use."""
-    known = np.flatnonzero(np.isfinite(times))
-    ticks = known[np.diff(times[known], prepend=-np.inf) != 0]
-    travelled = np.append(0, (metres + 1e-6).cumsum())  # rising, even while standing still
-    sensible = np.diff(travelled[ticks]) < SPEED_OF_SOUND * np.diff(times[ticks])
-    if 2 * len(known) > len(times) and 2 * sensible.sum() > len(sensible):
-        return np.interp(travelled, travelled[ticks], times[ticks])
-    return np.full(len(times), np.nan)
+    @property
+    def dropped(self) -> dict[str, shapely.MultiLineString]:
+        """The stretches that were left out, by reason. Jitter is not one: it lies on the track."""
+        lost = {reason: legs for reason, legs in self.lost.items() if reason != "jitter"}
+        return {reason: legs.geometry() for reason, legs in lost.items() if legs.metres.sum() >= 1}
 
 
 def clean(
-    segments: list[Segment], sortie: Sortie, projection: Projection, bounds: Bounds, sight: float
+    recordings: list[Recording],
+    duplicates: list[Array],
+    sortie: Sortie,
+    projection: Projection,
+    bounds: Bounds,
+    sight: float,
 ) -> Track:
     """Keep the legs that were spent searching within `sight` of the map."""
-    dropped: Counter[str] = Counter()
-    limit = sortie.max_speed_kmh / 3.6
-    starts, ends, lengths = [np.empty((0, 2))], [np.empty((0, 2))], [np.empty(0)]
-    for segment in segments:
-        gap = _gaps(segment, sortie, limit) & ~segment.duplicate
-        usable = ~gap & ~segment.duplicate
-        dropped["duplicates"] += segment.metres[segment.duplicate].sum()
-        dropped["gaps"] += segment.metres[gap].sum()
+    platform = PLATFORMS[sortie.platform or "foot"]
+    limit = (sortie.max_speed_kmh or platform.max_speed_kmh) / 3.6
 
-        points = projection.to_metres(segment.fixes)
-        first, last = _strides(points, usable, sortie.jitter_m)
-        metres = distances(segment.fixes[first], segment.fixes[last])
-        logged, seconds = (
-            np.add.reduceat(np.where(usable, own, 0), first)
-            for own in (segment.metres, segment.seconds)
+    def joined(columns: list[Array]) -> Array:
+        """Put the recordings' legs end to end, with a blank for the step from one to the next."""
+        pairs = zip(columns, recordings, strict=True)
+        return np.concatenate([np.pad(own, (0, 1)) for own, r in pairs if len(r.fixes)])[:-1]
+
+    fixes = np.concatenate([r.fixes for r in recordings])
+    clock = np.concatenate([r.clock for r in recordings])
+    points = projection.to_metres(fixes)
+    logged = Legs(points[:-1], points[1:], joined([r.metres for r in recordings]))
+    doubts = [_doubts(recording, sortie, limit) for recording in recordings]
+    gap, long = (joined(list(own)) for own in zip(*doubts, strict=True))
+    duplicate = joined(duplicates)
+    gap &= ~duplicate
+    usable = joined([np.ones(len(r.metres), dtype=bool) for r in recordings]) & ~gap & ~duplicate
+
+    def stride(least: float) -> tuple[Array, Legs, Array]:
+        first, last = strides(points, usable, long, least)
+        metres, seconds = distances(fixes[first], fixes[last]), clock[last] - clock[first]
+        speed = metres / np.where(seconds > 0, seconds, np.nan)
+        return first, Legs(points[first], points[last], metres), speed
+
+    first, legs, speed = stride(sortie.wander_m)
+    fast = drives.faster(legs.metres, speed, limit)
+    driving = fast
+    if fast.any() and not (sortie.platform or sortie.max_speed_kmh):
+        driving = drives.faster(
+            legs.metres, speed, drives.guess_limit(*stride(drives.PACING_M)[1:])
         )
-        driving = (metres > limit * seconds) & (seconds > 0)
-        standing = metres < STANDING_SPEED * seconds
-        wandered = np.maximum(logged - metres, 0)
-        dropped["driving"] += logged[driving].sum()
-        dropped["standing_still"] += wandered[standing].sum()
-        dropped["jitter"] += wandered[~standing & ~driving].sum()
-        starts.append(points[first[~driving]])
-        ends.append(points[last[~driving]])
-        lengths.append(metres[~driving])
+    astray = long[first] & _unsteady(legs.metres, speed, ~long[first] & ~driving)
+    gap[first[astray]] = True
+    driving, kept = driving & ~astray, ~driving & ~astray
 
-    start, end, metres = np.concatenate(starts), np.concatenate(ends), np.concatenate(lengths)
-    enters, leaves = _within(start, end, np.array(bounds))
-    searched = float(metres @ (leaves - enters))
-    dropped["off_map"] = metres @ (1 - (leaves - enters))
-    # Someone just outside the map still sees into it.
-    enters, leaves = _within(start, end, bounds + sight * np.array([-1, -1, 1, 1]))
-    start, end = ((start + at[:, None] * (end - start))[leaves > enters] for at in (enters, leaves))
+    along = np.add.reduceat(np.where(usable, logged.metres, 0), first)
+    wandered = legs._replace(metres=np.maximum(along - legs.metres, 0))
+    standing = speed < drives.STANDING_SPEED
+    lost = {
+        "gaps": logged.only(gap),
+        "driving": legs._replace(metres=along).only(driving),
+        "standing_still": wandered.only(kept & standing),
+        "jitter": wandered.only(kept & ~standing),
+        "duplicates": logged.only(duplicate),
+    }
+    recorded = sum(r.recorded_m for r in recordings)
+    counted = _bowed(legs.only(kept), first[kept], recordings, projection)
+    searched = counted.within(np.array(bounds)).metres.sum()
+    dropped = {reason: own.metres.sum() for reason, own in lost.items()}
+    dropped["outliers"] = sum(r.recorded_m - r.metres.sum() for r in recordings)
+    dropped["off_map"] = legs.metres[kept].sum() - searched
+
+    strays = projection.to_metres(np.concatenate([r.strays for r in recordings]))
+    lost["outliers"] = Legs(strays[:, 0], strays[:, 1], np.hypot(*(strays[:, 1] - strays[:, 0]).T))
+    seen = bounds + sight * np.array([-1, -1, 1, 1])  # someone just outside the map sees into it
     return Track(
-        start,
-        end,
-        recorded_m=float(sum(s.metres.sum() for s in segments)),
-        searched_m=searched,
-        untimed_m=float(sum(s.metres[np.isnan(s.seconds)].sum() for s in segments)),
-        dropped_m={reason: float(dropped[reason]) for reason in REASONS},
+        counted.within(seen),
+        {reason: own.within(seen) for reason, own in lost.items()},
+        recorded_m=float(recorded),
+        searched_m=float(searched),
+        dropped_m={reason: max(float(dropped[reason]), 0) for reason in REASONS},
+        untimed_m=float(along[kept & np.isnan(clock[first])].sum()),
+        straight_m=float(legs.metres[kept & long[first]].sum()),
+        fast_m=float(legs.metres[kept & fast].sum()),
+        outliers=sum(r.outliers for r in recordings),
     )
 
 
-def _gaps(segment: Segment, sortie: Sortie, limit: float) -> Array:
-    """Mark the legs along which we do not know where the searcher went."""
-
-    def usual(values: Array) -> float:
-        positive = values[values > 0]
-        return np.quantile(positive, 0.75, method="lower") if positive.size else 0
-
-    metres, seconds = segment.metres, segment.seconds
-    if np.isnan(seconds).all():
-        return metres > (sortie.max_gap_m or max(USUAL_GAP_M, 10 * usual(metres)))
-    silent = seconds > (sortie.max_gap_s or max(USUAL_GAP_S, 5 * usual(seconds)))
-    speed = metres / np.maximum(seconds, 1)
-    jump = speed > JUMP * max(limit, usual(speed))
-    return silent | jump | (seconds < 0) | (metres > (sortie.max_gap_m or np.inf))
-
-
-def _strides(points: Array, usable: Array, least: float) -> tuple[Array, Array]:
-    """Join usable legs until they have moved `least` metres, and return each stride's two fixes.
-
-    Slow walking adds up to a stride in the end, but a receiver's wandering on the spot does not.
-    """
-    places = (points[:, 0] + 1j * points[:, 1]).tolist()
-    goes_on = [*usable[1:].tolist(), False]
-    strides, first = [], None
-    for leg in np.flatnonzero(usable).tolist():
-        first = leg if first is None else first
-        if not goes_on[leg] or abs(places[leg + 1] - places[first]) >= least:
-            strides.append((first, leg + 1))
-            first = None
-    firsts, lasts = np.array(strides, dtype=int).reshape(-1, 2).T
-    return firsts, lasts
+def _bowed(legs: Legs, first: Array, recordings: list[Recording], projection: Projection) -> Legs:
+    """Bend the long legs as their file means them: GeoJSON's are straight in degrees."""
+    owners = np.searchsorted(np.cumsum([len(r.fixes) for r in recordings]), first, side="right")
+    parts, done = [], 0
+    for n in np.flatnonzero(legs.metres > PIECE_M):
+        if edges := recordings[owners[n]].edges:
+            ends = projection.to_degrees(np.stack([legs.start[n], legs.end[n]]))
+            line = projection.to_metres(densified(ends, edges))
+            line[[0, -1]] = legs.start[n], legs.end[n]
+            metres = np.full(len(line) - 1, legs.metres[n] / (len(line) - 1))
+            parts += [legs.only(np.arange(done, n)), Legs(line[:-1], line[1:], metres)]
+            done = n + 1
+    parts.append(legs.only(np.arange(done, len(first))))
+    return Legs(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def _within(start: Array, end: Array, bounds: Array) -> tuple[Array, Array]:
-    """Return how far along each leg it enters and leaves a rectangle; equal, if it never does."""
-    step = np.where(end == start, 1e-12, end - start)
-    low, high = (bounds[:2] - start) / step, (bounds[2:] - start) / step
-    enters = np.minimum(low, high).max(axis=1).clip(0, 1)
-    return enters, np.maximum(low, high).min(axis=1).clip(enters, 1)
+def _doubts(recording: Recording, sortie: Sortie, limit: float) -> tuple[Array, Array]:
+    """Mark the legs that are gaps, and those so long that they may be."""
+    metres, seconds = recording.metres, np.diff(recording.clock)
+    too_far, none = metres > (sortie.max_gap_m or np.inf), np.zeros(len(metres), dtype=bool)
+    if not recording.timed:
+        if sortie.max_gap_m:
+            return too_far, none
+        long = metres > max(LONG_M, LONG_LEGS * usual(metres))
+        return long & (metres > PLATFORMS[sortie.platform or "foot"].straight_m), long
+
+    speed = np.pad(metres / np.maximum(seconds, 1), 1)
+    beside = np.maximum(speed[:-2], speed[2:])
+    jump = speed[1:-1] > (JUMP * np.maximum(beside, limit)).clip(max=max(SPEED_OF_SOUND, limit))
+    gap = too_far | jump | (seconds < 0)
+    if sortie.max_gap_s:
+        return gap | (seconds > sortie.max_gap_s), none
+    return gap, seconds > max(SILENCE_S, SILENT_INTERVALS * usual(seconds))
+
+
+def _unsteady(metres: Array, speed: Array, typical: Array) -> Array:
+    """Mark the strides that were not covered at about the pace of the `typical` ones."""
+    typical = typical & (speed > drives.STANDING_SPEED)
+    if not typical.any():
+        return speed <= drives.STANDING_SPEED
+    ratio = speed / drives.pace(metres[typical], speed[typical])
+    return (ratio < 1 / STEADY) | (ratio > STEADY)

@@ -14,10 +14,11 @@ from tableball.search.grid import Grid
 from tableball.search.layers import Layer, Region, walk
 from tableball.search.prior import Prior
 from tableball.search.sensors import Doubt, Exposure
+from tableball.search.swath import Swath
 
 
 class Key(NamedTuple):
-    """What a layer is: part of a scenario, a sortie by track or by area, or a segment."""
+    """What a layer is: part of a scenario, a sortie, something dropped from one, or a segment."""
 
     role: str
     owner: int | str | None  # the scenario's or segment's index, or the sortie's sensor
@@ -30,6 +31,8 @@ class Update:
 
     `findable` is the part in which the next sensor works, for each cell or segment. If that
     sensor's sweep width is in doubt, it has two more rows, weighted by the factor and its square.
+    `added` is each sortie's part of `found`, after those before it, and `forgone` is what each
+    drop would have added after them all.
     """
 
     prior: Array
@@ -40,12 +43,44 @@ class Update:
     segment_missed: Array
     findable: Array
     found: float
+    added: Array
+    forgone: Array
+
+
+class Sweep:
+    """A tile's exposure to each sensor, which grows sortie by sortie. Pixels are in one row."""
+
+    def __init__(self, mass: Array, doubts: dict[str, Doubt]) -> None:
+        self._mass, self._doubts = mass.ravel(), doubts
+        # For each sensor: its exposure from bands, that from even cover, and its chance of a miss.
+        self.states = {name: np.zeros((3, mass.size)) for name in [None, *doubts]}
+        for state in self.states.values():
+            state[2] = 1
+
+    def search(self, sensor: str | None, layer: Layer, exposure: Array, *, keep: bool) -> float:
+        """Return the probability that some more exposure finds, and perhaps add it to the rest."""
+        where = np.flatnonzero(exposure > 0)
+        if not where.size:
+            return 0
+        bands, even, before = self.states[sensor].take(where, axis=1)
+        kind = int(isinstance(layer, Region | Swath))
+        grown = (bands, even)[kind]
+        grown += exposure.take(where)
+        if sensor is None:
+            after = np.exp(-bands - even)
+        else:
+            after = self._doubts[sensor].miss(Exposure(bands, even))
+        others = (state[2][where] for name, state in self.states.items() if name != sensor)
+        if keep:
+            self.states[sensor][kind][where], self.states[sensor][2][where] = grown, after
+        return float(prod(others, start=self._mass[where]) @ (before - after))
 
 
 @rasterio.env.ensure_env
 def update(
     prior: Prior,
     sorties: list[tuple[str | None, Layer]],
+    drops: list[tuple[str | None, Layer]],
     doubts: dict[str, Doubt],
     next_sensor: str | None,
 ) -> Update:
@@ -54,8 +89,8 @@ def update(
     layers: dict[Key, Layer] = {}
     for index, parts in enumerate(prior.scenarios):
         layers |= {Key("scenario", index, n): part for n, part in enumerate(parts)}
-    for n, (sensor, layer) in enumerate(sorties):
-        layers[Key("area" if isinstance(layer, Region) else "track", sensor, n)] = layer
+    for role, listed in {"sortie": sorties, "drop": drops}.items():
+        layers |= {Key(role, sensor, n): layer for n, (sensor, layer) in enumerate(listed)}
     layers |= {Key("segment", n): Region(s) for n, s in enumerate(prior.segments.values())}
     corrections = _corrections(grid, layers)
 
@@ -63,19 +98,26 @@ def update(
     cells = np.zeros((2 if count else 2 + powers, *grid.shape))
     segments = np.zeros((2 + powers, count))
     on_map, found, missed = np.zeros((3, len(prior.scenarios)))
+    finds = {"sortie": np.zeros(len(sorties)), "drop": np.zeros(len(drops))}
 
     for tile, near in walk(grid, layers):
         fields: dict[str, dict] = defaultdict(dict)
         for key, layer in near.items():
-            values = layer.on(tile) * corrections[key] if key in corrections else layer.on(tile)
-            group = fields[key.role]
-            group[key.owner] = group[key.owner] + values if key.owner in group else values
+            if key.role not in finds:
+                values = layer.on(tile) * corrections[key] if key in corrections else layer.on(tile)
+                group = fields[key.role]
+                group[key.owner] = group[key.owner] + values if key.owner in group else values
         if not fields["scenario"]:
             continue
         mass = np.zeros(tile.shape)
-        for index, own in fields["scenario"].items():
-            mass += prior.weights[index] * own
-        miss, findable = _misses(mass, fields["track"], fields["area"], doubts, next_sensor, powers)
+        for index, part in fields["scenario"].items():
+            mass += prior.weights[index] * part
+        sweep = Sweep(mass, doubts)
+        for (role, owner, n), layer in near.items():  # in the plan's order, and then the drops
+            if role in finds:
+                assert not isinstance(owner, int)
+                finds[role][n] += sweep.search(owner, layer, layer.on(tile), keep=role == "sortie")
+        miss, findable = _misses(mass, sweep, doubts, next_sensor, powers)
 
         for index, own in fields["scenario"].items():
             on_map[index] += own.sum()
@@ -97,22 +139,23 @@ def update(
         segment_missed=segments[1],
         findable=segments[2:] if count else cells[2:].reshape(powers, -1),
         found=float(prior.weights @ found),
+        added=finds["sortie"],
+        forgone=finds["drop"],
     )
 
 
 def _misses(
     mass: Array,
-    tracks: dict[str | None, Array],
-    areas: dict[str | None, Array],
+    sweep: Sweep,
     doubts: dict[str, Doubt],
     next_sensor: str | None,
     powers: int,
 ) -> tuple[Array, list[Array]]:
     """Return each pixel's chance of a miss, and its rows of `Update.findable`."""
-    none = np.zeros_like(mass)
-    trusted = np.exp(-(tracks.get(None, none) + areas.get(None, none)))
-    exposures = {name: Exposure(tracks.get(name, none), areas.get(name, none)) for name in doubts}
-    misses = {name: doubts[name].miss(exposure) for name, exposure in exposures.items()}
+    states = {name: state.reshape(3, *mass.shape) for name, state in sweep.states.items()}
+    trusted = states[None][2]
+    exposures = {name: Exposure(*states[name][:2]) for name in doubts}
+    misses = {name: states[name][2] for name in doubts}
 
     def but_for(sensor: str | None) -> Array:
         return prod((miss for name, miss in misses.items() if name != sensor), start=trusted)

@@ -2,6 +2,7 @@
 
 import json
 from datetime import UTC, datetime
+from itertools import pairwise
 
 import numpy as np
 import pyproj
@@ -51,7 +52,7 @@ class Incident:
         (self.folder / name).write_text(text, encoding="utf-8")
         return name
 
-    def gpx(self, *segments, name="track.gpx", times="walking", start=0):
+    def gpx(self, *segments, name="track.gpx", times="walking", start=0, decimals=9):
         """Write segments of points in metres: at 1 m/s, at the given times, or with none."""
         text = ""
         for points in segments:
@@ -62,7 +63,7 @@ class Incident:
             text += "<trkseg>"
             for n, (lon, lat) in enumerate(degrees(points, self.origin)):
                 time = "" if clock is None else f"<time>{stamp(clock[n])}</time>"
-                text += f'<trkpt lat="{lat:.9f}" lon="{lon:.9f}">{time}</trkpt>'
+                text += f'<trkpt lat="{lat:.{decimals}f}" lon="{lon:.{decimals}f}">{time}</trkpt>'
             text += "</trkseg>"
         head = '<gpx version="1.1" xmlns="http://www.topografix.com/GPX/1/1">'
         return self.file(name, f"{head}<trk>{text}</trk></gpx>")
@@ -111,6 +112,34 @@ class Incident:
 
 def by_cell(result, column="poa"):
     return result.ranking.set_index("name")[column][list(FOUR)].to_numpy()
+
+
+def account(incident, *sorties, **plan):
+    """Return the last sortie's metres, by what became of them, having checked that they add up."""
+    *_, track = incident.run(sortie=list(sorties), **plan).tracks.values()
+    metres = {"searched": track.searched_m, **track.dropped_m}
+    assert abs(sum(metres.values()) - track.recorded_m) < 1e-4
+    return {reason: round(own) for reason, own in metres.items() if round(own)}
+
+
+def path(*corners, step=20):
+    """Return points along straight lines from corner to corner."""
+    return np.vstack([corners[:1], *(line(a, b, step)[1:] for a, b in pairwise(corners))])
+
+
+def lanes(count, apart, length, step=20):
+    """Return a track up and down some lanes, which are centred on the origin."""
+    corners = [
+        (side * (-1) ** n * length / 2, apart * (n - (count - 1) / 2))
+        for n in range(count)
+        for side in (-1, 1)
+    ]
+    return path(*corners, step=step)
+
+
+def clock(points, kmh):
+    """Return the time of each point, given one speed or one for each leg."""
+    return np.append(0, (np.hypot(*np.diff(points, axis=0).T) * 3.6 / kmh).cumsum())
 
 
 def walk(track, width=20, **keys):

@@ -1,12 +1,15 @@
 """What a track sweeps, and what is dropped from it."""
 
+import json
+
 import numpy as np
 import pytest
 from scipy import integrate, stats
 
 from tableball.search.detection import gain, track_exposure
 from tableball.search.grid import Grid
-from tests.search.incidents import Incident, box, line, walk
+from tableball.search.legs import Legs
+from tests.search.incidents import Incident, account, box, degrees, line, walk
 
 PASS = line((-2000, 0), (2000, 0))
 
@@ -53,15 +56,17 @@ def test_random_passes_follow_the_exponential_law(incident):
     assert result.cumulative_pos == pytest.approx(1 - (1 - 80 / 400) ** 2, rel=0.003)
 
 
-def test_a_team_sweeps_the_sum_of_its_widths(incident):
-    result = incident.run(sortie=[walk(incident.gpx(PASS), searchers=3)])
+def test_a_team_well_apart_sweeps_the_sum_of_its_widths(incident):
+    result = incident.run(sortie=[walk(incident.gpx(PASS), searchers=3, spacing_m=55)])
     assert result.cumulative_pos == pytest.approx(60 * stats.norm.pdf(0, scale=400), rel=0.01)
 
 
 @pytest.mark.parametrize("factor", [0.01, 0.3, 1, 2, 5])
 def test_the_gain_scales_the_sweep_width(factor):
     across = Grid(0, 100, 0.1, rows=2000, columns=1)
-    exposure = track_exposure(np.array([[-500, 0]]), np.array([[500, 0]]), 20).on(across)
+    exposure = track_exposure(Legs(*map(np.array, ([[-500, 0]], [[500, 0]], [1000]))), 20).on(
+        across
+    )
     assert -np.expm1(-gain(factor) * exposure).sum() * 0.1 == pytest.approx(20 * factor, rel=1e-4)
 
 
@@ -83,32 +88,68 @@ def test_a_missed_pass_revises_the_sweep_width(incident):
     assert np.exp(posterior.log_evidence) == pytest.approx(1 - result.cumulative_pos, rel=1e-6)
 
 
-def account(incident, *sorties, **plan):
-    """Return the last sortie's metres, by what became of them, having checked that they add up."""
-    *_, track = incident.run(sortie=list(sorties), **plan).tracks.values()
-    metres = {"searched": track.searched_m, **track.dropped_m}
-    assert sum(metres.values()) == pytest.approx(track.recorded_m, abs=1e-4)
-    return {reason: round(own) for reason, own in metres.items() if round(own)}
-
-
 def test_segments_are_never_joined(incident):
     track = incident.gpx(line((0, 0), (100, 0)), line((0, 150), (100, 150)))
     assert account(incident, walk(track)) == {"searched": 200}
 
 
-def test_a_silence_is_a_gap_unless_the_logger_is_slow(incident):
+def test_a_silence_is_a_gap_unless_the_pace_held_or_the_logger_is_slow(incident):
     points = np.vstack([line((0, 0), (400, 0)), line((1000, 0), (1400, 0))])
-    assert account(incident, walk(incident.gpx(points))) == {"searched": 800, "gaps": 600}
-    assert account(incident, walk("track.gpx", max_gap_s=700)) == {"searched": 1400}
-    assert account(incident, walk(incident.gpx(points, times=None)))["gaps"] == 600
+    late = incident.gpx(points, times=points[:, 0] + 900 * (points[:, 0] > 500))
+    assert account(incident, walk(late)) == {"searched": 800, "gaps": 600}
+    assert account(incident, walk(late, max_gap_s=1600)) == {"searched": 1400}
+    for times in ("walking", None):
+        simplified = incident.gpx(points, times=times)
+        assert account(incident, walk(simplified)) == {"searched": 1400}
+        assert "600 m in long legs" in incident.run(sortie=[walk(simplified)]).notes[-1]
+        assert account(incident, walk(simplified, max_gap_m=500))["gaps"] == 600
     assert account(incident, walk(incident.gpx(line((0, 0), (1800, 0), 600)))) == {"searched": 1800}
 
 
-def test_a_wild_fix_is_a_gap(incident):
-    points = line((0, 0), (400, 0))
-    points[10] = (200, 5e6)
-    metres = account(incident, walk(incident.gpx(points, times=20 * np.arange(21))))
-    assert metres == {"searched": 360, "gaps": pytest.approx(1e7, rel=1e-6)}
+def test_with_no_times_a_leg_too_long_for_the_platform_is_a_gap(incident):
+    points = np.vstack([line((0, 0), (400, 0)), line((9000, 0), (9400, 0))])
+    track = incident.gpx(points, times=None)
+    assert account(incident, walk(track))["gaps"] == 8600
+    assert "gaps" not in account(incident, walk(track, platform="boat"))
+
+
+@pytest.mark.parametrize("timed", [True, False])
+@pytest.mark.parametrize(
+    ("where", "wild"),
+    [([10], (200, 5e6)), ([10], (200, 700)), ([5, 6, 7, 15], (9e4, 0)), ([3, 7, 11], (0, -3000))],
+)
+def test_wild_fixes_are_removed_and_their_neighbours_joined(incident, timed, where, wild):
+    points = line((0, 0), (800, 0))
+    points[where] = wild
+    track = incident.gpx(points, times=20 * np.arange(41) if timed else None)
+    metres = account(incident, walk(track))
+    assert metres.keys() == {"searched", "outliers"}
+    assert metres["searched"] == 800
+
+
+@pytest.mark.parametrize("every", [2, 8])
+def test_fixes_at_zero_are_removed(incident, every):
+    rows = degrees(line((0, 0), (820, 0))[:41])
+    rows[1::every] = 0
+    rows = np.vstack([[0, 0], rows, [0, 0]])
+    track = json.dumps({"type": "LineString", "coordinates": rows.tolist()})
+    result = incident.run(sortie=[walk(incident.file("a.json", track))])
+    assert result.tracks["team"].searched_m == pytest.approx(800)
+    assert f"without {2 + 40 // every} outlying fixes" in result.notes[-1]
+
+
+def test_a_time_out_of_turn_cuts_nothing(incident):
+    times = 20.0 * np.arange(41)
+    times[[9, 30]] = 5e4, -5e4
+    assert account(incident, walk(incident.gpx(line((0, 0), (800, 0)), times=times))) == {
+        "searched": 800
+    }
+
+
+def test_the_turns_of_simplified_lanes_are_no_outliers(incident):
+    turns = [line((900 * (n % 2), 40 * n), (900 * (n % 2), 40 * n + 40), 10) for n in range(6)]
+    track = incident.gpx(np.vstack(turns), times=None)
+    assert account(incident, walk(track, jitter_m=0)) == {"searched": 5 * 900 + 6 * 40}
 
 
 def test_driving_is_not_searching(incident):
@@ -162,7 +203,7 @@ def test_a_drive_is_seen_through_shared_times_and_an_untimed_copy(incident):
     points = line((-1000, 0), (1000, 0))
     timed = incident.gpx(points, times=np.arange(len(points)) // 2 * 2)
     copy = walk(incident.gpx(points, name="copy.gpx", times=None), name="copy")
-    assert account(incident, copy, walk(timed)) == {"driving": 2000}
+    assert account(incident, copy, walk(timed, platform="foot")) == {"driving": 2000}
 
 
 def test_useless_times_are_set_aside(incident):
