@@ -11,7 +11,18 @@ from tableball.integrate.integrators import INTEGRATORS
 
 ROOT = Path(__file__).parents[1]
 SOLVER = [
-    *("errors", "limits", "effort", "progress", "memory", "text", "arguments", "expr", "factors"),
+    *(
+        "errors",
+        "limits",
+        "effort",
+        "allowance",
+        "progress",
+        "memory",
+        "text",
+        "arguments",
+        "expr",
+        "factors",
+    ),
     *("supports", "quantiles", "montecarlo", "graph", "blocks", "integrate", "plates", "planning"),
     "solving",
     "marginals",

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tableball import limits, memory
+from tableball import allowance, limits, memory
 from tableball.errors import NoExactSolution, NotConverged
 from tableball.expr.kernels import Array, logsumexp
 from tableball.integrate.contract import Integrator, Rule, Survey
@@ -211,6 +211,7 @@ class Measure:
     def on_rays(self) -> Callable[[int], Array]:
         """The normalised log density at the rays' columns, in a state."""
 
+        @allowance.kept_work()
         def logs(state: int) -> Array:
             u = self.rays.columns
             return self.map(self.log_density, u, np.full(u.shape[1], state)) - self.log_mass
@@ -252,6 +253,8 @@ class Measure:
     @cached_property
     def nodes(self) -> Callable[[int], Nodes]:
         """Weighted points, finer at each level. Level 1 meets the tolerance, and 0 checks it."""
+        if self.axes:
+            _ = self.integral  # now, since a query that makes a measure must pay to integrate it
         levels = cache(lambda level: _Level(partial(self._nodes, level)))
         return lambda level: levels(level).nodes
 
@@ -259,6 +262,7 @@ class Measure:
         """Return a few weighted points, for an average that needs only its first digit."""
         return self.nodes(0)
 
+    @allowance.kept_work()
     def _nodes(self, level: int) -> Nodes:
         """Return the integrator's nodes, with the weight of each shared out among the states."""
         if self.axes:
@@ -302,7 +306,13 @@ class Measure:
             if error <= max(self.target.tolerance, tolerance):
                 return result, error
             self._check_not_stalled(error, last_error)
+            allowance.charge(self.cost_of_level(level + 1))
             level, last_error = level + 1, error
+
+    def cost_of_level(self, level: int) -> float:
+        """Forecast the operations to make a level's nodes, from those of the level before."""
+        growth = 2 ** max(1, len(self.axes) / 2)
+        return growth * len(self.nodes(level - 1).state) * self.cost
 
     def _check_not_stalled(self, error: float, last_error: float) -> None:
         """Refuse early if a large error has stopped falling, in dimensions where levels are costly.

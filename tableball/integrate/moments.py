@@ -90,7 +90,7 @@ def moments(
             f"its {size:,} elements have {cells:,} values at the nodes, too many to add"
         )
     clues = clues or TailClues()
-    orders = _finite_orders(measure, conditional, size, clues)
+    orders = existing_orders(measure, conditional, size, clues)
     found, uncovered, smooth = _at_own_nodes(measure, conditional, orders)
     tilt = partial(_tilted, measure, conditional, clues)
 
@@ -160,7 +160,7 @@ def _likeliest_states(measure: Measure, most: int) -> list[int]:
     return np.argsort(-masses)[: min(most, np.count_nonzero(masses))].tolist()
 
 
-def _finite_orders(measure: Measure, conditional: Function, size: int, clues: TailClues) -> Array:
+def existing_orders(measure: Measure, conditional: Function, size: int, clues: TailClues) -> Array:
     """Return how many of each element's first two moments exist, in every likely state."""
     if not measure.axes:
         return np.full(size, 2)

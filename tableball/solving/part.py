@@ -8,7 +8,7 @@ from math import prod
 
 import numpy as np
 
-from tableball import effort, memory
+from tableball import allowance, effort, memory
 from tableball.blocks.contract import Block
 from tableball.expr.kernels import Array, add_logs
 from tableball.expr.nodes import Expr, PointDict, Variable, ancestry, evaluate
@@ -133,6 +133,7 @@ class Part:
         return logs
 
     @cached_property
+    @allowance.kept_work()
     def truncation_error(self) -> float:
         """The error from cutting off the unbounded counts."""
         counts = self.roles.unbounded_counts
@@ -185,6 +186,7 @@ class Part:
         return self._averaged(tally)
 
     @memory.kept
+    @allowance.kept_work()
     def _in_blocks(self) -> Array:
         """Return the probabilities of all the eliminated discrete variables, in one pass."""
 

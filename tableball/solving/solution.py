@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable, Sequence
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
 from math import fsum, hypot, isfinite
@@ -9,6 +10,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
+from tableball import allowance
 from tableball.errors import Refusal, RefusalKind, attempt, require
 from tableball.expr.kernels import Array
 from tableball.expr.nodes import PointDict, Variable, in_order
@@ -69,10 +71,19 @@ class Solution:
         self.factors, self.leaves = plan.factors, plan.leaves
         self.plan: Plan = replace(plan, parts=tuple(part.plan for part in self.parts))
         self._home = {v: part for part in self.parts for v in variables_of(part.factors)}
+        self._networks: dict[int, Part] = {}
+        self._forget_queries()
+
+    def _forget_queries(self) -> None:
         self._cached = WeakValueDictionary({frozenset(part.factors): part for part in self.parts})
         self._refusals: dict[frozenset[Factor], Refusal] = {}
         self._recent: deque[Part] = deque(maxlen=RECENT_PARTS)
-        self._networks: dict[int, Part] = {}
+
+    def afresh(self) -> "Solution":
+        """Return a copy without the larger parts that queries have solved, but for the networks."""
+        fresh = copy(self)
+        fresh._forget_queries()
+        return fresh
 
     def _hints_for(self, plan: PartPlan) -> Sequence[float]:
         """Return where the mass lay, if this solution integrated just the same variables."""
@@ -114,6 +125,7 @@ class Solution:
         return any(part.sampled for part in self.sources_of(variables)[0])
 
     @cached_property
+    @allowance.kept_work()
     def typical_point(self) -> PointDict:
         """One draw of all the variables, which is always the same."""
         return self.draw(1, np.random.default_rng(0))
@@ -145,7 +157,7 @@ class Solution:
         key = frozenset(factors)
         if (known := self._cached.get(key) or self._refusals.get(key)) is not None:
             return known
-        outcome = attempt(lambda: solve_by_any_route(routes_for(PartPlan.of(factors), None), None))
+        outcome = attempt(_solved_exactly, factors)
         if isinstance(outcome, Part):
             self._cached[key] = outcome
             self._recent.append(outcome)
@@ -166,6 +178,7 @@ class Solution:
                 found.add(leaf)
         return frozenset(found)
 
+    @allowance.kept_work()
     def _network_with(self, leaf: Variable) -> Part | Refusal:
         """Return the part with all the network's leaves put back, so that one pass serves them."""
         groups, group_of = self._network_groups
@@ -200,6 +213,13 @@ class Solution:
             values = prior.draw(point, count, rng)
             point[leaf] = values if prior.atoms else _inside(leaf, values)
         return self.plan.cut.with_vectors(point)
+
+
+def _solved_exactly(factors: list[Factor]) -> Part:
+    routes = routes_for(PartPlan.of(factors), None)
+    if routes[0].refusal_by_roles is None:
+        allowance.foresee(routes[0].operations)
+    return solve_by_any_route(routes, None)
 
 
 def _inside(variable: Variable, values: Array) -> Array:

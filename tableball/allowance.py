@@ -1,0 +1,63 @@
+"""A limit on the work of one query, which is reached at the same place whatever was asked before.
+
+It rests on the meter of `tableball.effort`. That counts the work that is done, and so counts less
+once a result is cached. An allowance leaves out all work whose result a solution keeps, and is
+charged a forecast in its place, whether or not that work is still to do.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from math import inf
+
+from tableball import effort
+
+_current: ContextVar[effort.Meter | None] = ContextVar("allowance", default=None)
+
+
+@contextmanager
+def of(operations: float) -> Iterator[effort.Meter]:
+    """Raise `OutOfEffort` within a block once it has spent so much, or is forecast to."""
+    with effort.limited_to(operations) as meter:
+        token = _current.set(meter)
+        try:
+            yield meter
+        finally:
+            _current.reset(token)
+
+
+def foresee(operations: float) -> None:
+    """Stop before some work, if its forecast is more than is left. This spends nothing."""
+    if (meter := _current.get()) is not None and meter.spent + operations > meter.limit:
+        raise effort.OutOfEffort
+
+
+def charge(operations: float) -> None:
+    """Pay the forecast of some `kept_work`, before it is asked for."""
+    foresee(operations)
+    if (meter := _current.get()) is not None:
+        meter.spent += int(operations)
+
+
+@contextmanager
+def kept_work() -> Iterator[None]:
+    """Leave out of the allowance a block or a function whose result later queries will share."""
+    if (meter := _current.get()) is None:
+        yield
+        return
+    limit, spent, meter.limit = meter.limit, meter.spent, inf
+    try:
+        yield
+    finally:
+        meter.limit, meter.spent = limit, spent
+
+
+def paced[T](items: Sequence[T]) -> Iterator[T]:
+    """Yield like pieces of work, and stop as soon as those so far show that the rest cannot fit."""
+    meter, start = _current.get(), 0
+    for done, item in enumerate(items):
+        if meter is not None and done == 1:  # the first also pays for what they all share
+            start = meter.spent
+        elif meter is not None and done:
+            foresee((meter.spent - start) / (done - 1) * (len(items) - done))
+        yield item
