@@ -1,7 +1,8 @@
-"""Log densities of the families that take part in conjugacy, in PyMC's parameters and constants.
+"""Log densities of the conjugate and the commonest families, in PyMC's parameters and constants.
 
 Any other family is read from PyMC's own log density. These are written out because PyMC's forms
 hide their statistics behind guards against rounding, and lose digits at very large counts.
+Building one of its graphs also takes longer than solving a small model.
 """
 
 from collections.abc import Callable, Sequence
@@ -20,6 +21,7 @@ from tableball.expr.algebra import (
     div,
     gammaln,
     log,
+    log1p,
     log_complement,
     mul,
     neg,
@@ -136,8 +138,25 @@ def _normal(mu: Expr, sigma: Expr) -> Density:
     return Density(formula, _positive(sigma))
 
 
-def _half_normal(loc: Expr, sigma: Expr) -> Density:
-    return Density(lambda x: add(_normal(loc, sigma).formula(x), np.log(2)), _positive(sigma), loc)
+def _student_t(nu: Expr, mu: Expr, sigma: Expr) -> Density:
+    def formula(x: Expr) -> Expr:
+        exponent = div(add(nu, 1), 2)
+        height = sub(sub(gammaln(exponent), gammaln(div(nu, 2))), mul(0.5, log(mul(nu, np.pi))))
+        fall = mul(exponent, log1p(div(power(div(sub(x, mu), sigma), 2), nu)))
+        return sub(sub(height, log(sigma)), fall)
+
+    return Density(formula, _positive(sigma, nu))
+
+
+def _cauchy(alpha: Expr, beta: Expr) -> Density:
+    def formula(x: Expr) -> Expr:
+        return sub(sub(-np.log(np.pi), log(beta)), log1p(power(div(sub(x, alpha), beta), 2)))
+
+    return Density(formula, _positive(beta))
+
+
+def _upper_half(whole: Density, centre: Operand = 0) -> Density:
+    return Density(lambda x: add(whole.formula(x), np.log(2)), whole.valid, centre)
 
 
 def _log_normal(mu: Expr, sigma: Expr) -> Density:
@@ -324,7 +343,11 @@ def _dirac_delta(c: Expr) -> Density:
 
 FAMILIES: dict[Any, Callable[..., Density]] = {
     pm.Normal: _normal,
-    pm.HalfNormal: _half_normal,
+    pm.HalfNormal: lambda loc, sigma: _upper_half(_normal(loc, sigma), loc),
+    pm.StudentT: _student_t,
+    pm.HalfStudentT: lambda nu, sigma: _upper_half(_student_t(nu, constant(0.0), sigma)),
+    pm.Cauchy: _cauchy,
+    pm.HalfCauchy: lambda beta: _upper_half(_cauchy(constant(0.0), beta)),
     pm.LogNormal: _log_normal,
     pm.Flat: _flat(-inf),
     pm.HalfFlat: _flat(0),
