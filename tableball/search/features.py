@@ -11,10 +11,10 @@ import numpy as np
 
 from tableball.expr.kernels import Array
 from tableball.search.plan import blaming, suggestion
-from tableball.search.reading.fixes import read_fixes
 from tableball.search.reading.geojson import read_geojson
 from tableball.search.reading.gpx import read_gpx
 from tableball.search.reading.kml import read_kml, read_kmz
+from tableball.search.reading.places import read_fixes
 from tableball.search.reading.shapes import Contents, Feature, Kind
 
 READERS = {
@@ -66,7 +66,7 @@ def select(
         if "polygon" in kinds:
             wanted = _with_closed_lines(wanted, contents.features, names, remarks)
         else:
-            wanted = _with_timed_points(wanted, features, names, remarks)
+            wanted = _with_timed_points(wanted, contents.features, names, remarks)
         if not wanted:
             lacking = "polygon or closed line" if "polygon" in kinds else " or ".join(kinds)
             raise ValueError("; ".join([f"it has no {lacking} of two points or more", *remarks]))
@@ -89,9 +89,10 @@ def _asked_for(features: list[Feature], found: list[Feature], names: list[str]) 
 def _with_timed_points(
     lines: list[Feature], features: list[Feature], names: list[str] | None, notes: list[str]
 ) -> list[Feature]:
-    points = [feature for feature in features if feature.kind == "point"]
+    markers = [feature for feature in features if feature.kind == "point"]
+    points = [feature for feature in markers if len(feature.parts[0]) > 1]
     joined = _asked_for(points, lines, names or []) if lines else points
-    if not lines and any(feature.kind == "route" for feature in features):
+    if not lines and any(own.kind == "route" and len(own.parts[0]) for own in features):
         raise ValueError(
             "it has a route but no track; a route or an assignment is a plan, not a record "
             "of searching, so export the recorded track"
@@ -100,6 +101,8 @@ def _with_timed_points(
     if joined:
         tracks = "a track" if len(joined) == 1 else f"{len(joined)} tracks"
         notes.append(f"{count:,} timed points are joined into {tracks}")
+        if not names and (lone := len(markers) - len(points)):
+            notes[-1] += f", leaving out {lone:,} with no name or folder in common with another"
     elif count > MANY_MARKERS and names is None:
         notes.append(f"its lines are used, and {count:,} timed points are taken for markers")
     return lines + [replace(feature, kind="track") for feature in joined]

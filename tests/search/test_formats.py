@@ -92,7 +92,7 @@ def read(tmp_path):
         ),
         ("a.csv", "Date/Time,Lat,Lng\n" + each("5/28/26 8:{minute}:40 PM,{lat},{lon}\n")),
         ("a.csv", "time,lat,lon\n" + each("28 May 2026 20:{minute}:40,{lat},{lon}\n")),
-        ("a.csv", "time,lat,lon\n,deg,deg\n" + each("{time},{lat},{lon}\n") + "Total,183,57"),
+        ("a.csv", "time,lat,lon\n,deg,deg\n" + each("{time},45°46.2'N,{lon}\n") + "Total,183,57"),
         (
             "a.csv",
             "time,lat,lon\n" + "".join(f"{t / 86400 + 25569},{y},{x}\n" for x, y, t in FIXES),
@@ -133,6 +133,18 @@ def test_teams_in_one_file_are_not_joined(read):
     for tracks in read("a.csv", table), read("a.kml", f"<kml>{marks}</kml>"):
         assert [track.name for track in tracks] == ["A", "B"]
         assert_array_equal(tracks[0].parts[0], FIXES)
+
+
+def test_numbered_points_go_with_their_team(read):
+    rows = [f"{team} #{n},{stamp(n)},45,14.{n}\n" for n in range(1, 7) for team in ("T 1", "T 2")]
+    tracks = read("a.csv", "name,time,lat,lon\n" + "".join(rows))
+    assert [(track.name, len(track.parts[0])) for track in tracks] == [("T 1", 6), ("T 2", 6)]
+
+
+def test_a_fix_under_a_name_of_its_own_is_noted(read):
+    [track] = read("a.csv", "team,lat,lon\nA,45,14\na,45,15\nA,45,16\nBase,46,14")
+    assert len(track.parts[0]) == 3
+    assert "'Base'" in read.notes[0]
 
 
 def test_waypoints_beside_a_track_are_not_another(read):

@@ -6,10 +6,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from pyproj import Transformer
 from pyproj.exceptions import ProjError
 
 from tableball.expr.kernels import Array
-from tableball.search.reading.fixes import OWNERS, TIMES, series
+from tableball.search.reading.places import OWNERS, TIMES
+from tableball.search.reading.series import series
 from tableball.search.reading.shapes import WGS84, Feature, Kind, feature, to_wgs84
 from tableball.search.reading.tables import spelling
 from tableball.search.reading.times import any_seconds
@@ -20,17 +22,21 @@ type Properties = dict[str, Any]
 def read_geojson(path: Path, notes: list[str]) -> list[Feature]:
     """Return the lines, polygons and timed points in a file."""
     try:
-        return _features(json.loads(path.read_bytes()))
+        return _features(json.loads(path.read_bytes()), notes)
     except KeyError as key:
         raise ValueError(f"this is not valid GeoJSON: an object lacks {key}") from None
     except (AttributeError, IndexError, TypeError, json.JSONDecodeError) as error:
         raise ValueError(f"this is not valid GeoJSON: {error}") from None
 
 
-def _features(document: Any) -> list[Feature]:
+def _features(document: Any, notes: list[str]) -> list[Feature]:
     features: list[Feature] = []
     marks: list[tuple[Array, Any, Properties]] = []
-    for shape, parts, properties, crs in _geometries(document, {}, WGS84):
+    geometries = list(_geometries(document, {}, WGS84))
+    for crs in dict.fromkeys(crs for *_, crs in geometries):
+        if not _has_known_datum(crs):
+            notes.append(f"the datum of {crs} is taken for WGS 84, since no shift is known")
+    for shape, parts, properties, crs in geometries:
         name = _first(properties, "title", "name")
         if shape == "Polygon":
             for rings in filter(None, parts):
@@ -45,11 +51,15 @@ def _features(document: Any) -> list[Feature]:
                 rows = _rows(line, crs)
                 rows[:, 2] = any_seconds(times)
                 features.append(feature(kind, name, rows, edges=crs))
-            elif any(times):
+            elif any(times) and properties.get("class") not in ("Marker", "Clue"):
                 marks += [(*m, properties) for m in zip(_rows(line, crs), times, strict=True)]
     if marks:
         places, times, owners = zip(*marks, strict=True)
-        rows = np.column_stack([np.array(places)[:, :2], any_seconds(times)])
+        try:
+            rows = np.column_stack([np.array(places)[:, :2], any_seconds(times)])
+        except ValueError as error:  # they may be mere markers, which nothing needs
+            notes.append(f"its points are not read, since {error}")
+            return features
         labels = [[_first(own, key) for own in owners] for key in OWNERS]
         features += series("point", rows, labels)
     return features
@@ -77,7 +87,7 @@ def _geometries(
 def _respelled(properties: Properties | None) -> Properties:
     """Spell the keys in one way. Of two that are then alike, the one in small letters wins."""
     given = [item for item in (properties or {}).items() if item[1] not in (None, "")]
-    given.sort(key=lambda item: item[0] == spelling(item[0]))
+    given.sort(key=lambda item: (item[0].lower() == spelling(item[0]), item[0].islower()))
     return {spelling(key): value for key, value in given}
 
 
@@ -95,6 +105,13 @@ def _crs(declared: Any) -> str:
             f"its crs, {json.dumps(declared)}, cannot be converted; export it in WGS 84"
         ) from None
     return name
+
+
+def _has_known_datum(crs: str) -> bool:
+    try:
+        return crs == WGS84 or bool(Transformer.from_crs(crs, WGS84, allow_ballpark=False))
+    except ProjError:
+        return False
 
 
 def _rows(points: list[Any], crs: str) -> Array:

@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 
 from tableball.expr.kernels import Array
-from tableball.search.reading.fixes import series
 from tableball.search.reading.markup import Element, local_name, parse
+from tableball.search.reading.series import series
 from tableball.search.reading.shapes import Feature, feature
 from tableball.search.reading.times import iso_seconds
 

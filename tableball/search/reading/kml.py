@@ -14,8 +14,8 @@ import numpy as np
 
 from tableball.expr.kernels import Array
 from tableball.search.plan import tidy
-from tableball.search.reading.fixes import series
 from tableball.search.reading.markup import Element, local_name, parse
+from tableball.search.reading.series import series
 from tableball.search.reading.shapes import Feature, feature
 from tableball.search.reading.times import iso_seconds
 
@@ -125,7 +125,7 @@ def _features(roots: list[Element]) -> list[Feature]:
                 case "LinearRing", "Placemark" | "MultiGeometry":
                     features.append(feature("route", name, _rows(shape)))
                 case "Point", _ if when:
-                    with suppress(IndexError):  # a marker with no place
+                    with suppress(IndexError, ValueError):  # a marker with no place
                         mark = _rows(shape)[0], when, name
                         folders.setdefault(placemark.getparent(), []).append(mark)
     for folder, marks in folders.items():

@@ -11,9 +11,9 @@ import xarray as xr
 
 from tableball.expr.kernels import Array
 from tableball.search.plan import blaming
-from tableball.search.reading.fixes import TIMES, read_places, read_times
+from tableball.search.reading.places import TIMES, read_places, read_times
 from tableball.search.reading.shapes import on_earth
-from tableball.search.reading.tables import Table, numbers
+from tableball.search.reading.tables import Table, numbers, spelling
 
 WEIGHTS = ("weight", "weights", "probability", "prob", "poa", "poc", "mass", "wt", "w", "p")
 IDENTITIES = ("trajectory", "particle", "particleid", "traj", "id")
@@ -80,7 +80,7 @@ def _from_netcdf(path: Path, time: datetime | None, notes: list[str]) -> tuple[A
 
 def _from_table(path: Path, time: datetime | None, notes: list[str]) -> tuple[Array, Array]:
     table, places = read_places(path, notes)
-    weights, seconds = _weights(table), read_times(table, dated=time is not None)
+    weights, seconds = _weights(table, notes), read_times(table, dated=time is not None)
     column = table.column(*IDENTITIES)
     identity = None if column is None else column.to_numpy()
     repeats = column is not None and column.duplicated().any()
@@ -118,10 +118,13 @@ def _is_timed(table: Table) -> bool:
     return column is not None and column.nunique() > 1
 
 
-def _weights(table: Table) -> Array:
-    texts = table.column(*WEIGHTS)
+def _weights(table: Table, notes: list[str]) -> Array:
+    alike = [name for name in map(spelling, table.headings) if "weight" in name or "prob" in name]
+    texts = table.column(*WEIGHTS, *alike)
     if texts is None:
         return np.ones(len(table.cells))
+    if spelling(str(texts.name)) != "weight":
+        notes.append(f"the column {texts.name!r} is taken for the particles' weights")
     weights = numbers(texts.str.removesuffix("%")) / np.where(texts.str.endswith("%"), 100, 1)
     if len(bad := texts[~(weights >= 0)]):
         raise table.fault(bad.index[0], f"the weight {bad.iloc[0]!r} is not a number from 0 up")

@@ -72,7 +72,7 @@ def require_on_earth(points: Array) -> None:
 @cache
 def to_wgs84(crs: str) -> pyproj.Transformer:
     """Return the conversion from x and y, in that order whatever the system's own axes."""
-    return pyproj.Transformer.from_crs(crs, WGS84, always_xy=True, allow_ballpark=False)
+    return pyproj.Transformer.from_crs(crs, WGS84, always_xy=True)
 
 
 def densified(points: Array, edges: str | None) -> Array:

@@ -28,7 +28,8 @@ TOTALS = ("total", "totals", "sum", "grand total", "mean", "average")
 @cache
 def spelling(heading: str) -> str:
     """Reduce a heading to its bare name: "Latitude (deg)" and "GPS_latitude" give "latitude"."""
-    bare = re.sub(r"[(\[].*?[)\]]", "", unicodedata.normalize("NFKC", heading).casefold())
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", unicodedata.normalize("NFKC", heading))
+    bare = re.sub(r"[(\[].*?[)\]]", "", spaced.casefold())
     words = re.findall(r"[^\W_]+", bare)
     return "".join([word for word in words if word not in FILLER] or words)
 

@@ -30,6 +30,8 @@ def any_seconds(values: Sequence[Any], dated: bool = False) -> Array:
     A date such as 01/06/2026 is refused if the time between rows depends on which is the month,
     or if `dated` says that the date itself matters.
     """
+    if pd.api.types.infer_dtype(values) in ("integer", "floating", "mixed-integer-float"):
+        return _from_counts(np.array(values, dtype=float))
     texts = pd.Series(["" if value is None else str(value).strip() for value in values], dtype=str)
     half = (texts != "").sum() / 2
     if not half:

@@ -1,19 +1,19 @@
-"""Read positions from a table, and gather separate fixes into tracks."""
+"""Read a table that has a position in each row."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 
 from tableball.expr.kernels import Array
-from tableball.search.plan import tidy
-from tableball.search.reading.shapes import Feature, Kind, feature, on_earth, require_on_earth
+from tableball.search.positions import read_degrees
+from tableball.search.reading.series import series
+from tableball.search.reading.shapes import Feature, on_earth, require_on_earth
 from tableball.search.reading.tables import TOTALS, Table, numbers, read_table
-from tableball.search.reading.times import any_seconds, without_strays
+from tableball.search.reading.times import any_seconds
 
 # Headings as `spelling` leaves them, the surest first.
 LATITUDES = ("lat", "latitude", "latitudens", "latituden", "latn", "latitud", "breite", "y")
@@ -26,14 +26,16 @@ DATES = ("date", "datum", "day")
 OWNERS = ("track", "trackname", "team", "title", "name", "searcher", "unit", "callsign", "vessel")
 OWNERS += ("device", "devicename", "deviceid", "trackid", "teamid", "teamname", "sortie", "mmsi")
 OWNERS += ("id", "trackfid", "tracksegid", "segment", "segmentid", "trkseg", "lane", "line")
-DISORDER = 0.25  # if more of the steps than this go back in time, the rows are not in order
 
 
 def read_fixes(path: Path, notes: list[str]) -> list[Feature]:
     """Return the tracks in a table with a row for each fix."""
     table, places = read_places(path, notes)
     labels = [own.tolist() for key in OWNERS if (own := table.column(key)) is not None]
-    return series("track", np.column_stack([places, read_times(table)]), labels)
+    tracks = series("track", np.column_stack([places, read_times(table)]), labels)
+    if lone := [track.name for track in tracks if len(track.parts[0]) == 1]:
+        notes.append(f"tracks of one row are left out: {len(lone):,}, the first named {lone[0]!r}")
+    return tracks
 
 
 def read_places(path: Path, notes: list[str]) -> tuple[Table, Array]:
@@ -71,35 +73,6 @@ def read_times(table: Table, dated: bool = False) -> Array:
     return any_seconds(distinct.tolist(), dated)[codes]
 
 
-def series(
-    kind: Kind, rows: Array, labels: Sequence[Sequence[Any]], name: str = ""
-) -> list[Feature]:
-    """Split fixes by their labels, and put each series in order of time.
-
-    A label that most fixes share with another says whose they are. One that differs from fix to
-    fix, as "Point 17" does, is the name of the fix alone.
-    """
-    if kind == "point":  # a marker that has no time or no place is no part of a track
-        usable = np.isfinite(rows[:, 2]) & on_earth(rows[:, 0], rows[:, 1])
-        rows, labels = rows[usable], [pd.Series(own, dtype=object)[usable] for own in labels]
-    columns = [pd.Series(["" if x is None else tidy(str(x)) for x in own]) for own in labels]
-    shared = [own for own in columns if own.duplicated(keep=False).mean() > 0.5 and any(own)]
-    groups: dict[tuple[str, ...], list[int]] = {}
-    for row, key in enumerate(zip(*shared, [name] * len(rows), strict=True)):
-        groups.setdefault(key, []).append(row)
-    return [feature(kind, key[0] or name, _in_order(rows[own])) for key, own in groups.items()]
-
-
-def _in_order(rows: Array) -> Array:
-    """Sort by time, unless the rows look like one recording after another, which must not mix."""
-    times = pd.Series(without_strays(rows[:, 2])).ffill().bfill().to_numpy()
-    steps = np.diff(times)
-    if (steps < 0).sum() <= DISORDER * (steps != 0).sum():
-        return rows
-    # Newest first is the usual disorder, and fixes that share a time are then reversed too.
-    return rows[::-1][np.argsort(times[::-1], kind="stable")]
-
-
 def _degrees(table: Table, axis: Literal["lat", "lon"]) -> Array:
     """Read decimal degrees, or a chart's. A cell with no digit, such as n/a, gives NaN."""
     spellings, letters, negative = {
@@ -111,7 +84,7 @@ def _degrees(table: Table, axis: Literal["lat", "lon"]) -> Array:
     degrees = numbers(texts)
     for row in np.flatnonzero(np.isnan(degrees) & texts.str.contains(r"^[^#]*\d")):
         try:
-            degrees[row] = float(texts.iloc[row])
+            degrees[row] = read_degrees(texts.iloc[row], axis)
         except ValueError as error:
             raise table.fault(texts.index[row], error) from None
     # The hemisphere may have a column of its own, or stand in the heading, as in "Lon (°W)".

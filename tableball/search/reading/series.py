@@ -1,0 +1,53 @@
+"""Gather separate fixes into tracks: tell whose each is, and put them in order."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tableball.expr.kernels import Array
+from tableball.search.plan import tidy
+from tableball.search.reading.shapes import Feature, Kind, feature, on_earth
+from tableball.search.reading.times import without_strays
+
+DISORDER = 0.25  # if more of the steps than this go back in time, the rows are not in order
+SERIAL = r"[\s#_(-]*\d[\d:.]*\)?$"  # the end of "Team A 017", or of "Team A 08:15"
+FEWEST_IN_SERIES = 5  # on average; a stem that fewer fixes share is a coincidence
+
+
+def series(
+    kind: Kind, rows: Array, labels: Sequence[Sequence[Any]], name: str = ""
+) -> list[Feature]:
+    """Split fixes by some columns of labels, and name each series by the first, or else `name`."""
+    usable = np.ones(len(rows), dtype=bool)
+    if kind == "point":  # a marker that has no time or no place is no part of a track
+        usable = np.isfinite(rows[:, 2]) & on_earth(rows[:, 0], rows[:, 1])
+    owners = [own for column in labels if (own := _owners(column, usable)) is not None]
+    rows = rows[usable]
+    groups: dict[tuple[str, ...], list[int]] = {}
+    for row, key in enumerate(zip(*owners, [name] * len(rows), strict=True)):
+        groups.setdefault(key, []).append(row)
+    return [feature(kind, key[0] or name, _in_order(rows[own])) for key, own in groups.items()]
+
+
+def _owners(column: Sequence[Any], usable: Array) -> list[str] | None:
+    """Return whose each fix is, or None if the labels are the names of single fixes."""
+    labels = pd.Series(["" if own is None else tidy(str(own)) for own in column], dtype=str)[usable]
+    if not labels.str.casefold().duplicated(keep=False).mean() > 0.5:
+        labels = labels.str.replace(SERIAL, "", regex=True)
+        if labels.nunique() * FEWEST_IN_SERIES > len(labels):
+            return None
+    return (
+        labels.groupby(labels.str.casefold()).transform("first").tolist() if any(labels) else None
+    )
+
+
+def _in_order(rows: Array) -> Array:
+    """Sort by time, unless the rows look like one recording after another, which must not mix."""
+    times = pd.Series(without_strays(rows[:, 2])).ffill().bfill().to_numpy()
+    steps = np.diff(times)
+    if (steps < 0).sum() <= DISORDER * (steps != 0).sum():
+        return rows
+    # Newest first is the usual disorder, and fixes that share a time are then reversed too.
+    return rows[::-1][np.argsort(times[::-1], kind="stable")]
