@@ -3,8 +3,13 @@
 Each front is made triangular by Householder reflections (Golub and Van Loan, "Matrix
 Computations", chapter 5). The orthogonal factor Q is never formed, since the constant's column is
 reflected along with the rest.
+
+A reflection can drown a small row in the rounding of a far larger one. Bringing the largest entry
+of each column to the top first prevents that, at about twice the cost (Powell and Reid 1969, "On
+applying Householder transformations to linear least squares problems").
 """
 
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +24,7 @@ from tableball.expr.kernels import Array, matrix_function, solve_lower
 MAX_STACKED_CELLS = 400
 MATRICES_TO_START, MATRICES_PER_REFLECTION = 100, 10
 STEPS_PER_FRONT = 10  # in Python, for each stack of fronts
+LONG_ROW_CELLS = 2_000  # in a stack. Such rows are reflected one at a time, to stay in the cache
 
 
 class PivotRows(NamedTuple):
@@ -41,6 +47,8 @@ class NumericQR:
     symbolic : SymbolicQR
     values : ndarray
         By entry of the pattern, and member of the batch.
+    exchange_rows : bool
+        Whether to bring the largest entries to the top. It is slow if the fronts are wide.
 
     Attributes
     ----------
@@ -51,7 +59,7 @@ class NumericQR:
         By row that is left over, and member of the batch. Their squares add up to the least sum.
     """
 
-    def __init__(self, symbolic: SymbolicQR, values: Array) -> None:
+    def __init__(self, symbolic: SymbolicQR, values: Array, exchange_rows: bool = False) -> None:
         self.size, self.batch = symbolic.size, values.shape[1]
         fronts = sum(map(len, symbolic.rounds))
         effort.spend(symbolic.cost * self.batch, STEPS_PER_FRONT * fronts)
@@ -63,7 +71,10 @@ class NumericQR:
         for round_ in symbolic.rounds:
             self.rounds.append([])
             for slots, depths, unknowns, pivots, contribution in round_:
-                triangles = _triangularise(store.take(slots, axis=0), depths)
+                matrices = store.take(slots, axis=0)
+                triangles = (
+                    _exchanging(matrices) if exchange_rows else _triangularise(matrices, depths)
+                )
                 triangles = triangles.transpose(2, 0, 1, 3)  # by front, row, column and batch
                 added = len(contribution[0])
                 store[filled : filled + added] = triangles[contribution]
@@ -74,6 +85,12 @@ class NumericQR:
                     pivot_rows[:, row, :row] = 0.0
                 self.rounds[-1].append(PivotRows(unknowns, pivot_rows))
         self.residuals = store[symbolic.residual_slots]
+
+    def put(self, members: Array, other: "NumericQR") -> None:
+        """Replace some members of the batch by those of another, which has the same pattern."""
+        self.diagonal[:, members], self.residuals[:, members] = other.diagonal, other.residuals
+        for own, theirs in zip(chain(*self.rounds), chain(*other.rounds), strict=True):
+            own.values[..., members] = theirs.values
 
     def solve(self, noise: Array) -> Array:
         """Solve R·x + c = noise by back substitution. Return x, with a last row of ones.
@@ -139,6 +156,17 @@ def _triangularise(matrices: Array, depths: list[int]) -> Array:
     return matrices[:rank]
 
 
+def _exchanging(matrices: Array) -> Array:
+    """Return the R factors, with the largest entry of each column on top as it is cleared."""
+    height, width, count, batch = matrices.shape
+    flat, each = matrices.reshape(height, width, count * batch), np.arange(count * batch)
+    for j in range(min(height - 1, width)):
+        largest = j + np.abs(flat[j:, j]).argmax(axis=0)
+        flat[j], flat[largest, :, each] = flat[largest, :, each].T, flat[j].T.copy()
+        _reflect(flat[j:, j], flat[j:, j + 1 :])
+    return flat.reshape(matrices.shape)[: min(height, width)]
+
+
 def _reflect(column: Array, rest: Array) -> None:
     """Apply, in place, the Householder reflection that clears a column below its first entry."""
     # With this sign for the length, nothing cancels in the Householder vector.
@@ -149,6 +177,9 @@ def _reflect(column: Array, rest: Array) -> None:
     half_square_norm[length == 0] = 1.0  # a column of zeros changes nothing
     projections = np.einsum("i...,ij...->j...", vector, rest)
     projections /= half_square_norm
-    for row, component in zip(rest, vector, strict=True):
-        row -= component * projections
+    if projections.size < LONG_ROW_CELLS:
+        rest -= vector[:, None] * projections
+    else:
+        for row, component in zip(rest, vector, strict=True):
+            row -= component * projections
     column[0], column[1:] = -length, 0.0

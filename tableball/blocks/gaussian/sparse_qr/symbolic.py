@@ -63,6 +63,12 @@ class SymbolicQR:
     width: int
     peak: int
 
+    @property
+    def most_reflections(self) -> int:
+        """How many the largest front takes."""
+        shapes = (fronts.slots.shape for round_ in self.rounds for fronts in round_)
+        return max((min(height, width) for height, width, _ in shapes), default=0)
+
     def sets_of_residuals(self, of_entries: Array, of_unknowns: Array) -> Array:
         """Return the set that each residual comes from, given those of the entries and unknowns."""
         of_slots = [np.zeros(1, np.intp), of_entries]

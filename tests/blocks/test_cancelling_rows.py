@@ -1,0 +1,42 @@
+"""A centred scale that may be zero, against the marginal normal density on a fine grid."""
+
+import numpy as np
+import pymc as pm
+import pytest
+from scipy import special
+
+import tableball as tb
+
+LOG_SCALES = np.linspace(-40, 4, 2001)
+
+
+@pytest.mark.parametrize(("rows", "offset"), [(30, 100), (30, 1e5), (8, 2000)])
+def test_no_true_scatter_round_a_line_far_from_zero(rows, offset):
+    x, y = np.random.default_rng(0).normal(size=(2, rows))
+    with pm.Model():
+        line = pm.Normal("a", 0, 10) + pm.Normal("b", 0, 10) * (x + offset)
+        truth = pm.Normal("truth", line, pm.Exponential("scatter", 2.5), shape=rows)
+        pm.Normal("y", truth, 2, observed=10 + y)
+        post = tb.solve()
+
+    scatter = np.exp(LOG_SCALES)
+    axes, sizes, _ = np.linalg.svd(10 * np.c_[np.ones(rows), x + offset])
+    noise = 4 + scatter[:, None] ** 2
+    variances, scores = np.r_[sizes**2, np.zeros(rows - 2)] + noise, axes.T @ (10 + y)
+    logs = -(np.log(2 * np.pi * variances) + scores**2 / variances).sum(axis=1) / 2
+    logs += np.log(2.5 * scatter) - 2.5 * scatter
+    weights = special.softmax(logs)
+    evidence = special.logsumexp(logs) + np.log(LOG_SCALES[1] - LOG_SCALES[0])
+    assert post.log_evidence == pytest.approx(evidence, abs=1e-6)
+    assert post["scatter"].mean() == pytest.approx(weights @ scatter, rel=1e-6)
+    fitted = 10 + y - 4 * axes @ (weights @ (scores / variances))
+    np.testing.assert_allclose(post["truth"].mean(), fitted, atol=1e-6)
+
+
+def test_rows_that_cancel_because_an_unknown_is_free_are_still_improper():
+    x, y = np.random.default_rng(0).normal(size=(2, 30))
+    with pm.Model():
+        line = pm.Flat("a") * x + pm.Flat("b") * (x / 3)
+        pm.Normal("y", pm.Normal("truth", line, pm.Exponential("scatter", 1)), 2, observed=y)
+        with pytest.raises(tb.NoPosterior):
+            tb.solve()
