@@ -40,3 +40,20 @@ def test_rows_that_cancel_because_an_unknown_is_free_are_still_improper():
         pm.Normal("y", pm.Normal("truth", line, pm.Exponential("scatter", 1)), 2, observed=y)
         with pytest.raises(tb.NoPosterior):
             tb.solve()
+
+
+def test_a_standardised_effect_is_the_same_as_in_the_non_centred_model():
+    x, y = np.random.default_rng(0).normal(size=(2, 30))
+    found = []
+    for is_centred in (True, False):
+        with pm.Model():
+            scale, line = pm.Gamma("scale", 0.7, 1), pm.Normal("a") + pm.Normal("b") * (x + 100)
+            if is_centred:
+                effect = pm.Normal("effect", line, scale)
+                pm.Deterministic("z", (effect - line) / scale)
+            else:
+                effect = line + scale * pm.Normal("z", shape=30)
+            pm.Normal("y", effect, 2, observed=10 + y)
+            z = tb.solve()["z"]
+            found.append([z.mean(), z.std()])
+    np.testing.assert_allclose(*found, atol=1e-6)

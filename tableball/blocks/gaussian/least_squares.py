@@ -28,6 +28,8 @@ SINGULAR = 1e-11
 UNIT_ROUNDOFF = 1e-16
 MAX_RESIDUAL_ERROR = 1e-3  # relative to 1 + their length; past it, the log mass is unknown
 DOUBTFUL = 1e-9  # a diagonal entry or a residual this small beside its column has few digits left
+# With less, floats cannot hold the unknowns' differences, so no query could use the point.
+HOPELESS = 1e-16
 MAX_EXCHANGED_COLUMNS = 48  # in a front. With more, a second factorisation would be too slow
 NUDGE = 1e-14  # as a share of the length of its column, which bounds a number's rounding
 NUDGED_UNIT = np.sqrt(2)  # so that no rounding error can be the same in both factorisations
@@ -130,12 +132,17 @@ class LeastSquares:
         """Return those of the unknowns, and then that of each set's constant."""
         return np.sqrt(linear(1, self._column_sums, entries**2))
 
-    def _doubtful(self, qr: NumericQR, column_lengths: Array) -> Array:
-        """Return the points at which rows have cancelled so far that exchanging them may help."""
+    def _least_left_over(self, qr: NumericQR, column_lengths: Array) -> Array:
+        """Return, for each point, the least share of any column that did not cancel."""
         residual_lengths = np.sqrt(self._by_set(qr.residuals**2, self._residual_sets))
         left_over = np.vstack([np.abs(qr.diagonal), 1 + residual_lengths])
-        cancelled = (left_over < DOUBTFUL * column_lengths) & (column_lengths < np.inf)
-        return np.flatnonzero(cancelled.any(axis=0) & self._may_exchange)
+        return np.fmin.reduce(left_over / (column_lengths + np.finfo(float).tiny))
+
+    def _doubtful(self, qr: NumericQR, column_lengths: Array) -> Array:
+        """Return the points at which rows have cancelled so far that exchanging them may help."""
+        with np.errstate(all="ignore"):
+            shares = self._least_left_over(qr, column_lengths)
+        return np.flatnonzero((shares < DOUBTFUL) & self._may_exchange)
 
     def _if_settled(self, entries: Array, point: PointDict) -> Array:
         """Return the log masses with row exchanges, or NaN where a nudge changes them."""
@@ -147,7 +154,8 @@ class LeastSquares:
         fit, other = map(_Fit._make, np.split(np.array(self._fit(qr)), 2, axis=-1))
         change = np.abs(fit.residual_lengths - other.residual_lengths) / (1 + fit.residual_lengths)
         change += np.abs(fit.log_volumes - other.log_volumes)
-        return np.where(change <= MAX_NUDGED_CHANGE, fit.log_masses, np.nan)
+        shares = self._least_left_over(qr, self._column_lengths(both))[:count]
+        return np.where((change <= MAX_NUDGED_CHANGE) & (shares > HOPELESS), fit.log_masses, np.nan)
 
     @cached_property
     def _nudged_entries(self) -> Expr:
