@@ -1,7 +1,7 @@
 """The arithmetic of each operation, on arrays whose last axes are a batch."""
 
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from math import prod
 from typing import Any
 
@@ -31,6 +31,14 @@ def logsumexp(x: Array, axis: Any = None) -> Array:
         return np.log(np.exp(x - top).sum(axis=axis)) + top.squeeze(axis)
 
 
+def _reduce_logs(x: Array, axis: tuple[int, ...]) -> Array:
+    """Return `logsumexp`. For pairs, as in a chain of two states, that is one call."""
+    if len(axis) == 1 and x.shape[axis[0]] == 2:
+        pairs = x.swapaxes(0, axis[0]) if axis[0] < 2 else np.moveaxis(x, axis[0], 0)
+        return np.logaddexp(pairs[0], pairs[1])
+    return logsumexp(x, axis)
+
+
 def log_beta(a: Array, b: Array) -> Array:
     """Return log B(a, b). SciPy's subtracts log-gammas, which loses 1e-6 at counts of 1e9."""
     a, b = np.broadcast_arrays(a, b)
@@ -58,7 +66,9 @@ def _stirling_remainder(x: Array) -> Array:
 def add_logs(*terms: Array) -> Array:
     """Add log densities. The sum is NaN where huge terms cancel and leave only rounding."""
     total = sum(terms)
-    error = SUM_ROUNDING * sum(np.abs(term) for term in terms)
+    error = SUM_ROUNDING * sum(map(np.abs, terms))
+    if np.less_equal(error, MAX_SUM_ERROR).all():  # so every term is finite, too
+        return np.asarray(total)
     total = np.where(error > MAX_SUM_ERROR + MAX_SUM_ERROR_SHARE * np.abs(total), np.nan, total)
     # Where one factor rules a point out, another may well be undefined.
     ruled_out = reduce(np.logical_or, (term == -np.inf for term in terms))
@@ -174,13 +184,13 @@ ELEMENTWISE: dict[str, Callable[..., Array]] = {
 POINTWISE = {*ELEMENTWISE, "power", "map", "ravel", "narrow"}  # with those that take a parameter
 
 REDUCTIONS: dict[str, Callable[..., Array]] = {
-    "sum": np.sum,
-    "prod": np.prod,
-    "max": np.max,
-    "min": np.min,
+    "sum": np.add.reduce,
+    "prod": np.multiply.reduce,
+    "max": np.maximum.reduce,
+    "min": np.minimum.reduce,
     "all": np.all,
     "any": np.any,
-    "logsumexp": logsumexp,
+    "logsumexp": _reduce_logs,
 }
 
 
@@ -220,7 +230,7 @@ def compact(array: Array) -> Array:
 def flatten(x: Array, batch: int) -> Array:
     """Merge all axes but the last `batch` into one."""
     split = x.ndim - batch
-    return x.reshape(prod(x.shape[:split]), *x.shape[split:])
+    return x if split == 1 else x.reshape(prod(x.shape[:split]), *x.shape[split:])
 
 
 def gather(batch: int, index: Array, x: Array) -> Array:
@@ -234,8 +244,13 @@ def gather(batch: int, index: Array, x: Array) -> Array:
 def concat(batch: int, _: None, *parts: Array) -> Array:
     """Join arrays end to end, each flattened."""
     flat = [flatten(part, batch) for part in parts]
-    shape = np.broadcast_shapes(*{part.shape[1:] for part in flat})
-    return np.concatenate([np.broadcast_to(part, part.shape[:1] + shape) for part in flat])
+    if len(shapes := {part.shape[1:] for part in flat}) == 1:
+        return np.concatenate(flat)
+    shape = (0 if 0 in lengths else max(lengths) for lengths in zip(*shapes, strict=True))
+    joined, start = np.empty((sum(map(len, flat)), *shape), np.result_type(*flat)), 0
+    for part in flat:
+        joined[start : (start := start + len(part))] = part
+    return joined
 
 
 def linear(batch: int, matrix: Any, x: Array) -> Array:
@@ -337,12 +352,28 @@ KERNELS: dict[str, Callable[..., Array]] = {
 }
 
 
+_POWERS = {2.0: np.square, 0.5: np.sqrt}
+_TESTS = ("gt", "ge", "eq", "and", "or", "not")
+
+
+def kernel_for(op: str, data: Any, batch: int) -> Callable[..., Array]:
+    """Return the function that carries out an operation on arrays with `batch` batch axes."""
+    if op in ELEMENTWISE:
+        return ELEMENTWISE[op]
+    if op in REDUCTIONS:
+        return partial(REDUCTIONS[op], axis=data)
+    if op == "power" and data in _POWERS:
+        return _POWERS[data]
+    return partial(KERNELS[op], batch, data)
+
+
+def is_arithmetic(op: str, data: Any) -> bool:
+    """Say whether an operation's kernel makes a new array of floats, or takes one as `out`."""
+    if op == "power":
+        return data in _POWERS
+    return isinstance(ELEMENTWISE.get(op), np.ufunc) and op not in _TESTS
+
+
 def run(op: str, data: Any, args: list[Array], batch: int) -> Array:
     """Carry out one operation on arrays that have `batch` batch axes."""
-    if op in ELEMENTWISE:
-        result = ELEMENTWISE[op](*args)
-    elif op in REDUCTIONS:
-        result = REDUCTIONS[op](args[0], axis=data)
-    else:
-        result = KERNELS[op](batch, data, *args)
-    return np.asarray(result, dtype=float)
+    return np.asarray(kernel_for(op, data, batch)(*args), dtype=float)

@@ -7,7 +7,7 @@ from functools import lru_cache
 from itertools import count
 from math import inf, prod
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -17,6 +17,7 @@ from tableball import effort, memory
 from tableball.expr import hazards
 from tableball.expr.kernels import Array, compact, flatten, run
 from tableball.expr.ranges import ANYTHING, Range, range_of, range_of_values
+from tableball.expr.schedules import Schedule
 
 type Shape = tuple[int, ...]
 type PointDict = dict[Expr, Array]
@@ -47,6 +48,7 @@ class Expr:
         "may_saturate",
         "op",
         "range",
+        "scheduled",
         "serial",
         "shape",
         "size",
@@ -59,6 +61,7 @@ class Expr:
         self.op, self.args, self.data, self.range = op, args, data, bounds
         self.shape, self.size = shape, prod(shape)
         self.serial = next(_serials)  # later than every argument's, so it is a topological order
+        self.scheduled: _Scheduled | None = None  # the last evaluation that ended in this node
         self.variables = _NO_VARIABLES
         if sets := [arg.variables for arg in args if arg.variables]:
             self.variables = sets[0].union(*sets[1:]) if len(sets) > 1 else sets[0]
@@ -187,26 +190,64 @@ def fold[T](
     return [results[output] for output in outputs]
 
 
+class _Doubt(NamedTuple):
+    """A guarded log or a shortcut. It is not the node, which would then hold itself."""
+
+    op: str
+    data: Any
+    args: tuple[Expr, ...]
+
+
+class _Scheduled(NamedTuple):
+    """A schedule, with the evaluation that it is for, and the nodes at some of its places."""
+
+    key: object
+    schedule: Schedule
+    inputs: list[Expr]
+    doubts: dict[int, _Doubt]
+
+
 def evaluate(outputs: Sequence[Expr], point: PointDict, batch: int = 1) -> list[Array]:
     """Evaluate at a batch of points. A batch axis that a result does not vary on has length 1."""
+    if not outputs:
+        return []
+    _, schedule, inputs, doubts = _scheduled(outputs, point, batch)
 
-    def rule(step: Expr, args: list[Array]) -> Array:
-        value = _value(step, args, batch)
-        if step.op in hazards.LOGS and step.data and (infinite := np.isinf(value)).any():
+    def review(value: Array, place: int) -> Array:
+        step = doubts[place]
+        if step.op == "shortcut":
+            return _mended(value, step.data, point, batch) if np.isnan(value).any() else value
+        if (infinite := np.isinf(value)).any():
             return np.where(_rounded(step, infinite, point, batch), np.nan, value)
-        if step.op == "shortcut" and np.isnan(value).any():
-            return _mended(value, step.data, point, batch)
         return value
 
     with np.errstate(all="ignore"):
-        return fold(outputs, rule, point)
+        return schedule.run([point[step] for step in inputs], review)
+
+
+def _scheduled(outputs: Sequence[Expr], point: PointDict, batch: int) -> _Scheduled:
+    """Return a schedule. The newest output keeps it, since a density is evaluated many times."""
+    given = {step.serial for step in point if step.op != "variable"}
+    key = [output.serial for output in outputs], given, batch
+    newest = max(outputs, key=attrgetter("serial"))
+    if (found := newest.scheduled) is None or found.key != key:
+        steps = ancestry(outputs, point)
+        doubts = {
+            place: _Doubt(step.op, step.data, step.args)
+            for place, step in enumerate(steps)
+            if step.op == "shortcut" or (step.op in hazards.LOGS and step.data)
+        }
+        schedule = Schedule(steps, outputs, point, doubts, batch)
+        inputs = [steps[place] for place in schedule.inputs]
+        found = newest.scheduled = _Scheduled(key, schedule, inputs, doubts)
+    return found
 
 
 def _value(step: Expr, args: list[Array], batch: int) -> Array:
     if step.op == "constant":
         return step.data[(..., *[None] * batch)]
     value = run(step.op, step.data, args, batch)
-    effort.spend(value.size * step.data.cost if step.op == "row_sum" else value.size)
+    effort.spend(value.size)
     return value
 
 
@@ -226,7 +267,7 @@ def _mended(value: Array, plain: Expr, point: PointDict, batch: int) -> Array:
     return mended
 
 
-def _rounded(log: Expr, infinite: Array, point: PointDict, batch: int) -> Array:
+def _rounded(log: _Doubt, infinite: Array, point: PointDict, batch: int) -> Array:
     """Return where a log is infinite only through rounding, and not at a true zero or a root."""
     [x] = log.args
     point = {step: value for step, value in point.items() if step.variables & x.variables}

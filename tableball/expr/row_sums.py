@@ -52,7 +52,7 @@ def _weighted_sum(weights: Array, x: Expr) -> Expr | None:
                 return _unless_infinite(a.apply(op, total, layout.reshape(shared, ())))
     index = np.flatnonzero(weights)
     formula = RowFormula(x, index)
-    if footprint([formula.inputs])[1] >= footprint([x])[1]:
+    if formula.inputs.size > x.size or footprint([formula.inputs])[1] >= footprint([x])[1]:
         return None
     row_sum = RowSum(*_without_repeats(formula.steps, weights[index]))
     total = node("row_sum", [formula.inputs], (), row_sum)

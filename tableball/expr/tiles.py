@@ -6,25 +6,30 @@ Blocked Algorithms"). A sum that is NaN means only that the plain expression mus
 """
 
 from collections.abc import Iterator, Sequence
-from functools import reduce
+from functools import cached_property, reduce
 from itertools import batched, pairwise, product
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from tableball import effort
 from tableball.expr import threads
 from tableball.expr.hazards import LOGS
-from tableball.expr.kernels import ELEMENTWISE, REDUCTIONS, Array, run
+from tableball.expr.kernels import REDUCTIONS, Array, is_arithmetic, kernel_for, run
 
-TILE_CELLS = 2**16  # half a megabyte. A smaller tile spends more of its time in Python
+TILE_CELLS = 2**15  # a quarter of a megabyte. A smaller tile spends more of its time in Python
 TILE_POINTS = 256  # at most, so that a tile is about square, which suits a matrix product
-TILES_PER_TASK = 8  # a few milliseconds of work, which repays handing it to a thread
+TILES_PER_TASK = 8  # two milliseconds of work, which repays handing it to a thread
 FACTORS_PER_LOG = 64  # their product overflows only if their logs average more than 11
+LEAST_FACTOR = 1e-4  # and no product of so many underflows, if none is less than this
 # Rounding 1 + x costs each log 1e-16, which is slight only if the logs average more than this.
 LEAST_MEAN_LOG = 1e-3
+NEGLIGIBLE_LOG = -40.0  # a term so far below the greatest of a sum is lost in its rounding
 # Past this a predictor may overflow, and what comes of that depends on the order of its terms.
 LARGEST_INPUT = 1e150
 COLUMNS_PER_OPERATION = 32  # of a dense matrix product, which take as long as one other operation
+
+_ENDINGS = ("softplus", "log1p", "log", "logsumexp", "logaddexp")  # whose logs many rows can share
 
 
 class Step(NamedTuple):
@@ -47,7 +52,8 @@ class Step(NamedTuple):
 
     def at(self, rows: slice | Array) -> "Step":
         """Return the step for some of the rows."""
-        return self._replace(data=self.data[rows]) if self.has_rows else self
+        is_all = isinstance(rows, slice) and self.has_rows and rows == slice(0, self.data.shape[0])
+        return self._replace(data=self.data[rows]) if self.has_rows and not is_all else self
 
 
 class _Strip(NamedTuple):
@@ -72,10 +78,10 @@ class RowSum:
     def __init__(self, steps: Sequence[Step], weights: Array) -> None:
         self._steps, self._weights = steps, weights
         self._last_use = {arg: place for place, step in enumerate(steps) for arg in step.args}
-        self._ends_in_log = steps[-1].op in ("softplus", "log1p")
+        self._ends_in_log = steps[-1].op in _ENDINGS
         self._cuts = _ends_of_runs(weights) if self._ends_in_log else [0, len(weights)]
 
-    @property
+    @cached_property
     def cost(self) -> int:
         """The operations for one point."""
         matrices = [step.data for step in self._steps if step.op == "predictor"]
@@ -90,7 +96,8 @@ class RowSum:
         """Return the sum at a batch of points, or NaN where it is in doubt."""
         flat = inputs.reshape(len(inputs), -1)
         count = flat.shape[1]
-        width = max(min(count, TILE_POINTS), 1)
+        effort.spend(count * self.cost, len(self._steps))
+        width = max(min(count, max(TILE_POINTS, TILE_CELLS // len(self._weights))), 1)
         strips = list(self._strips(TILE_CELLS // width))
         pieces = {s: np.ascontiguousarray(flat[:, s : s + width]) for s in range(0, count, width)}
         tasks = list(product(batched(strips, TILES_PER_TASK), pieces))
@@ -109,7 +116,8 @@ class RowSum:
         return total.reshape(inputs.shape[1:])
 
     def _strips(self, height: int) -> Iterator[_Strip]:
-        height -= height % FACTORS_PER_LOG
+        if height < len(self._weights):
+            height -= height % FACTORS_PER_LOG
         for first, end in pairwise(self._cuts):
             for start in range(first, end, height):
                 rows = slice(start, min(start + height, end))
@@ -118,34 +126,45 @@ class RowSum:
                 yield _Strip([step.at(rows) for step in self._steps], weights, is_even)
 
     def _sum(self, strip: _Strip, inputs: Array) -> Array:
-        return strip.weights @ self._values(strip.steps, inputs, len(strip.weights))
+        [values] = self._values(strip, inputs, len(strip.steps))
+        return strip.weights @ values
 
     def _sum_of_logs(self, strip: _Strip, inputs: Array) -> Array:
-        """Add up log(1 + x) or log(1 + exp(x)), with one log for many rows where that is exact."""
-        *earlier, last = strip.steps
-        factors = self._values(earlier, inputs, len(strip.weights))
+        """Add up a formula that ends in a log, with one log for many rows where that is exact."""
+        last, weights = strip.steps[-1], strip.weights
+        args = self._values(strip, inputs, len(strip.steps) - 1)
+        factors, total = args[0], 0.0
         if last.op == "softplus":
             np.exp(factors, out=factors)
-        elif not factors.min() >= 0:  # a product could underflow, or hide a negative factor
-            total = strip.weights @ np.log1p(factors, out=factors)
+            factors += 1.0
+        elif last.op in ("logsumexp", "logaddexp"):
+            greatest, factors = _relative_to_greatest(args)
+            total = weights @ greatest
+        elif factors.min() >= (0 if last.op == "log1p" else LEAST_FACTOR):
+            if last.op == "log1p":
+                factors += 1.0
+        else:  # a product could underflow, or hide a negative factor
+            total = weights @ kernel_for(last.op, None, 1)(factors, out=factors)
             return np.where(np.isinf(total), np.nan, total)  # the log may have a guard
-        factors += 1.0
         if strip.is_even:
-            total = strip.weights[0] * _log_of_product(factors)
+            total = total + weights[0] * _log_of_product(factors)
         else:
-            total = strip.weights @ np.log(factors, out=factors)
+            total = total + weights @ np.log(factors, out=factors)
         size = np.abs(total)
-        is_exact = (size < np.inf) & (size > LEAST_MEAN_LOG * np.abs(strip.weights).sum())
+        is_exact = (size < np.inf) & (size > LEAST_MEAN_LOG * np.abs(weights).sum())
         if not is_exact.all():
             total[~is_exact] = self._sum(strip, inputs[:, ~is_exact])
         return total
 
-    def _values(self, steps: Sequence[Step], inputs: Array, height: int) -> Array:
-        """Return the last step's values on one tile, in an array that may be written over."""
-        shape = (height, inputs.shape[1])
+    def _values(self, strip: _Strip, inputs: Array, count: int) -> list[Array]:
+        """Take so many steps on one tile. Return the next one's arguments, or else the result.
+
+        Each comes in an array of its own, which may be written over.
+        """
+        steps, shape = strip.steps, (len(strip.weights), inputs.shape[1])
         values: dict[int, Array] = {}
         in_doubt = np.zeros(shape[1], dtype=bool)
-        for place, step in enumerate(steps):
+        for place, step in enumerate(steps[:count]):
             args = [values[arg] for arg in step.args]
             spare = None
             for arg in set(step.args):
@@ -156,11 +175,16 @@ class RowSum:
             values[place] = value = _value(step, args, inputs, spare)
             if step.op in LOGS and step.data:  # only the plain expression knows what its guard says
                 in_doubt |= np.isinf(value).any(axis=0)
-        if value.shape != shape or step.op == "column":
-            value = np.broadcast_to(value, shape).copy()
+        wanted = steps[count].args if count < len(steps) else (count - 1,)
+        found = []
+        for place in wanted:
+            value = values[place]
+            if value.shape != shape or steps[place].op == "column" or wanted.count(place) > 1:
+                value = np.broadcast_to(value, shape).copy()
+            found.append(value)
         if in_doubt.any():
-            value[:, in_doubt] = np.nan
-        return value
+            found[0][:, in_doubt] = np.nan
+        return found
 
 
 def _value(step: Step, args: list[Array], inputs: Array, spare: Array | None) -> Array:
@@ -170,14 +194,30 @@ def _value(step: Step, args: list[Array], inputs: Array, spare: Array | None) ->
     if step.op == "predictor":
         return step.data @ inputs[step.keys]
     if step.op in REDUCTIONS:
-        return run(step.op, 0, [np.stack(np.broadcast_arrays(*args))], 1)
-    if step.op == "power" and step.data == 2:
-        return np.square(args[0], out=spare)
-    if spare is not None and isinstance(function := ELEMENTWISE.get(step.op), np.ufunc):
-        return function(*args, out=spare)
+        return run(step.op, (0,), [np.stack(np.broadcast_arrays(*args))], 1)
+    if is_arithmetic(step.op, step.data):
+        return kernel_for(step.op, step.data, 1)(*args, out=spare)
     value = run(step.op, step.data, args, 1)
     # Code that is not ours may return its argument, or an array that it keeps.
     return value.copy() if step.op == "map" else value
+
+
+def _relative_to_greatest(logs: list[Array]) -> tuple[Array, Array]:
+    """Return the greatest of some logs, and the sum of their exponentials over its own.
+
+    Each log is exchanged with the greatest so far, which thus needs no exponential.
+    """
+    greatest, *others = logs
+    lesser = []
+    for other in others:
+        lesser.append(np.minimum(greatest, other))
+        np.maximum(greatest, other, out=greatest)
+    total: Any = 1.0
+    for gap in lesser:
+        gap -= greatest
+        np.exp(np.maximum(gap, NEGLIGIBLE_LOG, out=gap), out=gap)  # an underflow is slow
+        total = np.add(gap, total, out=gap)
+    return greatest, total if lesser else np.ones(greatest.shape)
 
 
 def _log_of_product(factors: Array) -> Array:

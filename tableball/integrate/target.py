@@ -13,6 +13,7 @@ Besides an ordinary number, a log density may take three kinds of value.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -158,12 +159,16 @@ class Target:
     def __call__(self, u: Array) -> Array:
         """Return the log density. It is unknown past the axes' limits, and where it overflows."""
         self._spend(u.shape[1])
-        ends = np.array([axis.limits for axis in self.axes]) * (1 + LIMIT_SLACK)
-        inside = ((u >= ends[:, :1]) & (u <= ends[:, 1:])).all(axis=0)
+        low, high = self._ends
+        inside = ((u >= low) & (u <= high)).all(axis=0)
         logs = np.full(u.shape[1], np.nan)
         if inside.any():
-            logs[inside] = self.log_density(u[:, inside])
+            logs[inside] = self.log_density(u if inside.all() else u[:, inside])
         return np.where(logs == np.inf, np.nan, logs)
+
+    @cached_property
+    def _ends(self) -> Array:
+        return np.array([axis.limits for axis in self.axes]).T[..., None] * (1 + LIMIT_SLACK)
 
     def _spend(self, points: int) -> None:
         tally = self._tally or _Tally()

@@ -45,7 +45,7 @@ def random_rows(rng, rows, depth):
     if depth == 0:
         return random_predictor(rng, rows)
     x = random_rows(rng, rows, depth - 1)
-    match rng.integers(7):
+    match rng.integers(9):
         case 0 | 1:
             return a.apply("softplus", x)
         case 2:
@@ -56,6 +56,10 @@ def random_rows(rng, rows, depth):
             return a.log(a.add(a.apply("sigmoid", x), rng.integers(2, size=rows)))
         case 5:
             return a.weigh(rng.integers(2, size=rows), x)
+        case 6:
+            return a.apply("logaddexp", x, random_predictor(rng, rows))
+        case 7:
+            return a.log(a.add(a.power(x, 2), SCALE))
     op = str(rng.choice(["add", "sub", "mul", "div", "maximum"]))
     return a.apply(op, x, x if op == "add" else random_predictor(rng, rows))
 
