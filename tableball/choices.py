@@ -36,9 +36,8 @@ def sampling_for_draws(route: Route | None, count: int, progressbar: bool) -> Sa
     if route == "exact":
         return None
     tolerance = limits.DEFAULT_TOLERANCE * min(1.0, sqrt(limits.USUAL_DRAWS / count))
-    return Sampling(
-        tolerance, draws_only=True, insist=route == "importance", progressbar=progressbar
-    )
+    insist = route == "importance"
+    return Sampling(tolerance, draws_only=True, insist=insist, progressbar=progressbar, draws=count)
 
 
 def check_route(route: object) -> None:

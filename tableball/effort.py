@@ -44,6 +44,16 @@ def limited_to(operations: float) -> Iterator[Meter]:
         _meters.reset(token)
 
 
+@contextmanager
+def unmetered() -> Iterator[None]:
+    """Count nothing within a block, whose work would have to be done by any method."""
+    token = _meters.set(())
+    try:
+        yield
+    finally:
+        _meters.reset(token)
+
+
 def spend(operations: float, steps: int = 1) -> None:
     """Count some array work, which takes so many steps in Python."""
     for meter in _meters.get():

@@ -4,9 +4,12 @@ Deep in a computation, a refusal is raised. Wherever there is a choice of method
 `Refusal`, whose kind says whether another method is worth trying.
 """
 
+import os
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
+from pathlib import Path
 
 
 class RefusalKind(StrEnum):
@@ -86,6 +89,11 @@ def require[T](outcome: T | Refusal) -> T:
     if isinstance(outcome, Refusal):
         raise outcome.exception()
     return outcome
+
+
+def warn(message: str) -> None:
+    """Issue a warning that points at the user's own call, however deep in the library it arose."""
+    warnings.warn(message, skip_file_prefixes=(f"{Path(__file__).parent}{os.sep}",))
 
 
 def reworded(refusal: NoExactSolution, reason: str) -> NoExactSolution:

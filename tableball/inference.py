@@ -1,10 +1,7 @@
 """The two ways in: `solve` for the exact posterior, and `sample` for draws by the best route."""
 
 import logging
-import time
-import warnings
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from collections.abc import Mapping, Sequence
 from math import prod
 from typing import Any
 
@@ -14,18 +11,12 @@ import xarray as xr
 from tableball import limits
 from tableball.arguments import Seed, at_least
 from tableball.choices import Route, sampling_for, sampling_for_draws
-from tableball.errors import (
-    NoExactSolution,
-    NoPosterior,
-    RefusalKind,
-    attempt,
-    reworded,
-)
-from tableball.expr import threads
+from tableball.errors import NoExactSolution, attempt, reworded
 from tableball.expr.kernels import Array
 from tableball.graph.bambi_terms import BambiModel, is_bambi, refuse_options_of_fit
 from tableball.graph.reading import Reading, read
 from tableball.graph.snapshot import Snapshot, is_model, whole_model
+from tableball.independent_draws import DrawingJob, with_route
 from tableball.integrate.sampling import Sampling
 from tableball.mcmc import sample_by_mcmc
 from tableball.planning.plan import Plan
@@ -176,7 +167,8 @@ def sample(
     route : {"exact", "importance", "mcmc"}, optional
         Insists on one route, and raises if it fails. By default they are tried in that order, but
         importance sampling comes first where quadrature would be slow and there is one mode. Its
-        bias is held to 0.01 sd for 4,000 draws, and to less for more.
+        bias is held to 0.01 sd for 4,000 draws, and to less for more. Unless one is insisted on, a
+        route is given up if it would take much longer than MCMC.
     **kwargs
         Passed to `pm.sample`. MCMC is run if they pick a sampler (``step``, ``nuts_sampler``) or
         ask for what only its chains have (``trace``, ``callback``, the warm-up, transformed
@@ -216,74 +208,33 @@ def sample(
         needed = list(dict.fromkeys([*wanted, *snapshot.free]))
     passed_on = {key: x for key, x in extras.items() if key not in OWN_IDATA_KWARGS}
 
-    idata = None
+    def by_mcmc(why: str) -> xr.DataTree:
+        if not quiet:
+            _log.info("No exact route taken, so sampling by MCMC: %s", why)
+        kwargs.update(draws=draws, chains=chains, random_seed=random_seed, var_names=needed)
+        kwargs.update(progressbar=progressbar, quiet=quiet, idata_kwargs=passed_on)
+        return with_route(sample_by_mcmc(model, powers, **kwargs), "mcmc", why)
+
     if asking := options_that_need_mcmc(route, kwargs, passed_on):
-        details = f"{' and '.join(asking)} was given, which asks for MCMC"
+        idata = by_mcmc(f"{' and '.join(asking)} was given, which asks for MCMC")
     else:
         size = at_least(1, draws=draws), at_least(1, chains=_CHAINS if chains is None else chains)
         sampling = sampling_for_draws(route, prod(size), bool(progressbar) and not quiet)
-        independent = partial(
-            _independent_draws, snapshot, powers, sampling, size, random_seed, needed
-        )
-        with threads.using(kwargs.get("cores")):
-            idata, details = independent() if route else _or_why_not(independent)
-    taken = "mcmc" if idata is None else idata["posterior"].attrs["route"]
-    if not quiet:
-        _log_route(taken, details)
-    if idata is None:
-        kwargs.update(draws=draws, chains=chains, random_seed=random_seed, var_names=needed)
-        kwargs.update(progressbar=progressbar, quiet=quiet, idata_kwargs=passed_on)
-        idata = sample_by_mcmc(model, powers, **kwargs)
-    else:
+        job = DrawingJob(snapshot, powers, sampling, size, random_seed, needed, kwargs.get("cores"))
+        idata = job.draw() if route else job.draw_or(by_mcmc)
+    if idata.attrs["route"] != "mcmc":
+        if not quiet:
+            _log_route(idata.attrs["route"], idata.attrs["route_details"])
         warn_of_unknown(kwargs)
 
     add_log_densities(idata, model, extras)
     if needed != wanted:
         idata["posterior"] = idata["posterior"].to_dataset()[wanted]
     relabel(idata, snapshot, extras.get("dims") or {}, extras.get("coords") or {})
-    for attrs in (idata.attrs, idata["posterior"].attrs):
-        attrs.update(route=taken, route_details=details)
-    return idata
-
-
-def _independent_draws(
-    snapshot: Snapshot,
-    powers: Mapping[str, Array],
-    sampling: Sampling | None,
-    size: tuple[int, int],
-    random_seed: Seed,
-    var_names: Sequence[str] | None,
-) -> tuple[xr.DataTree, str]:
-    """Return draws from the solved model, and how they were made."""
-    start = time.perf_counter()
-    posterior = posterior_of(read(snapshot), powers, sampling=sampling)
-    if sampling is not None and sampling.insist and posterior.route != "importance":
-        raise NoExactSolution("importance sampling needs a continuous variable that data bear on")
-    idata = posterior.sample(*size, random_seed, var_names=var_names)
-    idata["posterior"].attrs.update(sampling_time=time.perf_counter() - start, tuning_steps=0)
-    return idata, posterior.explain()
-
-
-def _or_why_not(draw: Callable[[], tuple[xr.DataTree, str]]) -> tuple[xr.DataTree | None, str]:
-    """Return what `draw` does, or None and why it failed, so that MCMC can take over."""
-    try:
-        return draw()
-    except NoPosterior:
-        raise
-    except NoExactSolution as refusal:
-        if refusal.kind is RefusalKind.DIVERGENT:  # no diagnostic of the chains will show it
-            warnings.warn(str(refusal), stacklevel=3)
-        return None, str(refusal)
-    except Exception as failure:  # if the fault is the model's, PyMC will raise its own error
-        details = f"solving failed with {type(failure).__name__}: {failure}"
-        _log.warning("tableball met an error, and leaves the model to PyMC: %s", details)
-        return None, details
+    return with_route(idata, idata.attrs["route"], idata.attrs["route_details"])
 
 
 def _log_route(route: str, details: str) -> None:
-    if route == "mcmc":
-        _log.info("No exact route taken, so sampling by MCMC: %s", details)
-        return
     kind = (
         "Exact, independent draws"
         if route == "exact"

@@ -1,6 +1,5 @@
 """The fallback: `pm.sample`, followed by the checks that it leaves out."""
 
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -13,6 +12,7 @@ from pymc.stats.convergence import log_warnings, run_convergence_checks
 from pymc.step_methods import STEP_METHODS
 from pymc.step_methods.compound import CompoundStep
 
+from tableball.errors import warn
 from tableball.expr.kernels import Array
 from tableball.graph.bambi_terms import Restated
 from tableball.posterior.tempering import check_shape
@@ -61,10 +61,9 @@ def _check_convergence(idata: xr.DataTree, model: pm.Model, quiet: bool) -> None
         with np.errstate(all="ignore"):
             log_warnings(run_convergence_checks(idata, model))
     if frozen := _frozen(idata, model):
-        warnings.warn(
+        warn(
             f"Some chains never moved: {', '.join(frozen)}. R-hat and ESS do not show this. "
-            "Unless the data make those values certain, the draws are not from the posterior.",
-            stacklevel=4,
+            "Unless the data make those values certain, the draws are not from the posterior."
         )
 
 

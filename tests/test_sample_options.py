@@ -148,7 +148,7 @@ def raising(error):
 
 
 def test_a_divergent_corner_is_warned_of_and_sampled(model, monkeypatch):
-    monkeypatch.setattr("tableball.inference.read", raising(DivergesFarOut("bound nu")))
+    monkeypatch.setattr("tableball.independent_draws.read", raising(DivergesFarOut("bound nu")))
     with pytest.warns(UserWarning, match="bound nu") as caught:
         assert tb.sample(model=model, **BRIEF).attrs["route"] == "mcmc"
     assert [w.filename for w in caught if "bound nu" in str(w.message)] == [__file__]

@@ -36,6 +36,7 @@ LAYERS = [
         "choices",
         "sample_options",
         "mcmc",
+        "independent_draws",
         "inference",
         "paths",
         "comparison",

@@ -1,6 +1,7 @@
 """What the caller allows importance sampling, and what a model's form tells it."""
 
 from collections.abc import Callable
+from math import inf
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -23,6 +24,10 @@ class Sampling(NamedTuple):
     insist : bool
         Whether to use it even where there is a quick exact route.
     progressbar : bool
+    draws : int
+        How many are to be made once the model is solved, if that is known.
+    mcmc_operations : float
+        What MCMC would take for them, if it is the alternative. It bounds the effort.
     """
 
     tolerance: float
@@ -30,6 +35,8 @@ class Sampling(NamedTuple):
     draws_only: bool = False
     insist: bool = False
     progressbar: bool = True
+    draws: int = 0
+    mcmc_operations: float = inf
 
 
 class LatentField(Protocol):

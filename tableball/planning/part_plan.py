@@ -19,6 +19,7 @@ from tableball.expr.terms import Term, expand
 from tableball.factors import Factor
 from tableball.integrate.importance.mode import search_points
 from tableball.integrate.importance.response_surface import forecast_with_surface
+from tableball.integrate.safeguards.feature_finder import features_in
 from tableball.integrate.sampling import Sampling
 from tableball.planning.field import field_of
 from tableball.planning.parts import variables_of
@@ -32,6 +33,7 @@ from tableball.plates.block import Plate
 OVERHEAD = 100  # operations for each point, to map its coordinates and add up the blocks
 MANY_GROUPS = 500  # which leave what they share so nearly normal that a polynomial will fit it
 PLATE_POINTS = 3  # that each point of a search counts as, since a far one needs larger rules
+FEW_SCALES = 8  # with more, as in a horseshoe prior, importance sampling often fails
 PLATE_SHARE = 0.1  # of the tolerance, for the integrals of a plate
 
 
@@ -136,6 +138,25 @@ class PartPlan:
         if self.roles.states:
             return False
         return is_log_concave(a.plus(*(a.total(factor.log_density) for factor in self.factors)))
+
+    @cached_property
+    def has_one_mode_given_scales(self) -> bool:
+        """Whether the density is log-concave given a few bounded variables, and smooth in those.
+
+        Such are nearly all regressions and hierarchies. They seldom fail to be solved.
+        """
+        if self.is_log_concave:
+            return True
+        variables = variables_of(self.factors)
+        scales = {v for v in variables if not v.unbounded or v.discrete}
+        outer_scales = scales.intersection(self.outer)
+        if self.roles.states or sum(v.dimension for v in outer_scales) > FEW_SCALES:
+            return False
+        log_densities = [factor.log_density for factor in self.factors]
+        locations = variables - scales
+        if not (locations and is_log_concave(a.plus(*map(a.total, log_densities)), locations)):
+            return False
+        return not features_in(log_densities, outer_scales, variables - outer_scales)
 
     def dealt(self, factor: Factor) -> Dealt:
         """Return a factor's terms, by the kind of block that takes them."""

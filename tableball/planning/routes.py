@@ -3,8 +3,13 @@
 from math import exp, inf
 
 from tableball import limits
-from tableball.expr.nodes import footprint
+from tableball.effort import OutOfEffort
 from tableball.integrate.sampling import Sampling
+from tableball.planning.mcmc_cost import (
+    MARGIN_OPERATIONS,
+    limit_on_solving,
+    limit_on_success,
+)
 from tableball.planning.part_plan import PartPlan
 
 # Each sampled dimension is a little short of normal, so the share of the points that are effective
@@ -16,22 +21,36 @@ OPERATIONS_PER_DIMENSION = 600  # to propose a value, and to find the errors of 
 MOST_LEFT_OVER = 2 / 3
 # A route is tried after another has failed only if it is this quick, so that a refusal is too.
 SECOND_ROUTE_OPERATIONS = limits.MAX_OPERATIONS / 3
-# What a run of NUTS costs: to compile, and then about so many times the density.
-MCMC_OPERATIONS, MCMC_EVALUATIONS = 1e9, 5e5
 
 
 def routes_for(plan: PartPlan, sampling: Sampling | None) -> list[PartPlan]:
-    """Return the plans that are worth trying, the best first. There is always one."""
-    plain = _exact_or_sampled(plan, sampling, may_sample=False)
+    """Return the plans that are worth trying, the best first. There is always one.
+
+    Raises
+    ------
+    OutOfEffort
+        If MCMC is the alternative, and is forecast to be quicker than any of them.
+    """
+    best, *others = _ranked(plan, sampling)
+    routes = [best, *(x for x in others if _expected_operations(x) <= SECOND_ROUTE_OPERATIONS)]
+    if sampling is None or best.refusal_by_roles is not None or best.refusal is not None:
+        return routes
+    if affordable := [route for route in routes if _is_affordable(route, sampling)]:
+        return affordable
+    raise OutOfEffort
+
+
+def _ranked(plan: PartPlan, sampling: Sampling | None) -> list[PartPlan]:
+    plain = _exact_or_sampled(plan, sampling)
     plated = _with_plate(plan, sampling, plain)
     if plated is None:
-        return [plain]
+        was_a_choice = plain is not plan and sampling and not sampling.insist and not plan.refusal
+        return [plain, plan] if was_a_choice else [plain]
     options = [option for option in (plated, plain) if option.refusal is None]
     # Unless it is nearly normal given its scales, a hierarchy is a last resort for the sampler.
     if _is_nearly_normal(plain):
         options.sort(key=_expected_operations)
-    best, *others = options or [plated]
-    return [best, *(x for x in others if _expected_operations(x) <= SECOND_ROUTE_OPERATIONS)]
+    return options or [plated]
 
 
 def _with_plate(plan: PartPlan, sampling: Sampling | None, plain: PartPlan) -> PartPlan | None:
@@ -46,10 +65,6 @@ def _with_plate(plan: PartPlan, sampling: Sampling | None, plain: PartPlan) -> P
     plated = _exact_or_sampled(plated, sampling, may_sample=_is_nearly_normal(plain))
     if sampling is not None and sampling.insist and plated.roles.sampling is None:
         return None
-    if sampling is not None and sampling.draws_only:
-        _, cost = footprint(factor.log_density for factor in plan.factors)
-        mcmc_operations = MCMC_OPERATIONS + MCMC_EVALUATIONS * cost
-        return plated if _expected_operations(plated) <= mcmc_operations else None
     return plated
 
 
@@ -58,18 +73,38 @@ def _is_nearly_normal(plain: PartPlan) -> bool:
     return plain.is_log_concave or plain.roles.field is not None
 
 
-def _exact_or_sampled(plan: PartPlan, sampling: Sampling | None, may_sample: bool) -> PartPlan:
-    """Keep quadrature unless it is refused, or it is slow and sampling is known to be safe.
+def _exact_or_sampled(
+    plan: PartPlan, sampling: Sampling | None, may_sample: bool = False
+) -> PartPlan:
+    """Keep quadrature unless it is refused or past a limit, or it is slow and sampling is safe.
 
-    It is safe if the density is log-concave, or if the caller says so with `may_sample`.
+    It is safe if the density is log-concave, or if the caller says so with `may_sample`. For draws
+    it is also safe with one mode given a few scales, over which independent starts must then agree.
     """
     if sampling is None or not (plan.roles.integrated or sampling.insist):
         return plan
     if sampling.insist or plan.refusal is not None:
         return plan.by_importance(sampling)
-    if plan.operations <= limits.QUICK_OPERATIONS or not (may_sample or plan.is_log_concave):
+    if plan.operations <= limits.QUICK_OPERATIONS:
+        return plan
+    is_safe = may_sample or plan.is_log_concave
+    is_safe = is_safe or (sampling.draws_only and plan.has_one_mode_given_scales)
+    if not is_safe and _is_affordable(plan, sampling):
         return plan
     return min(plan, plan.by_importance(sampling), key=lambda option: option.points)
+
+
+def _is_affordable(plan: PartPlan, sampling: Sampling) -> bool:
+    """Say whether the forecasts of a solve, and of its draws, are within what MCMC allows them."""
+    if not plan.outer:  # closed forms alone, which no sampler beats
+        return True
+    solving = _expected_operations(plan)
+    drawing = sampling.draws * plan.collapse.cost if plan.collapse.blocks else 0
+    if solving + drawing <= MARGIN_OPERATIONS:
+        return True
+    if solving + drawing > limit_on_success(sampling):
+        return False
+    return solving <= limit_on_solving(plan, sampling)
 
 
 def _expected_operations(plan: PartPlan) -> float:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from tableball import effort
 from tableball.expr.kernels import Array
 from tableball.expr.nodes import Expr, PointDict, evaluate, footprint
 from tableball.solving.solution import Solution
@@ -23,7 +24,9 @@ def draws_of(
     results = [np.empty((count, *x.shape), dtype) for x, dtype in zip(exprs, dtypes, strict=True)]
     width = max(footprint(exprs)[0], sum(x.size for x in exprs))
     for rows, point in _points(solution, count, width, rng):
-        for result, values in zip(results, evaluate(exprs, point), strict=True):
+        with effort.unmetered():
+            evaluated = evaluate(exprs, point)
+        for result, values in zip(results, evaluated, strict=True):
             result[rows] = np.moveaxis(values, -1, 0)
     return results
 
