@@ -70,6 +70,19 @@ def test_a_negative_weight(incident):
         incident.run(scenario=[cloud(incident, [(0, 0), (50, 0)], [1, -1])])
 
 
+def test_a_weight_with_thousands_is_not_read_as_a_decimal(incident):
+    with pytest.raises(PlanError, match=r"line 3: .*thousands"):
+        incident.run(scenario=[cloud(incident, [(0, 0), (50, 0)], [980, '"1,309"'])])
+
+
+def test_weights_in_netcdf(tmp_path):
+    columns = {"lon": [1.0, NAN, 2], "lat": [50.0, NAN, 51], "weight": [1, 5, 3]}
+    xr.Dataset({name: ("trajectory", own) for name, own in columns.items()}).to_netcdf(
+        tmp_path / "a.nc"
+    )
+    assert read_particles(tmp_path / "a.nc", None, []).weights.tolist() == [0.25, 0.75]
+
+
 def netcdf(path, fill=NAN, engine="h5netcdf"):
     lon, lat = (np.nan_to_num(own, nan=fill).astype("f4") for own in (LON, LON + 50))
     time = ("time", NOON + 3600.0 * np.arange(3), {"units": "seconds since 1970-01-01 00:00:00"})

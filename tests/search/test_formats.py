@@ -159,6 +159,18 @@ def test_an_ambiguous_date_is_refused_only_if_it_matters(read):
         read("a.csv", text + "02/06/2026 00:00,46,8.002\n")
 
 
+def test_minutes_and_seconds_are_not_taken_for_hours_and_minutes(read):
+    [track] = read("a.csv", "time,lat,lon\n00:45.0,46,8\n01:30.0,46,8.001\n")
+    assert np.isnan(track.parts[0][:, 2]).all()
+
+
+@pytest.mark.parametrize(
+    ("time", "local"), [("{time}", False), ("{epoch}", False), ("6/1/26 8:{minute}", True)]
+)
+def test_times_with_no_zone_are_marked(read, time, local):
+    assert read("a.csv", "time,lat,lon\n" + each(time + ",{lat},{lon}\n"))[0].local == local
+
+
 def test_a_clock_with_no_date_passes_midnight(read):
     [track] = read("a.csv", "time,lat,lon\n23:59:30,46,8\n0:00:10,46,8.001\n")
     assert np.diff(track.parts[0][:, 2]) == [40]

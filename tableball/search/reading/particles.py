@@ -11,13 +11,13 @@ import xarray as xr
 
 from tableball.expr.kernels import Array
 from tableball.search.plan import blaming
-from tableball.search.reading.places import TIMES, read_places, read_times
+from tableball.search.reading.places import LATITUDES, TIMES, read_places, read_times
 from tableball.search.reading.shapes import on_earth
 from tableball.search.reading.tables import Table, numbers, spelling
 
 WEIGHTS = ("weight", "weights", "probability", "prob", "poa", "poc", "mass", "wt", "w", "p")
 IDENTITIES = ("trajectory", "particle", "particleid", "traj", "id")
-AXES = {"lon": "longitude", "lat": "latitude"}
+AXES = ("lon", "longitude", "lat", "latitude")
 MAX_POSITIONS = 100_000_000  # particles × times, which are read into memory
 
 
@@ -52,10 +52,9 @@ def _from_netcdf(path: Path, time: datetime | None, notes: list[str]) -> tuple[A
     except (OSError, ValueError, IndexError, KeyError) as error:
         raise ValueError("this is not NetCDF, or it is cut short; export it again") from error
     with dataset:
-        found = [dataset.get(short, dataset.get(name)) for short, name in AXES.items()]
-        if any(own is None or own.ndim != 1 + ("time" in own.dims) for own in found) or (
-            found[0].dims != found[1].dims
-        ):
+        found = [dataset[name] for name in AXES if name in dataset]
+        dims = {own.dims for own in found}
+        if len(found) != 2 or len(dims) != 1 or len(set(*dims) - {"time"}) != 1:
             raise ValueError("it needs lon and lat by trajectory and time, as OpenDrift writes")
         if found[0].size > MAX_POSITIONS:
             raise ValueError(f"it has over {MAX_POSITIONS:,} positions; save fewer times")
@@ -67,6 +66,9 @@ def _from_netcdf(path: Path, time: datetime | None, notes: list[str]) -> tuple[A
             found = [own.isel(time=slice(step + 1)).transpose(..., "time") for own in found]
         elif time is not None:
             raise ValueError("it has no times; remove the scenario's time")
+        weights = dataset["weight"].to_numpy() if "weight" in dataset else np.ones(len(found[0]))
+        if weights.shape != (len(found[0]),) or not (np.isfinite(weights) & (weights >= 0)).all():
+            raise ValueError("its weight should be one number from 0 up for each particle")
         lon, lat = (own.to_numpy().reshape(len(own), -1) for own in found)
 
     # Older files mask with NetCDF's default, near 1e37, and do not declare it.
@@ -75,7 +77,7 @@ def _from_netcdf(path: Path, time: datetime | None, notes: list[str]) -> tuple[A
     last = known.shape[1] - 1 - known[released, ::-1].argmax(axis=1)
     _note_absent(int((last < known.shape[1] - 1).sum()), len(known) - len(released), notes)
     places = np.column_stack([lon[released, last], lat[released, last]]).astype(float)
-    return places, np.ones(len(places))
+    return places, weights[released].astype(float)
 
 
 def _from_table(path: Path, time: datetime | None, notes: list[str]) -> tuple[Array, Array]:
@@ -125,6 +127,11 @@ def _weights(table: Table, notes: list[str]) -> Array:
         return np.ones(len(table.cells))
     if spelling(str(texts.name)) != "weight":
         notes.append(f"the column {texts.name!r} is taken for the particles' weights")
+    # The latitudes show which mark is the decimal one. The other may part thousands.
+    latitudes = table.column(*LATITUDES)
+    other = r"\." if latitudes is not None and latitudes.str.contains(",").any() else ","
+    if len(bad := texts[texts.str.match(rf"[1-9]\d*{other}\d{{3}}\b")]):
+        raise table.fault(bad.index[0], f"write the weight {bad.iloc[0]!r} with no thousands mark")
     weights = numbers(texts.str.removesuffix("%")) / np.where(texts.str.endswith("%"), 100, 1)
     if len(bad := texts[~(weights >= 0)]):
         raise table.fault(bad.index[0], f"the weight {bad.iloc[0]!r} is not a number from 0 up")

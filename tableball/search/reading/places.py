@@ -16,16 +16,17 @@ from tableball.search.reading.tables import TOTALS, Table, numbers, read_table
 from tableball.search.reading.times import any_seconds
 
 # Headings as `spelling` leaves them, the surest first.
-LATITUDES = ("lat", "latitude", "latitudens", "latituden", "latn", "latitud", "breite", "y")
-LONGITUDES = ("lon", "longitude", "long", "lng", "longitudeew", "longitudee", "lone")
-LONGITUDES += ("longitud", "länge", "x")
-TIMES = ("time", "timestamp", "datetime", "when", "isotime", "unixtime", "epoch", "epochms")
-TIMES += ("timems", "timestampms", "times", "fixtime", "basedatetime", "utc", "zeit", "heure", "t")
-DATES = ("date", "datum", "day")
+LATITUDES = ["lat", "latitude", "latitudens", "latituden", "latn", "latitud", "breite", "y"]
+LONGITUDES = ["lon", "longitude", "long", "lng", "longitudeew", "longitudee", "lone"]
+LONGITUDES += ["longitud", "länge", "x"]
+TIMES = ["time", "timestamp", "datetime", "when", "isotime", "unixtime", "epoch", "epochms"]
+TIMES += ["timems", "timestampms", "times", "fixtime", "basedatetime", "utc", "zeit", "heure", "t"]
+DATES = ["date", "datum", "day"]
+ZONED = r"^\d{4}-.*:\d\d.*(?:Z|UTC|[+-]\d\d:?\d\d)$|^\d{9}"  # an ISO time, or a count since 1970
 # What says whose fix it is, or of which unbroken recording.
-OWNERS = ("track", "trackname", "team", "title", "name", "searcher", "unit", "callsign", "vessel")
-OWNERS += ("device", "devicename", "deviceid", "trackid", "teamid", "teamname", "sortie", "mmsi")
-OWNERS += ("id", "trackfid", "tracksegid", "segment", "segmentid", "trkseg", "lane", "line")
+OWNERS = ["track", "trackname", "team", "title", "name", "searcher", "unit", "callsign", "vessel"]
+OWNERS += ["device", "devicename", "deviceid", "trackid", "teamid", "teamname", "sortie", "mmsi"]
+OWNERS += ["id", "trackfid", "tracksegid", "segment", "segmentid", "trkseg", "lane", "line"]
 
 
 def read_fixes(path: Path, notes: list[str]) -> list[Feature]:
@@ -35,7 +36,9 @@ def read_fixes(path: Path, notes: list[str]) -> list[Feature]:
     tracks = series("track", np.column_stack([places, read_times(table)]), labels)
     if lone := [track.name for track in tracks if len(track.parts[0]) == 1]:
         notes.append(f"tracks of one row are left out: {len(lone):,}, the first named {lone[0]!r}")
-    return tracks
+    times = table.column(*TIMES, *DATES, any_one=True)
+    local = times is not None and not times.str.contains(ZONED).any()
+    return [replace(track, local=local) for track in tracks]
 
 
 def read_places(path: Path, notes: list[str]) -> tuple[Table, Array]:

@@ -27,12 +27,14 @@ class Feature:
 
     Each part has a row for each point: longitude, latitude, and seconds since 1970 or NaN.
     `edges` names the coordinate system in which the edges are straight, if the format has one.
+    `local` times came with no zone, so that all may be out by the same whole hours or days.
     """
 
     kind: Kind
     name: str
     parts: list[Array]
     edges: str | None = None
+    local: bool = False
 
 
 class Contents(NamedTuple):

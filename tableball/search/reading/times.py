@@ -83,10 +83,12 @@ def _from_dates(texts: pd.Series, dated: bool) -> Array:
     """Read the dates day first and month first, and keep the reading that fits more rows."""
     parts = texts.str.extract(DAY_AND_MONTH)
     if parts[0].isna().all():
-        return _seconds(texts, "mixed")  # the month has a name
+        # The month has a name. With no year, this may be a spreadsheet's minutes and seconds.
+        return _seconds(texts.where(texts.str.contains(r"[A-Za-z]{3}|\d{4}")), "mixed")
     one, other = parts[0].str.zfill(2), parts[2].str.zfill(2)
     year = parts[3].where(parts[3].str.len() == 4, "20" + parts[3])
-    clock = texts.str.replace(DAY_AND_MONTH, "", regex=True).str.strip(" ,T")
+    clock = texts.str.replace(DAY_AND_MONTH, "", n=1, regex=True).str.strip(" ,T")
+    clock = clock.str.replace(r"^(\d\d?)\.(\d\d)\.", r"\1:\2:", regex=True)
     day_first, month_first = (
         _seconds((year + "-" + month + "-" + day + " " + clock).where(month <= "12"), "mixed")
         for day, month in [(one, other), (other, one)]
