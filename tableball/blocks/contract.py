@@ -187,6 +187,9 @@ class Block(ABC):
 class ClosedForm(Block):
     """A block with an exact log mass. The planner asks its class which variables it can take."""
 
+    # Whether `split` and `check` never refuse, so that a part that suits it all needs no search.
+    takes_any_term: ClassVar[bool] = False
+
     @classmethod
     @abstractmethod
     def suits(cls, variable: Variable) -> bool:

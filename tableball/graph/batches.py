@@ -114,7 +114,7 @@ def read_batch(
         translate=batch,
         likelihoods=factors,
         first=first,
-        digest=reading.digest + sum(digest_of(batch(each.rv)) for each in observed),
+        digest=reading.digest + digest_of(batch(each.rv) for each in observed),
     )
 
 

@@ -46,5 +46,7 @@ def arguments_for(owner: Any, args: list[Any]) -> list[Any]:
 
 def folded(x: Expr) -> Expr:
     """Return an expression with its deferred constants put back."""
+    if not x.variables or type(x) is Variable:
+        return x
     values: dict[Expr, Expr] = {v: v.value for v in x.variables if isinstance(v, Deferred)}
     return replace([x], values)[0] if values else x

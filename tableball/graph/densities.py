@@ -6,7 +6,7 @@ Building one of its graphs also takes longer than solving a small model.
 """
 
 from collections.abc import Callable, Sequence
-from math import inf
+from math import inf, prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,6 +33,7 @@ from tableball.expr.algebra import (
     total,
     weigh,
 )
+from tableball.expr.kernels import Array
 from tableball.expr.nodes import Expr, Shape, Variable, ancestry, constant, rebuilt
 from tableball.graph.ordinal import Ordinal, as_ordinal
 
@@ -102,11 +103,18 @@ def _sums_to_one(p: Expr) -> Expr:
     return _at_least(SUM_RTOL + SUM_ATOL, apply("abs", sub(total(p, [-1]), 1)))
 
 
+def rows_sum_to_one(table: Array) -> bool:
+    """Say whether the last axis of an array does."""
+    flat = table.reshape(prod(table.shape[:-1]), table.shape[-1])
+    totals = np.dot(flat, np.ones(table.shape[-1]))
+    return bool(np.maximum.reduce(np.abs(totals - 1), initial=0.0) <= SUM_RTOL)
+
+
 def _is_simplex(p: Expr) -> bool:
     """Say whether the last axis is known to sum to one."""
     match p.op, p.args:
         case "constant", _:
-            return bool((np.abs(p.data.sum(-1) - 1) <= SUM_RTOL).all())
+            return rows_sum_to_one(p.data)
         case "exp", (logs,) if logs.op == "sub":  # a softmax
             return logs is sub(logs.args[0], layout.reduce("logsumexp", logs.args[0], [-1], True))
         case "lookup", (table, _) if len(table.shape) > 1:

@@ -19,6 +19,7 @@ from tableball.expr.nodes import Expr, Variable, constant
 from tableball.expr.ranges import Range
 from tableball.factors import Factor
 from tableball.graph import transforms
+from tableball.graph.conditional_tables import ConditionalTable, conditional_table
 from tableball.graph.densities import FAMILIES
 from tableball.graph.forward import Forward
 from tableball.graph.log_densities import (
@@ -42,6 +43,8 @@ _LUMPY = (
 def read_prior(snapshot: Snapshot, translate: Translator, name: str) -> tuple[Expr, Factor | None]:
     """Return the expression for a free variable's value and, unless that is known, its prior."""
     rv = snapshot.free[name]
+    if snapshot.transforms[rv] is None and (table := conditional_table(rv, translate)):
+        return _node_of_network(name, table, Forward(snapshot, translate, rv, ()))
     op, chain = rv.owner.op, transforms.chain_of(snapshot.transforms[rv])
     default, density = transforms.is_default(rv, chain), written_density(rv, translate)
     scaled = isinstance(op, MinibatchRandomVariable)
@@ -94,6 +97,12 @@ def read_prior(snapshot: Snapshot, translate: Translator, name: str) -> tuple[Ex
         draw=forward.draw if drawable and default and not found.leaks else None,
         stratified_draw=forward.stratified_draw if drawable else None,
     )
+
+
+def _node_of_network(name: str, table: ConditionalTable, forward: Forward) -> tuple[Expr, Factor]:
+    variable, draw = Variable(name, (), table.states), forward.draw
+    log_density = table.log_density(variable)
+    return variable, Factor(name, log_density, "prior", variable, draw=draw, stratified_draw=draw)
 
 
 def _defined(snapshot: Snapshot, translate: Translator, rv: Any) -> list[Expr]:

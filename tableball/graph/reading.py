@@ -1,8 +1,9 @@
 """Read a snapshot into factors: one log density for each variable and Potential."""
 
 from collections.abc import Container, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
+from math import isfinite
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,9 @@ from pytensor.tensor.shape import Shape, Shape_i
 from tableball.errors import NoExactSolution, NoPosterior, reworded
 from tableball.expr.guarding import guarded
 from tableball.expr.kernels import Array
-from tableball.expr.nodes import Expr, PointDict, ancestry
+from tableball.expr.nodes import Expr, PointDict, Variable, ancestry
 from tableball.factors import Factor
+from tableball.graph.conditional_tables import conditional_table, is_index
 from tableball.graph.log_densities import (
     derived_log_density,
     without_strays,
@@ -45,6 +47,8 @@ class Reading:
     def value_of(self, name: str) -> Expr:
         """Return the expression for a free variable or a Deterministic."""
         graph = self.snapshot.graph_of(name)
+        if type(known := self.translate.known.get(graph)) is Variable:
+            return known
         try:
             with _refusing_failures():
                 return without_strays(self.translate(graph))
@@ -176,7 +180,7 @@ def _read(snapshot: Snapshot) -> Reading:
     for name, rv in snapshot.observed.items():
         with _reading(name):
             translate.known[rv] = _observations(name, translate(snapshot.observations[rv]))
-            reading.digest = reading.digest + digest_of(translate.known[rv])
+    reading.digest = digest_of(translate.known[rv] for rv in snapshot.observed.values())
     for name in snapshot.free:
         with _reading(name):
             _add_free_variable(reading, name)
@@ -208,9 +212,10 @@ def _add_free_variable(reading: Reading, name: str) -> None:
         reading.priors.append(prior)
 
 
-def digest_of(observations: Expr) -> Array:
+def digest_of(observations: Iterable[Expr]) -> Array:
     """Return a few sums that tell data sets apart, whatever their order and batching."""
-    values = np.arcsinh(observations.data if observations.op == "constant" else []).ravel()
+    known = [x.data for x in observations if x.op == "constant"]
+    values = np.arcsinh(np.concatenate([[], *known], axis=None))
     return np.array(
         [values.size, np.abs(values).sum(), np.maximum(values, 0).sum(), values @ values]
     )
@@ -223,6 +228,8 @@ def likelihood(
     rv = snapshot.observed[name]
     value = _observations(name, translate(rv))
     with _reading(name):
+        if (table := conditional_table(rv, translate)) and is_index(value, table.table.shape[-1]):
+            return Factor(name, table.log_density(value), "observed")
         if density := written_density(rv, translate):
             size = None if resized else translate(rv.owner.op.size_param(rv.owner))
             return Factor(name, written_log_density(density, value, size), "observed")
@@ -242,22 +249,28 @@ def _refusing_failures() -> Iterator[None]:
         raise NoExactSolution(f"its graph failed with {failure!r}") from failure
 
 
-@contextmanager
-def _reading(name: str) -> Iterator[None]:
-    try:
-        with _refusing_failures():
-            yield
-    except NoExactSolution as refusal:
-        raise reworded(refusal, f"{name} cannot be read: {refusal}") from None
-    except (ValueError, IndexError) as failure:
-        failure.add_note(
-            f"This arose in the model's variable {name}: do its data and shapes agree?"
-        )
-        raise
+class _reading(AbstractContextManager[None]):
+    """Do the same, and say which variable was being read."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __exit__(self, kind: object, failure: BaseException | None, traceback: object) -> None:
+        if failure is None:
+            return
+        try:
+            with _refusing_failures():
+                raise failure
+        except NoExactSolution as refusal:
+            raise reworded(refusal, f"{self._name} cannot be read: {refusal}") from None
+        except (ValueError, IndexError):
+            failure.add_note(
+                f"This arose in the model's variable {self._name}: do its data and shapes agree?"
+            )
 
 
 def _observations(name: str, value: Expr) -> Expr:
-    if not without_strays(value).variables and not np.isfinite(value.data).all():
-        place = np.argwhere(~np.isfinite(value.data))[0].tolist()
-        raise NoPosterior(f"{name}{place or ''} is observed as {value.data[tuple(place)]}")
+    if not without_strays(value).variables and not all(map(isfinite, value.range[:2])):
+        for place in np.argwhere(~np.isfinite(value.data))[:1].tolist():
+            raise NoPosterior(f"{name}{place or ''} is observed as {value.data[tuple(place)]}")
     return value

@@ -89,7 +89,7 @@ class Snapshot:
     def labels_of(self, name: str) -> tuple[object, ...] | None:
         """Return the names of a Categorical's states: the coords of the last dim of its `p`."""
         rv = self.free.get(name)
-        if rv is None or not isinstance(rv.owner.op, pm.Categorical):
+        if rv is None or not self.coords or not isinstance(rv.owner.op, pm.Categorical):
             return None
         [p] = rv.owner.op.dist_params(rv.owner)
         while p.name not in self.dims and p.owner and _keeps_last_axis(p.owner):

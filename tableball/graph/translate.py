@@ -59,6 +59,10 @@ class Translator:
 
     def unfolded(self, output: Any) -> Any:
         """Return the expression with some constants still deferred, for a log to be taken of it."""
+        if output in self.known:
+            return self.known[output]
+        if isinstance(output, Constant):
+            return self.known.setdefault(output, self._leaf(output))
         stack = [output]
         while stack:  # a chain of hundreds of variables is too deep to recurse
             current = stack.pop()

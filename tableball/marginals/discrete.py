@@ -49,7 +49,7 @@ class Atoms(NamedTuple):
         """Return the atoms for increasing values, one row of which may serve every element."""
         if values.shape != weights.shape:
             values = np.broadcast_to(values, weights.shape)
-        return cls(values, weights / weights.sum(axis=1, keepdims=True), error)
+        return cls(values, weights / np.add.reduce(weights, 1, keepdims=True), error)
 
     @property
     def nbytes(self) -> int:
@@ -127,8 +127,8 @@ class Discrete(Distribution):
     def density(self, elements: Array, x: Array) -> Array:
         """Return the probability of each value."""
         values, probabilities, *_ = self.atoms
-        column = np.minimum(count_below(values, elements, x), values.shape[1] - 1)
-        return np.where(values[elements, column] == x, probabilities[elements, column], 0.0)
+        column = count_below(values[:, :-1], elements, x)
+        return probabilities[elements, column] * (values[elements, column] == x)
 
     def ppf(self, elements: Array, q: Array) -> Array:
         """Return the least value at which the cdf reaches q."""
@@ -226,7 +226,7 @@ def merge_ties(values: Array, weights: Array) -> tuple[Array, Array]:
 def count_below(table: Array, rows: Array, x: Array) -> Array:
     """Count the entries below each point in its own sorted row, by binary search."""
     if len(table) == 1:
-        return np.searchsorted(table[0], x)
+        return table[0].searchsorted(x)
     low, high = np.zeros(len(x), np.intp), np.full(len(x), table.shape[1])
     for _ in range(table.shape[1].bit_length()):
         middle = (low + high) // 2

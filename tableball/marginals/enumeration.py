@@ -6,6 +6,7 @@ averaged over the nodes. A long sum of independent terms is convolved instead.
 
 from collections.abc import Callable
 from functools import partial
+from math import isinf
 
 import numpy as np
 
@@ -40,12 +41,13 @@ def enumerated(part: Part, expr: Expr) -> Discrete:
 
 def _atoms_with_tails(part: Part, expr: Expr) -> Atoms:
     """Return the atoms, with what is known of the values that are too rare to be among them."""
+    if isinstance(expr, Variable):
+        return _of_variable(part, expr)
     atoms = _atoms(part, expr)
     unbounded = [v for v in expr.variables if np.isinf(v.range[:2]).any()]
     if unbounded:
-        atoms = atoms._replace(open_ends=tuple(np.isinf(expr.range[:2])))
-    if unbounded and not isinstance(expr, Variable):  # a count's window suits its own moments
-        atoms = atoms._replace(edge_probability=max(_edge_probability(part, v) for v in unbounded))
+        edge = max(_edge_probability(part, v) for v in unbounded)
+        atoms = atoms._replace(open_ends=tuple(np.isinf(expr.range[:2])), edge_probability=edge)
     has_no_mean = divides_by_zero(part, expr)
     return atoms._replace(has_no_mean=has_no_mean) if has_no_mean.any() else atoms
 
@@ -59,8 +61,6 @@ def _edge_probability(part: Part, count: Variable) -> float:
 
 
 def _atoms(part: Part, expr: Expr) -> Atoms:
-    if isinstance(expr, Variable):
-        return _of_variable(part, expr)
     if expr.variables <= part.outer:
 
         def one_outcome(point: PointDict) -> tuple[Array, Array]:
@@ -76,10 +76,12 @@ def _atoms(part: Part, expr: Expr) -> Atoms:
 
 def _of_variable(part: Part, variable: Variable) -> Atoms:
     error, states, probabilities = part.error, part.states[variable], part.probabilities(variable)
-    cells = NORMALISING_COPIES * probabilities.size
-    with memory.reserve(cells, f"the marginal of {variable.name}"):
-        values = np.arange(states.start, states.stop, dtype=float)
-        return Atoms.normalised(values[None], probabilities, error)
+    memory.make_room(NORMALISING_COPIES * probabilities.size, f"the marginal of {variable.name}")
+    values = np.arange(states.start, states.stop, dtype=float)
+    atoms = Atoms.normalised(values[None], probabilities, error)
+    # A count's window suits its own moments, so the probability at its edge is not needed.
+    open_ends = isinf(variable.range.low), isinf(variable.range.high)
+    return atoms._replace(open_ends=open_ends) if any(open_ends) else atoms
 
 
 def _outcomes(part: Part, expr: Expr) -> Outcomes:

@@ -1,7 +1,7 @@
 """The marginal posterior of one variable, with SciPy's method names."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from functools import cached_property
 from math import prod
 from typing import Any
@@ -23,17 +23,19 @@ from tableball.marginals.summary import as_html
 LABELS_SHOWN = 20  # in a message, past which their list is cut short
 
 
-@contextmanager
-def refusing(name: str, route: str) -> Iterator[None]:
+class refusing(AbstractContextManager[None]):
     """Say which variable a refusal concerns, and what to use instead."""
-    try:
-        yield
-    except NoExactSolution as refusal:
-        what = "exact marginal" if route == "exact" else "marginal"
-        raise reworded(
-            refusal,
-            f"no {what} for {name}: {refusal}. Use Posterior.expect or Posterior.sample",
-        ) from None
+
+    def __init__(self, name: str, route: str) -> None:
+        self._name, self._route = name, route
+
+    def __exit__(self, kind: object, failure: BaseException | None, traceback: object) -> None:
+        if isinstance(failure, NoExactSolution):
+            what = "exact marginal" if self._route == "exact" else "marginal"
+            raise reworded(
+                failure,
+                f"no {what} for {self._name}: {failure}. Use Posterior.expect or Posterior.sample",
+            ) from None
 
 
 def signed_mean(mean: Array, var: Array, bounds: Range) -> Array:
@@ -139,10 +141,10 @@ class Marginal:
             elements, points = np.broadcast_arrays(positions(self.shape), points)
         else:
             elements = np.zeros(points.shape, np.intp)
-        result, known = points.copy(), ~np.isnan(points)  # NaN stays NaN
-        if known.any():
+        result, known = points.copy(), points == points  # NaN stays NaN
+        if len(asked := points[known]):
             with refusing(self.name, self.route):
-                result[known] = query(elements[known], points[known])
+                result[known] = query(elements[known], asked)
         return result[()]
 
     @cached_property

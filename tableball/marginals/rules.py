@@ -95,6 +95,8 @@ def greatest_element(marginals: Marginals, expr: Expr) -> Distribution | None:
 def function_of_a_plate(marginals: Marginals, expr: Expr) -> Distribution | None:
     """Use the nodes of each group's own integral, for all the groups at once."""
     solution = marginals.solution
+    if not solution.has_plate:
+        return None
     parts, restored = solution.sources_of(expr.variables)
     if len(parts) != 1 or restored or all(variable.discrete for variable in expr.variables):
         return None
@@ -132,7 +134,7 @@ def new_count_on_a_plate(marginals: Marginals, expr: Expr) -> Distribution | Non
     """Average an unobserved count's probabilities over the nodes of its parents' groups."""
     if not (isinstance(expr, Variable) and expr.discrete and expr in marginals.solution.leaves):
         return None
-    return count_on_plate(marginals.solution, expr)
+    return count_on_plate(marginals.solution, expr) if marginals.solution.has_plate else None
 
 
 def separable_leaf(marginals: Marginals, expr: Expr) -> Distribution | None:

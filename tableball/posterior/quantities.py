@@ -28,9 +28,9 @@ class Quantity(NamedTuple):
 
 def known_name(snapshot: Snapshot, name: str) -> str:
     """Return the name of a free variable or a Deterministic, and raise `KeyError` for any other."""
-    names = [*snapshot.free, *snapshot.deterministics]
-    if name in names:
+    if isinstance(name, str) and (name in snapshot.free or name in snapshot.deterministics):
         return name
+    names = [*snapshot.free, *snapshot.deterministics]
     if name in GROUPS_OF_DRAWS:
         raise KeyError(f"there is no group {name!r}, since {NO_DRAWS}")
     message = f"{name!r} is not a free variable or a Deterministic; those are {names}"

@@ -108,6 +108,11 @@ class Solution:
         sampled = [part.log_mass_error for part in self.parts if part.sampled]
         return hypot(*sampled) + sum(part.log_mass_error for part in self.parts if not part.sampled)
 
+    @cached_property
+    def has_plate(self) -> bool:
+        """Whether any part has one."""
+        return any(part.plate is not None for part in self.parts)
+
     def sources_of(self, variables: Iterable[Variable]) -> tuple[list[Part], list[Variable]]:
         """Return the parts and the leaves that some variables lie in, or descend from."""
         found, waiting = set(), list(variables)

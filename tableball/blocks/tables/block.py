@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence, Set
 from functools import cached_property
+from operator import attrgetter
 from typing import Self
 
 import numpy as np
@@ -12,6 +13,7 @@ from tableball.blocks.folds import CHANGES, Folds, LogRatios
 from tableball.blocks.independent_sets import independent_sets
 from tableball.blocks.tables.buckets import Products
 from tableball.blocks.tables.factor_graph import FactorGraph
+from tableball.blocks.tables.products import of_first_axis
 from tableball.blocks.tables.query import TableQuery
 from tableball.blocks.tables.stacks import Stack
 from tableball.errors import NoExactSolution
@@ -22,6 +24,7 @@ from tableball.expr.summands import LONG
 from tableball.expr.terms import Term, expand
 from tableball.factors import Factor
 
+ONE, SIZE = constant(1.0), attrgetter("size")
 FAINT = 1e-200  # a smaller probability may have underflowed on its way through the buckets
 NEGLIGIBLE = 1e-10  # in nats, that such probabilities may add to a mass
 
@@ -39,6 +42,7 @@ class Tables(ClosedForm):
     """
 
     method = "table"
+    takes_any_term = True
 
     def __init__(self, states: States, terms: Sequence[Expr]) -> None:
         self._given_states, self._terms = states, terms
@@ -54,12 +58,12 @@ class Tables(ClosedForm):
     @classmethod
     def split(cls, log_density: Expr, variables: Set[Variable], factor: Factor) -> Split:
         """Take every term that involves the variables, since any function can be tabulated."""
-        all_scalar = all(v.size == 1 and v in variables for v in log_density.variables)
-        is_small = all_scalar and log_density.size == 1 and len(variables) <= LONG
+        own = log_density.variables
+        is_small = log_density.size == 1 and len(variables) <= LONG and own <= variables
         # That is one conditional probability table of a network, and is quickest left whole.
         # A Potential is more often a sum of smaller tables.
-        if is_small and factor.kind != "potential":
-            return Split([Term(constant(1.0), 1.0, a.total(log_density))], [])
+        if is_small and factor.kind != "potential" and max(map(SIZE, own), default=1) == 1:
+            return Split([Term(ONE, 1.0, a.total(log_density))], [])
         split = Split([], [])
         for term in expand(log_density, variables, nonlinear=False):
             if variables.isdisjoint(term.base.variables):
@@ -73,7 +77,8 @@ class Tables(ClosedForm):
         cls, variables: Sequence[Variable], terms: Sequence[Term], states: States
     ) -> list[Self]:
         """Return one block for them all."""
-        return [cls({v: states[v] for v in variables}, [term.value() for term in terms])]
+        values = [t.base if t.weight is ONE and t.statistic == 1 else t.value() for t in terms]
+        return [cls({v: states[v] for v in variables}, values)]
 
     def log_mass(self, point: PointDict) -> Array:
         """Return the log of the sum over all the states."""
@@ -145,12 +150,15 @@ class Tables(ClosedForm):
 
 def _marginals(stack: Stack, products: Products, weights: Array) -> Array:
     """Return a row for each state of each vertex, last vertex first, and a column per member."""
-    rows, total_weight = [], weights.sum(keepdims=True)
-    for belief in stack.tree.beliefs(products):
-        by_point = stack.tree.marginal(belief, belief.clique[:1])
+    rows, total_weight = [], float(weights.sum())
+    shares = weights / (total_weight or 1.0)
+    for _, (table, *_) in stack.tree.beliefs(products):
+        by_point = of_first_axis(table)
         varies = by_point.shape[-1] > 1
-        rows.append(by_point @ (weights if varies else total_weight))
-    return np.concatenate(rows)
+        rows.append(by_point @ shares if varies else by_point[..., 0])
+    found = np.concatenate(rows)
+    found *= total_weight
+    return found
 
 
 def _places(stack: Stack, offsets: Array) -> Array:

@@ -26,6 +26,7 @@ LARGE_BUCKET, MAX_SIDES_SHARE = 30_000, 1 / 2
 # The temporaries of work on one bucket, in copies of its product and of its message.
 PRODUCT_COPIES, MESSAGE_COPIES = 2, 3
 VERTEX_CELLS = 500  # the room that one vertex's sets, tuples and array headers take
+WHOLE_AXIS = slice(None)
 
 type Products = dict[int, BucketProduct]
 """What the forward pass leaves for going backwards, by vertex."""
@@ -89,7 +90,8 @@ class BucketTree:
         buckets: dict[int, list[Array]] = {vertex: [] for vertex in self.order}
         for table, scope in zip(tables, self.scopes, strict=True):
             ranked = sorted(scope, key=self._rank)
-            table = table.transpose(*map(scope.index, ranked), -2, -1)
+            if len(scope) > 1:
+                table = table.transpose(*map(scope.index, ranked), -2, -1)
             buckets[ranked[0]].append(self._on_clique(table, ranked))
         log_mass, products = np.zeros((1, 1)), {}
         with ExitStack() as reservations:
@@ -143,8 +145,10 @@ class BucketTree:
 
     def _on_clique(self, table: Array, ranked: Sequence[int]) -> Array:
         """Give a table whose axes are in order an axis of length 1 for the rest of its clique."""
-        shape = [self.sizes[v] if v in ranked else 1 for v in self._cliques[ranked[0]]]
-        return table.reshape(*shape, *table.shape[-2:])
+        clique = self._cliques[ranked[0]]
+        if len(clique) == len(ranked):
+            return table
+        return table[*[WHOLE_AXIS if v in ranked else None for v in clique]]
 
     def _ranked_marginal(self, belief: CliqueBelief, ranked: Sequence[int]) -> Array:
         """Return the joint probabilities of vertices that share a table and are listed in order."""
@@ -154,7 +158,7 @@ class BucketTree:
         return summed(table, [axis for axis, v in enumerate(clique) if v not in ranked])
 
     def _joint_states(self, vertices: Iterable[int]) -> int:
-        return prod(map(self.sizes.__getitem__, vertices))
+        return prod([self.sizes[vertex] for vertex in vertices])
 
     def _choose_sides(
         self, clique_cells: dict[int, int]

@@ -10,9 +10,8 @@ restarts look for smaller ones.
 import heapq
 from collections.abc import Iterable, Sequence
 from itertools import combinations
-from math import inf, prod
+from math import inf
 from random import Random
-from typing import NamedTuple
 
 type Scope = tuple[int, ...]
 type Order = dict[int, set[int]]
@@ -54,15 +53,14 @@ def _total_cells(sizes: Sequence[int], order: Order) -> int:
 
 
 def _bucket_cells(sizes: Sequence[int], vertex: int, neighbours: Iterable[int]) -> int:
-    return sizes[vertex] * prod(map(sizes.__getitem__, neighbours))
+    cells = sizes[vertex]
+    for other in neighbours:
+        cells *= sizes[other]
+    return cells
 
 
-class _Score(NamedTuple):
-    """The vertex with the least score goes next. Later fields break ties."""
-
-    fill: float
-    cells: int
-    vertex: int
+type _Score = tuple[float, int, int]
+"""A vertex's fill, the cells of its bucket and its number. The least goes next."""
 
 
 def _min_fill(sizes: Sequence[int], scopes: Sequence[Scope], scales: Sequence[float]) -> Order:
@@ -74,9 +72,12 @@ def _min_fill(sizes: Sequence[int], scopes: Sequence[Scope], scales: Sequence[fl
     def score(vertex: int) -> _Score:
         neighbours = graph.neighbours[vertex]
         if len(neighbours) > MAX_NEIGHBOURS:
-            return _Score(inf, len(neighbours), vertex)
-        cells = _bucket_cells(sizes, vertex, neighbours)
-        return _Score(scales[vertex] * graph.fills[vertex], cells, vertex)
+            return inf, len(neighbours), vertex
+        return (
+            scales[vertex] * graph.fills[vertex],
+            _bucket_cells(sizes, vertex, neighbours),
+            vertex,
+        )
 
     queue = [*map(score, range(len(sizes)))]
     current = dict(enumerate(queue))  # a changed score is queued again, and the old one is skipped
@@ -84,12 +85,12 @@ def _min_fill(sizes: Sequence[int], scopes: Sequence[Scope], scales: Sequence[fl
     order: Order = {}
     while queue:
         least = heapq.heappop(queue)
-        vertex = least.vertex
+        fill, _, vertex = least
         if current.get(vertex) is not least:
             continue
         del current[vertex]
         order[vertex] = graph.neighbours[vertex]
-        if least.fill == inf:
+        if fill == inf:
             return order | {other: set() for other in current}
         for changed in graph.eliminate(vertex):
             current[changed] = score(changed)

@@ -9,7 +9,8 @@ the sum is then a product of two matrices.
 """
 
 from collections.abc import Iterable, Sequence
-from functools import partial, reduce
+from functools import reduce
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +23,8 @@ LEAST_SIDE_LOG = -300.0
 # These stand in for the maximum and the total of an impossible column, so that it gives no NaN.
 LEAST_SHIFT, LEAST_TOTAL = -1e300, 1e-300
 AXIS_BY_AXIS_CELLS = 2_000  # from this size, NumPy sums several times faster one axis at a time
+
+_SIZE = attrgetter("size")
 
 
 class BucketProduct(NamedTuple):
@@ -89,6 +92,13 @@ def sum_out_by_sides(sides: list[list[Array]]) -> tuple[Array, BucketProduct] | 
     return np.log(totals) + left_shift + right_shift, BucketProduct([left, right], totals)
 
 
+def of_first_axis(table: Array) -> Array:
+    """Sum over all the vertices but the first."""
+    if table.ndim == 3:
+        return table
+    return np.add.reduce(table.reshape(len(table), -1, *table.shape[-2:]), 1)
+
+
 def summed(table: Array, axes: list[int]) -> Array:
     """Sum over some axes, which are listed in rising order."""
     if table.size < AXIS_BY_AXIS_CELLS:
@@ -100,11 +110,12 @@ def summed(table: Array, axes: list[int]) -> Array:
 
 def _shifted_sum(tables: list[Array]) -> tuple[Array, Array]:
     """Add up tables of logs. Return a new array of the sum less its maximum, and that maximum."""
-    smallest_first = sorted(tables, key=lambda table: table.size)
-    logs = reduce(partial(np.add, order="C"), smallest_first)
+    logs, *larger = sorted(tables, key=_SIZE)
+    for table in larger:
+        logs = np.add(logs, table, order="C")
     shift = np.maximum.reduce(logs, initial=LEAST_SHIFT)
-    is_new = len(tables) > 1  # a lone table is the caller's, and must not be overwritten
-    return np.subtract(logs, shift, out=logs if is_new else None), shift
+    # A lone table is the caller's, and must not be overwritten.
+    return np.subtract(logs, shift, out=logs if larger else None, order="C"), shift
 
 
 def _contracted(left: Array, right: Array, shape: Sequence[int]) -> Array:

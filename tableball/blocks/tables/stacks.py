@@ -17,7 +17,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from tableball import memory
-from tableball.blocks.tables.buckets import BucketTree
+from tableball.blocks.tables.buckets import WHOLE_AXIS, BucketTree
 from tableball.blocks.tables.ordering import Scope
 from tableball.blocks.tables.tabulation import NO_VERTEX
 from tableball.expr.kernels import Array, linear, selection
@@ -96,6 +96,8 @@ def arrange(sizes: Array, owners: Array, *scopes: Array) -> Arrangement:
     *scopes : ndarray
         For each tabulation, the vertex of each row on each axis, or `NO_VERTEX`.
     """
+    if len(sizes) == owners[-1] + 1 and all(len(rows) == 1 for rows in scopes):
+        return _arrange_scalars(sizes, [rows.tolist()[0] for rows in scopes])
     joined = list(_joined(scopes))
     components = _components([rows.vertices for rows in joined], len(sizes))
     alike = list(_alike(components, owners))
@@ -106,6 +108,30 @@ def arrange(sizes: Array, owners: Array, *scopes: Array) -> Arrangement:
         for stack, placement in _placements(rows, addresses, counts):
             placements[stack].append(placement)
     stacks = [_stack(vertices, placements[number], sizes) for number, vertices in enumerate(alike)]
+    return Arrangement(stacks, placements[NO_STACK], components)
+
+
+def _arrange_scalars(sizes: Array, rows: list[list[int]]) -> Arrangement:
+    """Give each component a stack of its own, as none are alike if every variable is a scalar."""
+    groups = [[vertex] for vertex in range(len(sizes))]  # union-find, merging the smaller list
+    for row in rows:
+        hub = max(row)
+        for vertex in row:
+            if vertex != NO_VERTEX and groups[vertex] is not groups[hub]:
+                small, large = sorted([groups[vertex], groups[hub]], key=len)
+                large += small
+                for moved in small:
+                    groups[moved] = large
+    members = [sorted(group) for vertex, group in enumerate(groups) if group[0] == vertex]
+    stack_of = {v: number for number, own in enumerate(members) for v in own}
+    place_of = {v: place for own in members for place, v in enumerate(own)}
+    placements: dict[int, list[Placement]] = defaultdict(list)
+    for source, row in enumerate(rows):
+        scope = tuple([place_of[vertex] for vertex in row if vertex != NO_VERTEX])
+        key = (WHOLE_AXIS, *[0 if vertex == NO_VERTEX else WHOLE_AXIS for vertex in row])
+        placements[stack_of.get(max(row), NO_STACK)].append(Placement(source, scope, key, None))
+    stacks = [_stack(np.array([own]), placements[n], sizes) for n, own in enumerate(members)]
+    components = np.array([stack_of[vertex] for vertex in range(len(sizes))])
     return Arrangement(stacks, placements[NO_STACK], components)
 
 
@@ -166,7 +192,7 @@ def _placements(
     groups = labels[order[bounds[:-1]]].tolist()
     for (start, stop), (*axes, stack, source) in zip(pairwise(bounds), groups, strict=True):
         scope = tuple([place for place in axes if place != NO_VERTEX])
-        axis_keys = [0 if place == NO_VERTEX else slice(None) for place in axes]
+        axis_keys = [0 if place == NO_VERTEX else WHOLE_AXIS for place in axes]
         key = (_as_slice(numbers[start:stop]), *axis_keys)
         own = members[start:stop]
         in_turn = _is_each_in_turn(own, counts[stack])

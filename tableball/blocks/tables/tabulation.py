@@ -175,19 +175,18 @@ def _written_out(expr: Expr, states: States) -> tuple[list[Variable], Array] | N
     table, cell = expr.args
     indices, lengths = (cell.args, cell.data) if cell.op == "ravel" else ((cell,), table.shape)
     variables: list[Variable] = []
-    key: list[int | slice] = []
     for index, length in zip(indices, lengths, strict=True):
-        if index.op == "constant" and index.range.integer:
-            key.append(int(index.data))
-        elif isinstance(index, Variable) and states.get(index) == range(length):
+        if isinstance(index, Variable) and states.get(index) == range(length):
             variables.append(index)
-            key.append(slice(None))
-        else:
+        elif not (index.op == "constant" and index.range.integer):
             return None
     each_is_used_once = len(variables) == len(cell.variables)
     if not (variables and each_is_used_once and prod(lengths) == table.size):
         return None
-    return variables, table.data.reshape(lengths)[tuple(key)]
+    values = table.data.reshape(lengths)
+    if len(variables) < len(indices):
+        values = values[*[slice(None) if x.variables else int(x.data) for x in indices]]
+    return variables, values
 
 
 def _one_colour_each(
