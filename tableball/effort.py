@@ -6,7 +6,7 @@ operations of `tableball.limits`, and not by the clock, so a seed gives the same
 machine and under any load.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -28,15 +28,19 @@ class Meter:
 
     limit: float
     spent: int = 0
+    appeal: Callable[[], float] | None = None
 
 
 _meters: ContextVar[tuple[Meter, ...]] = ContextVar("meters", default=())
 
 
 @contextmanager
-def limited_to(operations: float) -> Iterator[Meter]:
-    """Raise `OutOfEffort` within a block once it has spent so much. Outer limits still hold."""
-    meter = Meter(operations)
+def limited_to(operations: float, appeal: Callable[[], float] | None = None) -> Iterator[Meter]:
+    """Raise `OutOfEffort` within a block once it has spent so much. Outer limits still hold.
+
+    `appeal` may give a higher limit. It is called only if the first is reached, so it can be dear.
+    """
+    meter = Meter(operations, appeal=appeal)
     token = _meters.set((*_meters.get(), meter))
     try:
         yield meter
@@ -58,5 +62,8 @@ def spend(operations: float, steps: int = 1) -> None:
     """Count some array work, which takes so many steps in Python."""
     for meter in _meters.get():
         meter.spent += int(operations) + steps * STEP_OPERATIONS
+        if meter.spent > meter.limit and meter.appeal is not None:
+            with unmetered():
+                meter.limit = meter.appeal()
         if meter.spent > meter.limit:
             raise OutOfEffort

@@ -1,7 +1,7 @@
 """Integrate in one dimension, by adaptive Clenshaw-Curtis quadrature on Chebyshev panels.
 
 The panels cover the whole axis, and cope with jumps, kinks, poles and heavy tails. The method is
-in `panels.adaptive`. Draws come from inverting the cdf of the panels' polynomials.
+in `panels.adaptive`. Draws come from the panels' polynomials.
 """
 
 import numpy as np
@@ -70,7 +70,7 @@ class LineIntegral(Integrator):
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
         """Return independent draws."""
-        return self.curve(0).ppf(rng.random(count))[None]
+        return self.curve(0).draw(count, rng)[None]
 
     def draw_from_sum(
         self, log_term: LineDensity, terms: int, count: int, rng: np.random.Generator

@@ -80,7 +80,7 @@ class PlaneIntegral(Integrator):
             slices = self._orders[0].slices(self._target.afresh(), first)
             return PanelDistribution(slices, len(first)).draw_on_each_line(rng)
 
-        first = self.curve(0).ppf(rng.random(count))
+        first = self.curve(0).draw(count, rng)
         return np.stack([first, in_batches(second_given, first)])
 
 

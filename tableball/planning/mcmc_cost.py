@@ -5,8 +5,11 @@ is paid for on top of MCMC, so one whose outcome is in doubt gets only the margi
 """
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from math import inf
 
+from tableball import effort
 from tableball.expr.nodes import ancestry, footprint
 from tableball.factors import Factor
 from tableball.integrate.sampling import Sampling
@@ -47,10 +50,15 @@ def limit_on_success(sampling: Sampling) -> float:
 
 def limit_on_solving(plan: PartPlan, sampling: Sampling) -> float:
     """Return the operations that may be spent before it is known that a plan works."""
-    if sampling.mcmc_operations == inf:
-        return inf
     is_sure = not plan.roles.integrated or plan.has_one_mode_given_scales
     return limit_on_success(sampling) if is_sure else _margin(sampling)
+
+
+def limited_solving(plan: PartPlan, sampling: Sampling | None) -> AbstractContextManager[object]:
+    """Hold a block to that limit, which is worked out only if the block is not quick."""
+    if sampling is None or sampling.mcmc_operations == inf:
+        return nullcontext()
+    return effort.limited_to(_margin(sampling), appeal=partial(limit_on_solving, plan, sampling))
 
 
 def _margin(sampling: Sampling) -> float:

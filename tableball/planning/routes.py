@@ -96,7 +96,7 @@ def _exact_or_sampled(
 
 def _is_affordable(plan: PartPlan, sampling: Sampling) -> bool:
     """Say whether the forecasts of a solve, and of its draws, are within what MCMC allows them."""
-    if not plan.outer:  # closed forms alone, which no sampler beats
+    if sampling.mcmc_operations == inf or not plan.outer:  # no sampler beats closed forms alone
         return True
     solving = _expected_operations(plan)
     drawing = sampling.draws * plan.collapse.cost if plan.collapse.blocks else 0

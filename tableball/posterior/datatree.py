@@ -33,7 +33,9 @@ def datatree_of(
     for name, data in reading.data_groups().items():
         if data:
             groups[name] = dataset(snapshot, data)
-    return xr.DataTree.from_dict(groups)
+    tree = xr.DataTree()  # `from_dict` would copy and check each group a second time
+    tree.children = {name: xr.DataTree(group) for name, group in groups.items()}
+    return tree
 
 
 def dataset(

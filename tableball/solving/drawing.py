@@ -21,14 +21,14 @@ def draws_of(
     rng: np.random.Generator,
 ) -> list[Array]:
     """Return joint draws of the expressions, each with a row for each draw."""
-    results = [np.empty((count, *x.shape), dtype) for x, dtype in zip(exprs, dtypes, strict=True)]
+    results = [np.empty((*x.shape, count), dtype) for x, dtype in zip(exprs, dtypes, strict=True)]
     width = max(footprint(exprs)[0], sum(x.size for x in exprs))
     for rows, point in _points(solution, count, width, rng):
         with effort.unmetered():
             evaluated = evaluate(exprs, point)
         for result, values in zip(results, evaluated, strict=True):
-            result[rows] = np.moveaxis(values, -1, 0)
-    return results
+            result[..., rows] = values
+    return [np.moveaxis(result, -1, 0) for result in results]  # views, since transposing is slow
 
 
 def _points(

@@ -17,7 +17,6 @@ from math import inf, isnan
 
 import numpy as np
 
-from tableball import effort
 from tableball.errors import (
     NoExactSolution,
     NoPosterior,
@@ -31,7 +30,7 @@ from tableball.expr.terms import conditions
 from tableball.factors import Factor
 from tableball.integrate.sampling import Sampling
 from tableball.integrate.target import Diverges
-from tableball.planning.mcmc_cost import limit_on_solving
+from tableball.planning.mcmc_cost import limited_solving
 from tableball.planning.part_plan import Collapse, PartPlan, over_budget
 from tableball.planning.windows import doubled
 from tableball.solving import diagnosis
@@ -50,7 +49,7 @@ def solve_by_any_route(
     """Solve a part by the first of some plans that works, or raise the refusal of the first."""
     refusals = []
     for plan in routes:
-        with effort.limited_to(inf if sampling is None else limit_on_solving(plan, sampling)):
+        with limited_solving(plan, sampling):
             outcome = attempt(_exactly_or_by_sampling, plan, sampling, hints)
         if isinstance(outcome, Part) or outcome.kind is RefusalKind.DIVERGENT:
             return require(outcome)

@@ -1,10 +1,12 @@
 """The distribution whose density is the panels' piecewise polynomial.
 
 Its cdf is the polynomials' exact integral. Inverting that gives quantiles, and so draws (Olver and
-Townsend 2013, "Fast inverse transform sampling in one and two dimensions").
+Townsend 2013, "Fast inverse transform sampling in one and two dimensions"). Many draws from one
+line are quicker by rejection, under a step function.
 """
 
 from functools import cached_property
+from math import ceil
 
 import numpy as np
 from numpy.polynomial import chebyshev
@@ -16,6 +18,10 @@ from tableball.quantiles import solve_quantiles
 # The cdf is tabulated at these places in a panel, so that each quantile starts in a tight bracket.
 BRACKET_ENDS = np.linspace(-1, 1, 65)
 _SERIES_TO_TABLE = chebyshev.chebvander(BRACKET_ENDS, DEGREE + 1).T
+CELL_WIDTH = BRACKET_ENDS[1] - BRACKET_ENDS[0]
+# The greatest second derivative of each Chebyshev polynomial, by the Markov brothers' inequality.
+_CURVATURES = np.arange(DEGREE + 1) ** 2 * (np.arange(DEGREE + 1) ** 2 - 1) / 3
+SPARE_PROPOSALS = 1.03  # times the number expected, so that one round is nearly always enough
 
 
 def _evaluate(series: Array, panel: Array, x: Array) -> Array:
@@ -86,6 +92,24 @@ class PanelDistribution:
         whole = self._shares[panel]
         bracket = BRACKET_ENDS[start], BRACKET_ENDS[start + 1]
         return solve_quantiles(raised_mass, whole + mass, bracket, args=(row, whole))
+
+    def draw(self, count: int, rng: np.random.Generator) -> Array:
+        """Return independent draws from a single line."""
+        series = self._density_series
+        at_ends = series @ _SERIES_TO_TABLE[:-1]
+        # In a cell, a curve rises above its chord by at most its curvature times width² / 8.
+        bulge = np.abs(series) @ _CURVATURES * CELL_WIDTH**2 / 8
+        ceilings = np.maximum(np.maximum(at_ends[:, :-1], at_ends[:, 1:]) + bulge[:, None], 0)
+        cumulative = np.cumsum(ceilings) * CELL_WIDTH
+        found: list[Array] = []
+        while (missing := count - sum(map(len, found))) > 0 or not found:
+            which, where, height = rng.random((3, ceil(missing * cumulative[-1] * SPARE_PROPOSALS)))
+            chosen = np.searchsorted(cumulative[:-1], which * cumulative[-1], side="right")
+            panel, cell = np.divmod(chosen, ceilings.shape[1])
+            x = BRACKET_ENDS[cell] + CELL_WIDTH * where
+            is_under = height * ceilings[panel, cell] < _evaluate(series, panel, x)
+            found.append((self._panels.centre[panel] + self._panels.half[panel] * x)[is_under])
+        return np.sinh(np.concatenate(found)[:count])
 
     def draw_on_each_line(self, rng: np.random.Generator) -> Array:
         """Return one draw from every line."""

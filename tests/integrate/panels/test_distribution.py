@@ -50,3 +50,17 @@ def test_the_extreme_quantiles_are_in_order():
     found = distribution_of(stats.uniform(2)).ppf(np.array([0, 1e-300, 0.5, 1 - 1e-16, 1]))
     assert (np.diff(found) >= 0).all()
     np.testing.assert_allclose(found[1:4], [2, 2.5, 3])
+
+
+@pytest.mark.parametrize("truth", TRUTHS, ids=lambda truth: truth.dist.name)
+def test_draws_follow_the_closed_form(truth):
+    draws = distribution_of(truth).draw(200_000, np.random.default_rng(0))
+    assert len(np.unique(draws)) == 200_000
+    assert stats.kstest(draws, truth.cdf).pvalue > 1e-3
+    counts = np.histogram(truth.cdf(draws), 2000, (0, 1))[0]
+    assert stats.chisquare(counts).pvalue > 1e-3
+
+
+@pytest.mark.parametrize("count", [0, 1, 7])
+def test_there_are_as_many_draws_as_were_asked_for(count):
+    assert distribution_of(stats.norm()).draw(count, np.random.default_rng(0)).shape == (count,)
