@@ -94,7 +94,7 @@ class Abreast(Layer):
         for first in range(0, len(self.heading), batch):
             x, y, weights = self._searchers(slice(first, first + batch))
             row, column = (tile.north - y) / step + margin, (x - tile.west) / step + margin
-            lattice += _gather(row, column, weights, size)
+            _gather(row, column, weights, lattice)
         rows, columns = (np.flatnonzero(lattice.any(axis=axis)) for axis in (1, 0))
         if not rows.size:
             return np.zeros(tile.shape)
@@ -111,21 +111,24 @@ class Abreast(Layer):
         return x - left * np.sin(heading), y + left * np.cos(heading), weights
 
 
-def _gather(row: Array, column: Array, weights: Array, size: int) -> Array:
+def _gather(row: Array, column: Array, weights: Array, lattice: Array) -> None:
     """Share each weight among the nine nearest nodes of a lattice (the triangular-shaped cloud).
 
     That keeps its mean, and adds a variance of a quarter wherever it lies. See Hockney and
     Eastwood (1988), *Computer Simulation Using Particles*, chapter 5.
     """
+    size = len(lattice)
     inside = (np.minimum(row, column) > 0.5) & (np.maximum(row, column) < size - 1.5)
-    places = np.stack([row[inside], column[inside]])
-    nearest = places.round()
-    off = places - nearest
-    shares = np.stack([(0.5 - off) ** 2 / 2, 0.75 - off**2, (0.5 + off) ** 2 / 2])
+    row, column, weights = row[inside], column[inside], weights[inside]
+    nearest = row.round(), column.round()
     nodes = (nearest[0] * size + nearest[1]).astype(int)
-    around = size * np.arange(-1, 2)[:, None, None] + np.arange(-1, 2)[:, None]
-    parts = (shares[:, 0] * weights[inside])[:, None] * shares[:, 1]
-    return np.bincount((nodes + around).ravel(), parts.ravel(), size**2).reshape(size, size)
+    down, across = (
+        ((0.5 - off) ** 2 / 2, 0.75 - off**2, (0.5 + off) ** 2 / 2)
+        for off in (row - nearest[0], column - nearest[1])
+    )
+    for below, share in enumerate(down, start=-1):
+        for beside, other in enumerate(across, start=-1):
+            np.add.at(lattice.ravel(), nodes + (below * size + beside), weights * share * other)
 
 
 @lru_cache(maxsize=64)

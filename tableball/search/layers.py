@@ -4,7 +4,7 @@ Priors and detection are multiplied pixel by pixel, and only then added up into 
 the result does not depend on the cell size.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Protocol, Self, override
@@ -39,7 +39,11 @@ class Layer(Protocol):
         """Return the value in each pixel; for a prior, that is the pixel's probability."""
 
 
-def walk[Key](grid: Grid, layers: Mapping[Key, Layer]) -> Iterator[tuple[Grid, dict[Key, Layer]]]:
+def walk[Key](
+    grid: Grid,
+    layers: Mapping[Key, Layer],
+    worth_refining: Callable[[dict[Key, Layer]], bool] = bool,
+) -> Iterator[tuple[Grid, dict[Key, Layer]]]:
     """Yield tiles that cover the grid once, each with the layers that bear on it."""
     for tile in grid.tiles():
         near = {key: part for key, layer in layers.items() if (part := layer.near(tile))}
@@ -49,8 +53,8 @@ def walk[Key](grid: Grid, layers: Mapping[Key, Layer]) -> Iterator[tuple[Grid, d
             / (EDGE_REFINEMENT if cut and isinstance(layer, Normal | Rings) else 1)
             for layer in near.values()
         ]
-        if tile.step > min(needs, default=np.inf):
-            yield from walk(tile.halved(), near)
+        if tile.step > min(needs, default=np.inf) and worth_refining(near):
+            yield from walk(tile.halved(), near, worth_refining)
         else:
             yield tile, near
 
@@ -174,7 +178,8 @@ class Rings(Layer):
 
     @override
     def resolution(self, tile: Grid) -> float:
-        distance = shapely.box(*tile.bounds).distance(shapely.Point(self.centre))
+        (west, south, east, north), (x, y) = tile.bounds, self.centre
+        distance = np.hypot(max(west - x, x - east, 0), max(south - y, y - north, 0))
         thinnest = (np.diff(self.radii) / self.radii[1:]).min()
         return max(self.radii[0], distance) * min(1 / 100, thinnest / 16)
 
@@ -183,6 +188,9 @@ class Rings(Layer):
         squared = (tile.x - self.centre[0]) ** 2 + (tile.y[:, None] - self.centre[1]) ** 2
         limits = self.radii**2
         levels = self.SHARES / (np.pi * np.diff(limits, prepend=0))
+        nearest, farthest = np.searchsorted(limits, [squared.min(), squared.max()])
+        if nearest == farthest < len(limits):
+            return np.full(tile.shape, levels[nearest] * tile.step**2)
         density = levels[np.searchsorted(limits[:-1], squared)]
         # The chance of lying beyond r falls as r^-power, as between the last two rings.
         power = np.log1p(self.SHARES[-1] / self.BEYOND) / np.log(self.radii[3] / self.radii[2])

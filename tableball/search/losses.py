@@ -5,11 +5,13 @@ from collections.abc import Mapping
 import shapely
 
 from tableball.search.grid import Bounds
-from tableball.search.plan import Effort, Sortie
+from tableball.search.plan import Plan, Sortie
 from tableball.search.platforms import FOOT
 from tableball.search.tracks import Track
+from tableball.search.units import in_words
 
 MATTERS = 0.02  # a drop that changes the chance of success by this share of it gets a note
+NAMED = 5  # sorties in one note
 ADVICE = {
     "gaps": "if the logger is just slow, raise max_gap_s or max_gap_m",
     "driving": "if it was searching at that speed, set its platform, or raise max_speed_kmh",
@@ -20,28 +22,23 @@ ADVICE = {
 }
 
 
-def assumptions(sortie: Sortie, track: Track) -> list[str]:
+def assumptions(sortie: Sortie, track: Track, unit: str) -> list[str]:
     """Return a note for each thing that was assumed about a sortie's track."""
     notes = []
-    if sortie.searchers > 1 and sortie.spacing_m is None:
-        notes.append(
-            f"has no spacing_m, so its {sortie.searchers} searchers are taken to be one sweep "
-            "width apart."
-        )
     if track.untimed_m:
         notes.append(
-            f"has {track.untimed_m:,.0f} m with no usable times. That is taken as searching, so "
-            "make sure that it was not driven, or drawn on the map."
+            f"has {in_words(track.untimed_m, unit)} with no usable times. That is taken as "
+            "searching, so make sure that it was not driven, or drawn on the map."
         )
     if track.straight_m:
         notes.append(
-            f"has {track.straight_m:,.0f} m in long legs with no fix, which are taken as straight "
-            "and searched. If the receiver was off, set max_gap_m."
+            f"has {in_words(track.straight_m, unit)} in long legs with no fix, which are taken as "
+            "straight and searched. If the receiver was off, set max_gap_m."
         )
     if track.fast_m:
         notes.append(
-            f"has {track.fast_m:,.0f} m at over {FOOT.max_speed_kmh} km/h, which is not plainly a "
-            "drive to a walk, and is taken as searching. Set its platform."
+            f"has {in_words(track.fast_m, unit)} at over {FOOT.max_speed_kmh} km/h, which is not "
+            "plainly a drive to a walk, and is taken as searching. Set its platform."
         )
     if track.outliers:
         fixes = "1 outlying fix" if track.outliers == 1 else f"{track.outliers:,} outlying fixes"
@@ -49,11 +46,18 @@ def assumptions(sortie: Sortie, track: Track) -> list[str]:
     return [f"Sortie {sortie.name!r} {note}" for note in notes]
 
 
-def guesses(effort: Effort) -> list[str]:
-    """Return a note for each thing that was assumed about the next team."""
-    notes = []
+def guesses(plan: Plan) -> list[str]:
+    """Return a note for each figure that the plan leaves to a guess."""
+    notes, effort = [], plan.next
+    unspaced = [own.name for own in plan.sortie if own.searchers > 1 and own.spacing_m is None]
+    teams = [_some(unspaced)] if unspaced else []
     if effort.searchers > 1 and effort.spacing_m is None:
-        notes.append("[next] has no spacing_m, so its searchers are taken one sweep width apart.")
+        teams.append("[next]")
+    if teams:
+        notes.append(
+            f"{' and '.join(teams)}: with no spacing_m, the searchers are taken to be one sweep "
+            "width apart."
+        )
     unsaid = {"sweep_width_m", "speed_kmh"} - effort.model_fields_set
     usual = [f"{key} = {value:g}" for key in sorted(unsaid) if (value := getattr(effort, key))]
     if usual and effort.platform != "foot":
@@ -107,11 +111,15 @@ def beyond_the_map(
     names += [name for name, area in areas.items() if area.difference(sheet).area > area.area / 1e3]
     if not names or off_map <= max(MATTERS * pos, 1e-4):
         return []
-    who = f"Sortie {names[0]!r}" + (f" and {len(names) - 1} more" if names[1:] else "")
     return [
-        f"{who} went off the map, where {_percent(off_map)} of the prior lies and no searching "
-        "counts: set a larger [map]."
+        f"{_some(names)} went off the map, where {_percent(off_map)} of the prior lies and no "
+        "searching counts: set a larger [map]."
     ]
+
+
+def _some(names: list[str]) -> str:
+    more = f" and {len(names) - NAMED} more" if names[NAMED:] else ""
+    return f"Sortie{'s' if names[1:] else ''} {', '.join(map(repr, names[:NAMED]))}{more}"
 
 
 def _would_raise(pos: float, gain: float, bound: str = "") -> str:

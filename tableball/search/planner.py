@@ -106,7 +106,7 @@ def run(path: str | os.PathLike[str]) -> Result:
     path, notes = Path(path), list[str]()
     plan, inputs = read_plan(path)
     prior = build_prior(plan, path, notes)
-    tracks, areas, layers, dropped = read_sorties(plan.sortie, prior, path, notes)
+    tracks, areas, layers, dropped = read_sorties(plan, prior, path, notes)
     doubts = {sensor.name: Doubt(sensor) for sensor in plan.sensor}
     for name in doubts:
         if all(sortie.sensor != name for sortie in plan.sortie):
@@ -127,7 +127,7 @@ def run(path: str | os.PathLike[str]) -> Result:
     notes += beyond_the_map(tracks, areas, prior.grid.bounds, state.off_map / total, pos)
 
     effort, width = plan.next, team_width(plan.next)
-    notes += guesses(effort)
+    notes += guesses(plan)
     swept = width * effort.speed_kmh * 1000  # m² an hour
     rate: Array | float = swept / plan.cell_m**2
     if prior.segments:

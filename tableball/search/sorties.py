@@ -15,7 +15,7 @@ from tableball.search.fixes import Recording, mend
 from tableball.search.layers import Layer, Region
 from tableball.search.legs import Legs
 from tableball.search.losses import ADVICE, MATTERS, assumptions
-from tableball.search.plan import Sortie, blaming, suggestion
+from tableball.search.plan import Plan, Sortie, blaming, suggestion
 from tableball.search.prior import Prior
 from tableball.search.slips import require_same_signs, require_unswapped
 from tableball.search.tracks import Track, clean
@@ -33,9 +33,10 @@ class Searched(NamedTuple):
     drops: dict[tuple[str, str], tuple[str | None, Layer]]
 
 
-def read_sorties(sorties: list[Sortie], prior: Prior, path: Path, notes: list[str]) -> Searched:
+def read_sorties(plan: Plan, prior: Prior, path: Path, notes: list[str]) -> Searched:
     """Read the sorties' files, and lay what counts as searching on the map."""
-    projection, grid = prior.projection, prior.grid
+    sorties, projection, grid = plan.sortie, prior.projection, prior.grid
+    unit = plan.length_unit
     read = cache(read_features)  # one export often holds every team's track
     tracks, areas, layers, drops = searched = Searched({}, {}, [], {})
     recordings: dict[str, list[Recording]] = {}
@@ -79,7 +80,7 @@ def read_sorties(sorties: list[Sortie], prior: Prior, path: Path, notes: list[st
             for reason, legs in track.lost.items():
                 if _could_matter(reason, legs, sortie):
                     drops[name, reason] = sortie.sensor, exposure_along(legs, sortie)
-        notes += assumptions(sortie, track)
+        notes += assumptions(sortie, track, unit)
     return searched
 
 

@@ -25,6 +25,11 @@ def scaled(value: Any, factor: float) -> Any:
     return value * factor if factor != 1 and type(value) in (int, float) else value
 
 
+def in_words(metres: float, unit: str) -> str:
+    """Write a length in some unit, to the metre or the foot, or to a hundredth of a larger unit."""
+    return f"{metres / METRES[unit]:,.{0 if METRES[unit] <= 1 else 2}f} {unit}"
+
+
 def commonest(keys: Iterable[str], units: Iterable[str]) -> str:
     """Return the unit that most keys end in, or the first if none does.
 

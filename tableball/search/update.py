@@ -48,32 +48,33 @@ class Update:
 
 
 class Sweep:
-    """A tile's exposure to each sensor, which grows sortie by sortie. Pixels are in one row."""
+    """A tile's exposure to each sensor, and its chance of a miss, as they grow sortie by sortie."""
 
     def __init__(self, mass: Array, doubts: dict[str, Doubt]) -> None:
-        self._mass, self._doubts = mass.ravel(), doubts
-        # For each sensor: its exposure from bands, that from even cover, and its chance of a miss.
-        self.states = {name: np.zeros((3, mass.size)) for name in [None, *doubts]}
-        for state in self.states.values():
-            state[2] = 1
+        self._mass, self._doubts = mass, doubts
+        self.misses = {name: np.ones(mass.shape) for name in [None, *doubts]}
+        # That from tracks' bands and that from even cover, since a doubt bears on them differently.
+        self.exposures = {name: np.zeros((2, *mass.shape)) for name in doubts}
 
     def search(self, sensor: str | None, layer: Layer, exposure: Array, *, keep: bool) -> float:
         """Return the probability that some more exposure finds, and perhaps add it to the rest."""
-        where = np.flatnonzero(exposure > 0)
-        if not where.size:
+        exposed = np.flatnonzero(exposure.max(axis=1))
+        if not exposed.size:
             return 0
-        bands, even, before = self.states[sensor].take(where, axis=1)
-        kind = int(isinstance(layer, Region | Swath))
-        grown = (bands, even)[kind]
-        grown += exposure.take(where)
+        rows = slice(exposed[0], exposed[-1] + 1)
+        before = self.misses[sensor][rows]
         if sensor is None:
-            after = np.exp(-bands - even)
+            after = before * np.exp(-exposure[rows])
         else:
-            after = self._doubts[sensor].miss(Exposure(bands, even))
-        others = (state[2][where] for name, state in self.states.items() if name != sensor)
+            grown = self.exposures[sensor][:, rows]
+            grown = grown if keep else grown.copy()
+            grown[int(isinstance(layer, Region | Swath))] += exposure[rows]
+            after = self._doubts[sensor].miss(Exposure(*grown))
+        others = (miss[rows] for name, miss in self.misses.items() if name != sensor)
+        found = np.vdot(prod(others, start=self._mass[rows]), before - after)
         if keep:
-            self.states[sensor][kind][where], self.states[sensor][2][where] = grown, after
-        return float(prod(others, start=self._mass[where]) @ (before - after))
+            before[...] = after
+        return float(found)
 
 
 @rasterio.env.ensure_env
@@ -100,7 +101,7 @@ def update(
     on_map, found, missed = np.zeros((3, len(prior.scenarios)))
     finds = {"sortie": np.zeros(len(sorties)), "drop": np.zeros(len(drops))}
 
-    for tile, near in walk(grid, layers):
+    for tile, near in walk(grid, layers, lambda near: any(k.role == "scenario" for k in near)):
         fields: dict[str, dict] = defaultdict(dict)
         for key, layer in near.items():
             if key.role not in finds:
@@ -118,10 +119,11 @@ def update(
                 assert not isinstance(owner, int)
                 finds[role][n] += sweep.search(owner, layer, layer.on(tile), keep=role == "sortie")
         miss, findable = _misses(mass, sweep, doubts, next_sensor, powers)
+        hit = 1 - miss
 
         for index, own in fields["scenario"].items():
             on_map[index] += own.sum()
-            found[index] += np.vdot(own, 1 - miss)
+            found[index] += np.vdot(own, hit)
             missed[index] += np.vdot(own, miss)  # not by subtraction, for either may be tiny
         pixels = [mass, mass * miss, *findable]
         for totals, values in zip(cells, pixels, strict=False):
@@ -152,10 +154,8 @@ def _misses(
     powers: int,
 ) -> tuple[Array, list[Array]]:
     """Return each pixel's chance of a miss, and its rows of `Update.findable`."""
-    states = {name: state.reshape(3, *mass.shape) for name, state in sweep.states.items()}
-    trusted = states[None][2]
-    exposures = {name: Exposure(*states[name][:2]) for name in doubts}
-    misses = {name: states[name][2] for name in doubts}
+    exposures = {name: Exposure(*own) for name, own in sweep.exposures.items()}
+    trusted, misses = sweep.misses[None], {name: sweep.misses[name] for name in doubts}
 
     def but_for(sensor: str | None) -> Array:
         return prod((miss for name, miss in misses.items() if name != sensor), start=trusted)
@@ -176,8 +176,12 @@ def _corrections(grid: Grid, layers: dict[Key, Layer]) -> dict[Key, float]:
         for key, layer in layers.items()
         if key.role == "scenario" and isinstance(layer, Region)
     }
+
+    def has_an_edge(near: dict[Key, Layer]) -> bool:
+        return any(k in regions and isinstance(v, Region) and not v.fills for k, v in near.items())
+
     sampled = dict.fromkeys(regions, 0.0)
-    for tile, near in walk(grid, layers) if regions else ():
+    for tile, near in walk(grid, layers, has_an_edge) if regions else ():
         for key in near.keys() & regions.keys():
             sampled[key] += near[key].on(tile).sum()
     sheet = shapely.box(*grid.bounds)

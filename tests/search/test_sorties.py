@@ -43,7 +43,7 @@ def test_a_line_is_parallel_tracks_and_so_is_the_next_team(incident, count, spac
     pod = line_pod(y, 40, (spacing or 40) * (np.arange(count) - (count - 1) / 2))
     assert result.cumulative_pos == pytest.approx(2 * pod @ stats.norm.pdf(y, 0, 400), rel=1e-3)
     assert result.next_width_m == pytest.approx(2 * pod.sum(), rel=1e-4)
-    assert sum("no spacing_m" in note for note in result.notes) == (0 if spacing else 2)
+    assert any("'team' and [next]: with no spacing_m" in n for n in result.notes) == (not spacing)
 
 
 ARC = np.linspace(0, 4, 80)
