@@ -8,10 +8,11 @@ import numpy as np
 
 from tableball.expr.kernels import Array
 from tableball.search.grid import Bounds, Grid
-from tableball.search.layers import REACH, Blur, Layer
+from tableball.search.layers import REACH, Blur, Layer, span
 from tableball.search.legs import Legs
 
 LEAST_OUTLOOK_M = 30  # a heading taken over less than this each way would follow the GPS noise
+STRIP = 32  # rows of pixels at a time, since each row needs only the nodes near it
 BATCH = 200_000  # points at a time, to bound the memory
 
 
@@ -95,12 +96,7 @@ class Abreast(Layer):
             x, y, weights = self._searchers(slice(first, first + batch))
             row, column = (tile.north - y) / step + margin, (x - tile.west) / step + margin
             _gather(row, column, weights, lattice)
-        rows, columns = (np.flatnonzero(lattice.any(axis=axis)) for axis in (1, 0))
-        if not rows.size:
-            return np.zeros(tile.shape)
-        down, across = slice(rows[0], rows[-1] + 1), slice(columns[0], columns[-1] + 1)
-        parts = kernel[: tile.rows, down], lattice[down, across], kernel[: tile.columns, across].T
-        return np.linalg.multi_dot(parts)
+        return _blurred(lattice, kernel[: tile.rows], kernel[: tile.columns])
 
     def _searchers(self, some: slice) -> tuple[Array, Array, Array]:
         """Return where each searcher is at some of the band's points, and with what weight."""
@@ -129,6 +125,18 @@ def _gather(row: Array, column: Array, weights: Array, lattice: Array) -> None:
     for below, share in enumerate(down, start=-1):
         for beside, other in enumerate(across, start=-1):
             np.add.at(lattice.ravel(), nodes + (below * size + beside), weights * share * other)
+
+
+def _blurred(lattice: Array, down: Array, across: Array) -> Array:
+    """Return ``down @ lattice @ across.T``, skipping the zeros that fill most of all three."""
+    occupied, pixels = lattice > 0, np.zeros((len(down), len(across)))
+    for top in range(0, len(down), STRIP):
+        rows = span(down[top] + down[top : top + STRIP][-1] > 0)
+        columns = span(occupied[rows].any(axis=0))
+        if columns.stop:
+            strip = down[top : top + STRIP, rows] @ lattice[rows, columns]
+            pixels[top : top + STRIP] = strip @ across[:, columns].T
+    return pixels
 
 
 @lru_cache(maxsize=64)

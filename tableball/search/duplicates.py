@@ -15,7 +15,7 @@ from scipy.spatial import KDTree
 from tableball.expr.kernels import Array
 from tableball.search.fixes import Recording
 
-COARSEST = 4  # decimals of a degree to which an export may round: 11 m
+COARSEST = 3  # decimals of a degree to which an export may round: 111 m
 SAME_PLACE = 0.999e-5  # degrees; just under a unit in the fifth decimal, which is 1 m
 MOST = 0.8  # of a stretch, by length, must have the other's fixes; the rest may have been edited
 ENOUGH = 10  # shared fixes, or most of a shorter line's, are no coincidence
@@ -53,15 +53,14 @@ def _suspects(pieces: list[Array]) -> Iterator[tuple[int, int]]:
     visits = sparse.csr_array((np.ones(len(owners), dtype=bool), (owners, squares))).astype(int)
     together = visits @ visits.T
     sizes, pairs = together.diagonal(), sparse.triu(together, k=1)
-    enough = 2 * pairs.data >= np.minimum(sizes[pairs.row], sizes[pairs.col]).clip(max=ENOUGH)
+    enough = pairs.data >= np.minimum(np.minimum(sizes[pairs.row], sizes[pairs.col]) / 2, ENOUGH)
     yield from zip(pairs.row[enough], pairs.col[enough], strict=True)
 
 
 def _shared(original: Array, copy: Array) -> slice:
     """Return the fixes of `copy` that run along a stretch of `original`, which may be none."""
     pair = original, copy
-    rounded = any(_multiples(fixes[:, :2], 10.0**-COARSEST) for fixes in pair)
-    room = [0.56 * 10.0**-COARSEST if rounded else SAME_PLACE] * 2
+    room = [max(map(_rounding, pair))] * 2
     timed = all(np.isfinite(fixes[0, 2]) for fixes in pair)
     if timed:  # a spreadsheet drops the seconds
         room.append(59.999 if any(_multiples(fixes[:, 2], 60) for fixes in pair) else 0.999)
@@ -80,6 +79,15 @@ def _shared(original: Array, copy: Array) -> slice:
             weights *= _has_match(own[stretch, 2:], other[:, 2:])
         shares.append(np.average(same[stretch], weights=weights))
     return stretch if max(shares) >= MOST else slice(0)
+
+
+def _rounding(fixes: Array) -> float:
+    """Return the degrees by which an export may have moved some fixes."""
+    # A few round numbers were more likely typed than rounded.
+    for decimals in range(COARSEST if len(fixes) >= ENOUGH else 4, 5):
+        if _multiples(fixes[:, :2], 10.0**-decimals):
+            return 0.56 * 10.0**-decimals  # half a unit, and a little for having been rounded twice
+    return SAME_PLACE
 
 
 def _has_match(points: Array, others: Array) -> Array:

@@ -159,5 +159,6 @@ class Grid:
         rows, columns = tile.rows // per_cell, tile.columns // per_cell
         row = int((self.north - tile.y[0]) // self.step)
         column = int((tile.x[0] - self.west) // self.step)
-        sums = pixels.reshape(rows, per_cell, -1).sum(1).reshape(rows, columns, per_cell).sum(2)
-        totals[row : row + rows, column : column + columns] += sums
+        ones = np.ones(per_cell)  # a product is far quicker than a sum along so short an axis
+        sums = (ones @ pixels.reshape(rows, per_cell, -1)).reshape(-1, per_cell).dot(ones)
+        totals[row : row + rows, column : column + columns] += sums.reshape(rows, columns)

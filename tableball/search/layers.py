@@ -59,6 +59,12 @@ def walk[Key](
             yield tile, near
 
 
+def span(marks: Array) -> slice:
+    """Return the shortest slice that holds all the marks, which stops at 0 if there are none."""
+    marked = marks.nonzero()[0]
+    return slice(marked[0], marked[-1] + 1) if marked.size else slice(0, 0)
+
+
 def require_few(metres: float, step: float) -> None:
     """Refuse a line that would take too many steps to follow."""
     if metres > MAX_POINTS * step:
@@ -120,6 +126,8 @@ class Blur(Layer):
         keep = self.within(tile, REACH * self.sigma)
         if not keep.any():
             return None
+        if keep.all():
+            return self
         return replace(self, points=self.points[keep], weights=self.weights[keep])
 
     @override
@@ -128,14 +136,17 @@ class Blur(Layer):
 
     @override
     def on(self, tile: Grid) -> Array:
-        total = np.zeros(tile.shape)
+        total, reach = np.zeros(tile.shape), REACH * self.sigma + tile.step
         for first in range(0, len(self.points), 4096):  # in batches, to bound the memory
             some = slice(first, first + 4096)
+            x, y = self.points[some].T
+            columns = span((tile.x > x.min() - reach) & (tile.x < x.max() + reach))
+            rows = span((tile.y > y.min() - reach) & (tile.y < y.max() + reach))
             across, down = (
                 self._profile((axis - centres[:, None]) / self.sigma, tile.step / self.sigma)
-                for axis, centres in zip((tile.x, tile.y), self.points[some].T, strict=True)
+                for axis, centres in ((tile.x[columns], x), (tile.y[rows], y))
             )
-            total += (down.T * self.weights[some]) @ across
+            total[rows, columns] += np.dot(down.T * self.weights[some], across)
         return total
 
     @staticmethod
@@ -180,24 +191,28 @@ class Rings(Layer):
     def resolution(self, tile: Grid) -> float:
         (west, south, east, north), (x, y) = tile.bounds, self.centre
         distance = np.hypot(max(west - x, x - east, 0), max(south - y, y - north, 0))
-        thinnest = (np.diff(self.radii) / self.radii[1:]).min()
+        thinnest = 1 - max(self.radii[:-1] / self.radii[1:])
         return max(self.radii[0], distance) * min(1 / 100, thinnest / 16)
 
     @override
     def on(self, tile: Grid) -> Array:
-        squared = (tile.x - self.centre[0]) ** 2 + (tile.y[:, None] - self.centre[1]) ** 2
+        across, down = (tile.x - self.centre[0]) ** 2, (tile.y[:, None] - self.centre[1]) ** 2
         limits = self.radii**2
-        levels = self.SHARES / (np.pi * np.diff(limits, prepend=0))
-        nearest, farthest = np.searchsorted(limits, [squared.min(), squared.max()])
-        if nearest == farthest < len(limits):
-            return np.full(tile.shape, levels[nearest] * tile.step**2)
-        density = levels[np.searchsorted(limits[:-1], squared)]
+        levels = self.SHARES / (np.pi * (limits - [0, *limits[:-1]]))
+        extremes = [across.min() + down.min(), across.max() + down.max()]
+        nearest, farthest = np.searchsorted(limits, extremes)
         # The chance of lying beyond r falls as r^-power, as between the last two rings.
         power = np.log1p(self.SHARES[-1] / self.BEYOND) / np.log(self.radii[3] / self.radii[2])
-        beyond = squared > limits[-1]
         at_edge = self.BEYOND * power / (2 * np.pi * limits[-1])
-        density[beyond] = at_edge * (squared[beyond] / limits[-1]) ** (-1 - power / 2)
-        return density * tile.step**2
+        squared = across + down
+        if farthest < len(limits):
+            mass = np.full(tile.shape, levels[farthest] * tile.step**2)
+        else:
+            outside = squared.clip(limits[-1]) / limits[-1]
+            mass = at_edge * tile.step**2 * np.exp((-1 - power / 2) * np.log(outside))
+        for ring in reversed(range(nearest, farthest)):
+            mass[squared <= limits[ring]] = levels[ring] * tile.step**2
+        return mass
 
 
 @dataclass(frozen=True)
@@ -228,8 +243,10 @@ class Region(Layer):
 
     @override
     def resolution(self, tile: Grid) -> float:
-        if self.fills:
-            return np.inf
+        return np.inf if self.fills else self._edge_step
+
+    @cached_property
+    def _edge_step(self) -> float:
         # A 256th of a square's side; but a sliver must not ask for pixels without end.
         return max(self.shape.area / self.shape.length / 64, self.shape.length / 50_000)
 

@@ -17,7 +17,10 @@ from tableball.search.reading.shapes import PIECE_M, densified
 REASONS = ("outliers", "gaps", "driving", "standing_still", "jitter", "duplicates", "off_map")
 SILENCE_S, SILENT_INTERVALS = 300, 5  # a silence is this long, and this many usual intervals
 JUMP = 10  # a leg this many times as fast as the limit and its neighbours was never travelled
-STEADY = 2  # a silence within this factor of the usual pace leaves little time for a detour
+# A silence counts if it was crossed within some factor of the usual pace. Where fixes come unevenly
+# the line was simplified, and the searcher may have paused. Where they come regularly the receiver
+# was off, and only the very same pace leaves no time for a detour.
+SIMPLIFIED, REGULAR = 3, 1.1
 
 
 @dataclass(frozen=True)
@@ -107,7 +110,11 @@ def clean(
         driving = drives.faster(
             legs.metres, speed, drives.guess_limit(*stride(drives.PACING_M)[1:])
         )
-    astray = long[first] & _unsteady(legs.metres, speed, ~long[first] & ~driving)
+    astray = long[first]
+    if astray.any():
+        regular = _regular(logged.metres[usable]) or _regular(np.diff(clock)[usable])
+        room = REGULAR if regular else SIMPLIFIED
+        astray &= _unsteady(legs.metres, speed, ~astray & ~driving, room)
     gap[first[astray]] = True
     driving, kept = driving & ~astray, ~driving & ~astray
 
@@ -179,10 +186,15 @@ def _doubts(recording: Recording, sortie: Sortie, limit: float) -> tuple[Array, 
     return gap, seconds > max(SILENCE_S, SILENT_INTERVALS * usual(seconds))
 
 
-def _unsteady(metres: Array, speed: Array, typical: Array) -> Array:
+def _regular(steps: Array) -> bool:
+    """Say whether the middle half of some steps are alike, as a logger's are in time or length."""
+    return usual(steps, 0.75) < 1.3 * usual(steps, 0.25)
+
+
+def _unsteady(metres: Array, speed: Array, typical: Array, room: float) -> Array:
     """Mark the strides that were not covered at about the pace of the `typical` ones."""
     typical = typical & (speed > drives.STANDING_SPEED)
     if not typical.any():
         return speed <= drives.STANDING_SPEED
     ratio = speed / drives.pace(metres[typical], speed[typical])
-    return (ratio < 1 / STEADY) | (ratio > STEADY)
+    return (ratio < 1 / room) | (ratio > room)

@@ -11,7 +11,7 @@ import shapely
 
 from tableball.expr.kernels import Array
 from tableball.search.grid import Grid
-from tableball.search.layers import Layer, Region, walk
+from tableball.search.layers import Layer, Region, span, walk
 from tableball.search.prior import Prior
 from tableball.search.sensors import Doubt, Exposure
 from tableball.search.swath import Swath
@@ -58,20 +58,20 @@ class Sweep:
 
     def search(self, sensor: str | None, layer: Layer, exposure: Array, *, keep: bool) -> float:
         """Return the probability that some more exposure finds, and perhaps add it to the rest."""
-        exposed = np.flatnonzero(exposure.max(axis=1))
-        if not exposed.size:
+        exposed = exposure > 0
+        box = span(exposed.any(axis=1)), span(exposed.any(axis=0))
+        if not box[0].stop:
             return 0
-        rows = slice(exposed[0], exposed[-1] + 1)
-        before = self.misses[sensor][rows]
+        before = self.misses[sensor][box]
         if sensor is None:
-            after = before * np.exp(-exposure[rows])
+            after = before * np.exp(-exposure[box], where=exposed[box], out=np.ones_like(before))
         else:
-            grown = self.exposures[sensor][:, rows]
+            grown = self.exposures[sensor][:, *box]
             grown = grown if keep else grown.copy()
-            grown[int(isinstance(layer, Region | Swath))] += exposure[rows]
+            grown[int(isinstance(layer, Region | Swath))] += exposure[box]
             after = self._doubts[sensor].miss(Exposure(*grown))
-        others = (miss[rows] for name, miss in self.misses.items() if name != sensor)
-        found = np.vdot(prod(others, start=self._mass[rows]), before - after)
+        others = (miss[box] for name, miss in self.misses.items() if name != sensor)
+        found = np.einsum("ij,ij", prod(others, start=self._mass[box]), before - after)
         if keep:
             before[...] = after
         return float(found)
@@ -96,8 +96,9 @@ def update(
     corrections = _corrections(grid, layers)
 
     powers = 3 if next_sensor and doubts[next_sensor].sensor.sweep_width_cv else 1
-    cells = np.zeros((2 if count else 2 + powers, *grid.shape))
-    segments = np.zeros((2 + powers, count))
+    extra = powers if next_sensor else 0  # with no sensor, all that was missed is findable
+    cells = np.zeros((2 if count else 2 + extra, *grid.shape))
+    segments = np.zeros((2 + extra, count))
     on_map, found, missed = np.zeros((3, len(prior.scenarios)))
     finds = {"sortie": np.zeros(len(sorties)), "drop": np.zeros(len(drops))}
 
@@ -139,7 +140,7 @@ def update(
         scenarios=prior.weights * (missed + off_map),
         segment_priors=segments[0],
         segment_missed=segments[1],
-        findable=segments[2:] if count else cells[2:].reshape(powers, -1),
+        findable=segments[-powers:] if count else cells[-powers:].reshape(powers, -1),
         found=float(prior.weights @ found),
         added=finds["sortie"],
         forgone=finds["drop"],
@@ -153,7 +154,7 @@ def _misses(
     next_sensor: str | None,
     powers: int,
 ) -> tuple[Array, list[Array]]:
-    """Return each pixel's chance of a miss, and its rows of `Update.findable`."""
+    """Return each pixel's chance of a miss, and the next sensor's rows of `Update.findable`."""
     exposures = {name: Exposure(*own) for name, own in sweep.exposures.items()}
     trusted, misses = sweep.misses[None], {name: sweep.misses[name] for name in doubts}
 
@@ -162,9 +163,9 @@ def _misses(
 
     for name, exposure in exposures.items():
         doubts[name].tally(exposure, mass * but_for(name))
-    left = mass * but_for(next_sensor)
     if next_sensor is None:
-        return but_for(None), [left]
+        return but_for(None), []
+    left = mass * but_for(next_sensor)
     doubt, exposure = doubts[next_sensor], exposures[next_sensor]
     return but_for(None), [left * doubt.moment(exposure, power) for power in range(powers)]
 

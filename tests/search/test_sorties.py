@@ -146,6 +146,14 @@ def test_a_second_export_adds_nothing(incident, kept, decimals, timed, copy_firs
     assert loser.dropped_m["duplicates"] > 0.99 * loser.recorded_m
 
 
+def test_a_copy_rounded_to_three_decimals_adds_nothing(incident):
+    copy = walk(incident.gpx(WALK, name="copy.gpx", times=TIMES, decimals=3), name="copy")
+    assert account(incident, walk(incident.gpx(WALK, times=TIMES)), copy).keys() <= {
+        "duplicates",
+        "outliers",
+    }
+
+
 def test_only_the_shared_part_of_a_later_export_is_a_copy(incident):
     noon = walk(incident.gpx(PASS[:101], name="noon.gpx"), name="noon")
     metres = account(incident, noon, walk(incident.gpx(PASS, decimals=7)))

@@ -95,15 +95,21 @@ def test_segments_are_never_joined(incident):
 
 def test_a_silence_is_a_gap_unless_the_pace_held_or_the_logger_is_slow(incident):
     points = np.vstack([line((0, 0), (400, 0)), line((1000, 0), (1400, 0))])
-    late = incident.gpx(points, times=points[:, 0] + 900 * (points[:, 0] > 500))
+    late = incident.gpx(points, times=points[:, 0] + 200 * (points[:, 0] > 500))
     assert account(incident, walk(late)) == {"searched": 800, "gaps": 600}
-    assert account(incident, walk(late, max_gap_s=1600)) == {"searched": 1400}
+    assert account(incident, walk(late, max_gap_s=900)) == {"searched": 1400}
     for times in ("walking", None):
         simplified = incident.gpx(points, times=times)
         assert account(incident, walk(simplified)) == {"searched": 1400}
         assert "600 m in long legs" in incident.run(sortie=[walk(simplified)]).notes[-1]
         assert account(incident, walk(simplified, max_gap_m=500))["gaps"] == 600
     assert account(incident, walk(incident.gpx(line((0, 0), (1800, 0), 600)))) == {"searched": 1800}
+
+
+def test_a_simplified_line_keeps_a_long_leg_with_a_pause_in_it(incident):
+    x = np.cumsum([0, 20, 45, 30, 70, 25, 900, 60, 20, 35])
+    track = incident.gpx(np.column_stack([x, 0 * x]), times=x + 600 * (x > 500))
+    assert account(incident, walk(track)) == {"searched": 1205}
 
 
 def test_with_no_times_a_leg_too_long_for_the_platform_is_a_gap(incident):
