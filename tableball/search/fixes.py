@@ -7,6 +7,7 @@ import numpy as np
 from tableball.expr.kernels import Array
 from tableball.search.grid import distances
 from tableball.search.platforms import FOOT
+from tableball.search.reading.shapes import Feature
 
 SPEED_OF_SOUND = 340  # m/s; times that make a whole recording faster than this are nonsense
 LEAP_M, LEAP_SPEEDS = 50, 4  # a leap is this long, at this many times the usual speed
@@ -31,8 +32,7 @@ class Recording(NamedTuple):
         How many fixes were removed.
     strays : array
         The two ends of each leg that went with them.
-    edges : str or None
-        The coordinate system in which its legs are straight, if its file has one.
+    source : Feature
     """
 
     fixes: Array
@@ -41,7 +41,7 @@ class Recording(NamedTuple):
     recorded_m: float
     outliers: int
     strays: Array
-    edges: str | None
+    source: Feature
 
     @property
     def timed(self) -> bool:
@@ -55,8 +55,9 @@ def usual(values: Array, quantile: float = 0.75) -> float:
     return float(np.quantile(positive, quantile, method="lower")) if positive.size else 0
 
 
-def mend(raw: Array, edges: str | None) -> Recording:
-    """Remove the outliers from some fixes, so that their neighbours join up."""
+def mend(source: Feature) -> Recording:
+    """Remove the outliers from a track, so that their neighbours join up."""
+    raw = source.parts[0]
     logged = distances(raw[:-1], raw[1:])
 
     def measured(good: Array) -> tuple[Array, Array, Array]:
@@ -71,7 +72,7 @@ def mend(raw: Array, edges: str | None) -> Recording:
         fixes, metres, clock = measured(good)
     legs = np.flatnonzero(~good[:-1] | ~good[1:])
     strays = np.stack([raw[legs], raw[legs + 1]], axis=1)
-    return Recording(fixes, metres, clock, float(logged.sum()), int((~good).sum()), strays, edges)
+    return Recording(fixes, metres, clock, float(logged.sum()), int((~good).sum()), strays, source)
 
 
 def _excursions(fixes: Array, metres: Array, clock: Array) -> Array:

@@ -45,7 +45,7 @@ def read_sorties(plan: Plan, prior: Prior, path: Path, notes: list[str]) -> Sear
         with blaming(_source(sortie, path)):
             if sortie.track:
                 features = select(sortie.track, ("track",), sortie.features, read, notes)
-                recordings[name] = [mend(feature.parts[0], feature.edges) for feature in features]
+                recordings[name] = [mend(feature) for feature in features]
                 _require_in_place([r.fixes for r in recordings[name] if len(r.fixes)], prior)
             elif isinstance(sortie.area, Path):
                 features = select(sortie.area, ("polygon",), sortie.features, read, notes)

@@ -156,7 +156,7 @@ def _bowed(legs: Legs, first: Array, recordings: list[Recording], projection: Pr
     owners = np.searchsorted(np.cumsum([len(r.fixes) for r in recordings]), first, side="right")
     parts, done = [], 0
     for n in np.flatnonzero(legs.metres > PIECE_M).tolist():
-        if edges := recordings[owners[n]].edges:
+        if edges := recordings[owners[n]].source.edges:
             ends = projection.to_degrees(np.stack([legs.start[n], legs.end[n]]))
             line = projection.to_metres(densified(ends, edges))
             line[[0, -1]] = legs.start[n], legs.end[n]

@@ -8,7 +8,7 @@ import shapely
 from scipy import integrate, optimize, stats
 
 from tableball.search import PlanError
-from tests.search.incidents import account, box, clock, lanes, line, path, walk
+from tests.search.incidents import account, box, clock, degrees, lanes, line, path, stamp, walk
 
 PASS = line((-2000, 0), (2000, 0))
 KNOT = 1.852
@@ -154,6 +154,15 @@ def test_a_copy_rounded_to_three_decimals_adds_nothing(incident):
     }
 
 
+def test_a_copy_in_local_time_adds_nothing(incident):
+    rows = [
+        f"{stamp(time + 5.5 * 3600)[:-1]},{lat:.6f},{lon:.6f}\n"
+        for time, (lon, lat) in zip(TIMES, degrees(WALK), strict=True)
+    ]
+    copy = walk(incident.file("copy.csv", "time,lat,lon\n" + "".join(rows)), name="copy")
+    assert account(incident, walk(incident.gpx(WALK, times=TIMES)), copy).keys() == {"duplicates"}
+
+
 def test_only_the_shared_part_of_a_later_export_is_a_copy(incident):
     noon = walk(incident.gpx(PASS[:101], name="noon.gpx"), name="noon")
     metres = account(incident, noon, walk(incident.gpx(PASS, decimals=7)))
@@ -175,8 +184,8 @@ def sonar(track, width=100, **keys):
     return {"name": "sonar", "track": track, "swath_m": width, "pod": 0.9} | keys
 
 
-def turned(points, degrees):
-    places = np.array(points) @ [1, 1j] * np.exp(1j * np.radians(degrees))
+def turned(points, heading):
+    places = np.array(points) @ [1, 1j] * np.exp(1j * np.radians(heading))
     return np.column_stack([places.real, places.imag])
 
 
