@@ -26,6 +26,11 @@ def of(operations: float) -> Iterator[effort.Meter]:
             _current.reset(token)
 
 
+def spent() -> int:
+    """Return the operations that the allowance has paid for so far, or 0 if there is none."""
+    return 0 if (meter := _current.get()) is None else meter.spent
+
+
 def foresee(operations: float) -> None:
     """Stop before some work, if its forecast is more than is left. This spends nothing."""
     if (meter := _current.get()) is not None and meter.spent + operations > meter.limit:
@@ -33,7 +38,7 @@ def foresee(operations: float) -> None:
 
 
 def charge(operations: float) -> None:
-    """Pay the forecast of some `kept_work`, before it is asked for."""
+    """Pay a forecast in advance, as for some `kept_work`. Other meters do not count it."""
     foresee(operations)
     if (meter := _current.get()) is not None:
         meter.spent += int(operations)
@@ -54,10 +59,10 @@ def kept_work() -> Iterator[None]:
 
 def paced[T](items: Sequence[T]) -> Iterator[T]:
     """Yield like pieces of work, and stop as soon as those so far show that the rest cannot fit."""
-    meter, start = _current.get(), 0
+    start = 0
     for done, item in enumerate(items):
-        if meter is not None and done == 1:  # the first also pays for what they all share
-            start = meter.spent
-        elif meter is not None and done:
-            foresee((meter.spent - start) / (done - 1) * (len(items) - done))
+        if done == 1:  # the first also pays for what they all share
+            start = spent()
+        elif done:
+            foresee((spent() - start) / (done - 1) * (len(items) - done))
         yield item

@@ -28,6 +28,8 @@ SAMPLE_COPIES = 4  # of the weighted points or their values, which are held at o
 MAX_OPERATIONS = 4e10  # in one integral or sum, which is about a minute
 MAX_SAMPLED_OPERATIONS = 10 * MAX_OPERATIONS  # it shows its progress, and MCMC would take longer
 QUICK_OPERATIONS = 2e7  # quadrature that needs no more is used even where sampling is allowed
+SUMMARY_OPERATIONS = 3e8  # for the marginals of a summary, beside what the solve itself took
+SUMMARY_DRAW_OPERATIONS = 2e8  # to draw what those leave out, and as many to sum the draws up
 SORTING_OPERATIONS = 60  # for each value
 MAX_POINTS = 20_000_000  # in one integral, however cheap each is
 # Of one lattice, by its number of dimensions. A density that needs more is not smooth.

@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 from scipy.optimize import elementwise
 
+from tableball import effort
 from tableball.expr.kernels import Array
 
 RELATIVE_MISS = 1e-12  # of a probability, which is a little above the rounding of a long sum
 WIDENING = 4  # of a bracket at each step. SciPy's 2 takes too many steps to reach a heavy tail
+SOLVER_STEPS = 60  # in Python, that the root finder takes between two calls
 MAX_GRID_POINTS = 200  # at which a cdf is tabulated for brackets. More cost more than they save
 
 
@@ -41,6 +43,7 @@ def solve_quantiles(
     """
 
     def miss(x: Array, wanted: Array, *others: Array) -> Array:
+        effort.spend(0, SOLVER_STEPS)
         return tail(x, *others) / wanted - 1
 
     def solve(bracket: tuple[Array, Array], given: Sequence[Array]) -> Any:

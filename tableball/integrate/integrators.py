@@ -2,6 +2,7 @@
 
 from math import inf
 
+from tableball import allowance
 from tableball.errors import NoExactSolution, Refusal, RefusalKind, attempt, require
 from tableball.integrate.contract import Integrator, Survey
 from tableball.integrate.importance.sampler import ImportanceSampler
@@ -53,7 +54,12 @@ def integrate(target: Target, survey: Survey) -> Integrator:
     """Return the result of the cheapest integrator that converges, or raise the last's refusal."""
     *cheaper, last = cheapest_first(survey)
     for integrator in cheaper:
-        outcome = attempt(integrator, target, survey)
+        outcome = attempt(_run, integrator, target, survey)
         if not (isinstance(outcome, Refusal) and outcome.kind is RefusalKind.NOT_CONVERGED):
             return require(outcome)
-    return last(target, survey)
+    return _run(last, target, survey)
+
+
+def _run(integrator: type[Integrator], target: Target, survey: Survey) -> Integrator:
+    allowance.foresee(integrator.forecast(survey) * target.cost)
+    return integrator(target, survey)

@@ -301,18 +301,24 @@ class Measure:
             return result, 0.0
         level, last_error = 1, np.inf
         while True:
+            before = allowance.spent()
             previous, result = result, at(self.nodes(level))
             error = gap(previous, result)
             if error <= max(self.target.tolerance, tolerance):
                 return result, error
             self._check_not_stalled(error, last_error)
-            allowance.charge(self.cost_of_level(level + 1))
+            self.pay_for_level(level + 1, allowance.spent() - before)
             level, last_error = level + 1, error
 
-    def cost_of_level(self, level: int) -> float:
-        """Forecast the operations to make a level's nodes, from those of the level before."""
+    def pay_for_level(self, level: int, work: float) -> None:
+        """Charge any allowance for a level's nodes, if it can also bear some work on them.
+
+        `work` is what that took on the level before.
+        """
         growth = 2 ** max(1, len(self.axes) / 2)
-        return growth * len(self.nodes(level - 1).state) * self.cost
+        making = growth * len(self.nodes(level - 1).state) * self.cost
+        allowance.foresee(making + growth * work)
+        allowance.charge(making)
 
     def _check_not_stalled(self, error: float, last_error: float) -> None:
         """Refuse early if a large error has stopped falling, in dimensions where levels are costly.

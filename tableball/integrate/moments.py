@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tableball import limits
+from tableball import allowance, limits
 from tableball.errors import BudgetExceeded, NotConverged, Refusal, RefusalKind, attempt, require
 from tableball.expr.kernels import Array
 from tableball.integrate.measure import Function, Measure
@@ -24,6 +24,7 @@ from tableball.integrate.moment_sums import (
 from tableball.integrate.safeguards.existence import (
     ElementSizes,
     RowsAt,
+    curved_ridge_points,
     finite_orders,
     log_sizes_of,
     orders_on_curved_ridges,
@@ -34,6 +35,7 @@ from tableball.integrate.tilting import with_tilted_moments
 # The tails are probed in the likeliest states: in a few, or in many if an element has a pole, an
 # exponential or a shape, any of which may cost it a moment in only some of the states.
 FEW_PROBED_STATES, MANY_PROBED_STATES = 8, 256
+PROBE_COST = 30  # operations for each element at each probe
 UNSEEN_MODES = 100.0  # a minor mode that was found stands for so many like it that were not
 LEAST_LOG_WEIGHT = -1420.0  # that the square of the largest float can make up for
 # As shares of the mean: the least sd that rounding lets one see, and the least error reported.
@@ -51,12 +53,15 @@ class TailClues(NamedTuple):
         How many of each element's first two moments exist, given a point.
     exponential : bool
         Whether some element may outgrow every power of a coordinate.
+    light : bool
+        Whether the priors show that the moments exist, so that no curved ridge need be sought.
     """
 
     log_sizes: Function | None = None
     denominators: Function | None = None
     orders: Function | None = None
     exponential: bool = False
+    light: bool = False
 
 
 def moments(
@@ -191,7 +196,10 @@ def _finite_orders_in(
     rays, logs = measure.rays, measure.on_rays(state)
     denominators = None if clues.denominators is None else in_state(clues.denominators)
     orders = finite_orders(rays, logs, log_density, ElementSizes(log_sizes, denominators))
-    if clues.exponential and orders.any():
+    if clues.exponential and not clues.light and orders.any():
+        allowance.foresee(
+            curved_ridge_points(len(measure.axes)) * (measure.cost + PROBE_COST * size)
+        )
         orders = np.minimum(orders, orders_on_curved_ridges(rays, log_density, log_sizes, size))
     if clues.orders is not None:  # a moment that is lost given any possible point is lost
         given_probes = in_state(clues.orders)(rays.columns)[:, logs > IMPOSSIBLE]

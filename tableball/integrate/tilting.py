@@ -14,7 +14,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tableball import limits
+from tableball import allowance, limits
 from tableball.errors import NotConverged
 from tableball.expr.kernels import Array, logsumexp
 from tableball.integrate.measure import Function, Measure, Nodes
@@ -78,6 +78,7 @@ def _tilted_moments(
     log_tilt = _log_tilt(measure, of_elements, len(elements), order)
 
     def tilted_log_density(u: Array, state: Array) -> Array:
+        allowance.charge(TILTED_COST * measure.cost * len(state))
         logs = measure.log_density(u, state)
         return np.where(logs > -np.inf, logs + log_tilt(u, state), logs)
 

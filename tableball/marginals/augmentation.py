@@ -15,18 +15,22 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from tableball import allowance, effort
 from tableball.blocks.contract import Block, QuantileMap
 from tableball.errors import NoExactSolution
+from tableball.expr import layout
 from tableball.expr.abruptness import is_abrupt
 from tableball.expr.kernels import Array, flatten
 from tableball.expr.nodes import Expr, Variable, ancestry, evaluate, in_order, replace
 from tableball.integrate.features import Features, FeatureValues
-from tableball.integrate.integrators import max_dimensions
+from tableball.integrate.integrators import forecast_points, max_dimensions
 from tableball.integrate.measure import Function, Measure
 from tableball.integrate.safeguards.candidates import panel_edges
 from tableball.integrate.safeguards.feature_finder import features_in
 from tableball.integrate.target import Axis
 from tableball.solving.part import Part
+
+QUANTILE_COST = 1_000  # operations, to invert the cdf of a Beta or a Gamma
 
 
 class Augmented(NamedTuple):
@@ -103,7 +107,9 @@ def abrupt_in(part: Part, expr: Expr) -> list[Expr]:
 
 def on_outer(part: Part, expr: Expr) -> Augmented:
     """Return an expression of the outer variables alone, which needs no further axis."""
-    return Augmented(part.measure, expr, [], partial(_evaluator, part, []))
+    continuous = in_order(v for v in expr.variables if not v.discrete)
+    inputs = [layout.gather(v, place) for v in continuous for place in range(v.size)]
+    return Augmented(part.measure, expr, inputs, partial(_evaluator, part, []))
 
 
 def augment(part: Part, scalar: Expr) -> Augmented:
@@ -119,6 +125,9 @@ def augment(part: Part, scalar: Expr) -> Augmented:
     logistic = len(stand_ins) - normal
 
     measure = _with_scores(part.measure, normal, logistic) if groups else part.measure
+    if groups:
+        cost = measure.target.cost + QUANTILE_COST * logistic * measure.states
+        allowance.foresee(forecast_points(len(measure.axes)) * cost)
     if abrupt_in(part, scalar):
         if len(measure.axes) > 1:
             raise NoExactSolution("it has a step or a bump in more than one continuous dimension")
@@ -161,6 +170,7 @@ def _evaluator(part: Part, groups: list[_Group], expr: Expr) -> Function:
         point, unused = part.point(u[:outer], state), u[outer:]
         for _, stand_ins, quantiles in groups:
             scores, unused = unused[: len(stand_ins)], unused[len(stand_ins) :]
+            effort.spend(0 if quantiles.normal_scores else QUANTILE_COST * scores.size)
             point |= zip(stand_ins, quantiles.values(point, scores), strict=True)
             if quantiles.complements and not complements.keys().isdisjoint(stand_ins):
                 pairs = zip(stand_ins, quantiles.complements(point, scores), strict=True)

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from tableball import allowance
 from tableball.errors import NoExactSolution
 from tableball.expr.kernels import Array
 from tableball.marginals.distribution import Distribution
@@ -57,7 +58,8 @@ class ByElement(Distribution):
         """Yield each distribution that is needed, and the positions in the query that it has."""
         numbers = self._numbers[elements]
         order = np.argsort(numbers, kind="stable")
-        for positions in np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1):
+        groups = np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1)
+        for positions in allowance.paced(groups):
             if positions.size:
                 yield self._built(int(numbers[positions[0]])), positions
 

@@ -14,13 +14,13 @@ from functools import cache, cached_property, partial
 
 import numpy as np
 
-from tableball import limits
+from tableball import allowance, effort, limits
 from tableball.errors import NotConverged, Refusal, RefusalKind, attempt
 from tableball.expr.abruptness import residuals_in
 from tableball.expr.elements import Elements
 from tableball.expr.kernels import Array
 from tableball.expr.nodes import Expr, Variable, ancestry, evaluate
-from tableball.integrate.measure import Nodes
+from tableball.integrate.measure import Function, Nodes
 from tableball.integrate.moments import moments
 from tableball.marginals import rounding
 from tableball.marginals.augmentation import (
@@ -38,10 +38,13 @@ from tableball.marginals.cosine_series import CosineSeries, Settings, series_gap
 from tableball.marginals.distribution import Distribution
 from tableball.marginals.moment_existence import denominators, tail_clues
 from tableball.marginals.numerical_cdf import NumericalCdf
+from tableball.marginals.rao_blackwell import MOMENT_COST, MOMENT_STEPS
 from tableball.solving.part import Part
 
 MAX_PICKED_STEPS = 200  # a longer computation on outer variables is indexed, and not taken apart
+ELEMENT_STEPS = 100  # in Python, to write one element as an expression of its own
 MAX_ATOM_SHARE = 0.1  # of the tolerance, that may lie on values that several nodes share
+ROBUST_POINTS = 50_000  # that an integral in two dimensions takes, if it must cope with jumps
 MAX_UNDEFINED_MASS = 1e-12  # on nodes where the function is not finite, which a series leaves out
 
 type FindMarginal = Callable[[Expr], Distribution]
@@ -67,19 +70,27 @@ def continuous_elements(marginal_of: FindMarginal, part: Part, expr: Expr) -> By
 
     @cache
     def element(place: int) -> _ScalarFunction:
+        effort.spend(0, ELEMENT_STEPS)
         shared = (lambda: all_moments()[:, [place]]) if in_one_pass else None
         return _ScalarFunction(marginal_of, part, pick(expr, place), shared)
 
     def for_each(figures: Callable[[int], Array | tuple[float, ...]], elements: Array) -> Array:
         places, which = np.unique(elements, return_inverse=True)
-        return np.array([figures(place) for place in places.tolist()]).T[:, which]
+        return np.array([figures(place) for place in allowance.paced(places.tolist())]).T[:, which]
+
+    def moments_of(elements: Array) -> Array:
+        if in_one_pass and rounding.is_unrounded(on_outer(part, expr)):
+            found = all_moments()[:, elements]
+            if (found[1] != 0).all():  # then no element needs a check of its own
+                return found
+        return for_each(lambda place: element(place).moments[:, 0], elements)
 
     element(0)
     return ByElement.of_scalars(
         lambda place: element(place).distribution(),
         expr.size,
         discrete=False,
-        moments=partial(for_each, lambda place: element(place).moments[:, 0]),
+        moments=moments_of,
         support=partial(for_each, lambda place: element(place).bounds),
     )
 
@@ -135,14 +146,21 @@ class _ScalarFunction:
         return _of_axes(self._augmented(), _only_axis(self._part, self._scalar))
 
 
-def _moments(part: Part, expr: Expr, augmented: Augmented) -> Array:
-    """Return the means, variances and errors of an expression's elements, by quadrature."""
-    function = augmented.function
+def given_point(function: Function) -> Function:
+    """Return a function's values as means, stacked on their variances, which are zero."""
 
-    def conditional(u: Array, state: Array) -> Array:  # given a point, there is no variance
+    def conditional(u: Array, state: Array) -> Array:
         values = function(u, state)
+        effort.spend(MOMENT_COST * values.size, MOMENT_STEPS)
         return np.stack([np.where(np.isfinite(values), values, np.nan), np.zeros(values.shape)])
 
+    return conditional
+
+
+def _moments(part: Part, expr: Expr, augmented: Augmented) -> Array:
+    """Return the means, variances and errors of an expression's elements, by quadrature."""
+    conditional = given_point(augmented.function)
+    allowance.foresee(MOMENT_COST * expr.size * len(augmented.measure.nodes(1).state))
     abrupt, evidence = bool(abrupt_in(part, expr)), tail_clues(part, expr, augmented)
     found = moments(augmented.measure, conditional, expr.size, abrupt, evidence)
     if (np.isnan(found.var) & ~np.isfinite(found.mean)).any():
@@ -194,6 +212,7 @@ def _of_axes(augmented: Augmented, axis: int | None) -> Distribution:
         if series.kind is not RefusalKind.NOT_CONVERGED or not has_fallback:
             raise series.exception()
         _values_on(measure.nodes(1), augmented)  # no other method can mend those that overflow
+        allowance.foresee(ROBUST_POINTS * measure.target.cost)
         if axis is not None:
             integral = measure.integrated_robustly(measure.survey)
     if axis is None or (curve := integral.curve(axis)) is None:

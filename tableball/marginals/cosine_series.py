@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from tableball import limits, supports
+from tableball import effort, limits, supports
 from tableball.expr.kernels import Array
 from tableball.marginals.distribution import Distribution, only_element
 from tableball.quantiles import quantiles_on_grid
@@ -29,6 +29,9 @@ LOOK_AHEAD_FACTOR, LOOK_AHEAD_TERMS = 1.5, 30
 ALIASING_RISE = 10.0  # of the coefficients over their least, which shows that aliasing has begun
 # A term of order k adds at most 1 / k of its size to a cdf, and a series has at least this many.
 FEWEST_TERMS = 10
+# The operations for each value: to sort it and find its angle, and then for each term.
+ANGLE_COST, TERM_COST = 100, 2
+ANGLE_STEPS = 200  # in Python, to fit a series and to tabulate it
 
 LEAST_TAIL_MASS = 100 * NEGLIGIBLE_MASS  # that the series can show, since it leaves far ends out
 MAX_TAIL_SHARE = 0.2  # of the tolerance, that may lie in a tail that is only continued
@@ -101,6 +104,7 @@ class _AngleScale:
 
 def cosine_coefficients(angles: Array, weights: Array, aligned: bool) -> tuple[Array, float]:
     """Return E[cos kt] from k = 1 to where they are least, and the size of those around there."""
+    effort.spend(ANGLE_COST * len(angles), ANGLE_STEPS)
     rotation = np.exp(1j * angles)
     waves = weights.astype(complex)
     terms: list[complex] = []
@@ -108,6 +112,7 @@ def cosine_coefficients(angles: Array, weights: Array, aligned: bool) -> tuple[A
     while least > NEGLIGIBLE_MASS:
         if len(terms) >= min(MAX_COEFFICIENTS, LOOK_AHEAD_FACTOR * kept + LOOK_AHEAD_TERMS):
             break
+        effort.spend(TERM_COST * len(waves))
         waves *= rotation
         terms.append(waves.sum())
         size = max(map(abs, terms[-WINDOW:]))

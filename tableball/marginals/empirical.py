@@ -10,7 +10,7 @@ from functools import cache, partial
 import numpy as np
 from scipy import special, stats
 
-from tableball import limits, memory, supports
+from tableball import allowance, effort, limits, memory, supports
 from tableball.blocks.contract import Conditional
 from tableball.errors import BudgetExceeded, NoExactSolution, NotConverged
 from tableball.expr import layout
@@ -154,6 +154,11 @@ class Empirical(Distribution):
         return weights @ np.where(known, values, 0.0)
 
 
+def of_values(values: Array, weights: Array, expr: Expr) -> Distribution:
+    """Return the distribution of some weighted values of an expression, a row for each element."""
+    return (_atoms if is_discrete(expr) else Empirical)(values, weights, expr.range)
+
+
 def from_weighted_draws(solution: Solution, expr: Expr) -> Distribution:
     """Return the distribution of an expression's elements, found for some of them at a time."""
     draws, discrete = WeightedDraws(solution, expr), is_discrete(expr)
@@ -162,16 +167,14 @@ def from_weighted_draws(solution: Solution, expr: Expr) -> Distribution:
     operations = (groups[-1] + 1) * draws.count * footprint([expr])[1]
     if max(operations, limits.SORTING_OPERATIONS * draws.count * expr.size) > limits.MAX_OPERATIONS:
         raise BudgetExceeded(f"its {expr.size:,} elements are too many for {draws.count:,} points")
+    allowance.foresee(operations + limits.SORTING_OPERATIONS * draws.count * expr.size)
 
     @cache
     def of_group(group: int) -> tuple[Distribution, Array]:
+        effort.spend(limits.SORTING_OPERATIONS * draws.count * np.sum(groups == group))
         some = layout.gather(expr, np.flatnonzero(groups == group))
         values, weights = _weighted_values(draws, some)
-        found = (
-            _atoms(values, weights, expr.range)
-            if discrete
-            else Empirical(values, weights, expr.range)
-        )
+        found = of_values(values, weights, expr)
         figures = weighted_moments(values, weights, draws.tolerance, _is_bounded(expr))
         figures[2] += draws.bias * np.sqrt(np.nan_to_num(figures[1]))
         return found, figures

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from functools import cached_property
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -13,12 +13,13 @@ from numpy.typing import ArrayLike
 
 from tableball.errors import NoExactSolution, NotConverged, reworded
 from tableball.expr.kernels import Array
-from tableball.expr.layout import positions
+from tableball.expr.layout import gather, positions
+from tableball.expr.nodes import Expr
 from tableball.expr.ranges import Range
 from tableball.marginals.by_element import ByElement
 from tableball.marginals.distribution import Distribution
 from tableball.marginals.quantile_scan import ELEMENTS_AT_ONCE
-from tableball.marginals.summary import as_html
+from tableball.marginals.summary import as_html, marginal_html
 
 LABELS_SHOWN = 20  # in a message, past which their list is cut short
 
@@ -55,6 +56,13 @@ def _pieces(places: Array) -> list[Array]:
     return [places[i : i + ELEMENTS_AT_ONCE] for i in range(0, len(places), ELEMENTS_AT_ONCE)]
 
 
+class Origin(NamedTuple):
+    """What a marginal is of, and how its posterior would show that in a notebook."""
+
+    expr: Expr
+    html: Callable[["Marginal", Expr], str]
+
+
 class Marginal:
     """The marginal posterior of each element of a variable.
 
@@ -85,11 +93,16 @@ class Marginal:
         coords: Mapping[str, Array],
         labels: tuple[object, ...] | None = None,
         route: str = "exact",
+        origin: Origin | None = None,
     ) -> None:
+        self._origin = origin
         self.name, self.labels, self.discrete = name, labels, distribution.discrete
         self.coords, self.dims = dict(coords), tuple(coords)
         self.shape = tuple(len(values) for values in coords.values())
         self.distribution, self.bounds, self.route = distribution, bounds, route
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_origin": None}  # so that it is pickled without its whole posterior
 
     def __repr__(self) -> str:
         kind = "discrete" if self.discrete else "continuous"
@@ -97,9 +110,11 @@ class Marginal:
 
     def _repr_html_(self) -> str:
         details = f", shape {self.shape}" if self.shape else ""
+        origin = self._origin
+        body = marginal_html(self) if origin is None else origin.html(self, origin.expr)
         if self.route == "exact":
-            return as_html(f"Exact marginal of {self.name}", details, [self])
-        return as_html(f"Marginal of {self.name}, by importance sampling", details, [self])
+            return as_html(f"Exact marginal of {self.name}", details, body)
+        return as_html(f"Marginal of {self.name}, by importance sampling", details, body)
 
     def sel(self, **labels: Any) -> "Marginal":
         """Return the marginal of some elements, chosen by their coords as in xarray.
@@ -126,6 +141,7 @@ class Marginal:
             {str(dim): places[dim].values for dim in places.dims},
             self.labels,
             self.route,
+            self._origin and self._origin._replace(expr=gather(self._origin.expr, places.values)),
         )
 
     def _each(self, query: Callable[[Array], Array]) -> Array:
@@ -151,18 +167,23 @@ class Marginal:
     def _moments(self) -> Array:
         return self._each(self.distribution.moments)
 
+    def mean_and_var(self) -> tuple[Array, Array]:
+        """Return `mean` and `var`, but with NaN for any variance that `var` would refuse."""
+        mean, var, _ = self._moments
+        mean = signed_mean(mean, var, self.bounds)
+        return mean[()], np.where(np.isnan(mean), np.nan, var)[()]
+
     def mean(self) -> Array:
         """Return the mean, which is inf or NaN if it does not exist."""
-        mean, var, _ = self._moments
-        return signed_mean(mean, var, self.bounds)[()]
+        return self.mean_and_var()[0]
 
     def var(self) -> Array:
         """Return the variance, which is inf or NaN if it does not exist."""
-        mean, var, _ = self._moments
+        mean, var = self.mean_and_var()
         if (np.isfinite(mean) & np.isnan(var)).any():
             with refusing(self.name, self.route):
                 raise NotConverged("its variance lies too far out in its tails to be found")
-        return np.where(np.isnan(self.mean()), np.nan, var)[()]
+        return var
 
     def std(self) -> Array:
         """Return the standard deviation."""

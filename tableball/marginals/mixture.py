@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from tableball import memory
+from tableball import effort, memory
+from tableball.blocks.gaussian.normal import NORMAL
 from tableball.errors import NoExactSolution
 from tableball.expr.kernels import Array
 from tableball.marginals.distribution import SCORES, Distribution
@@ -19,6 +20,20 @@ BRACKET_COMPONENTS = 6  # whose own quantiles give the first bracket for the mix
 BRACKET_MARGIN = 0.01  # in log odds, so that the bracket has some width where those agree
 MAX_BRACKET_LOG_ODDS = 30.0  # beyond which a probability would round to one
 LEAST_BRACKET = 1e-12  # as a share of its ends, for components that are atoms
+
+# The operations for one value of a cdf. Most other families need a continued fraction.
+NORMAL_COST, OTHER_COST = 12, 150
+AVERAGE_STEPS = 15  # in Python, for each call
+CDFS_FOR_AN_INTERVAL = 30  # for each element, to check the mixture and then to find the two ends
+
+
+def _cost_of_cdf(family: Any) -> int:
+    return NORMAL_COST if family is NORMAL else OTHER_COST
+
+
+def cost_of_quantiles(family: Any, components: int) -> float:
+    """Forecast the operations to find an interval for elements with so many components in all."""
+    return CDFS_FOR_AN_INTERVAL * _cost_of_cdf(family) * components
 
 
 class Components(NamedTuple):
@@ -124,6 +139,8 @@ class Mixture(Distribution):
     def _average(self, method: str, elements: Array, x: Array) -> Array:
         components = self.components
         function = getattr(components.family, method)
+        if not self._is_closed_form:  # which is never much dearer than drawing from it
+            effort.spend(_cost_of_cdf(components.family) * components.size * len(x), AVERAGE_STEPS)
 
         def average(elements: Array, x: Array) -> Array:
             return components.average(elements, function(x[:, None], *components.of(elements)))

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tableball import supports
+from tableball import effort, supports
 from tableball.errors import NotConverged
 from tableball.expr import algebra as a
 from tableball.expr import layout
@@ -27,10 +27,12 @@ from tableball.integrate.safeguards.feature_finder import name_of
 from tableball.integrate.safeguards.rays import rays_from
 from tableball.integrate.target import Axis
 from tableball.marginals.augmentation import Augmented
+from tableball.marginals.light_tails import has_light_tails
 from tableball.marginals.rounding import inner_ends
 from tableball.solving.part import Part
 
 MAX_PROBED_ELEMENTS = 64  # spread evenly, that are moved out to their far ends
+LINE_COST, LINE_STEPS = 4_000, 200  # to judge one line: for each element, and in Python
 LEAST_RELATIVE_GAP = 1e-12  # a value that is nearer to a bound has too few digits of its distance
 EXPONENTIALS = ("exp", "expm1", "cosh", "sinh", "pow")
 AT_LEAST_LINEAR = ("abs", "softplus", "exp", "gammaln")  # in how they grow with their argument
@@ -47,7 +49,8 @@ def tail_clues(part: Part, expr: Expr, augmented: Augmented) -> TailClues:
         lambda u, state: log_sizes()(u, state),
         None if poles is None else augmented.evaluator(poles),
         None if orders.min() == 2 else lambda u, state: orders[:, None],
-        is_exponential(part, expr),
+        exponential := is_exponential(part, expr),
+        exponential and has_light_tails(part.factors, expr),
     )
 
 
@@ -153,6 +156,11 @@ def divides_by_zero(part: Part, expr: Expr) -> Array:
     return orders_around(part.factors, expr, _one_draw(part)) == 0
 
 
+def exponentials_in(expr: Expr) -> list[Expr]:
+    """List the steps that may grow exponentially."""
+    return [x for x in ancestry([expr]) if name_of(x) in EXPONENTIALS and x.range.high == np.inf]
+
+
 def has_unknown_tail(leaves: Mapping[Variable, Factor], expr: Expr) -> bool:
     """Say whether an expression grows with a prediction whose tail hangs on unknown parameters.
 
@@ -160,7 +168,7 @@ def has_unknown_tail(leaves: Mapping[Variable, Factor], expr: Expr) -> bool:
     small Weibull shape, or a large spread under an exp. This guarantees that the mean of such draws
     claims no standard error. It does not say that the moments are in fact lost.
     """
-    exps = [x for x in ancestry([expr]) if name_of(x) in EXPONENTIALS and x.range.high == np.inf]
+    exps = exponentials_in(expr)
     for leaf in expr.variables & leaves.keys():
         prior = leaves[leaf]
         if np.isfinite(leaf.range[:2]).all() or not prior.variables - {leaf}:
@@ -179,7 +187,7 @@ def check_spreads(factors: Sequence[Factor], expr: Expr, draw: PointDict) -> Non
     The odds of a group with no failures are such. Rare, large spreads then rule their moments. This
     guarantees that sampling gives no figure for them, in up to `MAX_PROBED_ELEMENTS` effects.
     """
-    exps = [x for x in ancestry([expr]) if name_of(x) in EXPONENTIALS and x.range.high == np.inf]
+    exps = exponentials_in(expr)
     products = [x for x in ancestry(exps) if x.op == "mul" and all(y.variables for y in x.args)]
     scaled = frozenset().union(*(x.variables for x in products))
 
@@ -227,6 +235,7 @@ def orders_around(factors: Sequence[Factor], expr: Expr, draw: PointDict) -> Arr
         probed = used[:: 1 + len(used) * len(variables) // MAX_PROBED_ELEMENTS]
         skipped |= links[:, np.setdiff1d(used, probed)].sum(axis=1) > 0
         for element in probed:
+            effort.spend(LINE_COST * expr.size, LINE_STEPS)
             line = _Line(variable, int(element), draw)
             if variable.discrete:
                 orders[line.is_infinite_somewhere(log_density, expr)] = 0

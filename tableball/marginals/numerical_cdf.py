@@ -10,6 +10,7 @@ from functools import cache, cached_property
 import numpy as np
 from scipy import special
 
+from tableball import allowance
 from tableball.errors import BudgetExceeded, NoExactSolution
 from tableball.expr.kernels import Array
 from tableball.integrate.measure import Function, Measure
@@ -82,5 +83,7 @@ class NumericalCdf(Distribution):
 
     def ppf(self, elements: Array, q: Array) -> Array:
         """Return quantiles."""
+        # Each step of each search is an integration.
+        allowance.foresee(np.inf)
         grid = np.unique(self._rough_quantiles)
         return quantiles_on_grid(lambda x, upper: self.tail(only_element(x), x, upper), grid, q)

@@ -11,12 +11,12 @@ from math import prod
 
 import numpy as np
 
-from tableball import limits, memory
+from tableball import allowance, effort, limits, memory
 from tableball.blocks.contract import Conditional
 from tableball.expr.kernels import Array
-from tableball.integrate.measure import Nodes
+from tableball.integrate.measure import Function, Nodes
 from tableball.integrate.moments import TailClues, moments
-from tableball.marginals.mixture import Components, Mixture, midpoints
+from tableball.marginals.mixture import Components, Mixture, cost_of_quantiles, midpoints
 from tableball.solving.part import Part
 
 # The total weight of the lightest nodes, which are left out, under each of the two tolerances.
@@ -24,6 +24,7 @@ FINE_DROPPED_WEIGHT, COARSE_DROPPED_WEIGHT = 1e-14, 1e-7
 # Two mixtures are compared at one quantile of each of a few components. The probabilities are out
 # of step with the components, so that a far quantile is not always that of a far component.
 COMPARED_PROBABILITIES = np.roll(midpoints(7), 2)
+MOMENT_COST, MOMENT_STEPS = 30, 40  # to add up one value, and in Python for each batch
 MAX_SHAPE = 1e6  # beyond which SciPy's moments may overflow, though they exist
 HARMLESS_SHAPE = 3.0  # to stand in for one that is out of range
 
@@ -50,7 +51,9 @@ def _refined_components(part: Part, conditional: Conditional, size: int) -> Comp
 
     def on_nodes(nodes: Nodes) -> Components:
         nonlocal held
-        components = _components(part, conditional, size, without_lightest(nodes, is_fine), held)
+        nodes = without_lightest(nodes, is_fine)
+        allowance.foresee(cost_of_quantiles(conditional.family, size * len(nodes.state)))
+        components = _components(part, conditional, size, nodes, held)
         held = components.nbytes // memory.CELL
         return components
 
@@ -106,8 +109,18 @@ def cdf_gap(coarse: Components, fine: Components) -> float:
 
 def _moments(part: Part, conditional: Conditional, size: int) -> Array:
     """Integrate the conditional means and variances. Return the means, variances and errors."""
+    given, clues = moments_given_outer(part, conditional, size)
+    allowance.foresee(MOMENT_COST * size * len(part.measure.nodes(1).state))
+    return np.stack(moments(part.measure, given, size, False, clues))
+
+
+def moments_given_outer(
+    part: Part, conditional: Conditional, size: int
+) -> tuple[Function, TailClues]:
+    """Return the means and variances as a function of the outer points, and clues to the tails."""
 
     def at_once(u: Array, state: Array) -> Array:
+        effort.spend(MOMENT_COST * size * len(state), MOMENT_STEPS)
         arguments = conditional.arguments(part.point(u, state))
         both = np.stack(conditional.family.stats(*arguments))
         return np.broadcast_to(both, (2, size, len(state)))
@@ -117,7 +130,7 @@ def _moments(part: Part, conditional: Conditional, size: int) -> Array:
 
     at_risk = conditional.may_lack_moments
     clues = TailClues(orders=partial(_moments_given_shapes, part, conditional) if at_risk else None)
-    return np.stack(moments(part.measure, in_pieces, size, False, clues))
+    return in_pieces, clues
 
 
 def _moments_given_shapes(part: Part, conditional: Conditional, u: Array, state: Array) -> Array:

@@ -54,6 +54,11 @@ def _mass_with_rounded(augmented: Augmented, at_least: int) -> float:
     return augmented.measure.nodes(0).weights[rounded >= at_least].sum()
 
 
+def is_unrounded(augmented: Augmented) -> bool:
+    """Say whether no input is rounded where there is mass, so that `check_nodes` must pass."""
+    return _mass_with_rounded(augmented, at_least=1) <= HARMLESS_SHARE
+
+
 def check_ties(augmented: Augmented) -> None:
     """Refuse the cdf of a function if two of its inputs are rounded at once, where there is mass.
 
@@ -70,7 +75,7 @@ def check_nodes(augmented: Augmented) -> None:
     This guarantees that it moves by a negligible share of its mean size when the rounded inputs are
     put just inside their bounds. It does not see rounding in the later steps of the expression.
     """
-    if _mass_with_rounded(augmented, at_least=1) <= HARMLESS_SHARE:
+    if is_unrounded(augmented):
         return
     scalar = augmented.expr
     # Quadrature gives the logs of its own variables directly, so those lose nothing.

@@ -28,6 +28,7 @@ from tableball.marginals.enumeration import enumerated
 from tableball.marginals.plates.marginal import event_on_plate, on_plate
 from tableball.marginals.plates.new_counts import count_on_plate
 from tableball.marginals.rao_blackwell import conditional_mixture
+from tableball.marginals.shared_conditionals import SharedConditionals
 from tableball.marginals.step_functions import is_discrete, of_step_function
 from tableball.solving.solution import Solution
 
@@ -37,6 +38,7 @@ class Marginals:
 
     def __init__(self, solution: Solution) -> None:
         self.solution = solution
+        self.conditionals = SharedConditionals()
         self._found: dict[Expr, Distribution] = {}
 
     def __call__(self, expr: Expr) -> Distribution:
@@ -165,9 +167,10 @@ def rao_blackwellised_mixture(marginals: Marginals, expr: Expr) -> Distribution 
     """Average a block's conditional distribution over the outer variables."""
     part = marginals.solution.part_with(expr.variables)
     block = part.block_for(expr)
-    if block is None or abrupt_in(part, expr) or (conditional := block.conditional(expr)) is None:
+    if block is None or abrupt_in(part, expr):
         return None
-    return conditional_mixture(part, conditional, expr.size)
+    conditional = marginals.conditionals.of(part, block, expr)
+    return None if conditional is None else conditional_mixture(part, conditional, expr.size)
 
 
 def comparison(marginals: Marginals, expr: Expr) -> Distribution | None:

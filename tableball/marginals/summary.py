@@ -1,8 +1,8 @@
 """A table of figures for some marginals, and the HTML that a notebook shows."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from html import escape
-from itertools import islice
 from math import prod
 from typing import Protocol
 
@@ -18,8 +18,13 @@ from tableball.text import element_names
 
 MAX_ROWS = 20
 MAX_SHOWN_ELEMENTS = 100  # of one marginal, beyond which it is too slow to describe unasked
+TOO_LARGE = "<br>Too large to show: use <code>summary</code>."
 # Without these classes, a label with dollar signs is typeset as mathematics.
 PLAIN_TEXT = 'class="tex2jax_ignore mathjax_ignore"'
+
+MEAN, SD, LOW, HIGH, PROBABILITY = range(5)  # the places of the figures in a row
+# The standard errors of the mean or probability, of the sd, and of the worse end of the interval.
+ERROR_COLUMNS = ["mcse_mean", "mcse_sd", "mcse_eti"]
 
 
 class Summarisable(Sketchable, Protocol):
@@ -31,65 +36,110 @@ class Summarisable(Sketchable, Protocol):
     def pmf(self, k: ArrayLike) -> Array: ...  # noqa: D102
 
 
-def as_html(
-    title: str, details: str, marginals: Iterable[Summarisable], lines: Sequence[str] = ()
-) -> str:
-    """Return a heading, any lines of text, and a summary of the first few marginals.
+@dataclass
+class Rows:
+    """One variable's rows: one for each element or, if it has labels, for each of their states.
 
-    A lone marginal shows its curve too.
+    Attributes
+    ----------
+    figures : ndarray
+        A column for each place from `MEAN` to `PROBABILITY`. They start as NaN.
+    errors : ndarray
+        In step with `ERROR_COLUMNS`.
+    methods : ndarray of str
+    needs_method : bool
+        Whether any figure is not what the variable's marginal would give.
     """
+
+    names: list[str]
+    has_labels: bool = False
+    needs_method: bool = False
+    figures: Array = field(init=False)
+    errors: Array = field(init=False)
+    methods: Array = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.figures = np.full((len(self.names), PROBABILITY + 1), np.nan)
+        self.errors = np.zeros((len(self.names), len(ERROR_COLUMNS)))
+        self.methods = np.full(len(self.names), "", dtype=object)
+
+    @classmethod
+    def of(cls, name: str, coords: Mapping[str, Array], labels: Sequence[object] | None) -> "Rows":
+        """Return a variable's rows, with no figures yet."""
+        names = element_names(name, list(coords.values()))
+        if labels is None:
+            return cls(names)
+        return cls([f"{each} = {label}" for each in names for label in labels], has_labels=True)
+
+
+def interval_probability(ci_prob: float | None) -> float:
+    """Check the probability of a summary's intervals, which by default is ArviZ's."""
+    ci_prob = rcParams["stats.ci_prob"] if ci_prob is None else ci_prob
+    if not 0 <= ci_prob <= 1:
+        raise ValueError(f"ci_prob must be a probability, such as 0.9, not {ci_prob}")
+    return ci_prob
+
+
+def table_of(variables: Sequence[Rows], ci_prob: float) -> pd.DataFrame:
+    """Return the rows of each variable in turn, with only the columns that some row needs."""
+    every = [*variables] or [Rows([])]
+    titles = ["mean", "sd", f"eti{100 * ci_prob:g}_lb", f"eti{100 * ci_prob:g}_ub", "probability"]
+    has_labels = [rows.has_labels for rows in every]
+    is_shown = np.array([not all(has_labels)] * PROBABILITY + [any(has_labels)])
+    table = pd.DataFrame(
+        np.vstack([rows.figures for rows in every])[:, is_shown],
+        [name for rows in every for name in rows.names],
+        [title for title, shown in zip(titles, is_shown, strict=True) if shown],
+    )
+    if any(rows.needs_method for rows in every):
+        table[ERROR_COLUMNS] = np.vstack([rows.errors for rows in every])
+        table["method"] = np.concatenate([rows.methods for rows in every])
+    return table
+
+
+def state_probabilities(marginal: Summarisable) -> Array:
+    """Return the probability of each labelled state, in the order of its rows."""
+    states = range(len(marginal.labels or ()))
+    return np.stack([marginal.pmf(k) for k in states], axis=-1).ravel()
+
+
+def summary_of(marginals: Sequence[Summarisable], ci_prob: float | None = None) -> pd.DataFrame:
+    """Return the marginals' own figures, however long they take. One that is refused is NaN."""
+    ci_prob, variables = interval_probability(ci_prob), []
+    for marginal in marginals:
+        variables.append(rows := Rows.of(marginal.name, marginal.coords, marginal.labels))
+        if rows.has_labels:  # labels have no mean
+            rows.figures[:, PROBABILITY] = state_probabilities(marginal)
+            continue
+        mean = attempt(marginal.mean)
+        sd = mean if isinstance(mean, Refusal) else attempt(marginal.std)
+        interval = attempt(marginal.interval, ci_prob)
+        low, high = (interval, interval) if isinstance(interval, Refusal) else interval
+        for place, figure in enumerate((mean, sd, low, high)):
+            if not isinstance(figure, Refusal):
+                rows.figures[:, place] = np.ravel(figure)
+    return table_of(variables, ci_prob)
+
+
+def as_html(title: str, details: str, body: str, lines: Sequence[str] = ()) -> str:
+    """Return a heading, any lines of text, and a body that is already HTML."""
     html = f"<b>{escape(title)}</b>{escape(details)}"
     if lines:
         shown = lines if len(lines) <= MAX_ROWS else [*lines[:MAX_ROWS], "..."]
         text = "\n".join(shown)
         html += f"<pre>{escape(text)}</pre>"
-    return f"<div {PLAIN_TEXT}>{html}{_table_html(islice(marginals, MAX_ROWS))}</div>"
+    return f"<div {PLAIN_TEXT}>{html}{body}</div>"
 
 
-def _table_html(marginals: Iterable[Summarisable]) -> str:
-    """Return the summary of the marginals that are quick to describe, up to the first refusal."""
-    shown: list[Summarisable] = []
-    small = (marginal for marginal in marginals if prod(marginal.shape) <= MAX_SHOWN_ELEMENTS)
-    outcome = attempt(shown.extend, small)
-    note = f"<br>{escape(outcome.reason)}." if isinstance(outcome, Refusal) else ""
-    if not shown:
-        return note or "<br>Too large to show: use <code>summary</code>."
-    table = summary_of(shown).dropna(axis=1, how="all")
-    curves = attempt(sketches, shown[0]) if len(shown) == 1 else ""
-    html = "<br>" if isinstance(curves, Refusal) else curves  # the figures can stand alone
-    return html + table.to_html(max_rows=MAX_ROWS, float_format="{:.4g}".format, na_rep="") + note
+def table_html(table: pd.DataFrame, curves: str | Refusal = "") -> str:
+    """Return a summary as HTML, under any curves. The figures can stand without those."""
+    above = "<br>" if isinstance(curves, Refusal) else curves
+    shown = table.dropna(axis=1, how="all")
+    return above + shown.to_html(max_rows=MAX_ROWS, float_format="{:.4g}".format, na_rep="")
 
 
-def summary_of(marginals: Sequence[Summarisable], ci_prob: float | None = None) -> pd.DataFrame:
-    """Return a row for each element, and for each state that has a label.
-
-    A figure that is refused is NaN. Asking the marginal for that figure gives the reason.
-    """
-    ci_prob = rcParams["stats.ci_prob"] if ci_prob is None else ci_prob
-    if not 0 <= ci_prob <= 1:
-        raise ValueError(f"ci_prob must be a probability, such as 0.9, not {ci_prob}")
-    columns, frames = ["mean", "sd", f"eti{100 * ci_prob:g}_lb", f"eti{100 * ci_prob:g}_ub"], []
-    for marginal in marginals:
-        names = element_names(marginal.name, list(marginal.coords.values()))
-        if marginal.labels is None:
-            frames.append(pd.DataFrame(_figures(marginal, ci_prob), names, columns))
-        else:  # labels have no mean
-            by_state = np.stack([marginal.pmf(k) for k in range(len(marginal.labels))], axis=-1)
-            index = [f"{name} = {label}" for name in names for label in marginal.labels]
-            frames.append(pd.DataFrame({"probability": by_state.ravel()}, index))
-    if len(frames) == 1:  # joining frames would take longer than a small model's figures
-        return frames[0]
-    table = pd.concat(frames) if frames else pd.DataFrame(columns=columns)
-    return table[[column for column in [*columns, "probability"] if column in table]]
-
-
-def _figures(marginal: Summarisable, ci_prob: float) -> Array:
-    """Return the mean, the sd and the ends of an interval, in a row for each element."""
-    mean = attempt(marginal.mean)
-    sd = mean if isinstance(mean, Refusal) else attempt(marginal.std)
-    interval = attempt(marginal.interval, ci_prob)
-    low, high = (interval, interval) if isinstance(interval, Refusal) else interval
-    unknown = np.full(prod(marginal.shape), np.nan)
-    return np.column_stack(
-        [unknown if isinstance(x, Refusal) else np.ravel(x) for x in (mean, sd, low, high)]
-    )
+def marginal_html(marginal: Summarisable) -> str:
+    """Return the curves and the figures of a marginal that has no posterior to draw from."""
+    if prod(marginal.shape) > MAX_SHOWN_ELEMENTS:
+        return TOO_LARGE
+    return table_html(summary_of([marginal]), attempt(sketches, marginal))

@@ -1,6 +1,7 @@
 """The posterior of a model, by either route."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, Never
 
 import cloudpickle
@@ -11,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from tableball.arguments import Seed, at_least
 from tableball.conversions import Convertible
-from tableball.errors import attempt
+from tableball.errors import Refusal, attempt
 from tableball.expr.kernels import Array
 from tableball.expr.nodes import Expr
 from tableball.factors import Factor
@@ -19,18 +20,26 @@ from tableball.graph.batches import read_batch
 from tableball.graph.new_inputs import read_new_inputs
 from tableball.graph.reading import Reading
 from tableball.integrate.sampling import Sampling
-from tableball.marginals.marginal import Marginal, refusing
+from tableball.marginals.marginal import Marginal, Origin, refusing
 from tableball.marginals.rules import Marginals
-from tableball.marginals.summary import as_html, summary_of
+from tableball.marginals.summary import MAX_ROWS, as_html
 from tableball.montecarlo.estimate import Estimate
 from tableball.planning.plan import Plan
 from tableball.posterior.datatree import datatree_of
 from tableball.posterior.decisions import best_of
 from tableball.posterior.expectation import draws_for, expectation
 from tableball.posterior.prediction import check_same_mass
-from tableball.posterior.quantities import NO_DRAWS, known_name, name_of, quantity_of
+from tableball.posterior.quantities import (
+    NO_DRAWS,
+    Quantity,
+    known_name,
+    marginal_of,
+    name_of,
+    quantity_of,
+)
 from tableball.posterior.routes import routes
-from tableball.posterior.summarising import summary_of_all
+from tableball.posterior.summaries.notebook import quantities_html, shown_marginal
+from tableball.posterior.summaries.table import summary_table
 from tableball.posterior.tempering import tempered_new_likelihoods
 from tableball.solving.absorbing import absorbed_evidence
 from tableball.solving.drawing import draws_of
@@ -93,9 +102,9 @@ class Posterior(Convertible):
         known = self.log_evidence is not None
         evidence = f"{self.log_evidence:.6g}" if known else "undefined (improper prior)"
         details = f": log evidence {evidence}; numerical error {self.numerical_error:.1g} sd"
-        marginals = map(self.__getitem__, self.var_names)
+        body = quantities_html(self.solution, [*map(self._quantity, self.var_names[:MAX_ROWS])])
         title = "Exact posterior" if self.route == "exact" else "Posterior by importance sampling"
-        return as_html(title, details, marginals, [*routes(self.solution)])
+        return as_html(title, details, body, [*routes(self.solution)])
 
     @property
     def var_names(self) -> list[str]:
@@ -143,8 +152,11 @@ class Posterior(Convertible):
     def __iter__(self) -> Iterator[str]:
         return iter(self.var_names + self.deterministic_names)
 
+    def _quantity(self, key: Any) -> Quantity:
+        return quantity_of(self.reading, self.plan, key)
+
     def _expr(self, name: str) -> Expr:
-        return quantity_of(self.reading, self.plan, name).expr
+        return self._quantity(name).expr
 
     @property
     def posterior(self) -> Never:
@@ -156,10 +168,9 @@ class Posterior(Convertible):
 
     def __getitem__(self, key: Any) -> Marginal:
         with refusing(name_of(key), self.route):
-            name, expr, coords, labels = quantity_of(self.reading, self.plan, key)
-            distribution = self._marginals(expr)
-        route = "importance" if self.solution.is_sampled(expr.variables) else "exact"
-        return Marginal(name, distribution, expr.range, coords, labels, route)
+            quantity = self._quantity(key)
+            origin = Origin(quantity.expr, partial(shown_marginal, self.solution))
+            return marginal_of(self._marginals, quantity, origin)
 
     @property
     def plan(self) -> Plan:
@@ -176,24 +187,27 @@ class Posterior(Convertible):
         """Return the mean, the sd and an equal-tailed interval of each element, like `az.summary`.
 
         A Categorical with labels has a row for each state, with that state's probability.
-        A figure that cannot be had to the stated accuracy is NaN.
+
+        A figure that would be dear to find exactly comes from seeded draws. The table then also
+        has each row's ``method``, and the standard errors ``mcse_mean``, ``mcse_sd`` and
+        ``mcse_eti``. A mean or an sd that does not exist, or may not, is inf or NaN.
 
         Parameters
         ----------
         var_names : str or sequence of str, optional
-            By default, every free variable and Deterministic that has a route to a marginal.
-            If that route is over budget or does not converge, the rows are NaN, and a warning says
-            why. As in ArviZ, names that start with ``~`` are the ones to leave out.
+            By default, every free variable and Deterministic. As in ArviZ, names that start with
+            ``~`` are the ones to leave out.
         ci_prob : float, optional
             By default, ArviZ's ``rcParams["stats.ci_prob"]``.
         """
         names = [] if var_names is None else np.atleast_1d(var_names).tolist()
         exclusions = [name for name in names if str(name).startswith("~") and name not in self]
-        if len(exclusions) < len(names):
-            return summary_of([self[name] for name in names], ci_prob)
-        left_out = [known_name(self.reading.snapshot, name[1:]) for name in exclusions]
-        outcomes = {name: attempt(self.__getitem__, name) for name in self if name not in left_out}
-        return summary_of_all(outcomes, self.reading, ci_prob)
+        if len(exclusions) == len(names):
+            left_out = [known_name(self.reading.snapshot, name[1:]) for name in exclusions]
+            names = [name for name in self if name not in left_out]
+        read = [(name_of(name), attempt(self._quantity, name)) for name in names]
+        variables = [(name, x) if isinstance(x, Refusal) else x for name, x in read]
+        return summary_table(self.solution, variables, ci_prob)
 
     def sample(
         self,
@@ -293,7 +307,7 @@ class Posterior(Convertible):
             one), ``probability_error`` and ``expected_loss_error``. As in an `Estimate`,
             ``attrs["method"]`` says what kind of errors they are.
         """
-        quantity = quantity_of(self.reading, self.plan, name)
+        quantity = self._quantity(name)
         rng = np.random.default_rng(random_seed)
         return best_of(self._marginals, quantity, dim, draws_for(self.solution, draws), rng)
 

@@ -7,6 +7,8 @@ from tableball.expr.nodes import Expr
 from tableball.graph.naming import UNNAMED, inherited_coords, is_named
 from tableball.graph.reading import Reading
 from tableball.graph.snapshot import Snapshot
+from tableball.marginals.marginal import Marginal, Origin
+from tableball.marginals.rules import Marginals
 from tableball.planning.plan import Plan
 
 NO_DRAWS = "a Posterior holds no draws: pass post.sample(), which returns them as a DataTree"
@@ -52,3 +54,10 @@ def quantity_of(reading: Reading, plan: Plan, key: Any) -> Quantity:
         return Quantity(name, expr, inherited_coords(reading, key, expr.shape), None)
     expr = plan.cut.apply(reading.value_of(known_name(snapshot, name)))
     return Quantity(name, expr, snapshot.coords_of(name, expr.shape), snapshot.labels_of(name))
+
+
+def marginal_of(marginals: Marginals, quantity: Quantity, origin: Origin | None = None) -> Marginal:
+    """Return a quantity's marginal, or raise `NoExactSolution`."""
+    name, expr, coords, labels = quantity
+    route = "importance" if marginals.solution.is_sampled(expr.variables) else "exact"
+    return Marginal(name, marginals(expr), expr.range, coords, labels, route, origin)

@@ -23,6 +23,7 @@ from tableball.planning.routes import routes_for
 from tableball.solving.part import Part
 from tableball.solving.solve import solve_by_any_route
 
+SEARCH_FACTOR = 4  # by which the searches, and wider windows, make a solve dearer than its plan
 RECENT_PARTS = 4  # that were solved for queries, and are kept though no marginal needs them
 
 
@@ -223,7 +224,7 @@ class Solution:
 def _solved_exactly(factors: list[Factor]) -> Part:
     routes = routes_for(PartPlan.of(factors), None)
     if routes[0].refusal_by_roles is None:
-        allowance.foresee(routes[0].operations)
+        allowance.foresee(SEARCH_FACTOR * routes[0].operations)
     return solve_by_any_route(routes, None)
 
 

@@ -1,4 +1,4 @@
-"""What a summary shows of figures and marginals that are refused."""
+"""What a summary shows of a marginal's own figures."""
 
 import numpy as np
 import pymc as pm
@@ -6,14 +6,13 @@ import pytest
 from scipy import stats
 
 import tableball as tb
-from tableball.marginals.summary import as_html, summary_of
+from tableball.marginals.summary import summary_of
 
 
 @pytest.fixture(scope="module")
 def posterior():
     with pm.Model() as model:
         pm.Deterministic("wait", 1 / pm.Gamma("rate", 2.001, 1))
-        pm.Deterministic("many", pm.Gamma("x", 2, 2, shape=6).prod())
     return tb.solve(model)
 
 
@@ -24,9 +23,3 @@ def test_only_the_figure_that_is_refused_is_nan(posterior):
     with pytest.raises(tb.NoExactSolution) as refusal:
         posterior["wait"].std()
     assert refusal.value.kind == "not converged"
-
-
-def test_a_notebook_says_why_its_table_stops_short(posterior):
-    html = as_html("title", "", map(posterior.__getitem__, ["rate", "many"]))
-    assert "<th>rate</th>" in html
-    assert "no exact marginal for many" in html

@@ -177,6 +177,11 @@ def _orders_given(no_mean: Array, no_variance: Array) -> Array:
     return np.select([no_mean, no_variance], [0, 1], default=2)
 
 
+def curved_ridge_points(dimensions: int) -> int:
+    """Return at least how many points `orders_on_curved_ridges` evaluates."""
+    return 2 * dimensions * (dimensions - 1) * CURVED_RIDGE_PROBES * len(_RIDGE_OFFSETS)
+
+
 def orders_on_curved_ridges(
     rays: Rays, log_density: LogDensityAt, log_sizes: RowsAt, size: int
 ) -> Array:

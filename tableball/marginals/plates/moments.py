@@ -5,17 +5,19 @@ from functools import partial
 import numpy as np
 from scipy import special
 
-from tableball import limits
+from tableball import allowance, limits
 from tableball.errors import BudgetExceeded, NotConverged
 from tableball.expr.kernels import Array, systematic_sample
 from tableball.integrate.importance.moments import weighted_moments
 from tableball.integrate.moments import TailClues, moments
+from tableball.integrate.safeguards.existence import curved_ridge_points
 from tableball.marginals.moment_existence import check_spreads, is_exponential
 from tableball.marginals.plates.group_moments import GroupMoments, judged_moments
 from tableball.marginals.plates.query import INNER_SHARE, PlateQuery
 from tableball.plates.integrals import UNRESOLVED
 
 CHECKED_NODES = 32  # evenly spread by weight. The masses were checked at all of them
+FAR_COST = 10  # of the moments at a far probe, in multiples of the plate's usual cost
 MORE_POINTS = 4  # the factor by which the weighted points grow, until they are enough
 # Heavy tails may take an integral for each element. All together may use so many times the
 # measure's own nodes, and some more for the probes.
@@ -98,6 +100,9 @@ def _gaps(strict: GroupMoments, other: GroupMoments) -> Array:
 
 def _by_quadrature(query: PlateQuery, given: _GivenPoints) -> Array:
     clues = TailClues(exponential=is_exponential(query.part, query.expr))
+    if clues.exponential:  # each probe is a rule for every group, and far out those are large
+        points = curved_ridge_points(len(query.part.measure.axes))
+        allowance.foresee(FAR_COST * points * query.plate.cost)
     return np.stack(moments(query.part.measure, given, given.size, clues=clues))
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from tableball import limits, supports
 from tableball.blocks.contract import Conditional
+from tableball.effort import spend
 from tableball.errors import NoExactSolution
 from tableball.expr import algebra as a
 from tableball.expr.kernels import Array
@@ -16,7 +17,7 @@ from tableball.integrate.importance.measure import PROBABILITY_PER_SD
 from tableball.integrate.measure import Nodes
 from tableball.marginals.moment_existence import log_magnitude
 from tableball.plates.cohort import cohorts_of, on_one_axis
-from tableball.plates.grid import Grid
+from tableball.plates.grid import Errors, Grid
 from tableball.plates.groups import Groups
 from tableball.plates.integrals import Effort, Integrals, Judge, Settled, first_rule
 from tableball.solving.part import Part
@@ -24,6 +25,7 @@ from tableball.solving.part import Part
 TABLE_SHARE = 0.1  # of the memory budget, for the tables of the elements that are done together
 TABLE_BYTES = 64  # for each node of the first rule: two floats, on a rule that has grown fourfold
 SAMPLED_POINTS = 2**11  # about the most that an average over weighted points takes
+NODE_COST, GRID_STEPS = 50, 200  # to judge a grid: for each element at each node, and in Python
 INNER_SHARE = 0.25  # of a query's tolerance, for the rules of the groups
 # A query's rules may grow by this factor for each dimension, even where the plate's own may not.
 LEAST_GROWTH = {0: 1, 1: 32, 2: 32, 3: 10}
@@ -97,7 +99,12 @@ class Chunk:
         usual = self.query.plate.effort(self.integrals, allowed).most_nodes
         least = LEAST_GROWTH[self.cohort.dimensions] * self.integrals.first_rule.size
         effort = Effort(allowed, max(usual, least), halvings)
-        return self.integrals.settled(point, count, judge, effort)
+
+        def counted(grid: Grid) -> tuple[list[Array], Errors]:
+            spend(NODE_COST * grid.log_terms[0].size * self.size, GRID_STEPS)
+            return judge(grid)
+
+        return self.integrals.settled(point, count, counted, effort)
 
     def at_nodes(self, nodes: Nodes, judge: Judge, halvings: int = 0) -> Iterator[Settled]:
         """Do the same at outer nodes, of which the lighter are allowed the larger errors."""

@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from tableball import memory
+from tableball import allowance, memory
 from tableball.errors import NotConverged
 from tableball.expr.kernels import Array
 from tableball.marginals.by_element import ByElement
@@ -29,11 +29,15 @@ MAX_UNDEFINED_MASS = 1e-9
 def series_of(chunk: Chunk) -> Distribution:
     """Return a series for each element, on nodes so close that its cdf has settled."""
     tolerance = chunk.query.tolerance
+    measure, before = chunk.query.part.measure, allowance.spent()
     coarse = _fitted(chunk, 0)
     for level in range(1, LEVELS + 1):
+        if level > 1 and measure.axes:
+            measure.pay_for_level(level, allowance.spent() - before)
+        before = allowance.spent()
         fine = _fitted(chunk, level)
-        for before, after in zip(coarse, fine, strict=True):
-            after.error = series_gap(before, after) + after.tail_mass
+        for old, new in zip(coarse, fine, strict=True):
+            new.error = series_gap(old, new) + new.tail_mass
         if max(series.error for series in fine) <= tolerance:
             return ByElement.of_scalars(fine.__getitem__, chunk.size, discrete=False)
         coarse = fine

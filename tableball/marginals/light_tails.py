@@ -1,0 +1,97 @@
+"""Show from the priors alone, with no probe, that an expression has all its moments.
+
+If it has them under the prior then, by Hölder's inequality, it has them under the posterior too,
+unless the likelihood is itself on the brink of having no integral. A Potential may undo a prior, so
+none is allowed. The classes of tail are those of Vershynin (2018), "High-Dimensional Probability".
+"""
+
+from collections.abc import Sequence
+from enum import IntEnum
+from functools import cache
+
+import numpy as np
+
+from tableball.expr.affine import obstacle
+from tableball.expr.nodes import Expr, Variable, fold
+from tableball.expr.terms import expand
+from tableball.factors import Factor, priors_of
+
+# Their results are no larger than a multiple of their arguments, plus a constant.
+AT_MOST_LINEAR = (
+    *("add", "sub", "complement", "gather", "concat", "sum", "linear", "abs", "softplus"),
+    *("maximum", "minimum", "max", "min", "switch", "logaddexp", "logsumexp", "floor", "trunc"),
+)
+
+
+class _Tail(IntEnum):
+    """From the lightest to the heaviest."""
+
+    BOUNDED = 0
+    SUB_GAUSSIAN = 1  # so that even its exp has all its moments
+    ALL_MOMENTS = 2
+    UNKNOWN = 3
+
+
+def has_light_tails(factors: Sequence[Factor], expr: Expr) -> bool:
+    """Say whether an expression is sure to have all its moments. If not, it still may."""
+    priors = priors_of(factors)
+
+    @cache
+    def of_variable(variable: Variable) -> _Tail:
+        prior = priors.get(variable)
+        if prior is None or variable.discrete:
+            return _Tail.UNKNOWN
+        own = _standard_tail(prior, variable)
+        if prior.variables == {variable}:
+            return own
+        parameters = prior.location_scale or ()
+        if prior.variables - {variable} != frozenset().union(*(x.variables for x in parameters)):
+            return _Tail.UNKNOWN
+        location, scale = fold(parameters, rule, {})
+        return max(location, _of_product(scale, own))
+
+    def rule(step: Expr, args: list[_Tail]) -> _Tail:
+        if np.isfinite(step.range[:2]).all():
+            return _Tail.BOUNDED
+        return of_variable(step) if isinstance(step, Variable) else _of_operation(step, args)
+
+    if any(factor.kind == "potential" for factor in factors):
+        return bool(np.isfinite(expr.range[:2]).all())
+    try:
+        return fold([expr], rule, {})[0] < _Tail.UNKNOWN
+    except RecursionError:  # a very long chain of priors
+        return False
+
+
+def _standard_tail(prior: Factor, variable: Variable) -> _Tail:
+    """Return a prior's tail at fixed parameters, from the term that falls the fastest."""
+    tail = _Tail.UNKNOWN
+    for weight, statistic, base in expand(prior.log_density, {variable}):
+        inner = base.args[0] if base.op == "abs" else base
+        falls = weight.range.high < 0 or (weight.range.high == 0 and bool(weight.variables))
+        if not falls or variable not in inner.variables or obstacle(inner, {variable}):
+            continue
+        if statistic == 2:
+            return _Tail.SUB_GAUSSIAN
+        if statistic == 1 and base.range.low > -np.inf:
+            tail = _Tail.ALL_MOMENTS
+    return tail
+
+
+def _of_operation(step: Expr, args: list[_Tail]) -> _Tail:
+    if step.op in AT_MOST_LINEAR:
+        return max(args)
+    if step.op == "mul":
+        return _of_product(*args)
+    if step.op == "div" and (step.args[1].range.low > 0 or step.args[1].range.high < 0):
+        return args[0]
+    if step.op == "prod" or (step.op == "power" and step.data > 0):
+        return max(args[0], _Tail.ALL_MOMENTS)
+    if step.op == "exp" and args[0] <= _Tail.SUB_GAUSSIAN:
+        return _Tail.ALL_MOMENTS
+    return _Tail.UNKNOWN
+
+
+def _of_product(one: _Tail, other: _Tail) -> _Tail:
+    heavier = max(one, other)
+    return heavier if _Tail.BOUNDED in (one, other) else max(heavier, _Tail.ALL_MOMENTS)

@@ -1,0 +1,54 @@
+"""Moments that the priors alone guarantee, and near misses in which they are lost."""
+
+import pymc as pm
+import pytensor.tensor as pt
+import pytest
+
+import tableball as tb
+from tableball.marginals.light_tails import has_light_tails
+
+
+def is_light(build):
+    with pm.Model() as model:
+        pm.Deterministic("f", build())
+    posterior = tb.solve(model)
+    return has_light_tails(posterior.solution.factors, posterior.reading.value_of("f"))
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: pt.exp(pm.Normal("a") + 3 * pm.HalfNormal("b")),
+        lambda: pm.Gamma("a", 2, 1) ** 3 * pm.Laplace("b", 0, 1),
+        lambda: pm.Normal("x", pm.Normal("mu"), pm.Exponential("tau")) ** 2,
+        lambda: pt.exp(pm.Normal("x", 0, pm.Uniform("tau", 0, 2))),
+        lambda: pm.math.sigmoid(pm.Cauchy("x", 0, 1)),
+    ],
+)
+def test_light_tails_are_recognised(build):
+    assert is_light(build)
+
+
+def undone_prior():
+    x = pm.Normal("x")
+    pm.Potential("undo", pt.minimum(x**2 / 2, 1e3))
+    return x
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: pt.exp(pm.Exponential("x")),
+        lambda: pt.exp(pm.Normal("a") * pm.Normal("b")),
+        lambda: pt.exp(pm.Normal("x", 0, pm.HalfNormal("tau"))),
+        lambda: pm.Normal("x", 0, pm.HalfCauchy("tau", 1)),
+        lambda: pm.Normal("x", 0, tau=pm.Gamma("precision", 0.1, 1)),
+        lambda: pm.Exponential("x", pm.Exponential("rate")),
+        lambda: 1 / pm.Exponential("x"),
+        lambda: pm.StudentT("x", nu=2),
+        lambda: pm.InverseGamma("x", 1, 1),
+        undone_prior,
+    ],
+)
+def test_an_expression_with_no_variance_is_never_called_light(build):
+    assert not is_light(build)
