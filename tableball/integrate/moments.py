@@ -26,6 +26,7 @@ from tableball.integrate.safeguards.existence import (
     RowsAt,
     curved_ridge_points,
     finite_orders,
+    grows_until_unknown,
     log_sizes_of,
     orders_on_curved_ridges,
 )
@@ -196,6 +197,8 @@ def _finite_orders_in(
     rays, logs = measure.rays, measure.on_rays(state)
     denominators = None if clues.denominators is None else in_state(clues.denominators)
     orders = finite_orders(rays, logs, log_density, ElementSizes(log_sizes, denominators))
+    if ((orders == 2) & grows_until_unknown(rays, logs, log_density, log_sizes)).any():
+        raise NotConverged("its moments are still growing where its density is lost in rounding")
     if clues.exponential and not clues.light and orders.any():
         allowance.foresee(
             curved_ridge_points(len(measure.axes)) * (measure.cost + PROBE_COST * size)

@@ -12,7 +12,7 @@ from scipy import special, stats
 
 import tableball as tb
 from tableball import allowance, limits
-from tableball.errors import NotConverged
+from tableball.errors import NotConverged, Refusal, attempt
 from tableball.posterior.summaries import budget, table
 
 FIGURES = ["mean", "sd", "eti90_lb", "eti90_ub"]
@@ -219,3 +219,10 @@ def test_a_marginal_is_shown_after_sel_and_after_pickling():
     assert "0.6667" in (one := marginal.sel(arm="b")._repr_html_())
     assert "0.2887" not in one
     assert pickle.loads(pickle.dumps(marginal))._repr_html_() == marginal._repr_html_()
+
+
+def test_a_marginal_gives_no_mean_either_where_its_tail_is_lost_in_rounding():
+    with pm.Model() as model:
+        shapes_of_pooled_rates()
+    mean = attempt(tb.solve(model)["x"].mean)
+    assert isinstance(mean, Refusal) or np.isinf(mean).all()

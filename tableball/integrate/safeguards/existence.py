@@ -30,6 +30,8 @@ from tableball.integrate.target import IMPOSSIBLE
 LOG_SIZE_ROUNDING = 1e-15
 TERM_NOISE_NATS, TERM_NOISE_SHARE = 1e-6, 1e-3
 
+CUT_SHORT_LOG_DISTANCE = 16.0  # a slope that holds only this far is suspect, but proves nothing
+
 MAX_POLES = 32  # those in the densest places are approached
 _POLE_DISTANCES = np.array([1e-6, 1e-8, 1e-10])  # as shares of the way between two probes
 POLE_ORDER_NOISE = 0.01  # in the order of a pole, from rounding and from the density's own slope
@@ -82,6 +84,25 @@ def finite_orders(
         if not beside_poles:
             return orders
         return np.minimum(orders, _orders_at_poles(beside_poles, log_density, elements.log_sizes))
+
+
+def grows_until_unknown(
+    rays: Rays, logs: Array, log_density: LogDensityAt, log_sizes_at: RowsAt
+) -> Array:
+    """Say which variances still grow as a power where a ray's density is lost in rounding.
+
+    That happens early if huge terms cancel, as under the shapes of a Beta. This guarantees that
+    such a moment is not taken from the bulk alone, if the ray gets to `CUT_SHORT_LOG_DISTANCE`.
+    """
+    logs = logs.reshape(rays.log_distances.shape)
+    if not np.isnan(logs[rays.log_distances == ASYMPTOTIC_LOG_DISTANCE]).any():
+        return np.zeros(1, dtype=bool)
+    with np.errstate(all="ignore"):
+        terms = _log_terms(logs, 2 * log_sizes_at(rays.columns).reshape(-1, *logs.shape))
+        return (
+            diverging_ray(rays, terms, log_density, LEVEL_SLOPE, True, CUT_SHORT_LOG_DISTANCE)
+            != NO_RAY
+        )
 
 
 def _log_terms(logs: Array, log_sizes: Array) -> Array:

@@ -111,7 +111,12 @@ class _Ends(NamedTuple):
 
 
 def diverging_ray(
-    rays: Rays, logs: Array, log_density: LogDensityAt, least_slope: float, steady: bool = False
+    rays: Rays,
+    logs: Array,
+    log_density: LogDensityAt,
+    least_slope: float,
+    steady: bool = False,
+    least_distance: float = ASYMPTOTIC_LOG_DISTANCE,
 ) -> Array:
     """Return, for each of several integrands, a ray on which it diverges, or `NO_RAY`.
 
@@ -126,6 +131,8 @@ def diverging_ray(
         The least that counts: `LEVEL_SLOPE`, `LEVEL_MASS_SLOPE` or `RISING_SLOPE`.
     steady : bool
         Whether a slope counts only if it is not decreasing.
+    least_distance : float
+        The log distance out to which a slope must be known to hold.
     """
 
     @cache
@@ -137,7 +144,7 @@ def diverging_ray(
         log_masses = np.where(logs < np.inf, logs, np.nan) + rays.log_volumes
         log_masses[log_masses < IMPOSSIBLE] = -np.inf
         ends = _ends(log_masses, rays.log_distances)
-        slopes, is_power_law = _final_slopes(ends, steady)
+        slopes, is_power_law = _final_slopes(ends, steady, least_distance)
         suspect = is_power_law & (slopes > least_slope)
 
         overflowing = overflows(log_masses)
@@ -169,7 +176,7 @@ def _ends(log_masses: Array, log_distances: Array) -> _Ends:
     return _Ends(probes, np.take_along_axis(log_masses, probes, axis=-1), distances_of(probes))
 
 
-def _final_slopes(ends: _Ends, steady: bool) -> tuple[Array, Array]:
+def _final_slopes(ends: _Ends, steady: bool, least_distance: float) -> tuple[Array, Array]:
     """Return the least that each ray's last slope can be, and whether it is that of a power law.
 
     A power law has a constant slope by then. A lognormal is still turning down, and a wave is
@@ -179,7 +186,7 @@ def _final_slopes(ends: _Ends, steady: bool) -> tuple[Array, Array]:
     # Far below the mode a log density is so large that rounding alone can make it level.
     rounding = LOG_MASS_ROUNDING * (np.abs(ends.log_masses[..., 0]) + CANCELLED_NATS)
     slack = SLOPE_CORRECTION * np.exp(-ends.log_distances[..., 0] / 2) + rounding
-    is_power_law = ends.log_distances[..., -1] >= ASYMPTOTIC_LOG_DISTANCE
+    is_power_law = ends.log_distances[..., -1] >= least_distance
     is_power_law &= np.abs(later - earlier) < slack + SLOPE_MISMATCH * np.abs(later)
     if steady:
         is_power_law &= later > earlier - slack
