@@ -81,3 +81,25 @@ def test_draws_follow_the_joint_table(seed, by_sides, monkeypatch):
     at_once = tree.draw(products, MEMBERS, 50, np.random.default_rng(1))
     monkeypatch.setattr(limits, "MEMORY_BYTES", 20_000)  # too little to multiply two sides out
     assert (tree.draw(products, MEMBERS, 50, np.random.default_rng(1)) == at_once).all()
+
+
+@pytest.mark.parametrize("strength", [1, 15, 40, 1000])  # from no scaling, to none that will do
+@pytest.mark.parametrize("seed", range(8))
+def test_one_member_at_one_point_keeps_its_small_probabilities(seed, strength, by_sides):
+    tree, tables, joint = random_problem(seed, 1, strength)
+    log_mass, products = forward(tree, [table[..., :1, :] for table in tables])
+    logs = joint[..., 0, 0]
+    assert log_mass.item() == pytest.approx(special.logsumexp(logs), rel=1e-13, abs=1e-12)
+    for belief in tree.beliefs(products, of_tables=False):
+        expected = np.einsum(special.softmax(logs), range(VERTICES), belief.clique[:1])
+        found = tree.marginal(belief, belief.clique[:1]).ravel()
+        np.testing.assert_allclose(found, expected, rtol=1e-9, atol=1e-200)
+
+
+def test_a_state_that_is_too_rare_for_a_float_can_come_back():
+    """Half of a chain of copies is evidence against the second state, and the rest is for it."""
+    copy = np.where(np.eye(2), 0.0, -np.inf)[..., None, None]
+    evidence = [np.array([0.0, x])[:, None, None] for x in np.repeat([-50.0, 50.0], 20)]
+    scopes = [(v, v + 1) for v in range(39)] + [(v,) for v in range(40)]
+    log_mass, _ = forward(BucketTree([2] * 40, scopes), [copy] * 39 + evidence)
+    assert log_mass.item() == pytest.approx(np.log(2))

@@ -9,6 +9,7 @@ the table's *scope*, and are neighbours in the graph.
 - `stacks` finds the connected components of the graph, and stacks those that are alike.
 - `ordering` chooses the order in which a component's vertices are summed out.
 - `buckets` sums them out, and `products` has the arithmetic within one bucket.
+- `scaling` lets that be done in plain probabilities, where it is safe.
 - `factor_graph` puts these together, within the memory budget.
 - `block` answers the questions of the block contract, and `query` those about an expression.
 """

@@ -152,7 +152,7 @@ def _marginals(stack: Stack, products: Products, weights: Array) -> Array:
     """Return a row for each state of each vertex, last vertex first, and a column per member."""
     rows, total_weight = [], float(weights.sum())
     shares = weights / (total_weight or 1.0)
-    for _, (table, *_) in stack.tree.beliefs(products):
+    for _, (table, *_) in stack.tree.beliefs(products, of_tables=False):
         by_point = of_first_axis(table)
         varies = by_point.shape[-1] > 1
         rows.append(by_point @ shares if varies else by_point[..., 0])

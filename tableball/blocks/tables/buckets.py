@@ -5,20 +5,27 @@ summed out. The vertices of all the tables in a bucket are its *clique*. The for
 buckets in order: it multiplies one's tables, sums out its vertex, and puts the resulting *message*
 in a later bucket, its parent. Going backwards from there gives marginals, or joint draws.
 
-Tables hold logs. After the axes of their vertices come one for the members of a stack, and one for
-the batch.
+Tables are given as logs. After the axes of their vertices come one for the members of a stack, and
+one for the batch. With one member and one point, the pass is in plain probabilities if it can be.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from math import prod
+from math import log, prod
 from typing import NamedTuple
 
 import numpy as np
 
 from tableball import memory
 from tableball.blocks.tables.ordering import MAX_NEIGHBOURS, Scope, best_order
-from tableball.blocks.tables.products import BucketProduct, sum_out, sum_out_by_sides, summed
+from tableball.blocks.tables.products import (
+    BucketProduct,
+    multiplied,
+    sum_out,
+    sum_out_by_sides,
+    summed,
+)
+from tableball.blocks.tables.scaling import MAX_SPAN, centred, exponentiated
 from tableball.expr.kernels import Array
 
 # A bucket is dealt to two sides if it has this many cells, and they need at most this share.
@@ -68,6 +75,7 @@ class BucketTree:
         self._rank = {vertex: place for place, vertex in enumerate(self.order)}.__getitem__
         # Axes are kept in the order of elimination, so the one to sum out is always the first.
         self._cliques = {v: (v, *sorted(neighbours[v], key=self._rank)) for v in self.order}
+        self._ranked_scopes = [tuple(sorted(scope, key=self._rank)) for scope in scopes]
         self._children: dict[int, list[int]] = {vertex: [] for vertex in self.order}
         for vertex, clique in self._cliques.items():
             if len(clique) > 1:
@@ -87,12 +95,38 @@ class BucketTree:
 
     def forward(self, tables: Sequence[Array], keep: bool) -> tuple[Array, Products]:
         """Return the log of each member's mass and, if asked, each bucket's product."""
-        buckets: dict[int, list[Array]] = {vertex: [] for vertex in self.order}
-        for table, scope in zip(tables, self.scopes, strict=True):
-            ranked = sorted(scope, key=self._rank)
-            if len(scope) > 1:
-                table = table.transpose(*map(scope.index, ranked), -2, -1)
-            buckets[ranked[0]].append(self._on_clique(table, ranked))
+        tables = [*map(self._in_bucket, tables, self._ranked_scopes, self.scopes)]
+        is_single = all(table.shape[-2:] == (1, 1) for table in tables)
+        found = self._forward_scaled(tables, keep) if is_single else None
+        return found or self._forward_in_logs(tables, keep)
+
+    def _forward_scaled(self, logs: list[Array], keep: bool) -> tuple[Array, Products] | None:
+        """Go forward in plain probabilities, or return None if that could underflow."""
+        if (found := exponentiated(logs)) is None:
+            return None
+        buckets, all_spans = map(self._by_bucket, found)
+        log_scale, masses, products = 0.0, [], {}
+        for vertex, clique in self._cliques.items():
+            tables, spans = buckets.pop(vertex), all_spans.pop(vertex)
+            if sum(spans) > MAX_SPAN:
+                for i, table in enumerate(tables):
+                    tables[i], spans[i], own_scale = centred(table)
+                    log_scale += own_scale
+                if sum(spans) > MAX_SPAN:
+                    return None
+            product = multiplied(tables, self._sides.get(vertex))
+            if keep:
+                products[vertex] = product
+            if later := clique[1:]:
+                buckets[later[0]].append(self._on_clique(product.totals, later))
+                all_spans[later[0]].append(sum(spans) + log(self.sizes[vertex]))
+            else:
+                masses.append(product.totals)
+            del product
+        return log_scale + np.log(masses).sum(axis=0), products
+
+    def _forward_in_logs(self, tables: list[Array], keep: bool) -> tuple[Array, Products]:
+        buckets = self._by_bucket(tables)
         log_mass, products = np.zeros((1, 1)), {}
         with ExitStack() as reservations:
             for vertex, clique in self._cliques.items():
@@ -106,11 +140,15 @@ class BucketTree:
                     log_mass = log_mass + message
         return log_mass, products
 
-    def beliefs(self, products: Products) -> Iterator[CliqueBelief]:
-        """Yield each bucket's joint probabilities, last first. Only one is held at a time."""
+    def beliefs(self, products: Products, of_tables: bool = True) -> Iterator[CliqueBelief]:
+        """Yield each bucket's joint probabilities, last first. Only one is held at a time.
+
+        Unless they are wanted `of_tables`, they are only sure to cover the bucket's own vertex.
+        """
         from_parents: dict[int, Array] = {}  # the joint probabilities of a clique's later vertices
         for vertex in reversed(self.order):
-            tables = products[vertex].joint(from_parents.pop(vertex, 1.0))
+            wanted = (0, 1) if of_tables or vertex not in self._sides else self._fed_sides(vertex)
+            tables = products[vertex].joint(from_parents.pop(vertex, 1.0), wanted)
             belief = CliqueBelief(self._cliques[vertex], tables)
             for child in self._children[vertex]:
                 from_parents[child] = self._ranked_marginal(belief, self._cliques[child][1:])
@@ -143,6 +181,24 @@ class BucketTree:
             reservations.enter_context(room)
         return sum_out(tables)
 
+    def _fed_sides(self, vertex: int) -> list[int]:
+        """Return the sides of a bucket that take a message, or else any one."""
+        sides = self._sides[vertex]
+        first_message = sum(map(len, sides)) - len(self._children[vertex])
+        return [i for i, side in enumerate(sides) if max(side) >= first_message] or [1]
+
+    def _by_bucket[T](self, of_tables: Iterable[T]) -> dict[int, list[T]]:
+        buckets: dict[int, list[T]] = {vertex: [] for vertex in self.order}
+        for ranked, item in zip(self._ranked_scopes, of_tables, strict=True):
+            buckets[ranked[0]].append(item)
+        return buckets
+
+    def _in_bucket(self, table: Array, ranked: Scope, scope: Scope) -> Array:
+        """Give a table the axes of its bucket's clique."""
+        if ranked != scope:
+            table = table.transpose(*map(scope.index, ranked), -2, -1)
+        return self._on_clique(table, ranked)
+
     def _on_clique(self, table: Array, ranked: Sequence[int]) -> Array:
         """Give a table whose axes are in order an axis of length 1 for the rest of its clique."""
         clique = self._cliques[ranked[0]]
@@ -169,9 +225,9 @@ class BucketTree:
         }
         if not large:
             return {}, {}
-        for scope in self.scopes:
-            if (vertex := self.bucket_of(scope)) in large:
-                large[vertex].append(scope)
+        for scope in self._ranked_scopes:
+            if scope[0] in large:
+                large[scope[0]].append(scope)
         chosen, chosen_cells = {}, {}
         for vertex, scopes in large.items():
             # Messages follow the tables, as they do in the forward pass.

@@ -9,7 +9,8 @@ the sum is then a product of two matrices.
 """
 
 from collections.abc import Iterable, Sequence
-from functools import reduce
+from functools import partial, reduce
+from math import prod
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -25,6 +26,8 @@ LEAST_SHIFT, LEAST_TOTAL = -1e300, 1e-300
 AXIS_BY_AXIS_CELLS = 2_000  # from this size, NumPy sums several times faster one axis at a time
 
 _SIZE = attrgetter("size")
+# Tables are kept in one order in memory, since mixing orders costs more than the arithmetic.
+_ADD, _MULTIPLY = partial(np.add, order="C"), partial(np.multiply, order="C")
 
 
 class BucketProduct(NamedTuple):
@@ -41,16 +44,13 @@ class BucketProduct(NamedTuple):
         """How many it holds."""
         return sum(side.size for side in self.sides) + self.totals.size
 
-    def joint(self, later: Array | float) -> list[Array]:
-        """Return the joint probabilities of each side's vertices, given those of the later ones."""
+    def joint(self, later: Array | float, wanted: Iterable[int] = (0, 1)) -> list[Array]:
+        """Return the joint probabilities of some sides' vertices, given those of the later ones."""
         scales = later / np.maximum(self.totals, LEAST_TOTAL)
         if len(self.sides) == 1:
             return [self.sides[0] * scales]
-        left, right = self.sides
-        return [
-            own * _contracted(other, scales[None], own.shape[:-2])
-            for own, other in ((left, right), (right, left))
-        ]
+        pairs = [(self.sides[side], self.sides[1 - side]) for side in wanted]
+        return [own * _contracted(other, scales[None], own.shape[:-2]) for own, other in pairs]
 
     def draw(self, later: Array, uniforms: Array) -> Array:
         """Return states of the bucket's own vertex, by member and draw, as the uniforms are.
@@ -73,6 +73,14 @@ class BucketProduct(NamedTuple):
         return memory.in_pieces(for_draws, size * members, np.arange(count))
 
 
+def multiplied(tables: list[Array], sides: list[list[int]] | None) -> BucketProduct:
+    """Return the product of tables of probabilities, which may be dealt to sides by number."""
+    if sides is None:
+        product = _product(tables)
+        return BucketProduct([product], np.add.reduce(product))
+    return _of_sides(*[_product([tables[i] for i in side]) for side in sides])
+
+
 def sum_out(tables: list[Array]) -> tuple[Array, BucketProduct]:
     """Return the log of the sum over the first axis, and the product, from tables of logs."""
     logs, shift = _shifted_sum(tables)
@@ -86,10 +94,14 @@ def sum_out_by_sides(sides: list[list[Array]]) -> tuple[Array, BucketProduct] | 
     shifted, (left_shift, right_shift) = zip(*map(_shifted_sum, sides), strict=True)
     if any(((logs < LEAST_SIDE_LOG) & (logs > -np.inf)).any() for logs in shifted):
         return None
-    left, right = (np.exp(logs, out=logs) for logs in shifted)
+    product = _of_sides(*[np.exp(logs, out=logs) for logs in shifted])
+    return np.log(product.totals) + left_shift + right_shift, product
+
+
+def _of_sides(left: Array, right: Array) -> BucketProduct:
     later_shape = np.broadcast_shapes(left.shape[1:-2], right.shape[1:-2])
     [totals] = _contracted(left, right, (1, *later_shape))
-    return np.log(totals) + left_shift + right_shift, BucketProduct([left, right], totals)
+    return BucketProduct([left, right], totals)
 
 
 def of_first_axis(table: Array) -> Array:
@@ -108,22 +120,46 @@ def summed(table: Array, axes: list[int]) -> Array:
     return table
 
 
+def _product(tables: list[Array]) -> Array:
+    """Multiply tables, the smallest first. A lone table is returned as it is."""
+    return reduce(_MULTIPLY, sorted(tables, key=_SIZE) if len(tables) > 2 else tables)
+
+
 def _shifted_sum(tables: list[Array]) -> tuple[Array, Array]:
     """Add up tables of logs. Return a new array of the sum less its maximum, and that maximum."""
-    logs, *larger = sorted(tables, key=_SIZE)
-    for table in larger:
-        logs = np.add(logs, table, order="C")
+    logs = reduce(_ADD, sorted(tables, key=_SIZE))
     shift = np.maximum.reduce(logs, initial=LEAST_SHIFT)
     # A lone table is the caller's, and must not be overwritten.
-    return np.subtract(logs, shift, out=logs if larger else None, order="C"), shift
+    return np.subtract(logs, shift, out=logs if len(tables) > 1 else None, order="C"), shift
 
 
 def _contracted(left: Array, right: Array, shape: Sequence[int]) -> Array:
     """Multiply two tables and sum over the axes on which `shape` is 1, without their product."""
-    axes = list(range(left.ndim))
-    kept = [axis for axis, length in enumerate(shape) if length > 1] + axes[-2:]
-    result = np.einsum(left, axes, right, axes, kept, optimize=True)
-    return np.expand_dims(result, tuple(axis for axis in axes if axis not in kept))
+    shared, rows, columns, inner, ones = [], [], [], [], []
+    for axis, (in_left, in_right) in enumerate(zip(left.shape, right.shape, strict=True)):
+        is_summed = axis < len(shape) and shape[axis] == 1
+        if in_left == in_right:
+            (ones if in_left == 1 else inner if is_summed else shared).append(axis)
+        elif in_left > 1:
+            rows.append(axis)
+            left = np.add.reduce(left, axis, keepdims=True) if is_summed else left
+        else:
+            columns.append(axis)
+            right = np.add.reduce(right, axis, keepdims=True) if is_summed else right
+    lengths = [1 if x in inner else max(left.shape[x], right.shape[x]) for x in range(left.ndim)]
+    result = np.empty(lengths)
+    in_order = result.transpose(*shared, *rows, *columns, *inner, *ones)
+    matrices = _matrices(left, shared, rows, inner) @ _matrices(right, shared, inner, columns)
+    in_order[...] = matrices.reshape(in_order.shape)
+    return result
+
+
+def _matrices(table: Array, *groups: list[int]) -> Array:
+    """Merge each group of axes into one. Any other axis has length 1."""
+    axes = [axis for group in groups for axis in group]
+    axes += [axis for axis in range(table.ndim) if axis not in axes]
+    lengths = [prod([table.shape[axis] for axis in group]) for group in groups]
+    return np.ascontiguousarray(table.transpose(axes)).reshape(lengths)
 
 
 def _inverse_cdf(weights: Array, later: Iterable[Array], uniforms: Array) -> Array:
