@@ -34,7 +34,7 @@ MAX_KEYS_PER_ROW = 4  # past this, a form's coefficients may be renamed as one s
 
 _LINEAR = ("add", "sub", "complement", "gather", "concat", "sum", "linear", "cumsum")
 # Which argument must be free of the variables, for the result to be affine in the others.
-_FIXED = {"div": 1, "switch": 0, "solve": 0, "lookup": 1}
+_FIXED = {"div": 1, "switch": 0, "solve": 0, "lookup": 1, "recurrence": 1}
 _PRODUCTS = ("mul", "weigh", "matmul")
 
 
@@ -296,7 +296,20 @@ class AffineSpace:
                 return stacked([whole(position) for position in range(len(forms))])
             case "matmul" | "solve" | "lookup":
                 return self._contracted(step, side, whole(side))
+            case "recurrence":
+                return self._carried(step, whole(0))
         return whole(0).mapped(element_map(step, 0))
+
+    def _carried(self, step: Expr, form: Rows) -> Rows:
+        """Run a recurrence on each unknown's coefficients, which gives a symbol for each result."""
+        rows, unknowns, values = self.entries(form)
+        used, columns = np.unique(unknowns, return_inverse=True)
+        offsets = layout.add_at(values, rows * len(used) + columns, (*step.shape, len(used)))
+        states = a.recurrence(offsets, step.args[1])
+        places = np.arange(states.size)
+        rows, columns = np.divmod(places, max(len(used), 1))
+        keys = self.keys(self._symbols_of(states), used[columns])
+        return Rows.of(rows, places, np.ones(states.size), step.size, keys)
 
     def _contracted(self, step: Expr, side: int, form: Rows) -> Rows:
         """Apply a matrix that depends on other variables, as a sum of elementwise products."""

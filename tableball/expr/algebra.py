@@ -215,6 +215,14 @@ def solve(a: Expr, b: Expr, lower: bool = False) -> Expr:
     return node("solve", [a, layout.broadcast(b, shape)], shape, lower)
 
 
+def recurrence(offsets: Expr, slopes: Expr) -> Expr:
+    """Return x, where x[0] = offsets[0] and x[t + 1] = offsets[t + 1] + slopes[t]·x[t]."""
+    padding = (1,) * (len(offsets.shape) - len(slopes.shape))
+    return node(
+        "recurrence", [offsets, layout.reshape(slopes, slopes.shape + padding)], offsets.shape
+    )
+
+
 def inverse(a: Expr) -> Expr:
     """Invert a stack of matrices."""
     return solve(a, constant(np.eye(a.shape[-1])))

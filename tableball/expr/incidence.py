@@ -78,6 +78,9 @@ def incidence(expr: Expr, starts: Mapping[Variable, int], count: int) -> sparse.
             pooled = selection(np.arange(step.args[0].size) % width, width).T @ args[0]
             links = sparse.csr_array(pooled)[np.arange(step.size) % width]
             return links if args[1] is None else links + element_map(step, 1) @ args[1]
+        if step.op == "recurrence":  # as if each state depended on all, which a late one does
+            pooled = sum(links.sum(axis=0) for links in args if links is not None)
+            return sparse.csr_array(np.sign(pooled)[None])[np.zeros(step.size, np.intp)]
         links = sum(
             abs(sparse.csr_array(element_map(step, position))) @ links
             for position, links in enumerate(args)

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg, sparse, special
 
+from tableball import effort
 from tableball.errors import NoExactSolution
 
 type Array = NDArray[Any]
@@ -20,6 +21,7 @@ SUM_ROUNDING = 1e-15  # the error of a sum, as a share of the sizes of its terms
 MAX_SUM_ERROR, MAX_SUM_ERROR_SHARE = 1e-2, 1e-6
 LOG1MEXP_SWITCH = -0.7  # about log(1/2), where its two formulas are equally accurate
 NDTR_UNDERFLOW = -30.0  # Φ is 1e-198 here, and underflows a little further out
+STEPS_PER_UNIT = 2  # of a tight loop take as long as one step in Python, as `effort` counts them
 BISECTIONS = 64  # enough to narrow a bracket by more than the precision of a float
 
 
@@ -281,6 +283,18 @@ def scatter(batch: int, length: int, values: Array, index: Array) -> Array:
     return totals.reshape(length, *values.shape[1:])
 
 
+def recurrence(batch: int, _: None, offsets: Array, slopes: Array) -> Array:
+    """Add to each row of offsets the row of the result before it, times that row's slope."""
+    shape = np.broadcast_shapes(offsets.shape[1:], slopes.shape[1:])
+    states = np.empty((len(offsets), *shape))
+    states[:] = offsets
+    rows = list(states if shape else states[:, None])
+    for last, slope, state in zip(rows, slopes, rows[1:], strict=False):
+        state += slope * last
+    effort.spend(2 * states.size, len(states) // STEPS_PER_UNIT)
+    return states
+
+
 def batch_first(function: Callable[..., Array], batch: int, *arrays: Array) -> Array:
     """Call a NumPy matrix function, which wants its batch axes in front."""
     front, back = tuple(range(batch)), tuple(range(-batch, 0))
@@ -340,6 +354,7 @@ KERNELS: dict[str, Callable[..., Array]] = {
     "narrow": _narrow,
     "power": lambda batch, exponent, x: x**exponent,
     "cumsum": lambda batch, axis, x: np.cumsum(x, axis),
+    "recurrence": recurrence,
     "matmul": lambda batch, _, a, b: batch_first(np.matmul, batch, a, b),
     "solve": lambda batch, lower, *system: matrix_function(
         solve_lower if lower else np.linalg.solve, batch, *system

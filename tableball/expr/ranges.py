@@ -115,6 +115,12 @@ def _extreme(pick: Callable[[float, float], float]) -> Callable[[Range, Range], 
     return lambda a, b: Range(pick(a.low, b.low), pick(a.high, b.high), a.integer and b.integer)
 
 
+def _recurrence(offsets: Range, slopes: Range) -> Range:
+    if min(offsets.low, slopes.low) < 0:
+        return ANYTHING
+    return Range(offsets.low, nonzero=offsets.positive)
+
+
 _RULES: dict[str, Callable[..., Range]] = {
     "add": _add,
     "sub": lambda a, b: _add(a, Range(-b.high, -b.low, b.integer)),
@@ -128,6 +134,7 @@ _RULES: dict[str, Callable[..., Range]] = {
     "minimum": _extreme(min),
     "switch": lambda _, yes, no: _hull(yes, no),
     "concat": _hull,
+    "recurrence": _recurrence,
     "lookup": lambda table, _: table,
     "position": lambda _, length: Range(0.0, length.high - 1, integer=True),
     **dict.fromkeys(["gather", "max", "min"], lambda x: x),

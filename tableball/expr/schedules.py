@@ -10,10 +10,9 @@ from typing import NamedTuple, Protocol, Self
 import numpy as np
 
 from tableball import effort
-from tableball.expr.kernels import Array, is_arithmetic, kernel_for
+from tableball.expr.kernels import STEPS_PER_UNIT, Array, is_arithmetic, kernel_for
 
 LARGE_CELLS = 2**12  # a smaller array is quicker to make than to check for reuse
-STEPS_PER_UNIT = 2  # of a schedule take as long as one step in Python, as `effort` counts them
 
 type Review = Callable[[Array, int], Array]
 """Takes a step's value and its place, and returns the value to go on with."""

@@ -29,6 +29,7 @@ from tableball.expr.nodes import Expr, Shape, Variable, constant, node
 from tableball.expr.ranges import ANYTHING
 from tableball.graph.deferring import arguments_for, folded
 from tableball.graph.dtypes import in_dtype
+from tableball.graph.linear_scans import as_recurrence
 from tableball.graph.opaque import perform, perform_each, trial_shapes
 from tableball.graph.operations import translate_operation
 
@@ -180,6 +181,9 @@ class Translator:
             raise BudgetExceeded(
                 f"a scan has {steps:,} steps, and the limit is {limits.MAX_SCAN_OP_STEPS:,}"
             )
+        whole = as_recurrence(op, args, lambda graph, known: Translator(self.data, known)(graph))
+        if whole is not None:
+            return [whole]
         taps = [*info.mit_sot_in_slices, *info.sit_sot_in_slices]
         histories = [
             [layout.take(buffer, i) for i in range(-min(lags))]
