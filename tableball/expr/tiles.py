@@ -17,10 +17,11 @@ from tableball.expr import threads
 from tableball.expr.hazards import LOGS
 from tableball.expr.kernels import REDUCTIONS, Array, is_arithmetic, kernel_for, run
 
-TILE_CELLS = 2**15  # a quarter of a megabyte. A smaller tile spends more of its time in Python
+TILE_CELLS = 2**16  # half a megabyte. A smaller tile spends more of its time in Python
 TILE_POINTS = 256  # at most, so that a tile is about square, which suits a matrix product
-TILES_PER_TASK = 8  # two milliseconds of work, which repays handing it to a thread
-FACTORS_PER_LOG = 64  # their product overflows only if their logs average more than 11
+TILES_PER_TASK = 8  # a few milliseconds of work, which repays handing it to a thread
+FACTORS_PER_PRODUCT = 8  # which overflows only if their logs average more than 88
+FACTORS_PER_LOG = FACTORS_PER_PRODUCT**2  # in a product of products, unless that overflows
 LEAST_FACTOR = 1e-4  # and no product of so many underflows, if none is less than this
 # Rounding 1 + x costs each log 1e-16, which is slight only if the logs average more than this.
 LEAST_MEAN_LOG = 1e-3
@@ -222,10 +223,21 @@ def _relative_to_greatest(logs: list[Array]) -> tuple[Array, Array]:
 
 def _log_of_product(factors: Array) -> Array:
     """Return the sum of the logs down each column, with one log for each group of rows."""
+    products = _products(factors)
+    total = np.log(_products(products)).sum(axis=0)
+    return np.log(products).sum(axis=0) if (total == np.inf).any() else total
+
+
+def _products(factors: Array) -> Array:
+    """Return fewer rows with the same product."""
     height, width = factors.shape
-    grouped = height - height % FACTORS_PER_LOG
-    products = factors[:grouped].reshape(FACTORS_PER_LOG, -1).prod(axis=0).reshape(-1, width)
-    return np.log(products).sum(axis=0) + np.log(factors[grouped:].prod(axis=0))
+    groups, left_over = divmod(height, FACTORS_PER_PRODUCT)
+    products = np.empty((groups + bool(left_over), width))
+    grouped = factors[left_over:].reshape(FACTORS_PER_PRODUCT, groups, width)
+    np.multiply.reduce(grouped, out=products[:groups])
+    if left_over:
+        np.multiply.reduce(factors[:left_over], out=products[-1])
+    return products
 
 
 def _ends_of_runs(weights: Array) -> list[int]:

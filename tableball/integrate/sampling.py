@@ -28,6 +28,8 @@ class Sampling(NamedTuple):
         How many are to be made once the model is solved, if that is known.
     mcmc_operations : float
         What MCMC would take for them, if it is the alternative. It bounds the effort.
+    for_quadrature : bool
+        Whether it stands in for quadrature, and so must look for modes with as much care.
     """
 
     tolerance: float
@@ -37,6 +39,7 @@ class Sampling(NamedTuple):
     progressbar: bool = True
     draws: int = 0
     mcmc_operations: float = inf
+    for_quadrature: bool = False
 
 
 class LatentField(Protocol):
@@ -73,6 +76,8 @@ class SamplingAids(NamedTuple):
     field : LatentField or None
     only_scale : int or None
         The one axis given which it is log-concave, if there is such an axis.
+    quadrature_seeds : callable or None
+        Given if the search for modes is to be that of quadrature. It returns the target's seeds.
     rough : callable
         Takes the target, and returns a quicker one of much the same shape, in which to search.
     """
@@ -83,4 +88,5 @@ class SamplingAids(NamedTuple):
     values: Callable[[Array], Array]
     field: LatentField | None = None
     only_scale: int | None = None
+    quadrature_seeds: Callable[[], Array | None] | None = None
     rough: Callable[[Target], Target] = lambda target: target

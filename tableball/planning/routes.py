@@ -4,6 +4,7 @@ from math import exp, inf
 
 from tableball import limits
 from tableball.effort import OutOfEffort
+from tableball.integrate.integrators import max_dimensions
 from tableball.integrate.sampling import Sampling
 from tableball.planning.mcmc_cost import (
     MARGIN_OPERATIONS,
@@ -19,6 +20,8 @@ MAX_FOLDS = 100.0  # which keeps that factor finite
 OPERATIONS_PER_DIMENSION = 600  # to propose a value, and to find the errors of its quantiles
 # A plate that leaves more than this share of the dimensions to be sampled is not worth its cost.
 MOST_LEFT_OVER = 2 / 3
+# Sampling takes a tenth of the points of a lattice in four dimensions, which matters past this.
+SLOW_LATTICE_OPERATIONS = 10 * limits.QUICK_OPERATIONS
 # A route is tried after another has failed only if it is this quick, so that a refusal is too.
 SECOND_ROUTE_OPERATIONS = limits.MAX_OPERATIONS / 3
 
@@ -80,6 +83,7 @@ def _exact_or_sampled(
 
     It is safe if the density is log-concave, or if the caller says so with `may_sample`. For draws
     it is also safe with one mode given a few scales, over which independent starts must then agree.
+    Or it may stand in for a slow lattice, if the lattice's own search finds just one mode.
     """
     if sampling is None or not (plan.roles.integrated or sampling.insist):
         return plan
@@ -89,6 +93,11 @@ def _exact_or_sampled(
         return plan
     is_safe = may_sample or plan.is_log_concave
     is_safe = is_safe or (sampling.draws_only and plan.has_one_mode_given_scales)
+    if not is_safe and sampling.draws_only and plan.operations > SLOW_LATTICE_OPERATIONS:
+        careful = plan.by_importance(sampling._replace(for_quadrature=True))
+        roles = careful.roles
+        if roles.dimensions == max_dimensions() and not (roles.field or plan.plate):
+            return careful
     if not is_safe and _is_affordable(plan, sampling):
         return plan
     return min(plan, plan.by_importance(sampling), key=lambda option: option.points)

@@ -1,6 +1,7 @@
 """Tell importance sampling what the form of a part says about its density."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from tableball.planning.part_plan import PartPlan
 from tableball.planning.parts import variables_of
 from tableball.planning.prior_draws import ancestors_of, stratified_draws
 from tableball.solving.coordinates import Coordinates
+from tableball.solving.search_aids import seeds_of
 
 SCALES_TRIED = 3  # the bounded variables first, since a scale nearly always is
 
@@ -43,7 +45,9 @@ def sampling_aids_of(plan: PartPlan, coordinates: Coordinates) -> SamplingAids:
     one_mode = plan.is_log_concave or (field is not None and bool(field.axes.all()))
     is_kinked = has_kinks(factor.log_density for factor in plan.factors)
     only_scale = None if plan.plate is None else _only_scale(plan, coordinates)
-    return SamplingAids(one_mode, is_kinked, prior_draws, values, field, only_scale)
+    assert plan.roles.sampling is not None
+    seeds = partial(seeds_of, plan, coordinates) if plan.roles.sampling.for_quadrature else None
+    return SamplingAids(one_mode, is_kinked, prior_draws, values, field, only_scale, seeds)
 
 
 def _only_scale(plan: PartPlan, coordinates: Coordinates) -> int | None:

@@ -33,11 +33,10 @@ def check_flat_priors(target: Target, modes: Modes) -> None:
     directions = np.vstack(
         [np.diag(widths)[flat], flat * _principal_axes(modes.basis[0]), flat * outward]
     )
-    for direction in np.vstack([directions, -directions]):
-        reach = np.abs(direction / widths)
-        if reach.max() < 1 / len(widths):  # it hardly moves
-            continue
-        heights = heights_at(target, modes.place[0] + FLAT_PRIOR_SDS[:, None] * direction)
+    directions = np.vstack([directions, -directions])
+    directions = directions[np.abs(directions / widths).max(axis=1) >= 1 / len(widths)]  # they move
+    rays = heights_at(target, modes.place[0] + FLAT_PRIOR_SDS[:, None] * directions[:, None])
+    for reach, heights in zip(np.abs(directions / widths), rays, strict=True):
         known = np.flatnonzero(is_possible(heights))
         # Each doubling of the distance doubles the stretch too.
         if len(known) > 1 and heights[known[-1]] - heights[known[-2]] + np.log(2) > -LEAST_FALL:

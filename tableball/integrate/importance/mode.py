@@ -4,6 +4,8 @@ A log-concave density has only one. Any other is climbed from many independent s
 agree. That is evidence and not proof: a mode that no start leads to is missed.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from tableball.errors import BudgetExceeded, NoExactSolution, NotConverged, Refusal, attempt
@@ -15,8 +17,10 @@ from tableball.integrate.importance.smoothing import polished
 from tableball.integrate.importance.space import Space
 from tableball.integrate.safeguards.candidates import line_scan_candidates
 from tableball.integrate.safeguards.flat_ridges import check_flat_ridges
+from tableball.integrate.safeguards.modes import find_modes
 from tableball.integrate.safeguards.newton import Modes, climb, heights_at
-from tableball.integrate.safeguards.propriety import check_ties
+from tableball.integrate.safeguards.propriety import check_ray_ends, check_ties
+from tableball.integrate.safeguards.rays import RISING_SLOPE, rays_from
 from tableball.integrate.sampling import SamplingAids
 from tableball.integrate.target import NoMass, Target, is_possible
 
@@ -73,22 +77,40 @@ def find_mode(
 def _checked_modes(
     space: Space, aids: SamplingAids, tolerance: float, rng: np.random.Generator
 ) -> tuple[Space, Modes]:
-    space, modes = _first_mode(space, aids, rng)
-    if aids.one_mode:
-        check_flat_ridges(space.of_scales(), modes)
-        return space, modes
-    if can_be_profiled(aids, space.target) and modes.converged[0]:
-        assert aids.only_scale is not None
-        modes = _along_the_profile(space.target.afresh(), modes, aids.only_scale)
-    else:
-        modes = _from_many_starts(space, aids, modes, rng)
+    space, modes = _searched(space, aids, rng)
     check_flat_ridges(space.of_scales(), modes)
+    if aids.one_mode:
+        return space, modes
     check_flat_priors(space.of_scales(), modes)
     _check_agreement(modes, tolerance)
     check_far_mass(space.of_scales(), modes, tolerance)
     if space.field is None and space.scales <= MAX_TIE_AXES:
         check_ties(space.target, modes.place[0], modes.log_mass[0])
     return space, modes
+
+
+def _searched(space: Space, aids: SamplingAids, rng: np.random.Generator) -> tuple[Space, Modes]:
+    """Return the modes that are found by the search that suits the density."""
+    if aids.quadrature_seeds is not None:
+        return space, _as_for_quadrature(replace(space.target, seeds=aids.quadrature_seeds()))
+    space, modes = _first_mode(space, aids, rng)
+    if aids.one_mode:
+        return space, modes
+    if can_be_profiled(aids, space.target) and modes.converged[0]:
+        assert aids.only_scale is not None
+        return space, _along_the_profile(space.target.afresh(), modes, aids.only_scale)
+    return space, _from_many_starts(space, aids, modes, rng)
+
+
+def _as_for_quadrature(target: Target) -> Modes:
+    """Search as quadrature would, with its scans and rays, so that no mode of its own is missed."""
+    search = find_modes(target.afresh())
+    modes = search.modes
+    if search.is_rugged or not modes.converged[0]:
+        raise NotConverged("it has many modes, or no smooth one")
+    rays = rays_from(modes.place[0], modes.widths[0], target.axes)
+    check_ray_ends(target, rays, modes.log_mass[0], RISING_SLOPE)
+    return modes._replace(visits=np.full(len(modes.height), STARTS))  # it has its own rule to stop
 
 
 def _first_mode(space: Space, aids: SamplingAids, rng: np.random.Generator) -> tuple[Space, Modes]:

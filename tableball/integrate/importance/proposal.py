@@ -21,14 +21,14 @@ def warp(scores: Array, left: Array, right: Array) -> tuple[Array, Array]:
     This is a two-sided Yeo-Johnson map. It has slope 1 at zero, and a power of 1 changes nothing.
     """
     power = np.where(scores < 0, left, right)
-    log_base = np.log1p(np.abs(scores) / power)
-    return np.sign(scores) * np.expm1(power * log_base), (power - 1) * log_base
+    log_base = np.log(1 + np.abs(scores) / power)  # quicker than log1p, and as good beside an sd
+    return np.copysign(np.exp(power * log_base) - 1, scores), (power - 1) * log_base
 
 
 def unwarp(residuals: Array, left: Array, right: Array) -> Array:
     """Return the scores that `warp` takes to these residuals."""
     power = np.where(residuals < 0, left, right)
-    return np.sign(residuals) * power * np.expm1(np.log1p(np.abs(residuals)) / power)
+    return np.copysign(power * (np.exp(np.log(1 + np.abs(residuals)) / power) - 1), residuals)
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,10 +76,17 @@ class Proposal:
 
     def at(self, uniforms: Array) -> tuple[Array, Array]:
         """Return the point for each column of uniforms, and the log density there."""
-        scores = special.ndtri(uniforms[2:])
+        return self._from_normals(special.ndtri(uniforms[2:]), uniforms[:2])
+
+    def draw(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Return independent points, and the log density at each."""
+        picks = rng.uniform(np.finfo(float).tiny, 1, (2, count))  # at 0, a t score is infinite
+        return self._from_normals(rng.standard_normal((len(self.centre), count)), picks)
+
+    def _from_normals(self, scores: Array, picks: Array) -> tuple[Array, Array]:
         log_density = np.full(scores.shape[1], -np.log(np.diag(self.root)).sum())
         for number, axes in self.groups():
-            scores[axes] = self.mixtures[number].at(scores[axes], uniforms[number])
+            scores[axes] = self.mixtures[number].at(scores[axes], picks[number])
             log_density += self.mixtures[number].log_density(scores[axes])
         some = self._warped
         scores[some], log_slopes = warp(scores[some], self.left[some], self.right[some])

@@ -7,6 +7,7 @@ also give the curvature along each column, by which it is rescaled, so unscaled 
 """
 
 import numpy as np
+from scipy import special
 
 from tableball.expr.kernels import Array
 from tableball.integrate.safeguards.newton import (
@@ -22,6 +23,10 @@ from tableball.integrate.target import Target
 LEAST_STEPS, STEPS_PER_AXIS = 40, 1  # at most this many steps are taken, in all
 FLAT_GAIN, FLAT_STEPS = 0.01, 2  # a climb ends after so many steps in a row that gain so little
 SLIGHT_SHARE = 0.01  # of the way that is left to a summit
+SAMPLED_SHARE = 0.99  # of a normal, within which even a pilot sample has points all round
+# Five steps in six end at one of these multiples. The rest are tried only if these point to them,
+LIKELY_MULTIPLES = 0.4, 2.0
+CHEAP_OPERATIONS = 5e5  # unless all of them together take less than another call would
 
 
 def ascend(
@@ -29,18 +34,19 @@ def ascend(
 ) -> tuple[Array, Array]:
     """Return where each row of `starts` leads, and the basis there. All begin with one basis.
 
-    If a mode is `known`, with that basis, a climb that comes as near it as a typical draw would
-    is put on it, and ends. Sampling will explore whatever lies so near. A climb far below
-    a `summit` ends once its gains are slight beside that depth.
+    If a mode is `known`, with that basis, a climb that comes among the points that sampling will
+    draw round it is put on it, and ends. A climb far below a `summit` ends once
+    its gains are slight beside that depth.
     """
     count, dimensions = starts.shape
     place, height = starts.copy(), heights_at(target, starts)
     bases, whiten = np.tile(basis, (count, 1, 1)), np.linalg.pinv(basis, 0)
     step, gradient, flat = np.zeros(starts.shape), np.zeros(starts.shape), np.zeros(count)
+    reach = special.chdtri(dimensions, 1 - SAMPLED_SHARE)
     with np.errstate(all="ignore"):
         for _ in range(LEAST_STEPS + STEPS_PER_AXIS * dimensions):
             if known is not None:
-                arrived = (((place - known) @ whiten.T) ** 2).sum(axis=1) < dimensions
+                arrived = (((place - known) @ whiten.T) ** 2).sum(axis=1) < reach
                 place[arrived], flat[arrived] = known, FLAT_STEPS
             own = np.flatnonzero((flat < FLAT_STEPS) & (height > -np.inf))
             if not own.size:
@@ -52,8 +58,7 @@ def ascend(
             gradient[own] = ((slopes * scales)[:, None] @ update)[:, 0]
 
             direction = (bases[own] @ gradient[own, :, None])[..., 0]
-            trials = place[own, None] + STEP_MULTIPLES[:, None] * direction[:, None]
-            heights = heights_at(target, trials)
+            heights = _along(target, place[own], height[own], direction)
             best, gain = heights.argmax(axis=1), heights.max(axis=1) - height[own]
             multiple = np.where(gain > 0, STEP_MULTIPLES[best], 0.0)[:, None]
             step[own] = multiple * gradient[own]
@@ -62,6 +67,22 @@ def ascend(
             slight = np.maximum(FLAT_GAIN, SLIGHT_SHARE * (summit - height[own]))
             flat[own] = np.where(gain > slight, 0, flat[own] + 1)
     return place, bases
+
+
+def _along(target: Target, place: Array, height: Array, direction: Array) -> Array:
+    """Return the height at each multiple of each step, or -inf where it was not worth trying."""
+    trials = place[:, None] + STEP_MULTIPLES[:, None] * direction[:, None]
+    if target.cost * len(place) * len(STEP_MULTIPLES) < CHEAP_OPERATIONS:
+        return heights_at(target, trials)
+    shortest, longest = LIKELY_MULTIPLES
+    is_short, is_long = shortest > STEP_MULTIPLES, longest < STEP_MULTIPLES
+    heights = np.full(trials.shape[:2], -np.inf)
+    heights[:, ~is_short & ~is_long] = heights_at(target, trials[:, ~is_short & ~is_long])
+    has_gained = heights.max(axis=1, keepdims=True) > height[:, None]
+    still_rises = STEP_MULTIPLES[heights.argmax(axis=1), None] == longest
+    if (wanted := np.where(has_gained, still_rises & is_long, is_short)).any():
+        heights[wanted] = heights_at(target, trials[wanted])
+    return heights
 
 
 def _differences(target: Target, place: Array, height: Array, bases: Array) -> tuple[Array, Array]:

@@ -16,7 +16,7 @@ from tableball.expr.kernels import Array, logsumexp
 from tableball.integrate.importance.weights import QUANTILES, Sample, tail_refusal
 
 # The mass above the cap, as a share of the tolerance. These are tried in turn.
-EXCESS_SHARES = (1.0, 0.5, 0.25, 0.1, 0.02)
+EXCESS_SHARES = (1.0, 0.7, 0.5, 0.35, 0.25, 0.17, 0.1, 0.05, 0.02)
 EXCESS_SLACK = 2.0  # fresh proposals may show this many times that mass before the cap is raised
 PROPOSALS_AT_ONCE = 2**13  # or a quarter of those so far, since each round sorts them all
 SPARE_SDS = 3.0  # of the number accepted, so that one round of proposals is nearly always enough

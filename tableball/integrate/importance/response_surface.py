@@ -20,6 +20,9 @@ from tableball.integrate.safeguards.newton import Modes, heights_at
 from tableball.integrate.target import Target
 
 COSTLY = 5e4  # operations for each point, past which a fit is worth trying
+# For draws from a log-concave density, it is also worth trying if a point costs so many operations
+# for each of the polynomial's terms, which is some eight times what the polynomial does.
+OPERATIONS_PER_TERM, FEWEST_OPERATIONS = 30, 2_000
 DEGREES = (3, 4)
 POINTS_PER_TERM, MOST_POINTS = 3, 2_500  # beyond which sampling would be about as cheap
 FEWEST_POINTS = 200  # which measure the error to within about a tenth
@@ -45,16 +48,22 @@ def forecast_with_surface(points: float, dimensions: int, cost: float) -> float:
 
 
 def response_surface(
-    target: Target, mode: Modes, tolerance: float, rng: np.random.Generator
+    target: Target, mode: Modes, tolerance: float, rng: np.random.Generator, is_eager: bool = False
 ) -> tuple[Target, float]:
     """Return the stand-in and a bound on its bias in sds; or else the target, with none.
 
-    The target must have been found to have one mode, and no mass far from it.
+    The target must have been found to have one mode, and no mass far from it. A fit that
+    `is_eager` is tried wherever it would save time, and not only where the target is costly.
     """
     place, basis = mode.place[0, :, None], mode.basis[0]
     dimensions = len(place)
     degrees = [degree for degree in DEGREES if points_for_fit(dimensions, degree) <= MOST_POINTS]
-    if target.cost < COSTLY or not degrees or not _falls_off(target, mode):
+    if target.cost < COSTLY:
+        most_terms = (
+            target.cost / OPERATIONS_PER_TERM * (is_eager and target.cost > FEWEST_OPERATIONS)
+        )
+        degrees = [degree for degree in degrees if comb(dimensions + degree, degree) < most_terms]
+    if not degrees or not _falls_off(target, mode):
         return target, 0.0
     scores, heights = np.empty((dimensions, 0)), np.empty(0)
     for degree in degrees:

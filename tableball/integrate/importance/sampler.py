@@ -68,7 +68,8 @@ class ImportanceSampler(RandomIntegrator):
             target, mode, self.bias = normal_surrogate(target, mode, tolerance, rng)
             self._space = Space(target, None)
         if self._space.field is None and not self.bias:
-            target, self.bias = response_surface(self._space.target, mode, tolerance, rng)
+            is_eager = survey.aids.one_mode and survey.sampling.draws_only
+            target, self.bias = response_surface(self._space.target, mode, tolerance, rng, is_eager)
             self._space = Space(target, None)
         with progress_bar("Importance sampling", survey.sampling.progressbar) as report:
             self._proposal, stream, pilot = self._adapt(self._laplace(mode), rng)
@@ -193,9 +194,7 @@ class ImportanceSampler(RandomIntegrator):
         """Return independent draws, whose bias is within the tolerance."""
 
         def propose(size: int) -> Sample:
-            # The open interval, since a normal score at 0 is infinite.
-            uniforms = rng.uniform(np.finfo(float).tiny, 1, (self._proposal.uniforms_needed, size))
-            return self._weighted(*self._proposal.at(uniforms))
+            return self._weighted(*self._proposal.draw(size, rng))
 
         most = self._space.target.budget
         if self._sampling.draws_only:
