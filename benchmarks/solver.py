@@ -4,6 +4,7 @@ import logging
 from functools import partial
 from statistics import geometric_mean
 
+import arviz as az
 import numpy as np
 import pymc as pm
 
@@ -56,7 +57,7 @@ def logistic():
 
 
 def robust_regression():
-    """Fit a line with Student-t noise, all in four dimensions of quadrature."""
+    """Fit a line with Student-t noise, which leaves four dimensions with no closed form."""
     mean, nu = pm.Normal("a") + pm.Normal("b") * X[:, 0], pm.Gamma("nu", 2, 0.1)
     pm.StudentT("y", nu, mu=mean, sigma=pm.HalfNormal("sigma", 5), observed=Y)
 
@@ -79,11 +80,29 @@ def hierarchical_logistic():
     pm.Bernoulli("y", logit_p=effects[GROUP] + X @ pm.Normal("b", shape=8), observed=Y > 0)
 
 
+def least_ess(idata):
+    """Return the bulk effective sample size of the element that has the least."""
+    ess = az.ess(idata["posterior"].to_dataset())
+    return min(float(values.min()) for values in ess.values())
+
+
+def compare():
+    """Return the route, and then each sampler's seconds and effective draws, on this model."""
+    runs = {}
+
+    def run(sample):
+        runs[sample] = sample(cores=2, **SETTINGS)
+
+    seconds = median_seconds(partial(run, pm.sample), partial(run, tb.sample), rounds=3)
+    draws = [least_ess(runs[sample]) for sample in (pm.sample, tb.sample)]
+    return runs[tb.sample].attrs["route"], seconds, draws
+
+
 def main():
-    """Print both times and their ratio for every model."""
+    """Print both times, their ratio, and the effective draws a second, for every model."""
     logging.disable(logging.ERROR)
     print(describe_machine("pymc", "nutpie"))
-    print("| model | route | pm.sample | tb.sample | ratio |")
+    print("| model | route | pm.sample | tb.sample | ratio | its ESS/s | our ESS/s |")
     ratios = []
     for build in (
         *(regression, varying_intercepts, pooled_rates, local_level),
@@ -92,13 +111,11 @@ def main():
     ):
         with pm.Model():
             build()
-            peer, ours = median_seconds(
-                partial(pm.sample, cores=2, **SETTINGS), partial(tb.sample, **SETTINGS), rounds=3
-            )
-            route = tb.sample(**SETTINGS).attrs["route"]
+            route, (peer, ours), (peer_ess, our_ess) = compare()
         ratios.append(peer / ours)
-        times = f"{1e3 * peer:,.0f} ms | {1e3 * ours:,.0f} ms"
-        print(f"| {build.__name__} | {route} | {times} | {ratios[-1]:.1f}× |")
+        times = f"{peer:.2f} s | {ours:.3f} s | {ratios[-1]:.1f}×"
+        rates = f"{peer_ess / peer:,.0f} | {our_ess / ours:,.0f}"
+        print(f"| {build.__name__} | {route} | {times} | {rates} |")
     print(f"geometric mean {geometric_mean(ratios):.1f}×")
 
 
