@@ -4,11 +4,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 
 import numpy as np
-from scipy import integrate, special
+from scipy import special
 
 from tableball import limits
 from tableball.errors import NoExactSolution, NotConverged
 from tableball.expr.kernels import Array
+from tableball.marginals import adaptive_gauss
 from tableball.marginals.mode import highest_point
 from tableball.marginals.shortest_interval import shortest_interval
 
@@ -17,7 +18,6 @@ LEAST_TRUSTED_TAIL = 1e-12  # further out, a density may be only what the nodes 
 SCORES, SCORE_STEP = np.linspace(-6.5, 6.5, 53, retstep=True)
 NEGLIGIBLE_SCORE = 5.5  # beyond which there is 4e-8 of the mass, so a value may be unknown
 TRAPEZOID_TOLERANCE = limits.FINE_TOLERANCE / 10  # between the rule and one with twice its step
-MAX_SUBDIVISIONS = 100  # of the adaptive rule, each of which solves for some more quantiles
 
 type ElementFunction = Callable[[Array, Array], Array]
 """Takes a flat array of element numbers and, in step with it, a flat array of points."""
@@ -103,31 +103,28 @@ class Distribution(ABC):
         It is the integral of function(ppf(Φ(z))) against the standard normal density of z.
         """
 
-        def integrand(scores: Array) -> Array:
-            each, z = (x.ravel() for x in np.broadcast_arrays(elements, scores))
+        def integrand(each: Array, z: Array) -> Array:
             with np.errstate(all="ignore"):
                 values = function(each, self.ppf(each, special.ndtr(z)))
             known = np.isfinite(values)
             if not known[np.abs(z) < NEGLIGIBLE_SCORE].all():
                 raise NotConverged("a density is not known where there is mass")
-            weighted = np.where(known, values, 0.0) * np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi)
-            return weighted.reshape(len(scores), -1)
+            return np.where(known, values, 0.0) * np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi)
 
-        # The trapezoid rule needs one call, and is enough unless the quantiles all but jump.
-        terms = SCORE_STEP * integrand(SCORES[:, None])
+        # The trapezoid rule needs one call, and is enough unless the integrand is rough.
+        each, z = (x.ravel() for x in np.broadcast_arrays(elements, SCORES[:, None]))
+        terms = SCORE_STEP * integrand(each, z).reshape(len(SCORES), -1)
         even, odd = terms[::2].sum(axis=0), terms[1::2].sum(axis=0)
-        if np.abs(even - odd).max() < TRAPEZOID_TOLERANCE:
-            return even + odd
-        adaptive = integrate.cubature(
-            integrand,
-            SCORES[:1],
-            SCORES[-1:],
-            atol=limits.FINE_TOLERANCE,
-            max_subdivisions=MAX_SUBDIVISIONS,
-        )
-        if adaptive.status != "converged":
-            raise NotConverged("the integral of its log density does not converge")
-        return np.asarray(adaptive.estimate)
+        means, is_rough = even + odd, np.abs(even - odd) >= TRAPEZOID_TOLERANCE
+        if (rough := elements[is_rough]).size:
+            means[is_rough] = adaptive_gauss.integrals(
+                lambda which, z: integrand(rough[which], z),
+                len(rough),
+                SCORES[0],
+                SCORES[-1],
+                limits.FINE_TOLERANCE,
+            )
+        return means
 
 
 def only_element(points: Array) -> Array:
