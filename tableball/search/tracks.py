@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import shapely
+from scipy.special import ndtri
 
 from tableball.expr.kernels import Array
 from tableball.search import drives
@@ -17,10 +18,14 @@ from tableball.search.reading.shapes import PIECE_M, densified
 REASONS = ("outliers", "gaps", "driving", "standing_still", "jitter", "duplicates", "off_map")
 SILENCE_S, SILENT_INTERVALS = 300, 5  # a silence is this long, and this many usual intervals
 JUMP = 10  # a leg this many times as fast as the limit and its neighbours was never travelled
-# A silence counts if it was crossed within some factor of the usual pace. Where fixes come unevenly
-# the line was simplified, and the searcher may have paused. Where they come regularly the receiver
-# was off, and only the very same pace leaves no time for a detour.
-SIMPLIFIED, REGULAR = 3, 1.1
+# Where fixes come regularly, a silence means that the receiver was off. Where they come unevenly
+# the line was simplified, and it counts if it was crossed within this factor of the usual pace.
+STEADY_PACE = 3
+REGULAR = 1.3  # the most by which the quartiles of a logger's steps differ, in time or in length
+# Over so few seconds a track is all but straight, and its second differences measure its noise.
+DENSE_LOG_S = 10
+FEWEST_FIXES = 30  # from which to measure it
+NOISE_SDS = 8  # in a stride. Noise then lengthens the track by a few percent
 
 
 @dataclass(frozen=True)
@@ -103,7 +108,10 @@ def clean(
         speed = metres / np.where(seconds > 0, seconds, np.nan)
         return first, Legs(points[first], points[last], metres), speed
 
-    first, legs, speed = stride(sortie.wander_m)
+    wander = sortie.wander_m
+    if sortie.jitter_m is None:
+        wander = max(wander, NOISE_SDS * _noise(points, clock, usable))
+    first, legs, speed = stride(wander)
     fast = drives.faster(legs.metres, speed, limit)
     driving = fast
     if fast.any() and not (sortie.platform or sortie.max_speed_kmh):
@@ -112,9 +120,9 @@ def clean(
         )
     astray = long[first]
     if astray.any():
-        regular = _regular(logged.metres[usable]) or _regular(np.diff(clock)[usable])
-        room = REGULAR if regular else SIMPLIFIED
-        astray &= _unsteady(legs.metres, speed, ~astray & ~driving, room)
+        is_log = _regular(logged.metres[usable]) or _regular(np.diff(clock)[usable])
+        is_silence = is_log & ~np.isnan(speed)
+        astray &= is_silence | _unsteady(legs.metres, speed, ~astray & ~driving)
     gap[first[astray]] = True
     driving, kept = driving & ~astray, ~driving & ~astray
 
@@ -186,15 +194,27 @@ def _doubts(recording: Recording, sortie: Sortie, limit: float) -> tuple[Array, 
     return gap, seconds > max(SILENCE_S, SILENT_INTERVALS * usual(seconds))
 
 
+def _noise(points: Array, clock: Array, usable: Array) -> float:
+    """Return the sd of the error that differs from one fix to the next, along each axis."""
+    seconds = np.diff(clock)
+    is_dense = usable & (seconds > 0) & (seconds <= DENSE_LOG_S)
+    is_even = is_dense[1:] & is_dense[:-1] & (seconds[1:] == seconds[:-1])
+    if is_even.sum() < FEWEST_FIXES:
+        return 0.0
+    second_differences = np.diff(points, 2, axis=0)[is_even]
+    robust_sd = np.median(np.abs(second_differences)) / ndtri(0.75)
+    return float(robust_sd / np.sqrt(6))  # the weights of a second difference are 1, -2 and 1
+
+
 def _regular(steps: Array) -> bool:
     """Say whether the middle half of some steps are alike, as a logger's are in time or length."""
-    return usual(steps, 0.75) < 1.3 * usual(steps, 0.25)
+    return usual(steps, 0.75) < REGULAR * usual(steps, 0.25)
 
 
-def _unsteady(metres: Array, speed: Array, typical: Array, room: float) -> Array:
+def _unsteady(metres: Array, speed: Array, typical: Array) -> Array:
     """Mark the strides that were not covered at about the pace of the `typical` ones."""
     typical = typical & (speed > drives.STANDING_SPEED)
     if not typical.any():
         return speed <= drives.STANDING_SPEED
     ratio = speed / drives.pace(metres[typical], speed[typical])
-    return (ratio < 1 / room) | (ratio > room)
+    return (ratio < 1 / STEADY_PACE) | (ratio > STEADY_PACE)

@@ -93,16 +93,17 @@ def test_segments_are_never_joined(incident):
     assert account(incident, walk(track)) == {"searched": 200}
 
 
-def test_a_silence_is_a_gap_unless_the_pace_held_or_the_logger_is_slow(incident):
+def test_a_silence_is_a_gap_unless_the_logger_is_slow_or_there_are_no_times(incident):
     points = np.vstack([line((0, 0), (400, 0)), line((1000, 0), (1400, 0))])
     late = incident.gpx(points, times=points[:, 0] + 200 * (points[:, 0] > 500))
     assert account(incident, walk(late)) == {"searched": 800, "gaps": 600}
     assert account(incident, walk(late, max_gap_s=900)) == {"searched": 1400}
-    for times in ("walking", None):
-        simplified = incident.gpx(points, times=times)
-        assert account(incident, walk(simplified)) == {"searched": 1400}
-        assert "600 m in long legs" in incident.run(sortie=[walk(simplified)]).notes[-1]
-        assert account(incident, walk(simplified, max_gap_m=500))["gaps"] == 600
+    at_the_same_pace = incident.gpx(points, times="walking")
+    assert account(incident, walk(at_the_same_pace)) == {"searched": 800, "gaps": 600}
+    simplified = incident.gpx(points, times=None)
+    assert account(incident, walk(simplified)) == {"searched": 1400}
+    assert "600 m in long legs" in incident.run(sortie=[walk(simplified)]).notes[-1]
+    assert account(incident, walk(simplified, max_gap_m=500))["gaps"] == 600
     assert account(incident, walk(incident.gpx(line((0, 0), (1800, 0), 600)))) == {"searched": 1800}
 
 
@@ -156,6 +157,15 @@ def test_the_turns_of_simplified_lanes_are_no_outliers(incident):
     turns = [line((900 * (n % 2), 40 * n), (900 * (n % 2), 40 * n + 40), 10) for n in range(6)]
     track = incident.gpx(np.vstack(turns), times=None)
     assert account(incident, walk(track, jitter_m=0)) == {"searched": 5 * 900 + 6 * 40}
+
+
+@pytest.mark.parametrize("sd", [1, 3, 5, 10])
+@pytest.mark.parametrize("interval", [1, 5])
+def test_a_noisy_receiver_does_not_lengthen_a_walk(incident, sd, interval):
+    x = np.arange(0, 2001, interval)
+    points = np.column_stack([x, 0 * x]) + np.random.default_rng(0).normal(0, sd, (len(x), 2))
+    searched = account(incident, walk(incident.gpx(points, times=x)))["searched"]
+    assert searched == pytest.approx(2000, rel=0.04)
 
 
 def test_driving_is_not_searching(incident):
