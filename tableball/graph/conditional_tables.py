@@ -5,6 +5,7 @@ reading its operations one by one does, which in a network is the largest cost. 
 doubt, such as an index that may be out of range, is left to the general reader.
 """
 
+from math import inf, log
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,10 +14,12 @@ from pytensor.tensor.basic import ScalarFromTensor
 from pytensor.tensor.subtensor import Subtensor
 
 from tableball.expr.kernels import Array
-from tableball.expr.nodes import Expr, Variable, constant, node
+from tableball.expr.nodes import Expr, Variable, constant
 from tableball.expr.ranges import Range
 from tableball.graph.densities import rows_sum_to_one
 from tableball.graph.translate import Translator
+
+_log_of_zeros_too = np.errstate(divide="ignore")(np.log)
 
 
 class ConditionalTable(NamedTuple):
@@ -37,12 +40,16 @@ class ConditionalTable(NamedTuple):
         chances: Array = self.table.data
         if len(free) < len(indices):  # the evidence picks a slice
             chances = chances[*[slice(None) if x.variables else int(x.data) for x in indices], ...]
-        with np.errstate(divide="ignore"):
-            logs, bounds = np.log(chances), Range(*np.log(self.table.range[:2]).tolist())
+        low, high, *_ = self.table.range
+        logs = np.log(chances) if low else _log_of_zeros_too(chances)
         if not free:
             return constant(logs)
-        cell = node("ravel", free, (), logs.shape) if len(free) > 1 else free[0]
-        return node("lookup", [Expr("constant", (), logs.ravel(), (logs.size,), bounds), cell], ())
+        # The ranges are known, and no other expression shares the table, so `node` has no work.
+        bounds, cell = Range(log(low) if low else -inf, log(high)), free[0]
+        if len(free) > 1:
+            cell = Expr("ravel", tuple(free), logs.shape, (), Range(0.0, logs.size - 1.0, True))
+        flat = Expr("constant", (), logs.ravel(), (logs.size,), bounds)
+        return Expr("lookup", (flat, cell), None, (), bounds)
 
 
 def conditional_table(rv: Any, translate: Translator) -> ConditionalTable | None:

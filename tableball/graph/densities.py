@@ -6,7 +6,7 @@ Building one of its graphs also takes longer than solving a small model.
 """
 
 from collections.abc import Callable, Sequence
-from math import inf, prod
+from math import inf
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -105,9 +105,7 @@ def _sums_to_one(p: Expr) -> Expr:
 
 def rows_sum_to_one(table: Array) -> bool:
     """Say whether the last axis of an array does."""
-    flat = table.reshape(prod(table.shape[:-1]), table.shape[-1])
-    totals = np.dot(flat, np.ones(table.shape[-1]))
-    return bool(np.maximum.reduce(np.abs(totals - 1), initial=0.0) <= SUM_RTOL)
+    return not np.count_nonzero(~(np.abs(np.add.reduce(table, -1) - 1.0) <= SUM_RTOL))
 
 
 def _is_simplex(p: Expr) -> bool:

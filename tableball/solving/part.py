@@ -210,6 +210,8 @@ class Part:
             return reduce(np.add, starmap(weighted_sum, self.batches(nodes)))
 
         with np.errstate(all="ignore"):
+            if not self.outer:
+                return weighted_sum({}, np.ones(1))
             return self.measure.refine(at, lambda old, new: float(np.abs(old - new).max()))[0]
 
     def draw(self, count: int, rng: np.random.Generator) -> PointDict:

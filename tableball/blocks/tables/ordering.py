@@ -93,8 +93,8 @@ def _min_fill(sizes: Sequence[int], scopes: Sequence[Scope], scales: Sequence[fl
         if fill == inf:
             return order | {other: set() for other in current}
         for changed in graph.eliminate(vertex):
-            current[changed] = score(changed)
-            heapq.heappush(queue, current[changed])
+            current[changed] = new = score(changed)
+            heapq.heappush(queue, new)
     return order
 
 

@@ -9,6 +9,7 @@ have the same tables: one that lacks a table of the others gets a table of zeros
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -53,8 +54,7 @@ class Stack(NamedTuple):
             rows = tabulated[source][key]
             if members is not None:  # add up each member's rows, of which it may have any number
                 rows = linear(rows.ndim - 1, selection(members, self.member_count).T, rows)
-            state_axes = range(1, rows.ndim - 1)
-            tables.append(rows.transpose(*state_axes, 0, -1))
+            tables.append(rows.transpose(_members_last(rows.ndim)))
         for (vertex,) in self.tree.scopes[len(self.placements) :]:
             tables.append(np.zeros((self.tree.sizes[vertex], self.member_count, 1)))
         return tables
@@ -109,6 +109,12 @@ def arrange(sizes: Array, owners: Array, *scopes: Array) -> Arrangement:
             placements[stack].append(placement)
     stacks = [_stack(vertices, placements[number], sizes) for number, vertices in enumerate(alike)]
     return Arrangement(stacks, placements[NO_STACK], components)
+
+
+@cache
+def _members_last(ndim: int) -> tuple[int, ...]:
+    """Return the order of axes that moves the first to just before the batch."""
+    return *range(1, ndim - 1), 0, -1
 
 
 def _arrange_scalars(sizes: Array, rows: list[list[int]]) -> Arrangement:
