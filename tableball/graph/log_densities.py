@@ -1,5 +1,6 @@
 """The log density of one random variable: written out by us, or else derived by PyMC."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -17,7 +18,7 @@ from tableball.errors import NoExactSolution
 from tableball.expr import layout
 from tableball.expr.algebra import equals
 from tableball.expr.guarding import guarded
-from tableball.expr.nodes import Expr, constant, replace
+from tableball.expr.nodes import Expr, Shape, constant, replace
 from tableball.graph.deferring import folded
 from tableball.graph.densities import Density, family_of
 from tableball.graph.snapshot import Snapshot
@@ -50,10 +51,10 @@ def written_log_density(density: Density, value: Expr, size: Expr | None = None)
     return layout.broadcast(result, np.broadcast_shapes(result.shape, tuple(size.data.astype(int))))
 
 
-def derived_log_density(
-    snapshot: Snapshot, translate: Translator, rv: Any, value: Expr, resized: bool = False
-) -> LogDensity:
-    """Return PyMC's own log density, and the conditions that it sets on the parameters."""
+def derived_density(
+    snapshot: Snapshot, translate: Translator, rv: Any, shape: Shape, resized: bool = False
+) -> Callable[[Expr], LogDensity]:
+    """Derive PyMC's own log density once, and return what reads it at any value of this shape."""
     # PyMC may clone the graph, and would take the clones of the parents for new random variables.
     parents = {
         parent: parent.type()
@@ -67,29 +68,34 @@ def derived_log_density(
     outputs = [
         v for v in rv.owner.outputs if v in snapshot.transforms or v in snapshot.observations
     ]
-    values = {v: value if v is rv else translate(v) for v in outputs}
+    siblings = {v: translate(v) for v in outputs if v is not rv}
+    shapes = {v: x.shape for v, x in siblings.items()} | {rv: shape}
     stand_ins = {
         v: v.type()
         if hasattr(v, "dims")
-        else pt.tensor(dtype=v.dtype, shape=[n if n == 1 else None for n in x.shape])
-        for v, x in values.items()
+        else pt.tensor(dtype=v.dtype, shape=[n if n == 1 else None for n in shapes[v]])
+        for v in outputs
     }
-    known |= {stand_ins[v]: x for v, x in values.items()}
+    known |= {stand_ins[v]: x for v, x in siblings.items()}
     clones = dict(zip(outputs, clone_replace(outputs, parents), strict=True))
     try:
         if resized:
-            rows = value.shape[: len(value.shape) - rv.owner.op.ndim_supp]
+            rows = shape[: len(shape) - rv.owner.op.ndim_supp]
             clones[rv] = change_dist_size(clones[rv], rows)
         graph = _logp({clones[v]: stand_ins[v] for v in outputs}, clones[rv])
     except (NotImplementedError, RuntimeError) as failure:
         raise NoExactSolution(f"PyMC finds no log density for it ({failure})") from None
-    inner = Translator(translate.data, known)
-    log_density = inner(graph)
-    if len(outputs) > 1 and rv.owner.op.ndim_supp == 0:  # neither part depends on the other
-        others = {x: constant(np.zeros(x.shape)) for v, x in values.items() if v is not rv}
-        [log_density] = replace([log_density], others)
-    valid, leaks = _checks(rv, graph, inner, value)
-    return LogDensity(guarded(without_strays(log_density)), valid, leaks)
+
+    def at(value: Expr) -> LogDensity:
+        inner = Translator(translate.data, known | {stand_ins[rv]: value})
+        log_density = inner(graph)
+        if siblings and rv.owner.op.ndim_supp == 0:  # neither part depends on the other
+            others = {x: constant(np.zeros(x.shape)) for x in siblings.values()}
+            [log_density] = replace([log_density], others)
+        valid, leaks = _checks(rv, graph, inner, value)
+        return LogDensity(guarded(without_strays(log_density)), valid, leaks)
+
+    return at
 
 
 def _checks(rv: Any, graph: Any, translate: Translator, value: Expr) -> tuple[list[Expr], bool]:

@@ -1,5 +1,6 @@
 """Read a free variable: its support, its prior, and whether that can be drawn from."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,11 +21,11 @@ from tableball.expr.ranges import Range
 from tableball.factors import Factor
 from tableball.graph import transforms
 from tableball.graph.conditional_tables import ConditionalTable, conditional_table
-from tableball.graph.densities import FAMILIES
+from tableball.graph.densities import FAMILIES, Density
 from tableball.graph.forward import Forward
 from tableball.graph.log_densities import (
     LogDensity,
-    derived_log_density,
+    derived_density,
     without_strays,
     written_density,
     written_log_density,
@@ -67,12 +68,11 @@ def read_prior(snapshot: Snapshot, translate: Translator, name: str) -> tuple[Ex
     if zero_sum:
         return _zero_sum(translate, name, rv, shape)
 
+    at = partial(_written, density) if density else derived_density(snapshot, translate, rv, shape)
+
     def build(bounds: Range) -> tuple[Variable, LogDensity]:
         variable = Variable(name, shape, transforms.whole(bounds), simplex)
-        if density:
-            found = LogDensity(written_log_density(density, variable), list(density.valid))
-        else:
-            found = derived_log_density(snapshot, translate, rv, variable)
+        found = at(variable)
         if not (density and default):
             for condition in transforms.restrictions(rv, chain, variable, translate):
                 found = found._replace(expr=a.require(found.expr, layout.reduce("all", condition)))
@@ -97,6 +97,10 @@ def read_prior(snapshot: Snapshot, translate: Translator, name: str) -> tuple[Ex
         draw=forward.draw if drawable and default and not found.leaks else None,
         stratified_draw=forward.stratified_draw if drawable else None,
     )
+
+
+def _written(density: Density, value: Expr) -> LogDensity:
+    return LogDensity(written_log_density(density, value), list(density.valid))
 
 
 def _node_of_network(name: str, table: ConditionalTable, forward: Forward) -> tuple[Expr, Factor]:

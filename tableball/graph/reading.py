@@ -18,7 +18,7 @@ from tableball.expr.nodes import Expr, PointDict, Variable, ancestry
 from tableball.factors import Factor
 from tableball.graph.conditional_tables import conditional_table, is_index
 from tableball.graph.log_densities import (
-    derived_log_density,
+    derived_density,
     without_strays,
     written_density,
     written_log_density,
@@ -233,9 +233,8 @@ def likelihood(
         if density := written_density(rv, translate):
             size = None if resized else translate(rv.owner.op.size_param(rv.owner))
             return Factor(name, written_log_density(density, value, size), "observed")
-        return Factor(
-            name, derived_log_density(snapshot, translate, rv, value, resized).expr, "observed"
-        )
+        at = derived_density(snapshot, translate, rv, value.shape, resized)
+        return Factor(name, at(value).expr, "observed")
 
 
 @contextmanager

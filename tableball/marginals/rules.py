@@ -44,8 +44,10 @@ class Marginals:
     def __call__(self, expr: Expr) -> Distribution:
         """Return the distribution of an expression's elements, or raise `NoExactSolution`."""
         if expr not in self._found:
-            answers = (rule(self, expr) for rule in RULES)
-            self._found[expr] = next(answer for answer in answers if answer is not None)
+            for rule in RULES:
+                if (answer := rule(self, expr)) is not None:
+                    self._found[expr] = answer
+                    break
         return self._found[expr]
 
 

@@ -79,7 +79,7 @@ class Coordinates:
         self._simplexes = [v for v in variables if v.simplex]
         self._space = AffineSpace(self.plain)
         self._logs = {v: (a.log(v), a.log_complement(v), a.complement(v)) for v in variables}
-        self._bounds, nonlinear = self._bounded(_constraints(plan) if variables else [])
+        self._bounds, nonlinear = self._bounded(_constraints(plan)) if variables else ({}, [])
         self._places = {v: self._places_in(v) for v in self.plain}
         shortfalls = [a.total(a.apply("maximum", a.neg(slack), 0.0)) for slack in nonlinear]
         self.violation = a.plus(*shortfalls) if shortfalls else None

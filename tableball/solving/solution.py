@@ -139,7 +139,7 @@ class Solution:
     def part_with(self, variables: Iterable[Variable]) -> Part:
         """Return one part that holds all these variables, solving a larger one if need be."""
         wanted = set(variables)
-        homes = {self._home.get(variable) for variable in wanted}
+        homes = set(map(self._home.get, wanted))
         if len(homes) == 1 and (home := homes.pop()) is not None:
             return home
         is_one_leaf = len(wanted) == 1 and wanted <= self.network_leaves

@@ -24,6 +24,7 @@ from tableball.blocks.tables.tabulation import NO_VERTEX
 from tableball.expr.kernels import Array, linear, selection
 
 NO_STACK = -1
+WHOLE_TABLE = (WHOLE_AXIS,)
 
 
 class Placement(NamedTuple):
@@ -134,7 +135,9 @@ def _arrange_scalars(sizes: Array, rows: list[list[int]]) -> Arrangement:
     placements: dict[int, list[Placement]] = defaultdict(list)
     for source, row in enumerate(rows):
         scope = tuple([place_of[vertex] for vertex in row if vertex != NO_VERTEX])
-        key = (WHOLE_AXIS, *[0 if vertex == NO_VERTEX else WHOLE_AXIS for vertex in row])
+        key: tuple[slice | int, ...] = WHOLE_TABLE
+        if len(scope) < len(row):
+            key += tuple([0 if vertex == NO_VERTEX else WHOLE_AXIS for vertex in row])
         placements[stack_of.get(max(row), NO_STACK)].append(Placement(source, scope, key, None))
     stacks = [_stack(np.array([own]), placements[n], sizes) for n, own in enumerate(members)]
     components = np.array([stack_of[vertex] for vertex in range(len(sizes))])
