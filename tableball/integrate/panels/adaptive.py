@@ -33,6 +33,7 @@ PEAK_SLACK_FOR_ROUNDING = 100 * LOG_ROUNDING  # and this share of the log densit
 # it is once a round would halve this many of its panels, which is fewer if its error is small.
 MAX_SPLITS, MAX_SPLITS_WHEN_NEAR = 5000, 200
 NEAR_TOLERANCES = 30  # a line's error is small if it is what this many panels are allowed
+MAX_CUT_OFFS = 4  # by NaN, that are followed at once on a line. It has only two ends
 
 
 class Resolved(NamedTuple):
@@ -78,6 +79,7 @@ def resolve(
                 heaviest = max(heaviest, log_masses.max())
                 deficits = np.maximum(heaviest - log_masses - FULL_ACCURACY_DEPTH, 0)
             split, panel_errors = _unresolved(active, log_masses[line], deficits[line], tolerance)
+            split &= ~_on_a_ragged_edge(active, split, lines)
             line_errors = np.bincount(line, panel_errors, lines)
             errors[line] = line_errors[line]
             busy = _worth_going_on(np.bincount(line, split, lines), line_errors, tolerance)[line]
@@ -118,6 +120,16 @@ def _may_hide_a_peak(panels: Panels, log_mass: Array, deficit: Array) -> Array:
     rises = peak > np.fmax.reduce(panels.logs, axis=1) + slack
     matters = peak + np.log(panels.half) > log_mass - ROUNDING_DEPTH + deficit / 2
     return rises & matters
+
+
+def _on_a_ragged_edge(panels: Panels, split: Array, lines: int) -> Array:
+    """Say which panels lie where rounding decides at random whether the density is known.
+
+    Such an edge has no end of detail. This only saves time: the panels' errors still count, and
+    `checks.check_tails` still refuses if the density is large there.
+    """
+    is_cut_off = split & np.isnan(panels.logs).any(axis=1)
+    return is_cut_off & (np.bincount(panels.line, is_cut_off, lines) > MAX_CUT_OFFS)[panels.line]
 
 
 def _worth_going_on(splits: Array, errors: Array, tolerance: float) -> Array:
