@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from tableball.expr.covariances import with_fixed_factors
 from tableball.expr.kernels import Array
 from tableball.expr.nodes import Expr, PointDict, Variable
 
@@ -62,6 +63,11 @@ class Factor:
             draw=None,
             stratified_draw=None,
         )
+
+    @cached_property
+    def factorised(self) -> Expr:
+        """The log density, with each covariance factorised once if only its scales vary."""
+        return with_fixed_factors(self.log_density)
 
     @cached_property
     def variables(self) -> frozenset[Variable]:

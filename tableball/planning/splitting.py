@@ -42,7 +42,7 @@ class Dealer:
         for variable in factor.variables:
             if variable in eliminated:
                 by_kind[eliminated[variable]].add(variable)
-        taken, rest = {}, [factor.log_density]
+        taken, rest = {}, [factor.factorised]
         for kind in (kind for kind in BLOCKS if kind in by_kind):
             split = self._split_all(kind, rest, frozenset(by_kind[kind]), factor)
             if isinstance(split, Refusal):

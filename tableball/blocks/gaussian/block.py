@@ -17,6 +17,7 @@ from tableball.blocks.folds import Folds, LogRatios
 from tableball.blocks.gaussian.combinations import JointMoments, LinearCombinations
 from tableball.blocks.gaussian.compression import compressed
 from tableball.blocks.gaussian.downdates import downdates
+from tableball.blocks.gaussian.eigenbasis import diagonalised
 from tableball.blocks.gaussian.least_squares import LeastSquares, Partition
 from tableball.blocks.gaussian.normal import NORMAL
 from tableball.blocks.gaussian.recurrences import adopt_recurrences
@@ -64,8 +65,12 @@ class Gaussian(ClosedForm):
             adopt_recurrences(space, squares)
         self._rows = {square: whitened(square, space) for square in squares}
         form = stacked([self._rows[square] for square in squares] or [no_rows(space)])
+        self._basis, form = (not as_written and diagonalised(form, space)) or (None, form)
         self._problem = LeastSquares(space, form)
-        self._factorise = self._problem.factorise
+        self._log_jacobian = self._basis.log_jacobian if self._basis else 0.0
+        self._combinations = partial(
+            LinearCombinations, space=space, factorise=self._problem.factorise, basis=self._basis
+        )
         self.width, self.cost = self._problem.width, self._problem.cost
 
     @classmethod
@@ -102,7 +107,7 @@ class Gaussian(ClosedForm):
 
         It is NaN where the residuals are lost in the rounding of far larger constants.
         """
-        return self._problem.log_masses(point)[0]
+        return self._problem.log_masses(point)[0] + self._log_jacobian
 
     def log_mass_shares(self, point: PointDict) -> Array:
         """Return the log mass of each independent set in its first element's row."""
@@ -118,15 +123,17 @@ class Gaussian(ClosedForm):
 
     def from_scores(self, point: PointDict, scores: Array) -> tuple[PointDict, Array]:
         """Return the values that standard normal scores stand for, and the log Jacobian."""
-        qr = self._factorise(point)
-        return self._space.point(qr.solve(scores)), -np.log(np.abs(qr.diagonal)).sum(axis=0)
+        qr = self._problem.factorise(point)
+        unknowns, log_jacobian = qr.solve(scores), -np.log(np.abs(qr.diagonal)).sum(axis=0)
+        if (basis := self._basis) is not None:
+            unknowns[basis.unknowns] = basis.to_plain @ unknowns[basis.unknowns]
+        return self._space.point(unknowns), log_jacobian + self._log_jacobian
 
     def describe(self, variable: Variable, given: str) -> str:
         """Name the normal family, with its parameters for a scalar that is given nothing."""
         if given or variable.size > 1:
             return f"Normal{given}"
-        combinations = LinearCombinations(variable, self._space, self._factorise)
-        mean, variance = combinations.moments({}).ravel()
+        mean, variance = self._combinations(variable).moments({}).ravel()
         return f"Normal({mean:.6g}, {np.sqrt(variance):.6g})"
 
     def has_conditional(self, expr: Expr) -> bool:
@@ -137,7 +144,7 @@ class Gaussian(ClosedForm):
         """Return a normal for each element, if the expression is affine in the variables."""
         if not self.has_conditional(expr):
             return None
-        combinations = LinearCombinations(expr, self._space, self._factorise)
+        combinations = self._combinations(expr)
 
         def arguments(point: PointDict) -> Array:
             means, variances = combinations.moments(point)
@@ -149,7 +156,7 @@ class Gaussian(ClosedForm):
         """Return a function for the covariances, if the expression is affine in the variables."""
         if not self.has_conditional(expr):
             return None
-        mean_and_covariance = JointMoments(expr, self._space, self._factorise)
+        mean_and_covariance = JointMoments(expr, self._combinations)
         return lambda point: mean_and_covariance(point)[1]
 
     def quantile_map(self, scalars: Sequence[Expr]) -> QuantileMap | None:
@@ -157,7 +164,7 @@ class Gaussian(ClosedForm):
         vector = layout.concat(scalars)
         if not self.has_conditional(vector):
             return None
-        mean_and_covariance = JointMoments(vector, self._space, self._factorise)
+        mean_and_covariance = JointMoments(vector, self._combinations)
         identity = np.eye(len(scalars))[..., None]
 
         def values(point: PointDict, scores: Array) -> Array:
@@ -170,8 +177,7 @@ class Gaussian(ClosedForm):
 
     def log_ratios(self, folds: Folds) -> LogRatios | None:
         """Return the changes in mass, from the moments of the folds' residuals."""
-        combinations = partial(LinearCombinations, space=self._space, factorise=self._factorise)
-        return downdates(folds, self._space.targets, combinations)
+        return downdates(folds, self._space.targets, self._combinations)
 
     def absorb(self, terms: Sequence[Term]) -> list[Expr]:
         """Return the sum of some of the squares, in about as many rows as there are unknowns."""

@@ -1,12 +1,15 @@
 """The means, variances and covariances of expressions that are affine in the Gaussian variables."""
 
 from collections.abc import Callable
+from functools import partial
 from math import ceil
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tableball import memory
+from tableball import effort, memory
+from tableball.blocks.gaussian.coefficients import by_symbol
+from tableball.blocks.gaussian.eigenbasis import Eigenbasis
 from tableball.blocks.gaussian.sparse_qr.numeric import NumericQR
 from tableball.blocks.gaussian.sparse_qr.ordering import GAUSSIAN_MATRICES
 from tableball.blocks.gaussian.sparse_qr.symbolic import ENTRY_CELLS
@@ -21,6 +24,7 @@ from tableball.expr.rows import Rows
 
 # For each coefficient that is kept: two indices, and three each for its value and for `row_sums`.
 COEFFICIENT_CELLS = 8
+PRODUCT_COST = 0.05  # operations for each multiplication in a product of dense matrices
 
 type Factoriser = Callable[[PointDict], NumericQR]
 
@@ -35,18 +39,31 @@ class LinearCombinations:
         Of the unknowns.
     factorise : callable
         Returns the QR factorisation of their rows, at a batch of points.
+    basis : Eigenbasis, optional
+        If those rows are in one.
     """
 
-    def __init__(self, expr: Expr, space: AffineSpace, factorise: Factoriser) -> None:
+    def __init__(
+        self, expr: Expr, space: AffineSpace, factorise: Factoriser, basis: Eigenbasis | None = None
+    ) -> None:
         self._space, self._factorise = space, factorise
         form, count = space.form(expr), max(expr.size, 1)
-        coefficients_each = max(1, ceil(form.filled / count))
-        step = max(1, memory.cells_at_once() // coefficients_each)
+        chunk: Callable[[Rows], _Chunk | _EigenChunk] = partial(_Chunk, space)
+        # For each element: the coefficients at one point, and the cells that its chunk keeps.
+        each = kept = max(1, ceil(form.filled / count))
+        if basis is not None and len(rows := by_symbol(form, space, basis.unknowns).rows):
+            if len(np.unique(rows)) == len(rows):
+                chunk, kept = partial(_EigenChunk, space, basis), space.size
+                each = len(basis.border) * ceil(len(basis.unknowns) / count)
+            else:
+                chunk = partial(_plain_chunk, space, basis)
+                each = kept = each + ceil(len(rows) / count) * len(basis.unknowns)
+        step = max(1, memory.cells_at_once() // kept)
         self._chunks = [
-            _Chunk(space, Rows(form.matrix[start : start + step], form.keys))
+            chunk(Rows(form.matrix[start : start + step], form.keys))
             for start in range(0, count, step)
         ]
-        self._width = coefficients_each * min(step, expr.size)
+        self._width = each * min(step, expr.size)
 
     def moments(self, point: PointDict) -> Array:
         """Return the means stacked on the variances, each by element and point."""
@@ -68,14 +85,13 @@ class JointMoments:
     sum of two elements is 2 + 2 × their correlation.
     """
 
-    def __init__(self, expr: Expr, space: AffineSpace, factorise: Factoriser) -> None:
+    def __init__(self, expr: Expr, combinations: Callable[[Expr], LinearCombinations]) -> None:
         self._size = expr.size
         self._pairs = first, second = np.triu_indices(expr.size, 1)
         self._units = Variable("units", (expr.size,), Range(0.0))  # given, like an outer variable
         standardised = a.div(layout.reshape(expr, (expr.size,)), self._units)
         sums = a.add(layout.gather(standardised, first), layout.gather(standardised, second))
-        self._elements = LinearCombinations(expr, space, factorise)
-        self._sums = LinearCombinations(sums, space, factorise)
+        self._elements, self._sums = combinations(expr), combinations(sums)
 
     def __call__(self, point: PointDict) -> tuple[Array, Array]:
         """Return the means and the covariances, with the points on the last axis."""
@@ -122,3 +138,51 @@ class _Chunk:
         own_means = linear(1, form.row_sums, values * means[form.unknowns])
         both = np.stack([own_means, own_variances])
         return np.broadcast_to(both, (2, self._count, batch_of(point)))
+
+
+def _plain_chunk(space: AffineSpace, basis: Eigenbasis, form: Rows) -> _Chunk:
+    """Return combinations with all their coefficients on the new unknowns written out."""
+    matrix, rows, symbols, border = by_symbol(form, space, basis.unknowns)
+    keys, columns = np.unique(space.keys(symbols[:, None], basis.unknowns), return_inverse=True)
+    rows, values = np.repeat(rows, len(basis.unknowns)), (matrix @ basis.to_plain).ravel()
+    own = Rows.of(rows, columns.ravel(), values, form.matrix.shape[0], keys)
+    return _Chunk(space, own.plus(border))
+
+
+class _EigenChunk:
+    """Combinations that each have one symbol on the new unknowns, found by matrix products.
+
+    Those unknowns are independent given the border. By the law of total variance, what is left is
+    the variance of a combination of the border alone.
+    """
+
+    def __init__(self, space: AffineSpace, basis: Eigenbasis, form: Rows) -> None:
+        self._basis, self._count = basis, form.matrix.shape[0]
+        matrix, rows, own_symbols, border = by_symbol(form, space, basis.unknowns)
+        self._on_plain = selection(rows, self._count).T @ matrix
+        symbols = np.zeros(self._count, np.int64)
+        symbols[rows] = own_symbols
+        self._symbols = space.values(symbols)
+        self._border = np.setdiff1d(np.arange(space.size + 1), basis.unknowns)
+        self._column_sums = (self._border[:, None] == basis.border).astype(float)
+        rows, unknowns, self._on_border = space.entries(border)
+        self._places = rows, np.searchsorted(self._border, unknowns)
+
+    @memory.kept
+    def _on_new(self) -> Array:
+        return self._on_plain @ self._basis.to_plain
+
+    def moments(self, qr: NumericQR, means: Array, point: PointDict) -> Array:
+        """Return their means stacked on their variances, given the means of the unknowns."""
+        given_variances, slopes = self._basis.given_border(point)
+        symbols, on_border = evaluate([self._symbols, self._on_border], point)
+        slopes = np.tensordot(self._on_new, self._column_sums @ slopes, 1)
+        effort.spend(PRODUCT_COST * slopes.size * len(given_variances))
+        shape = (self._count, len(self._border), batch_of(point))
+        values = np.broadcast_to(symbols[:, None] * slopes, shape).copy()
+        values[self._places] += on_border
+        rows, columns = np.indices(shape[:2]).reshape(2, -1)
+        coefficients = Coefficients(rows, self._border[columns], values.reshape(-1, shape[-1]))
+        own_variances = variances(qr, coefficients, self._count)
+        own_variances += symbols**2 * (self._on_new**2 @ given_variances)
+        return np.stack([(values * means[self._border]).sum(axis=1), own_variances])

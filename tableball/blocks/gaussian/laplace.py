@@ -56,7 +56,7 @@ class FieldTerms(NamedTuple):
 
 def squares_of(factor: Factor, variables: Set[Variable]) -> list[Term] | None:
     """Return a factor's terms in some variables, if they are Gaussian."""
-    split = Gaussian.split(factor.log_density, variables, factor)
+    split = Gaussian.split(factor.factorised, variables, factor)
     return None if isinstance(split, Refusal) else split.taken
 
 

@@ -15,12 +15,12 @@ goes to zero, and a non-centred model keeps its accuracy there.
 
 from collections.abc import Iterator, Sequence
 from itertools import islice
-from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg, sparse
 
 from tableball import memory
+from tableball.blocks.gaussian.coefficients import BySymbol, by_symbol
 from tableball.expr.affine import AffineSpace, Recurrence
 from tableball.expr.kernels import Array
 from tableball.expr.nodes import Expr, Variable, ancestry
@@ -38,14 +38,6 @@ MAX_WIDTH_SHARE = 1 / 2  # of T's width, which its inverse may have
 ROUNDING = 1e-12
 MAX_CONDITION = 1e8  # of T. Shocks that are worked out from the states then keep eight digits
 WORKING_MATRICES = 16  # dense arrays as large as the matrix, counting the indices of its entries
-
-
-class _Coefficients(NamedTuple):
-    """What multiplies one variable in a form, with a row for each pair of a row and a symbol."""
-
-    matrix: sparse.csr_array
-    rows: Array
-    symbols: Array
 
 
 def adopt_recurrences(space: AffineSpace, squares: Sequence[Term]) -> None:
@@ -82,24 +74,9 @@ def _is_workable(rows: int, variable: Variable) -> bool:
     return is_near_square and memory.fits(WORKING_MATRICES * rows * variable.size)
 
 
-def _is_own(form: Rows, variable: Variable, space: AffineSpace) -> Array:
-    """Say which columns of a form belong to a variable."""
-    elements = space.split(form.keys)[1] - space.starts[variable]
-    return (elements >= 0) & (elements < variable.size)
-
-
-def _coefficients(form: Rows, variable: Variable, space: AffineSpace) -> _Coefficients:
+def _coefficients(form: Rows, variable: Variable, space: AffineSpace) -> BySymbol:
     """Return a variable's part of a form."""
-    is_own = _is_own(form, variable, space)
-    own = Rows(form.matrix[:, is_own], form.keys[is_own])
-    rows, columns, values = own.cells()
-    symbols, unknowns = space.split(own.keys)
-    height = form.matrix.shape[0]
-    pairs, pair_of_entry = np.unique(symbols[columns] * height + rows, return_inverse=True)
-    places = pair_of_entry, unknowns[columns] - space.starts[variable]
-    matrix = sparse.csr_array((values, places), shape=(len(pairs), variable.size))
-    symbol_of_pair, row_of_pair = np.divmod(pairs, height)
-    return _Coefficients(matrix, row_of_pair, symbol_of_pair)
+    return by_symbol(form, space, space.starts[variable] + np.arange(variable.size))
 
 
 def _recurrence(form: Rows, variable: Variable, space: AffineSpace) -> Recurrence | None:
@@ -167,5 +144,4 @@ def _in_states(form: Rows, variable: Variable, recurrence: Recurrence, space: Af
         return_inverse=True,
     )
     in_states = Rows.of(own.rows[entries.row], columns, entries.data, form.matrix.shape[0], keys)
-    is_other = ~_is_own(form, variable, space)
-    return in_states.plus(Rows(form.matrix[:, is_other], form.keys[is_other]))
+    return in_states.plus(own.others)
