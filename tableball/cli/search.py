@@ -37,7 +37,8 @@ def search_plan(path: Path, out: Path) -> Status:
 
 def _report(result: "Result") -> list[str]:
     """Return the lines to print. Names are quoted, so that no control code reaches the terminal."""
-    from tableball.search.words import headline, outlook
+    from tableball.search.units import length, speed
+    from tableball.search.words import dropped, headline, outlook
 
     lines = [
         headline(result),
@@ -52,23 +53,22 @@ def _report(result: "Result") -> list[str]:
             lines[-1] += (
                 f"; sweep width {factor['mean']:.2f} ± {factor['sd']:.2f} times that stated"
             )
-    for name, track in result.tracks.items():
-        lines.append(f"Sortie {name!r}: {track.searched_m:,.0f} of {track.recorded_m:,.0f} m count")
-        dropped = [
-            f"{reason.replace('_', ' ')} {metres:,.0f} m"
-            for reason, metres in track.dropped_m.items()
-            if metres >= 0.5
-        ]
-        if dropped:
-            lines[-1] += f"; dropped: {', '.join(dropped)}"
+    unit = result.plan.length_unit
+    for name, pos in result.sortie_pos.items():
+        lines.append(f"Sortie {name!r}: POS {percent(pos)}")
+        if track := result.tracks.get(name):
+            travelled = track.recorded_m - track.dropped_m["outliers"]
+            lines[-1] += f"; {length(track.searched_m, unit)} of {length(travelled, unit)} count"
+            if drops := dropped([track], unit):
+                lines[-1] += f"; dropped: {', '.join(drops.values())}"
 
-    effort = result.plan.next
+    pace = speed(result.plan.next.speed_kmh, result.plan.speed_unit)
+    sweep = length(result.next_width_m, unit)
     where = "ranking.csv" if result.segments else "hours.tif"
     return [
         *lines,
         "",
         *outlook(result, name_width=80),
-        f"That is at {effort.speed_kmh:g} km/h with a sweep of {result.next_width_m:,.0f} m for "
-        "the whole team.",
-        f"map.png outlines where to search, and {where} has the hours.",
+        f"That is at {pace} with a sweep of {sweep} for the whole team.",
+        f"next.gpx, next.kml and next.geojson outline where to search, and {where} has the hours.",
     ]

@@ -13,6 +13,7 @@ from rasterio.transform import Affine
 
 from tableball.expr.kernels import Array
 from tableball.search.reading.shapes import Feature, densified
+from tableball.search.units import length
 
 MAX_CELLS = 16_000_000
 MAX_SIDE_M = 1_000_000  # within this, the projection stretches no distance by more than 1%
@@ -123,21 +124,22 @@ class Grid:
         west, south, east, north = self.bounds
         return bounds[0] < east and bounds[2] > west and bounds[1] < north and bounds[3] > south
 
-    @property
-    def excess(self) -> str | None:
-        """Why the map is too large, if it is."""
+    def excess(self, unit: str) -> str | None:
+        """Say why the map is too large, if it is, to someone who gives lengths in `unit`."""
         width, height = self.columns * self.step, self.rows * self.step
-        size = f"the map would be {width / 1000:,.1f} by {height / 1000:,.1f} km"
+        large = "km" if unit == "m" else unit
+        size = f"the map would be {length(width, large)} by {length(height, large)}"
         if max(width, height) > MAX_SIDE_M:
             return (
-                f"{size}, and the limit is {MAX_SIDE_M // 1000:,} km a side; "
+                f"{size}, and the limit is {length(MAX_SIDE_M, large)} a side; "
                 "check the scenarios' places and units, or set [map]"
             )
         if self.rows * self.columns > MAX_CELLS:
+            least = np.ceil(1.01 * np.sqrt(width * height / MAX_CELLS))
+            advice = f"{least:g}" + ("" if unit == "m" else f" ({length(least, unit)})")
             return (
                 f"{size}, or {self.columns:,} by {self.rows:,} cells, and the limit is "
-                f"{MAX_CELLS:,} cells; raise cell_m to "
-                f"{np.ceil(1.01 * np.sqrt(width * height / MAX_CELLS)):g}, or set a smaller [map]"
+                f"{MAX_CELLS:,} cells; raise cell_m to {advice}, or set a smaller [map]"
             )
         return None
 

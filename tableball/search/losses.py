@@ -8,7 +8,7 @@ from tableball.search.grid import Bounds
 from tableball.search.plan import Plan, Sortie
 from tableball.search.platforms import FOOT
 from tableball.search.tracks import Track
-from tableball.search.units import in_words
+from tableball.search.units import length
 
 MATTERS = 0.02  # a drop that changes the chance of success by this share of it gets a note
 NAMED = 5  # sorties in one note
@@ -27,17 +27,17 @@ def assumptions(sortie: Sortie, track: Track, unit: str) -> list[str]:
     notes = []
     if track.untimed_m:
         notes.append(
-            f"has {in_words(track.untimed_m, unit)} with no usable times. That is taken as "
+            f"has {length(track.untimed_m, unit)} with no usable times. That is taken as "
             "searching, so make sure that it was not driven, or drawn on the map."
         )
     if track.straight_m:
         notes.append(
-            f"has {in_words(track.straight_m, unit)} in long legs with no fix, which are taken as "
+            f"has {length(track.straight_m, unit)} in long legs with no fix, which are taken as "
             "straight and searched. If the receiver was off, set max_gap_m."
         )
     if track.fast_m:
         notes.append(
-            f"has {in_words(track.fast_m, unit)} at over {FOOT.max_speed_kmh} km/h, which is not "
+            f"has {length(track.fast_m, unit)} at over {FOOT.max_speed_kmh} km/h, which is not "
             "plainly a drive to a walk, and is taken as searching. Set its platform."
         )
     if track.outliers:

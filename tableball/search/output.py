@@ -8,16 +8,16 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-import antimeridian
 import numpy as np
 import rasterio
-import shapely
 
 from tableball.expr.kernels import Array
-from tableball.search.highlights import Contour, contours
+from tableball.search import exports
+from tableball.search.highlights import contours
 from tableball.search.picture import draw
 from tableball.search.plan import blaming
 from tableball.search.planner import Result
+from tableball.search.positions import position
 
 # What a spreadsheet would run as a formula, or rewrite as a number or a date, but for a leading
 # apostrophe. It shows a plain whole number as it is.
@@ -30,7 +30,7 @@ NOT_TEXT = re.compile(
 
 
 def write(result: Result, folder: str | os.PathLike[str]) -> list[Path]:
-    """Write the summary, the maps and the ranking. Nothing is replaced until all are ready.
+    """Write the summary, maps, ranking and assignments, replacing nothing until all are ready.
 
     Parameters
     ----------
@@ -61,9 +61,13 @@ def write(result: Result, folder: str | os.PathLike[str]) -> list[Path]:
             written = sorted(folder / file.name for file in new.iterdir())
             inputs = {path.resolve() for path in result.inputs}
             for path in written:
-                if path.is_dir() or path.resolve() in inputs:
-                    what = "a folder" if path.is_dir() else "one of the plan's own files"
-                    raise ValueError(f"{path.name} is {what}; choose another folder")
+                if path.is_dir():
+                    raise ValueError(f"{path.name} is a folder; choose another folder")
+                if path.resolve() in inputs:
+                    raise ValueError(
+                        f"{path.name} is one of the plan's own files; give the plan a copy under "
+                        "another name, or choose another folder"
+                    )
             # These two come and go with the plan, and must not outlive the run that wrote them.
             optional = [*folder.glob("sensor-[0-9].nc"), *folder.glob("sensor-[0-9][0-9].nc")]
             optional += folder.glob("hours.tif")
@@ -92,13 +96,17 @@ def _write_all(result: Result, folder: Path) -> None:
     for name, belief in result.sensors.items():
         belief.idata.to_netcdf(folder / sensor_files[name])
     _write_json(folder / "summary.json", _summary(result, sensor_files), indent=2)
-    _write_json(folder / "contours.geojson", _geojson(result, outlines))
+    _write_json(folder / "contours.geojson", exports.contours_geojson(result, outlines))
+    _write_json(folder / "next.geojson", exports.next_geojson(result))
+    (folder / "next.gpx").write_bytes(exports.next_gpx(result))
+    (folder / "next.kml").write_bytes(exports.next_kml(result))
     _write_raster(folder / "posterior.tif", result, result.posterior, OFF_MAP=result.off_map)
     if not result.segments:
         _write_raster(folder / "hours.tif", result, result.hours)
 
     ranking = result.ranking.round({"lat": 6, "lon": 6})
     ranking["name"] = ["'" + n if NOT_TEXT.match(n) else n for n in ranking["name"]]
+    ranking["position"] = list(map(position, ranking["lon"], ranking["lat"]))
     ranking.to_csv(folder / "ranking.csv", encoding="utf-8-sig", float_format="%.9g")
     draw(result, outlines).savefig(folder / "map.png", dpi=130)
 
@@ -126,35 +134,10 @@ def _write_raster(path: Path, result: Result, cells: Array, **tags: float) -> No
         file.update_tags(**tags)
 
 
-def _geojson(result: Result, outlines: list[Contour]) -> dict[str, Any]:
-    features = []
-    for level, probability, shape in reversed(outlines):  # so that the smallest is on top
-        # An edge that is straight on the map is curved in degrees.
-        outline = shapely.orient_polygons(shape).segmentize(1000)
-        degrees = shapely.transform(outline, result.projection.to_degrees)
-        if degrees.bounds[2] - degrees.bounds[0] > 180:
-            degrees = shapely.geometry.shape(antimeridian.fix_shape(degrees, fix_winding=False))
-        features.append(
-            {
-                "type": "Feature",
-                "properties": {
-                    "title": f"{level:.0%}",
-                    "level": level,
-                    "probability": probability,
-                    "area_km2": shape.area / 1e6,
-                },
-                "geometry": shapely.geometry.mapping(
-                    shapely.transform(degrees, lambda places: places.round(7))
-                ),
-            }
-        )
-    return {"type": "FeatureCollection", "features": features}
-
-
 def _summary(result: Result, sensor_files: dict[str, str]) -> dict[str, Any]:
-    def located(point: Array) -> dict[str, float]:
+    def located(point: Array) -> dict[str, Any]:
         lon, lat = np.round(result.projection.to_degrees(point), 6).tolist()
-        return {"lat": lat, "lon": lon}
+        return {"lat": lat, "lon": lon, "position": position(lon, lat)}
 
     plan, grid = result.plan, result.grid
     sorties: dict[str, Any] = {
@@ -165,6 +148,7 @@ def _summary(result: Result, sensor_files: dict[str, str]) -> dict[str, Any]:
             "recorded_m": round(track.recorded_m, 3),
             "searched_m": round(track.searched_m, 3),
             "dropped_m": {reason: round(metres, 3) for reason, metres in track.dropped_m.items()},
+            "outlying_fixes": track.outliers,
         }
     return {
         "title": plan.title,
@@ -175,8 +159,10 @@ def _summary(result: Result, sensor_files: dict[str, str]) -> dict[str, Any]:
             name: belief.summary() | {"file": sensor_files[name]}
             for name, belief in result.sensors.items()
         },
-        "sorties": {sortie.name: sorties[sortie.name] for sortie in plan.sortie},
+        "sorties": {name: sorties[name] | {"pos": pos} for name, pos in result.sortie_pos.items()},
         "next": plan.next.model_dump() | {"pos": result.next_pos},
+        "assignments": [{"name": own.name} | exports.figures(own) for own in result.assignments],
+        "last_known": {name: located(point) for name, point in result.last_known.items()},
         "likeliest_places": [
             located(place.centre) | {"side_m": place.side_m, "probability": place.probability}
             for place in result.places

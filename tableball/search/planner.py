@@ -10,6 +10,7 @@ import shapely
 
 from tableball.expr.kernels import Array
 from tableball.search.allocation import Prospects
+from tableball.search.assignments import Assignment, by_patch, by_segment
 from tableball.search.detection import team_width
 from tableball.search.grid import Grid, Projection
 from tableball.search.highlights import Place, likeliest_places
@@ -54,6 +55,8 @@ class Result:
         The segments, or else the best cells, by success per hour.
     hours : array
         The best spread of the hours available, over `segments` or else over the cells.
+    assignments : list of Assignment
+        The segments, or the patches of cells, that get those hours, from the highest POS down.
     next_pos : float
         The chance of success that this spread buys.
     next_width_m : float
@@ -81,6 +84,7 @@ class Result:
     places: list[Place]
     ranking: pd.DataFrame
     hours: Array
+    assignments: list[Assignment]
     next_pos: float
     next_width_m: float
     notes: list[str]
@@ -138,6 +142,11 @@ def run(path: str | os.PathLike[str]) -> Result:
     if not hours.any():
         notes.append("The next sortie can find nothing: check its sensor and the segments.")
 
+    if prior.segments:
+        assignments = by_segment(prior.segments, hours, success)
+    else:
+        assignments = by_patch(prior.grid, hours, success, notes)
+
     posterior = state.missed / left
     rng = np.random.default_rng(SEED)  # one stream, or the sensors' draws would move in step
     return Result(
@@ -170,6 +179,7 @@ def run(path: str | os.PathLike[str]) -> Result:
         places=likeliest_places(prior.grid, posterior),
         ranking=_ranking(prior, state, left, prospects.success_per_hour, hours, success),
         hours=hours if prior.segments else hours.reshape(prior.grid.shape),
+        assignments=assignments,
         next_pos=float(success.sum()),
         next_width_m=width,
         notes=notes,

@@ -1,5 +1,6 @@
-"""Read a latitude or a longitude as it is written on a chart."""
+"""Read and write a latitude or a longitude as it is written on a chart."""
 
+import math
 import re
 from typing import Literal
 
@@ -43,3 +44,24 @@ def read_degrees(text: str, axis: Literal["lat", "lon"]) -> float:
         raise ValueError(f"in {text!r}, minutes and seconds should be less than 60")
     degrees = sum(float(part) / 60**place for place, part in enumerate(parts))
     return -degrees if match["sign"] == "-" or letter in ("S", "W") else degrees
+
+
+def chart(degrees: float, axis: Literal["lat", "lon"], decimals: int = 3) -> str:
+    """Write degrees and minutes, as in ``46°30.000'N``. A thousandth of a minute is under 2 m."""
+    # Rounding comes first, so that 59.9996' carries into the degrees.
+    minutes = round(math.remainder(degrees, 360) * 60, decimals)
+    whole, rest = divmod(abs(minutes), 60)
+    width = 3 + decimals if decimals else 2
+    digits = 2 if axis == "lat" else 3
+    return f"{whole:0{digits}.0f}°{rest:0{width}.{decimals}f}'{HEMISPHERES[axis][minutes < 0]}"
+
+
+def position(lon: float, lat: float) -> str:
+    """Write a place as on a chart, latitude first."""
+    return f"{chart(lat, 'lat')} {chart(lon, 'lon')}"
+
+
+def decimal_position(lon: float, lat: float) -> str:
+    """Write a place in decimal degrees, so that a mistyped number can be recognised."""
+    lon, lat = round(math.remainder(lon, 360), 4), round(float(lat), 4)
+    return f"{abs(lat):g}°{HEMISPHERES['lat'][lat < 0]} {abs(lon):g}°{HEMISPHERES['lon'][lon < 0]}"

@@ -19,6 +19,7 @@ from tableball.search.raster import Raster, read_raster
 from tableball.search.reading.particles import Particles, read_particles
 from tableball.search.reading.shapes import Feature, densified
 from tableball.search.slips import lost_sign, require_near, require_same_signs, require_unswapped
+from tableball.search.units import length
 
 CIRCLE_SIDES = 720  # the polygon then has the circle's area, to 13 parts in a million
 
@@ -65,10 +66,10 @@ def build_prior(plan: Plan, path: Path, notes: list[str]) -> Prior:
             if name not in segments:
                 raise ValueError(f"pace: no segment is named {name!r}{suggestion(name, segments)}")
 
-    parts = []
+    parts, unit = [], plan.length_unit
     for source in sources:
         with blaming(source.blame):
-            parts.append(_parts(source.scenario, source.content, projection, segments, notes))
+            parts.append(_parts(source.scenario, source.content, projection, segments, unit, notes))
     grid = Grid.covering(_extent(plan, parts, projection), plan.cell_m)
 
     for source, own in zip(sources, parts, strict=True):
@@ -79,15 +80,15 @@ def build_prior(plan: Plan, path: Path, notes: list[str]) -> Prior:
                     f"Scenario {source.scenario.name!r} is off the map, so no sortie counts "
                     "against it: check its place, or set a larger [map]."
                 )
-            elif not plan.map and grid.excess:
+            elif not plan.map and grid.excess(unit):
                 require_near(source.middle, centre, centre_name)
             elif doubt := lost_sign(source.middle, centre, centre_name):
                 notes.append(f"In scenario {source.scenario.name!r}, {doubt}.")
     if segments and not any(grid.meets(shape.bounds) for shape in segments.values()):
         with blaming(plan.segments):
             require_same_signs(_middle(outlines), centre, centre_name)
-    if grid.excess:
-        raise PlanError(f"{path}: {grid.excess}")
+    if excess := grid.excess(unit):
+        raise PlanError(f"{path}: {excess}")
 
     scenarios = []
     for source, own in zip(sources, parts, strict=True):
@@ -167,6 +168,7 @@ def _parts(
     source: Content,
     projection: Projection,
     segments: dict[str, shapely.Geometry],
+    unit: str,
     notes: list[str],
 ) -> list[Layer | Raster]:
     def evenly(shape: shapely.Geometry, share: float) -> Region:
@@ -175,7 +177,7 @@ def _parts(
     if isinstance(source, Raster):
         return [source]
     if isinstance(source, Particles):
-        return [*_cloud(scenario, source, projection, notes)]
+        return [*_cloud(scenario, source, projection, unit, notes)]
     if scenario.table:
         poa = read_poa(scenario.table, segments)
         return [evenly(segments[name], share) for name, share in poa.items() if share]
@@ -199,7 +201,7 @@ def _parts(
 
 
 def _cloud(
-    scenario: Scenario, particles: Particles, projection: Projection, notes: list[str]
+    scenario: Scenario, particles: Particles, projection: Projection, unit: str, notes: list[str]
 ) -> Sequence[Layer]:
     points, weights = projection.to_metres(particles.places), particles.weights
     if scenario.sigma_m:
@@ -207,7 +209,8 @@ def _cloud(
     sigmas = bandwidths(points, weights)
     notes.append(
         f"Scenario {scenario.name!r} smooths its {len(points):,} particles by Scott's rule, "
-        f"applied locally, with a median sd of {np.median(sigmas):,.0f} m. Or give sigma_m."
+        f"applied locally, with a median sd of {length(np.median(sigmas), unit)}. "
+        f"Or give sigma_{unit}."
     )
     return smoothed(points, weights, sigmas)
 

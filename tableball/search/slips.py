@@ -4,6 +4,7 @@ import numpy as np
 
 from tableball.expr.kernels import Array
 from tableball.search.grid import MAX_SIDE_M, distances
+from tableball.search.positions import decimal_position
 
 FAR_M = 100_000  # nearer than this, a place may well be meant
 
@@ -44,8 +45,8 @@ def require_near(place: Array, reference: Array, what: str) -> None:
 
 def _apart(place: Array, reference: Array) -> str:
     return (
-        f"lat {place[1]:g}, lon {place[0]:g} is {distances(place, reference) / 1000:,.0f} km "
-        f"from lat {reference[1]:g}, lon {reference[0]:g}"
+        f"{decimal_position(*place[:2])} is {distances(place, reference) / 1000:,.0f} km "
+        f"from {decimal_position(*reference[:2])}"
     )
 
 

@@ -1,6 +1,7 @@
 """Write small plans and their files. Places are laid out by geodesics, not by the planner's map."""
 
 import json
+import re
 from datetime import UTC, datetime
 from itertools import pairwise
 
@@ -20,6 +21,11 @@ def degrees(points, origin=HOME):
     x, y = np.array(points, dtype=float).T
     lon, lat = (np.full_like(x, own) for own in origin)
     return np.column_stack(EARTH.fwd(lon, lat, np.degrees(np.arctan2(x, y)), np.hypot(x, y))[:2])
+
+
+def from_chart(text):
+    whole, minutes, letter = re.fullmatch(r"(\d+)°(\d\d(?:\.\d+)?)'([NSEW])", text).groups()
+    return (int(whole) + float(minutes) / 60) * (-1 if letter in "SW" else 1)
 
 
 def line(start, end, step=20):

@@ -22,7 +22,8 @@ from tableball.search import PlanError, run, write
 from tableball.search.grid import Grid
 from tableball.search.highlights import MAX_EDGES, contours
 from tableball.search.picture import draw
-from tests.search.incidents import EARTH, Incident, box, degrees, line, walk
+from tableball.search.positions import position
+from tests.search.incidents import EARTH, Incident, box, degrees, from_chart, line, walk
 
 
 def contents(folder):
@@ -78,9 +79,51 @@ def test_the_summary_and_the_printout(incident, capsys):
     assert summary["cumulative_pos"] == pytest.approx(found, rel=1e-3)
     assert summary["scenario_weights"]["far"] == pytest.approx(0.75 / (1 - found), rel=1e-5)
     assert summary["sorties"]["copy"]["dropped_m"]["duplicates"] == pytest.approx(4000)
+    assert [own["pos"] for own in summary["sorties"].values()] == pytest.approx(
+        [found, 0], abs=1e-5
+    )
     printed = capsys.readouterr()
+    assert "Sortie 'team': POS 0.5%; 4,000 m of 4,000 m count" in printed.out
     assert "dropped: duplicates 4,000 m" in printed.out
     assert "'copy' lost 100% of its track to duplicates" in printed.err
+
+
+@pytest.mark.parametrize(
+    ("lon", "lat", "text"),
+    [
+        (-8.25, -46.5, "46°30.000'S 008°15.000'W"),
+        (9.9999999, 0.0999999, "00°06.000'N 010°00.000'E"),
+        (-1e-9, -1e-9, "00°00.000'N 000°00.000'E"),
+        (180.5, 90, "90°00.000'N 179°30.000'W"),
+    ],
+)
+def test_positions_are_written_as_on_a_chart(lon, lat, text):
+    assert position(lon, lat) == text
+
+
+def test_the_output_names_the_hemispheres_and_speaks_the_plans_units(tmp_path, capsys):
+    incident = Incident(tmp_path, (-70.5, -33.25))
+    fix = {"name": "fix", **incident.place, "sigma_nm": 0.25}
+    boat = {"name": "boat", "track": incident.gpx(line((0, 0), (1852, 0))), "sweep_width_nm": 0.1}
+    effort = {"speed_kt": 4, "sweep_width_nm": 0.05, "hours": 1}
+    path = incident.write(scenario=[fix], sortie=[boat], next=effort)
+    assert main(["search", str(path), "--out", str(tmp_path)]) == 0
+
+    printed = capsys.readouterr().out
+    assert "1 nm of 1 nm count" in printed
+    assert "at 4 kt with a sweep of 0.05 nm" in printed
+    assert not re.search(r"\d (m|km)\b|-\d\d\.", printed)
+    summary = read_json(tmp_path / "summary.json")
+    assert summary["last_known"]["fix"]["position"] == "33°15.000'S 070°30.000'W"
+    with (tmp_path / "ranking.csv").open(encoding="utf-8-sig", newline="") as file:
+        rows = list(csv.DictReader(file))
+    assert list(rows[0])[:4] == ["rank", "name", "lat", "lon"]
+    for place in [*rows, *summary["likeliest_places"], summary["grid"]["origin"]]:
+        signed = [float(place["lat"]), float(place["lon"])]
+        assert list(map(from_chart, place["position"].split())) == pytest.approx(signed, abs=1e-5)
+
+    with pytest.raises(PlanError, match=r"33.25°N 70.5°W is .* from 33.25°S 70.5°W"):
+        incident.run(scenario=[fix, fix | {"name": "slip", "lat": 33.25}])
 
 
 @pytest.mark.parametrize("with_segments", [False, True])
@@ -88,7 +131,7 @@ def test_the_terminal_numbers_the_places_that_the_map_marks(incident, capsys, wi
     plan = {"segments": incident.polygons({"A": box(0, 0, 900, 900)})} if with_segments else {}
     path = incident.write(**plan)
     assert main(["search", str(path), "--out", str(incident.folder)]) == 0
-    listed = re.findall(r"^ +(\d)\W+([\d.]+), ([\d.]+)", capsys.readouterr().out, re.M)
+    listed = re.findall(r"^ +(\d) +(\S+N) (\S+E)", capsys.readouterr().out, re.M)
 
     result = run(path)
     marks = [text for text in draw(result, []).axes[0].texts if text.get_text().isdigit()]
@@ -96,7 +139,7 @@ def test_the_terminal_numbers_the_places_that_the_map_marks(incident, capsys, wi
     for (number, lat, lon), mark in zip(listed, marks, strict=True):
         assert number == mark.get_text()
         marked = degrees([mark.get_position()])[0]
-        assert marked == pytest.approx([float(lon), float(lat)], abs=1e-5)
+        assert marked == pytest.approx([from_chart(lon), from_chart(lat)], abs=1e-5)
 
 
 def test_names_stay_text(incident, capsys):
