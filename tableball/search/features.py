@@ -144,6 +144,7 @@ def _is_closed(line: Feature) -> bool:
     if len(outline) < 4:
         return False
     lon, lat = outline[:, :2].T
-    places = np.column_stack([np.unwrap(lon, period=360) * np.cos(np.radians(lat[0])), lat])
+    east = (lon - lon[0] + 180) % 360 - 180  # so that a line round a pole comes back too
+    places = np.column_stack([east * np.cos(np.radians(lat[0])), lat])
     gap, span = np.hypot(*(places[-1] - places[0])), np.hypot(*np.ptp(places, axis=0))
     return bool(gap < CLOSED_WITHIN * span)
