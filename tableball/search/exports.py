@@ -24,6 +24,7 @@ NEXT_COLOUR = "#a21caf"
 DECIMALS = 7  # of a degree: about a centimetre
 SLIVER_M = 0.05  # anything thinner might cross itself, once rounded to those decimals
 GPX_PIECES = 100  # the most that an outline gains from following the Earth's curve
+POLAR_DEGREES, POLAR_PIECES = 89, 1000  # nearer a pole, a piece of PIECE_M would bow by metres
 # XML 1.0 cannot hold these, even as references.
 NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
@@ -163,12 +164,23 @@ def _keyholed(polygon: shapely.Polygon) -> Array:
 
 def _in_degrees(shape: shapely.Geometry, projection: Projection) -> shapely.Geometry:
     """Return polygons as RFC 7946 wants them: anticlockwise, and cut at the antimeridian."""
-    # An edge that is straight on the map is curved in degrees.
-    outline = shapely.orient_polygons(shape).segmentize(PIECE_M)
+    # An edge that is straight on the map is curved in degrees, and sharply so near a pole.
+    polar = abs(projection.centre[1]) > POLAR_DEGREES and shape.length
+    piece = min(PIECE_M, shape.length / POLAR_PIECES) if polar else PIECE_M
+    outline = shapely.orient_polygons(shape).segmentize(piece)
     degrees = shapely.transform(outline, projection.to_degrees)
     if degrees.bounds[2] - degrees.bounds[0] > 180:
-        degrees = shapely.geometry.shape(antimeridian.fix_shape(degrees, fix_winding=False))
+        parts = shapely.get_parts([_cut(part) for part in shapely.get_parts(degrees)])
+        degrees = shapely.orient_polygons(shapely.MultiPolygon(parts.tolist()))
     return shapely.transform(degrees, lambda places: places.round(DECIMALS))
+
+
+def _cut(polygon: shapely.Polygon) -> shapely.Geometry:
+    """Cut at the antimeridian ring by ring: given a whole polygon, the library can lose holes."""
+    rings = [polygon.exterior, *(hole.reverse() for hole in polygon.interiors)]
+    cut = [antimeridian.fix_polygon(shapely.Polygon(ring), fix_winding=False) for ring in rings]
+    whole, *holes = shapely.make_valid(cut, method="structure", keep_collapsed=False)
+    return whole.difference(shapely.union_all(holes)) if holes else whole
 
 
 def _feature(shape: shapely.Geometry, **properties: Any) -> dict[str, Any]:

@@ -19,10 +19,11 @@ from tableball.search import units
 from tableball.search.exports import NEXT_COLOUR
 from tableball.search.graticule import draw_graticule
 from tableball.search.highlights import Contour
+from tableball.search.layers import span
 from tableball.search.margin import Margin, Row
 from tableball.search.planner import Result
 from tableball.search.positions import position
-from tableball.search.words import dropped, headline, outlook, short
+from tableball.search.words import ASSIGNMENTS_SHOWN, dropped, headline, outlook, short
 from tableball.text import percent
 
 # The page in inches, from its top left corner. A panel is its left, top, width and height.
@@ -114,18 +115,21 @@ def _draw_map(
     weight: float,
 ) -> Any:
     """Draw the posterior and the lines, at some share of their widths. Return the image."""
-    west, south, east, north = result.grid.bounds
-    unit = result.plan.length_unit
+    grid, unit = result.grid, result.plan.length_unit
     scale = 100 * units.AREAS[unit][1]
-    density = result.posterior * (scale / result.grid.step**2)
-    top = density.max() or 1
+    top = result.posterior.max() * scale / grid.step**2 or 1
     # The colours reach down far enough to show most of what is in the widest contour.
     bottom = min([top / 300, *(scale * (1 - c.level) / c.shape.area for c in outlines[-1:])])
+    # Colouring cells is most of the cost, so those out of view are left out.
+    rows = span(abs(grid.y - view[1::2].mean()) <= np.ptp(view[1::2]) / 2 + grid.step)
+    columns = span(abs(grid.x - view[::2].mean()) <= np.ptp(view[::2]) / 2 + grid.step)
+    (west, east), (north, south) = grid.x[columns][[0, -1]], grid.y[rows][[0, -1]]
+    half = grid.step / 2
     image = panel.imshow(
-        density,
+        (result.posterior[rows, columns] * (scale / grid.step**2)).astype("float32"),
         cmap=SHADES,
         norm=LogNorm(bottom, top),
-        extent=(west, east, south, north),
+        extent=(west - half, east + half, south - half, north + half),
         interpolation_stage="data",
     )
     for _, points, style in strokes:
@@ -174,7 +178,7 @@ def _sorties(result: Result) -> tuple[dict[str, Stroke], list[Stroke]]:
     for kind, names, style in (("tracks", result.tracks, TRACK), ("areas", result.areas, AREA)):
         if rest := [name for name in names if name not in best]:
             words = f"other {kind} ({len(rest):,}): {percent(sum(pos[name] for name in rest))}"
-            faint = {"color": OTHER_SORTIES, "linewidth": 0.5}
+            faint = {"color": OTHER_SORTIES, "linewidth": 0.5, "alpha": 0.45}
             others.append(Stroke(words, _run(shapes[name] for name in rest), style | faint))
     return named, others
 
@@ -252,7 +256,7 @@ def _label(panel: Axes, view: Array, result: Result, sorties: dict[str, Stroke])
         taken.append(point + (view[2] - view[0]) * np.array([-0.04, 0.09]))
         panel.annotate("last known", point, taken[-1], arrowprops=leader, fontsize=8, **name_style)
 
-    patches = [] if result.segments else result.assignments
+    patches = [] if result.segments else result.assignments[:ASSIGNMENTS_SHOWN]
     lines = [(own.name, _run([own.shape]), NEXT_COLOUR) for own in patches]
     lines += [(name, stroke.points, stroke.style["color"]) for name, stroke in sorties.items()]
     for name, points, colour in lines:

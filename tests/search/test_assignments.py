@@ -82,7 +82,7 @@ def test_scattered_hours_make_few_and_simple_patches(share):
     assert bool(notes) == (share < 0.5)
 
 
-@pytest.mark.parametrize("origin", [HOME, (180, -17), (-179.998, 60), (40, 90)])
+@pytest.mark.parametrize("origin", [HOME, (180, -17), (-179.996, 60), (179.994, 0), (40, 90)])
 def test_a_patch_with_holes_comes_back_as_a_sorties_area(tmp_path, origin):
     incident = Incident(tmp_path, origin)
     done = incident.polygons({"a": box(-300, -100, -100, 100), "b": box(100, -200, 300, 100)})
