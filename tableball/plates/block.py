@@ -17,6 +17,7 @@ from tableball.blocks.folds import Folds, LogRatios
 from tableball.errors import NoExactSolution, NotConverged
 from tableball.expr import threads
 from tableball.expr.kernels import Array, systematic_sample
+from tableball.expr.layout import ranks_within
 from tableball.expr.nodes import Expr, PointDict, Variable, at_points, batch_of, in_order
 from tableball.plates.cohort import Cohort, cohorts_of
 from tableball.plates.drawing import drawn_from, judged_for_draws
@@ -37,6 +38,7 @@ SCANNED_GROWTH = 8  # on top of that, as a line that has missed a mode is of no 
 SAFER_GROWTH = 4  # of that bound, each time that it proves too low where there is mass
 SAFER_FORMS = 2  # each of which repeats the whole outer integral
 DRAWN_GROWTH = 8  # on top of it for draws, since a cdf needs closer nodes than a total
+MOST_REJECTED_COPIES = 8  # of a group. With more, one table serves them all for less
 MOST_TRUNCATION = 0.1  # of a group's mass that may lie beyond its rule, or the total is unknown
 MEASURED_POINTS = 24  # at which the error is measured against finer rules
 
@@ -196,15 +198,27 @@ class Plate(Block):
         cohort, count = integrals.cohort, u.shape[-1]
         served = np.flatnonzero(np.isin(self._groups.representatives, cohort.members))
         members = np.searchsorted(cohort.members, self._groups.representatives[served])
+        distinct = batch_of(point)  # which is 1 if there is no outer variable
+        is_left = np.ones(distinct, bool)
+        copies = np.bincount(members)
+        is_concave = self._groups.is_log_concave and all(v.unbounded for v in cohort.axis_of)
+        is_plain = is_concave and cohort.dimensions == 1 and distinct == count
+        if is_plain and copies.max() <= MOST_REJECTED_COPIES:
+            is_wanted, ranks = np.arange(copies.max()) < copies[:, None], ranks_within(members)
+            for points, drawn in integrals.exact_draws(point, count, is_wanted, rng):
+                u[served[:, None], 0, points], is_left[points] = drawn[members, :, ranks], False
+        if not (left := np.flatnonzero(is_left)).size:
+            return
+
         allowed = max(self.tolerance, limits.COARSE_TOLERANCE)
         effort = self.effort(integrals, allowed)
         effort = effort._replace(most_nodes=DRAWN_GROWTH * effort.most_nodes)
         judge = partial(judged_for_draws, cohort.has_kinks or not self._is_trusting)
-        distinct = batch_of(point)  # which is 1 if there is no outer variable
         total_error = 0.0
-        for points, judged, errors, rule in integrals.settled(point, distinct, judge, effort):
+        settled = integrals.settled(at_points(point, left), len(left), judge, effort)
+        for points, judged, errors, rule in settled:
             total_error += np.fmin(errors, 1).sum()
-            columns = points if distinct == count else np.arange(count)
+            columns = left[points] if distinct == count else np.arange(count)
             grids = members[:, None] * len(points) + np.arange(len(columns)) % len(points)
             drawn = drawn_from(rule, judged, grids.ravel(), rng)
             for axis, values in enumerate(drawn):

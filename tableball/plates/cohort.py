@@ -5,11 +5,12 @@ Arrays here have two batch axes: the outer points, and then the nodes of a group
 
 from collections.abc import Callable, Iterator, Sequence
 from math import ceil
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from tableball import supports
+from tableball import effort, supports
 from tableball.blocks.contract import Block, ClosedForm
 from tableball.blocks.kinds import BLOCKS
 from tableball.errors import NoExactSolution
@@ -20,12 +21,21 @@ from tableball.expr.nodes import Expr, PointDict, Variable, ancestry, evaluate
 from tableball.expr.restriction import Restriction
 from tableball.expr.terms import Term
 from tableball.expr.tiles import TILE_CELLS
-from tableball.plates.groups import Groups
-from tableball.plates.separable import SeparableRows
+from tableball.plates.groups import Groups, Rows
+from tableball.plates.separable import LINKS, Adder, SeparableRows, are_mirrors
 
 ROWS_TOGETHER = 8_000  # in one cohort, so that a tile holds all of them at a point's nodes
 TILES_PER_BLOCK_CALL = 4  # since a block takes so much longer to call than an expression
+TILE_SHARE = 0.25  # of the usual tile, for the log density, which holds several arrays at once
+TILE_OPERATIONS, TILE_STEPS = 6, 5  # for the meter: to place and add up a node, and for a tile
 MAX_COHORTS = 64  # of one dimension, since each takes a pass over all the rows to build
+
+
+class _Summand(NamedTuple):
+    """Some rows that no block takes."""
+
+    rows: Expr
+    adder: Adder
 
 
 class Cohort:
@@ -73,35 +83,37 @@ class Cohort:
         }
         self._logs = {v: (a.log(v), a.log_complement(v), a.complement(v)) for v in self.axis_of}
         self._element_adders: dict[tuple[Variable, ...], sparse.csr_array] = {}
-        self._take_terms(groups)
+        summands = self._take_terms(groups)
         self.query_places = self._own(groups.of_queries)
         self.query_members = self._ranks[groups.of_queries[self.query_places]]
         self.queries = [self.restrict(x, self.query_places) for x in groups.queries]
 
-        self.has_kinks = has_kinks([*self._summands, *self.queries[:1]])
-        own = frozenset(self.member_of)
-        pairs = zip(self._summands, self._adders, strict=True)
-        self._quick = [SeparableRows.of(rows, adder, own) for rows, adder in pairs]
-        self._inputs = [
-            x
-            for rows, quick in zip(self._summands, self._quick, strict=True)
-            for x in (quick.inputs if quick else [rows])
+        self.has_kinks = has_kinks([*(each.rows for each in summands.values()), *self.queries[:1]])
+        # Each quick form keeps the summands that it stands for, in case it is in doubt.
+        self._quick = [
+            (quick, [summands.pop(number) for number in numbers])
+            for quick, numbers in self._quick_forms(groups, list(summands))
         ]
+        self._plain = list(summands.values())
+        self._inputs = [each.rows for each in self._plain]
+        self._inputs += [x for quick, _ in self._quick for x in quick.inputs]
+        own = frozenset(self.member_of)
         self._fixed = _fixed_parts([*self._inputs, *self.queries], own)
         moving = [x.size for x in ancestry(self._inputs) if not own.isdisjoint(x.variables)]
-        self.width = max([*moving, len(members), *(block.width for block in self.blocks)])
-        self.cost = sum(moving) + sum(each.cost for each in [*self.blocks, *self._quick] if each)
+        widths = [each.width for each in self.blocks] + [quick.width for quick, _ in self._quick]
+        self.width = max([*moving, len(members), *widths])
+        self.cost = sum(moving) + sum(block.cost for block in self.blocks)
+        self.cost += sum(quick.cost for quick, _ in self._quick)
 
     def _own(self, labels: Array) -> Array:
         return np.flatnonzero(self._ranks[labels] >= 0)
 
-    def _take_terms(self, groups: Groups) -> None:
-        """Build the blocks, and the matrices that add the other rows up by member."""
+    def _take_terms(self, groups: Groups) -> dict[int, _Summand]:
+        """Build the blocks, and return the other rows by the numbers of their terms."""
         self.terms: list[Term] = []
-        self._summands: list[Expr] = []
-        self._adders: list[sparse.csr_array] = []
+        summands = {}
         taken: dict[type[ClosedForm], list[Term]] = {kind: [] for kind in BLOCKS}
-        for rows, labels in zip(groups.rows, groups.of_rows, strict=True):
+        for number, (rows, labels) in enumerate(zip(groups.rows, groups.of_rows, strict=True)):
             if not (own := self._own(labels)).size:
                 continue
             weight, statistic, base = rows.term
@@ -114,9 +126,10 @@ class Cohort:
                 taken[rows.kind].append(term)
                 continue
             adder = selection(self._ranks[labels[own]], len(self.members)).T
-            is_plain = statistic == 1 and not term.weight.variables
-            self._summands.append(term.base if is_plain else term.value())
-            self._adders.append((adder * term.weight.data if is_plain else adder).tocsr())
+            if _is_plain(rows):
+                summands[number] = _Summand(term.base, Adder((adder * term.weight.data).tocsr()))
+            else:
+                summands[number] = _Summand(term.value(), Adder(adder.tocsr()))
 
         states = {self.smaller[v]: own for v, own in groups.states.items() if v in self.smaller}
         self.blocks: list[Block] = []
@@ -127,6 +140,37 @@ class Cohort:
                 self.blocks += kind.build(variables, terms, states)
         if not all(v in self.member_of for block in self.blocks for v in block.variables):
             raise NoExactSolution("a group has a long sum of discrete variables")
+        return summands
+
+    def _quick_forms(
+        self, groups: Groups, numbers: Sequence[int]
+    ) -> Iterator[tuple[SeparableRows, list[int]]]:
+        """Yield the quick forms of some terms, each with the numbers of the one or two it takes."""
+        links = [k for k in numbers if groups.rows[k].term.base.op in LINKS]
+        waiting = [k for k in links if _is_plain(groups.rows[k])]
+        while waiting:
+            first = waiting.pop(0)
+            base = groups.rows[first].term.base
+            mirrors = [k for k in waiting if are_mirrors(base, groups.rows[k].term.base)]
+            if mirrors and (quick := self._quick_form(groups, [first, mirrors[0]])):
+                waiting.remove(mirrors[0])
+                yield quick, [first, mirrors[0]]
+            elif quick := self._quick_form(groups, [first]):
+                yield quick, [first]
+
+    def _quick_form(self, groups: Groups, numbers: Sequence[int]) -> SeparableRows | None:
+        """Return the quick form of one term, or of a term and its mirror image."""
+        base, adders = groups.rows[numbers[0]].term.base, []
+        for number in numbers:
+            rows, labels = groups.rows[number], groups.of_rows[number]
+            own = self._own(labels)
+            weights, places = rows.term.weight.data.ravel(), rows.places[own]
+            entries = weights[places], (self._ranks[labels[own]], places)
+            adders.append(sparse.csr_array(entries, (len(self.members), base.size)))
+        used = np.unique(np.concatenate([adder.indices for adder in adders])).astype(np.intp)
+        adder, *mirrored = (adder[:, used] for adder in adders)
+        variables = frozenset(self.member_of)
+        return SeparableRows.of(self.restrict(base, used), adder, variables, *mirrored)
 
     def given(self, point: PointDict, count: int) -> PointDict:
         """Return what depends on the outer variables alone, with the same value at every node."""
@@ -170,34 +214,43 @@ class Cohort:
         step = ceil(
             TILE_CELLS * (TILES_PER_BLOCK_CALL if self.blocks else 1) / (self.width * nodes)
         )
-        for start in range(0, count, step):
-            some = slice(start, start + step)
+        for some in _slices(count, step):
             yield some, of_points(given, some), u[..., some, :]
 
     def log_density(self, given: PointDict, u: Array) -> Array:
-        """Return each member's log density, with its own blocks integrated out."""
-        logs = np.empty((len(self.members), *u.shape[-2:]))
-        for some, own_given, own_u in self.tiles(given, u):
-            point, total = self.at(own_given, own_u)
-            total = total + self._of_plain_rows(point)
-            for block in self.blocks:
-                shares = on_one_axis(block.log_mass_shares, point, own_u.shape[-2:])
-                total = total + self._by_member(block.variables, shares)
-            logs[:, some] = total
+        """Return each member's log density, with its own blocks integrated out.
+
+        Within a tile the points are the last axis, and as long as it allows. NumPy is quickest so,
+        since what depends on the outer variables then need not be repeated along that axis.
+        """
+        count, nodes = u.shape[-2:]
+        cells = TILE_CELLS * (TILES_PER_BLOCK_CALL if self.blocks else TILE_SHARE)
+        points_each = ceil(count / ceil(count * self.width / cells))
+        nodes_each = ceil(cells / (self.width * points_each))
+        logs = np.empty((nodes, len(self.members), count)).transpose(1, 2, 0)
+        for some in _slices(count, points_each):
+            own = {key: np.ascontiguousarray(x[..., some, :].mT) for key, x in given.items()}
+            for few in _slices(nodes, nodes_each):
+                logs[:, some, few] = self._in_tile(own, u[..., some, few].mT).mT
         logs[logs == np.inf] = np.nan  # it has overflowed, so it is unknown
         return logs
 
-    def _of_plain_rows(self, point: PointDict) -> Array | float:
-        """Add up, by member, the rows that no block takes."""
-        total: Array | float = 0.0
+    def _in_tile(self, given: PointDict, u: Array) -> Array:
+        point, log_jacobian = self.at(given, u)
+        total = np.zeros((len(self.members), *u.shape[-2:]))
+        total += log_jacobian
         values = iter(evaluate(self._inputs, point, 2))
-        for rows, adder, quick in zip(self._summands, self._adders, self._quick, strict=True):
-            own = (
-                quick.total(next(values), next(values)) if quick else linear(2, adder, next(values))
-            )
-            if quick and not np.isfinite(own).all():
-                own = linear(2, adder, evaluate([rows], point, 2)[0])
-            total = total + own
+        for _, adder in self._plain:
+            total += adder(next(values))
+        for quick, summands in self._quick:
+            own = quick.total(*(next(values) for _ in quick.inputs))
+            if not np.isfinite(own).all():
+                own = sum(adder(evaluate([rows], point, 2)[0]) for rows, adder in summands)
+            total += own
+        for block in self.blocks:
+            shares = on_one_axis(block.log_mass_shares, point, u.shape[-2:])
+            total += self._by_member(block.variables, shares)
+        effort.spend(TILE_OPERATIONS * total.size, TILE_STEPS)
         return total
 
     def block_for(self, expr: Expr) -> Block | None:
@@ -211,9 +264,20 @@ class Cohort:
         return [np.broadcast_to(flatten(x, 2), (x[..., 0, 0].size, *u.shape[-2:])) for x in values]
 
 
+def _is_plain(rows: Rows) -> bool:
+    """Say whether a term is only its base, times constant weights."""
+    return rows.term.statistic == 1 and not rows.term.weight.variables
+
+
+def _slices(length: int, step: int) -> list[slice]:
+    return [slice(start, start + step) for start in range(0, length, step)]
+
+
 def of_points(given: PointDict, which: slice | Array) -> PointDict:
     """Keep some of the outer points."""
-    return {key: x[..., which, :] for key, x in given.items()}
+    if isinstance(which, slice):
+        return {key: x[..., which, :] for key, x in given.items()}
+    return {key: x.take(which, axis=-2) for key, x in given.items()}
 
 
 def on_one_axis(

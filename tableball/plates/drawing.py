@@ -6,7 +6,7 @@ draw needs no further evaluation, and groups with the same data share one grid.
 
 import numpy as np
 
-from tableball import memory
+from tableball import effort
 from tableball.expr.kernels import Array, logsumexp
 from tableball.plates.frames import Frames
 from tableball.plates.grid import Errors, Grid, Rule, worst_of
@@ -20,19 +20,24 @@ from tableball.plates.tabulated import (
     read_table,
 )
 
-WORKING_CELLS = 16  # for each draw, and each node of its slice through the grid
+DRAWS_AT_ONCE = 2**13  # along one axis, so that their arrays stay in the processor's cache
+CELLS_AT_ONCE = 2**18  # of their slices through the grid, if there are more axes
+TABLE_OPERATIONS, DRAW_OPERATIONS = 60, 80  # for the meter: for a node, and for a draw on one axis
 
 
 def judged_for_draws(has_kinks: bool, grid: Grid) -> tuple[list[Array], Errors]:
-    """Return the log shares and the frames of a grid, with the errors of its cdf on each axis."""
+    """Return a grid's log shares, first normal scores and frames, and the errors of its cdfs."""
     logs = np.fmax(grid.log_terms - grid.log_mass[..., None], LEAST_LOG_SHARE)
     cube = logs.reshape(*logs.shape[:2], *grid.rule.shape)
     errors = [grid.errors if has_kinks else grid.errors.squared()]
+    scores = []
     for axis in range(2, cube.ndim):
         line = _along(np.moveaxis(cube, axis, 2).reshape(*cube.shape[:3], -1))
-        roughness = interpolation_error(grid.rule.places, line, normal_scores(line), has_kinks)
+        scores.append(normal_scores(line))
+        roughness = interpolation_error(grid.rule.places, line, scores[-1], has_kinks)
+        effort.spend(TABLE_OPERATIONS * line.size)
         errors.append(grid.errors._replace(roughness=roughness))
-    return [logs, *grid.frames], worst_of(*errors)
+    return [logs, scores[0], *grid.frames], worst_of(*errors)
 
 
 def _along(logs: Array) -> Array:
@@ -45,9 +50,9 @@ def drawn_from(rule: Rule, judged: list[Array], grids: Array, rng: np.random.Gen
 
     The grids are numbered by group and then by point.
     """
-    logs, centre, basis = (x.reshape(-1, *x.shape[2:]) for x in judged)
+    logs, first_scores, centre, basis = (x.reshape(-1, *x.shape[2:]) for x in judged)
     cube = logs.reshape(len(logs), len(rule.ticks), -1)
-    first_scores = normal_scores(_along(cube))
+    first_scores = np.ascontiguousarray(first_scores)
 
     def draw(grids: Array) -> Array:
         ticks: list[Array] = []
@@ -60,12 +65,15 @@ def drawn_from(rule: Rule, judged: list[Array], grids: Array, rng: np.random.Gen
         in_frame, _ = rule.scores(np.stack(ticks, axis=1)[..., None])
         return Frames(centre[None, grids], basis[None, grids]).at(in_frame)[0, ..., 0]
 
-    return memory.in_pieces(draw, WORKING_CELLS * cube.shape[-1], grids)
+    effort.spend(DRAW_OPERATIONS * len(grids) * cube.shape[-1])
+    step = max(1, min(DRAWS_AT_ONCE, CELLS_AT_ONCE // cube.shape[-1]))
+    return np.hstack([draw(some) for some in np.split(grids, range(step, len(grids), step))])
 
 
 def _inverted(rule: Rule, scores: Array, which: Array, rng: np.random.Generator) -> Array:
     """Return a draw of t from each of some rows of normal scores."""
     length, z = len(rule.ticks), rng.standard_normal(len(which))
+    scores, which = scores[which.min() : which.max() + 1], which - which.min()
     places = np.tile(rule.places, len(scores))
     drawn, _ = read_table(scores.ravel(), places, z, which * length, (which + 1) * length)
     return np.clip(rule.bend * np.arcsinh(drawn / rule.bend), rule.ticks[0], rule.ticks[-1])

@@ -34,12 +34,16 @@ class Frames(NamedTuple):
     centre: Array  # by group, point and axis
     basis: Array  # by group, point, axis and column
 
-    def of(self, points: Array | slice) -> "Frames":
+    def of(self, points: Array) -> "Frames":
         """Return the frames at some of the points."""
-        return Frames(self.centre[:, points], self.basis[:, points])
+        return Frames(self.centre.take(points, axis=1), self.basis.take(points, axis=1))
 
     def at(self, scores: Array) -> Array:
         """Return coordinates by group, axis, point and node, from scores by axis and node."""
+        if scores.shape[:-1] == (1,):  # with the nodes outermost in memory, which is the quickest
+            u = scores[0, :, None, None] * np.ascontiguousarray(self.basis[..., 0, 0])
+            u += self.centre[..., 0]
+            return u.transpose(1, 2, 0)[:, None]
         if scores.shape[-2] == 1:  # NumPy is slow to multiply many tiny matrices
             return (self.centre[..., None] + self.basis * scores).swapaxes(1, 2)
         return (self.centre[..., None] + self.basis @ scores).swapaxes(1, 2)

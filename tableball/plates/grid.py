@@ -7,6 +7,7 @@ second node makes a coarser rule, whose difference from the whole bounds the err
 
 from dataclasses import dataclass
 from functools import cached_property, reduce
+from math import ceil
 from typing import NamedTuple
 
 import numpy as np
@@ -31,8 +32,12 @@ class Rule(NamedTuple):
     @property
     def ticks(self) -> Array:
         """The values of t. The ends are among those of the coarser rule."""
-        half = 2 * int(np.ceil(self.reach / self.step / 2))
-        return self.step * np.arange(-half, half + 1)
+        return self.step * (np.arange(self.length) - self.length // 2)
+
+    @property
+    def length(self) -> int:
+        """The number of nodes along one axis."""
+        return 4 * ceil(self.reach / self.step / 2) + 1
 
     @property
     def places(self) -> Array:
@@ -42,12 +47,12 @@ class Rule(NamedTuple):
     @property
     def shape(self) -> tuple[int, ...]:
         """The number of nodes along each axis."""
-        return (len(self.ticks),) * self.dimensions
+        return (self.length,) * self.dimensions
 
     @property
     def size(self) -> int:
         """The number of nodes."""
-        return len(self.ticks) ** self.dimensions
+        return self.length** self.dimensions
 
     @property
     def indices(self) -> Array:
@@ -127,14 +132,14 @@ def normalised(log_terms: Array) -> tuple[Array, Array]:
     """Return each term's share of the sum along the last axis, and the log of that sum."""
     # The middle node is nearly always high enough to scale by, and the search for the top is slow.
     top = log_terms[..., log_terms.shape[-1] // 2, None]
-    shares = np.exp(log_terms - top)
-    total = (shares @ np.ones(shares.shape[-1]))[..., None]
+    shares = log_terms - top
+    total = np.einsum("...k->...", np.exp(shares, out=shares))[..., None]
     if not np.isfinite(total).all():
         top = np.fmax.reduce(log_terms, axis=-1, keepdims=True)
         shares = np.exp(log_terms - np.where(np.isfinite(top), top, 0.0))
         shares[np.isnan(shares)] = 0.0
         total = shares.sum(axis=-1, keepdims=True)
-    shares /= total
+    shares *= 1 / total
     return shares, np.where(np.isinf(top), top, top + np.log(total))[..., 0]
 
 

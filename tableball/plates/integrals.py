@@ -13,6 +13,7 @@ from tableball.plates.cohort import Cohort, of_points
 from tableball.plates.frames import Frames, LogDensity, fitted
 from tableball.plates.grid import Errors, Grid, Rule
 from tableball.plates.hidden_modes import HiddenModes
+from tableball.plates.rejection import drawn_by_rejection
 
 # The first rule. Its coarser half, with a node in each sd, is good to 1e-7 for a normal.
 FIRST_STEP = 0.5
@@ -27,7 +28,7 @@ FARTHEST_SCORE = 1e30  # a tail that has not fallen off by here is taken not to
 TRUNCATION_SHARE = 0.01  # of the error allowed. Unlike the roughness, it is not overstated
 UNRESOLVED = 1e3  # the error of an integral that may have missed a mode
 FAR_BETTER_NATS = 5.0  # a node that is so much higher than the centre starts another climb
-CELLS_AT_ONCE = 2**18  # of groups times points times nodes
+CELLS_AT_ONCE = 2**19  # of groups times points times nodes
 
 type Starts = Mapping[Variable, tuple[Expr, Expr]]
 """The location and the scale of some variables' priors, where those depend on outer variables."""
@@ -92,12 +93,29 @@ class Integrals:
         """
         allowed = np.broadcast_to(effort.allowed, count)
         for points in self._pieces(np.arange(count), self.first_rule):
-            own = at_points(point, points)
-            given = self.cohort.given(own, len(points))
-            start = self._first_frames(own, len(points))
             own_effort = effort._replace(allowed=allowed[points])
-            for found in self._refined(given, start, judge, own_effort):
+            for found in self._refined(at_points(point, points), judge, own_effort):
                 yield found._replace(points=points[found.points])
+
+    def exact_draws(
+        self, point: PointDict, count: int, is_wanted: Array, rng: np.random.Generator
+    ) -> Iterator[tuple[Array, Array]]:
+        """Yield the numbers of some points, and draws at those by member, point and copy.
+
+        The members must be log-concave along one free coordinate. A few points may be left out.
+        """
+        for points in self._pieces(np.arange(count), self.first_rule):
+            given, _, frames = self._fitted(at_points(point, points), len(points))
+            drawn, is_drawn = drawn_by_rejection(self._density(given), frames, is_wanted, rng)
+            yield points[is_drawn], drawn.compress(is_drawn, axis=1)
+
+    def _fitted(self, point: PointDict, count: int) -> tuple[PointDict, Frames, Frames]:
+        """Return what is given at some points, the first frames, and those at the modes."""
+        given, start = self.cohort.given(point, count), self._first_frames(point, count)
+        frames = fitted(self._density(given), start)
+        if self._hidden_modes is not None:
+            frames = self._at_best_modes(given, frames)
+        return given, start, frames
 
     def _pieces(self, points: Array, rule: Rule) -> list[Array]:
         step = max(1, CELLS_AT_ONCE // (len(self.cohort.members) * rule.size))
@@ -136,14 +154,10 @@ class Integrals:
         centre = np.where(is_better[..., None], best[..., 0].swapaxes(1, 2), frames.centre)
         return fitted(self._density(given), frames._replace(centre=centre))
 
-    def _refined(
-        self, given: PointDict, start: Frames, judge: Judge, effort: Effort
-    ) -> Iterator[Settled]:
+    def _refined(self, point: PointDict, judge: Judge, effort: Effort) -> Iterator[Settled]:
         """Yield results on rules that are lengthened, moved to a cliff or halved, as they need."""
-        frames = fitted(self._density(given), start)
-        if self._hidden_modes is not None:
-            frames = self._at_best_modes(given, frames)
         allowed = np.asarray(effort.allowed)
+        given, start, frames = self._fitted(point, len(allowed))
         first = self.first_rule._replace(step=self.first_rule.step / 2**effort.halvings)
         waiting = {first: np.arange(len(allowed))}
         may_have_cliff = np.full(len(allowed), self.cohort.dimensions == 1)

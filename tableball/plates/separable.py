@@ -2,7 +2,8 @@
 
 Here a depends on the row and the outer point, and b on the group and the node. Since
 exp(a + b) = exp(a) exp(b), the exponentials of the rows serve all the nodes. Logs are the other
-dear step, and rows of equal weight share one, of their product.
+dear step, and rows of equal weight share one, of their product. Successes and failures share them
+too, since softplus(-x) = softplus(x) - x.
 """
 
 from typing import NamedTuple
@@ -10,15 +11,36 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from tableball import effort
 from tableball.expr import algebra as a
 from tableball.expr import layout
-from tableball.expr.kernels import Array, linear
+from tableball.expr.kernels import Array, flatten, linear, selection
 from tableball.expr.nodes import Expr, Variable, constant
 
+LINKS = ("exp", "softplus")
 MAX_OFFSET = 300.0  # past which exp(a) could underflow, where exp(a + b) does not
 FACTORS_PER_LOG = 16  # their product overflows only if their logs average more than 44
 MAX_WEIGHT = 1e8  # of all the rows. Rounding 1 + x costs each unit of it 1e-16
+MAX_MIRRORED_WEIGHT = 1e6  # since softplus(x) - x costs each unit up to 1e-13
+EXP_OPERATIONS = 5  # for an exp or a log, with the steps round it
 MAX_DEPTH = 12  # of the sums that are opened
+
+
+class Adder:
+    """Adds up weighted rows by member, at two batch axes."""
+
+    def __init__(self, matrix: sparse.csr_array) -> None:
+        self._matrix, count = matrix, matrix.shape[0]
+        # With a row for each member it need only multiply, which is several times quicker.
+        self._is_diagonal = matrix.shape[1] == count and all(
+            np.array_equal(x, np.arange(count)) for x in (matrix.indices, matrix.indptr[:-1])
+        )
+
+    def __call__(self, rows: Array) -> Array:
+        """Return a new array, with a row for each member."""
+        if self._is_diagonal:
+            return self._matrix.data[:, None, None] * flatten(rows, 2)
+        return linear(2, self._matrix, rows)
 
 
 class Sum(NamedTuple):
@@ -47,19 +69,29 @@ def as_sum(x: Expr, own: frozenset[Variable], depth: int = MAX_DEPTH) -> Sum:
     return Sum(constant(np.zeros(x.size)), x, np.arange(x.size))
 
 
+def are_mirrors(x: Expr, y: Expr) -> bool:
+    """Say whether two expressions are the softplus of one argument, and of minus that."""
+    if not x.op == y.op == "softplus":
+        return False
+    return a.neg(x.args[0]) is y.args[0] or a.neg(y.args[0]) is x.args[0]
+
+
 class SeparableRows:
     """The total of some rows by member, for an exp or a softplus of a `Sum`.
 
     Attributes
     ----------
     inputs : list of Expr
-        The values that `total` takes: one is fixed at each outer point, and the other moves.
-    cost : int
-        The operations for each node.
+        The values that `total` takes.
+    width, cost : int
+        The cells in its largest array, and the operations, for each node.
     """
 
-    def __init__(self, op: str, parts: Sum, adder: sparse.csr_array) -> None:
+    def __init__(
+        self, op: str, parts: Sum, adder: sparse.csr_array, mirrored: sparse.csr_array | None
+    ) -> None:
         offset, moving, index = parts
+        adder = adder if mirrored is None else adder + mirrored
         is_safe = a.apply("gt", MAX_OFFSET, a.apply("abs", offset))
         factors = a.switch(is_safe, a.apply("exp", offset), np.nan)
         weights, self._op = adder.sum(axis=0), op
@@ -72,38 +104,59 @@ class SeparableRows:
         else:
             order, firsts, self._layers = _layered(index, weights)
             factors, weights = layout.gather(factors, order), weights[firsts]
-        self.inputs = [factors, layout.gather(moving, index[firsts])]
         places = members[firsts], np.arange(len(firsts))
-        self._adder = sparse.csr_array((weights, places), (adder.shape[0], len(firsts)))
-        self.cost = factors.size + 8 * len(firsts)
+        self._adder = Adder(sparse.csr_array((weights, places), (adder.shape[0], len(firsts))))
+        self._runs = index[firsts]
+        self.inputs = [factors, moving]
+        self._mirrored = None
+        if mirrored is not None:
+            self._mirrored = Adder(mirrored @ selection(index, moving.size))
+            self.inputs.append(layout.linear(mirrored, offset, mirrored.shape[:1]))
+        logs = len(firsts) if op == "softplus" else 0
+        self.width = len(firsts)
+        self.cost = factors.size + EXP_OPERATIONS * (moving.size + logs)
 
     @classmethod
     def of(
-        cls, rows: Expr, adder: sparse.csr_array, own: frozenset[Variable]
+        cls,
+        rows: Expr,
+        adder: sparse.csr_array,
+        own: frozenset[Variable],
+        mirrored: sparse.csr_array | None = None,
     ) -> "SeparableRows | None":
-        """Return the quick form of some flat rows, if they have one and it saves work."""
-        if rows.op not in ("exp", "softplus"):
+        """Return the quick form of some flat rows, if they have one and it saves work.
+
+        Where the rows are softplus(x), `mirrored` may add up softplus(-x) as well.
+        """
+        if rows.op not in LINKS:
             return None
-        if np.abs(adder.data).sum() > MAX_WEIGHT:
+        weight = sum(np.abs(each.data).sum() for each in (adder, mirrored) if each is not None)
+        if weight > (MAX_WEIGHT if mirrored is None else MAX_MIRRORED_WEIGHT):
             return None
         parts = as_sum(rows.args[0], own)
-        has_repeats = len(np.unique(parts.places)) < len(parts.places)
-        return cls(rows.op, parts, adder) if has_repeats else None
+        saves_work = mirrored is not None or len(np.unique(parts.places)) < len(parts.places)
+        return cls(rows.op, parts, adder, mirrored) if saves_work else None
 
-    def total(self, factors: Array, moving: Array) -> Array:
-        """Return the total by member, point and node. Where it is not finite, it is in doubt."""
-        scales = np.exp(moving)
+    def total(self, factors: Array, moving: Array, mirrored_offsets: Array | None = None) -> Array:
+        """Return the total by member and batch. Where it is not finite, it is in doubt."""
+        scales = np.exp(moving)[self._runs]
         start, *later = self._layers
         terms = factors[:start] * scales
         if self._op == "softplus":
             terms += 1.0
+            spare = np.empty_like(terms)
             for count in later:
-                layer = factors[start : start + count] * scales[:count]
+                layer = np.multiply(factors[start : start + count], scales[:count], spare[:count])
                 layer += 1.0
                 terms[:count] *= layer
                 start += count
             np.log(terms, out=terms)
-        return linear(2, self._adder, terms)
+        total = self._adder(terms)
+        if self._mirrored is not None:
+            total -= self._mirrored(moving)
+            total -= mirrored_offsets
+        effort.spend(self.cost * terms[0].size, len(self._layers))
+        return total
 
 
 def _layered(index: Array, weights: Array) -> tuple[Array, Array, list[int]]:

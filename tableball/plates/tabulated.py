@@ -65,12 +65,10 @@ def cubic(xs: Sequence[Array] | Array, ys: Sequence[Array], x: Array) -> tuple[A
 
 def read_table(xs: Array, ys: Array, x: Array, start: Array, stop: Array) -> tuple[Array, Array]:
     """Return one table at a value of the other, and the slope. Beyond the ends it is linear."""
-    x, low, high = np.broadcast_arrays(x, start, stop - 1)
-    for _ in range(int((stop - start).max()).bit_length()):
-        middle = (low + high) // 2
-        is_past = xs[middle] <= x
-        low, high = np.where(is_past, middle, low), np.where(is_past, high, middle)
-    low = np.minimum(low, stop - 2)
+    x, low = np.broadcast_arrays(x, start)
+    for power in reversed(range(int((stop - start).max()).bit_length())):  # a binary search
+        further = np.minimum(low + 2**power, stop - 2)
+        low = low + (further - low) * (xs[further] <= x)
     first = np.clip(low - 1, start, stop - len(STENCIL))
     value, slope = cubic([xs[first + k] for k in STENCIL], [ys[first + k] for k in STENCIL], x)
     left, right, bottom, top = xs[low], xs[low + 1], ys[low], ys[low + 1]
