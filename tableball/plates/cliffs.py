@@ -21,12 +21,13 @@ MAX_ZOOMS = 24  # by when the nodes are as close as floats allow
 
 
 def at_cliffs(
-    log_density: LogDensity, grid: Grid, is_asked: Array, kinks: Array | None
+    log_density: LogDensity, grid: Grid, is_asked: Array, kinks: Array | None, spans: Array
 ) -> tuple[Frames, Array]:
     """Return frames for groups of one dimension, and how far each asked point must then reach.
 
-    That is in the new frames' units. It is 0 at a point where no frame has moved. A group with
-    no cliff is centred on its likely kink, if one is given by group and point, and is near.
+    That is in the new frames' units. It is 0 at a point where no frame has moved, and no group has
+    one of the `spans`: a distance from its old centre that it must cover. A group with no cliff is
+    centred on its likely kink, if one is given by group and point, and is near.
     """
     u, depths = grid.u[:, 0], grid.log_mass[..., None] - grid.log_terms
     # The rule's own stretching bends a tail by less than its depth.
@@ -60,9 +61,9 @@ def at_cliffs(
         )
         has_cliff |= has_kink
     centre, width = np.where(has_cliff, centre, old_centre), np.where(has_cliff, gap, old_width)
-    farthest = (np.abs(centre - old_centre) + grid.rule.farthest * old_width) / width
+    farthest = (np.abs(centre - old_centre) + np.maximum(grid.rule.farthest * old_width, spans)) / width
     frames = Frames(centre[..., None], width[..., None, None])
-    return frames, np.where(has_cliff.any(axis=0), np.fmax.reduce(farthest), 0.0)
+    return frames, np.where((has_cliff | (spans > 0)).any(axis=0), np.fmax.reduce(farthest), 0.0)
 
 
 def _bends(logs: Array) -> Array:

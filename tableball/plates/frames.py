@@ -10,16 +10,24 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tableball import effort
 from tableball.expr.kernels import Array
 
 MAX_STEPS = 24
+CONCAVE_STEPS = 5  # on a log-concave line, where there is a surer way to finish
 BOLD_STEPS = 2  # after which each step is searched along, and the widths change by half as much
 # A last step moves the centre by fewer sds than this, and the curvature by a smaller factor.
 SETTLED_MOVE, SETTLED_CURVATURE = 1.0, 2.0
 SAFE_MOVE = 3.0  # in sds. A longer step is searched along at once
 STEP_MULTIPLES = np.array([0, 1 / 64, 1 / 8, 1 / 2, 1, 4, 32])
+SLIGHT_GAIN = 0.25  # in nats
 # One step may make a width 8 times larger, or 1,000 times smaller.
 LEAST_CURVATURE, GREATEST_CURVATURE = 1 / 64, 1e6
+
+ZOOM_SCORES = np.linspace(-4, 4, 17)
+ZOOM_IN, ZOOM_OUT = 1 / 7, 30  # after zooming in, the nodes still span the last best's neighbours
+MAX_ZOOMS = 24
+NEWTON_OPERATIONS, NEWTON_STEPS = 10, 25  # for the meter: for each height, and for each step
 
 LEAST_RELATIVE_WIDTH = 1e-14
 HOPELESS_DEPTH = -1e15  # a log density below this has no digits left to show a curvature
@@ -62,49 +70,89 @@ class Frames(NamedTuple):
         return np.linalg.slogdet(self.basis).logabsdet
 
 
-def fitted(log_density: LogDensity, start: Frames) -> Frames:
+def fitted(log_density: LogDensity, start: Frames, is_log_concave: bool = False) -> Frames:
     """Return frames at a mode of each group, or wherever the climb to one has reached."""
     frames = Frames(start.centre.copy(), start.basis.copy())
     dimensions = frames.centre.shape[-1]
+    can_zoom = is_log_concave and dimensions == 1
     stencil, active = _stencil(dimensions), np.arange(frames.centre.shape[1])
-    caution = np.ones(
-        frames.centre.shape[:2]
-    )  # shortens a step that was too long at every multiple
-    for number in range(MAX_STEPS if dimensions else 0):
+    is_moving = np.ones(frames.centre.shape[:2], bool)  # by group and active point
+    caution = np.ones(is_moving.shape)  # shortens a step that was too long at every multiple
+    for number in range(0 if not dimensions else CONCAVE_STEPS if can_zoom else MAX_STEPS):
         own = frames.of(active)
         heights = log_density(active, own.at(stencil))
+        effort.spend(NEWTON_OPERATIONS * heights.size, NEWTON_STEPS)
         slopes, curvatures, directions = _differences(heights, own)
+        slopes *= is_moving[..., None]
         along = slopes / curvatures
-        move = np.einsum("...ij,...j->...i", own.basis @ directions, along)
-        length = np.sqrt((slopes * along).sum(axis=-1))
+        turned = own.basis if dimensions == 1 else own.basis @ directions
+        move = np.einsum("...ij,...j->...i", turned, along)
+        length = np.sqrt(np.einsum("...i,...i->...", slopes, along))
         mismatch = np.maximum(curvatures, 1 / curvatures).max(axis=-1)
         # At a cliff no width is right, so with each step less is asked.
         slack = max(1, number - BOLD_STEPS)
         is_fitted = (length < SETTLED_MOVE * slack**0.25) & (mismatch < SETTLED_CURVATURE * slack)
         is_hopeless = own.are_lost | (~(heights[..., 0] > HOPELESS_DEPTH) & (slack > 1))
-        is_settled = (is_fitted | is_hopeless).all(axis=0)
 
         is_bold = number < BOLD_STEPS
-        searched = length.max(axis=0) > (SAFE_MOVE if is_bold else SETTLED_MOVE / 2)
-        if searched.any():
+        searched = np.flatnonzero(length.max(axis=0) > (SAFE_MOVE if is_bold else SETTLED_MOVE / 2))
+        if searched.size:
             points = active[searched]
             move[:, searched] *= caution[:, points, None]
-            line = Frames(own.centre[:, searched], move[:, searched, :, None])
-            heights = log_density(points, line.at(STEP_MULTIPLES[None]))
-            multiples = STEP_MULTIPLES[np.fmax(heights, -np.inf).argmax(axis=-1)]
+            line = Frames(own.centre, move[..., None]).of(searched)
+            multiples = _best_multiples(log_density(points, line.at(STEP_MULTIPLES[None])))
             move[:, searched] *= multiples[..., None]
             caution[:, points] = np.where(
                 multiples, 1.0, caution[:, points] * STEP_MULTIPLES[1] / 2
             )
         # At a cliff, a wide difference finds a great curvature and a narrow one none.
         is_damped = (mismatch > SETTLED_CURVATURE) & (length < SAFE_MOVE) & (not is_bold)
-        stretch = curvatures ** np.where(is_damped, -1 / 4, -1 / 2)[..., None]
-        frames.centre[:, active] += move
-        frames.basis[:, active] = own.basis @ (directions * stretch[..., None, :])
-        active = active[~is_settled]
+        stretch = 1 / np.sqrt(curvatures)
+        stretch = np.where(is_damped[..., None], np.sqrt(stretch), stretch)
+        basis = np.where(is_moving[..., None, None], turned * stretch[..., None, :], own.basis)
+        frames.centre[:, active], frames.basis[:, active] = own.centre + move, basis
+        # A group that has settled stays put, or one among many would always be astray.
+        is_moving &= ~(is_fitted | is_hopeless)
+        is_active = is_moving.any(axis=0)
+        active, is_moving = active[is_active], is_moving[:, is_active]
         if not active.size:
             break
+    if can_zoom and active.size:
+        _zoom(log_density, frames, active, is_moving)
     return frames
+
+
+def _best_multiples(heights: Array) -> Array:
+    """Return the least multiples that gain nearly the most, so as not to stray over a plateau."""
+    heights = np.fmax(heights, -np.inf)
+    top = heights.max(axis=-1, keepdims=True)
+    is_high = heights >= top - np.fmin(SLIGHT_GAIN, (top - heights[..., :1]) / 4)
+    return STEP_MULTIPLES[is_high.argmax(axis=-1)]
+
+
+def _zoom(log_density: LogDensity, frames: Frames, points: Array, is_moving: Array) -> None:
+    """Fit, in place, the frames of log-concave lines on which Newton's method is slow.
+
+    The mode lies beside the highest of some even nodes. So their spacing is widened until that is
+    an inner one, and narrowed until a few of them are nearly as high.
+    """
+    for _ in range(MAX_ZOOMS):
+        own = frames.of(points)
+        heights = np.fmax(log_density(points, own.at(ZOOM_SCORES[None])), -np.inf)
+        effort.spend(NEWTON_OPERATIONS * heights.size, NEWTON_STEPS)
+        top, best = heights.max(axis=-1), heights.argmax(axis=-1)
+        high = (heights > top[..., None] - 1).sum(axis=-1)  # about 6, in a normal's own frame
+        is_moving &= (top > HOPELESS_DEPTH) & ~own.are_lost
+        is_beyond = (best == 0) | (best == len(ZOOM_SCORES) - 1) | (high == len(ZOOM_SCORES))
+        is_narrow = high < 3
+        stretch = np.select([~is_moving, is_beyond, is_narrow], [1, ZOOM_OUT, ZOOM_IN], high / 6)
+        frames.centre[:, points] += (is_moving * ZOOM_SCORES[best])[..., None] * own.basis[..., 0]
+        frames.basis[:, points] *= stretch[..., None, None]
+        is_moving &= is_beyond | is_narrow
+        is_active = is_moving.any(axis=0)
+        points, is_moving = points[is_active], is_moving[:, is_active]
+        if not points.size:
+            break
 
 
 def _stencil(dimensions: int) -> Array:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tableball.blocks.contract import States
+from tableball.effort import STEP_OPERATIONS
 from tableball.expr.kernels import Array
 from tableball.expr.nodes import Expr, PointDict, Variable, at_points, evaluate
 from tableball.plates.cliffs import at_cliffs
@@ -26,8 +27,10 @@ REACH_GROWTH, LONG_REACH = 1.35, 10.0  # past that reach, a line doubles instead
 CLIFF_REACH_UNIT = 12.0  # so that points whose cliffs are about as sharp share one rule
 FARTHEST_SCORE = 1e30  # a tail that has not fallen off by here is taken not to
 TRUNCATION_SHARE = 0.01  # of the error allowed. Unlike the roughness, it is not overstated
+LEVEL_TRUNCATION, PRIOR_SPAN = 0.03, 8.0  # a share beyond the rule, and a distance in prior sds
 UNRESOLVED = 1e3  # the error of an integral that may have missed a mode
 FAR_BETTER_NATS = 5.0  # a node that is so much higher than the centre starts another climb
+GRID_STEPS = 80  # in Python, to lay out and judge a grid of any size
 CELLS_AT_ONCE = 2**19  # of groups times points times nodes
 
 type Starts = Mapping[Variable, tuple[Expr, Expr]]
@@ -110,26 +113,27 @@ class Integrals:
             yield points[is_drawn], drawn.compress(is_drawn, axis=1)
 
     def _fitted(self, point: PointDict, count: int) -> tuple[PointDict, Frames, Frames]:
-        """Return what is given at some points, the first frames, and those at the modes."""
-        given, start = self.cohort.given(point, count), self._first_frames(point, count)
-        frames = fitted(self._density(given), start)
+        """Return what is given at some points, the prior's frames, and those at the modes."""
+        given, prior = self.cohort.given(point, count), self._prior_frames(point, count)
+        start = prior._replace(basis=np.minimum(prior.basis, 1))
+        frames = fitted(self._density(given), start, self._hidden_modes is None)
         if self._hidden_modes is not None:
             frames = self._at_best_modes(given, frames)
-        return given, start, frames
+        return given, prior, frames
 
     def _pieces(self, points: Array, rule: Rule) -> list[Array]:
         step = max(1, CELLS_AT_ONCE // (len(self.cohort.members) * rule.size))
         return np.split(points, range(step, len(points), step))
 
-    def _first_frames(self, point: PointDict, count: int) -> Frames:
-        """Return frames at the prior's location where that is known, and no wider than one."""
+    def _prior_frames(self, point: PointDict, count: int) -> Frames:
+        """Return frames with the prior's location and scale, where those are known."""
         cohort = self.cohort
         centre = np.zeros((len(cohort.members), count, cohort.dimensions))
         widths = np.ones(centre.shape)
         for variable, pair in self._starts.items():
             location, scale = evaluate(pair, point)
             own = cohort.member_of[variable], slice(None), cohort.axis_of[variable]
-            centre[own], widths[own] = location, np.minimum(scale, 1)
+            centre[own], widths[own] = location, scale
         return Frames(centre, widths[..., None] * np.eye(cohort.dimensions))
 
     def _density(self, given: PointDict) -> LogDensity:
@@ -157,21 +161,24 @@ class Integrals:
     def _refined(self, point: PointDict, judge: Judge, effort: Effort) -> Iterator[Settled]:
         """Yield results on rules that are lengthened, moved to a cliff or halved, as they need."""
         allowed = np.asarray(effort.allowed)
-        given, start, frames = self._fitted(point, len(allowed))
+        given, prior, frames = self._fitted(point, len(allowed))
         first = self.first_rule._replace(step=self.first_rule.step / 2**effort.halvings)
         waiting = {first: np.arange(len(allowed))}
         may_have_cliff = np.full(len(allowed), self.cohort.dimensions == 1)
         while waiting:
             # The smallest goes first, so that more points can gather for each of the larger.
             rule = min(waiting, key=lambda each: each.size)
-            for points in self._pieces(waiting.pop(rule), rule):
+            rule, gathered = self._with_longer(rule, waiting)
+            for points in self._pieces(gathered, rule):
                 grid = self._grid(of_points(given, points), frames.of(points), rule)
                 result, errors = judge(grid)
                 needs = self._needs(grid, errors, allowed[points])
                 next_rules = []
-                if (is_asked := needs.is_rough & may_have_cliff[points]).any():
+                is_level = self._are_level(grid)
+                is_asked = needs.is_rough | (needs.is_cut & is_level.any(axis=0))
+                if (is_asked := is_asked & may_have_cliff[points]).any():
                     may_have_cliff[points[is_asked]] = False
-                    next_rules = self._moved_to_cliffs(grid, is_asked, points, frames, start)
+                    next_rules = self._moved_to_cliffs(grid, is_asked, points, frames, prior)
                 is_done = np.ones(len(points), bool)
                 for alike, larger in next_rules + _grown_rules(rule, needs, first, effort):
                     if (some := points[alike & is_done]).size:
@@ -181,13 +188,32 @@ class Integrals:
                     kept = [x[:, is_done] for x in result]
                     yield Settled(points[is_done], kept, needs.error[is_done], rule)
 
+    def _with_longer(self, rule: Rule, waiting: dict[Rule, Array]) -> tuple[Rule, Array]:
+        """Take a rule's points, and join them to a longer rule's while that saves time."""
+        points = waiting.pop(rule)
+        for longer in sorted(waiting, key=lambda each: each.size):
+            if longer._replace(reach=rule.reach) == rule:
+                extra = (longer.size - rule.size) * len(points) * self.cohort.cost
+                if extra > GRID_STEPS * STEP_OPERATIONS:
+                    break
+                rule, points = longer, np.r_[points, waiting.pop(longer)]
+        return rule, points
+
+    def _are_level(self, grid: Grid) -> Array:
+        """Mark, by member and point, the log-concave densities that have hardly begun to fall."""
+        return (grid.errors.truncation > LEVEL_TRUNCATION) & (self._hidden_modes is None)
+
     def _moved_to_cliffs(
-        self, grid: Grid, is_asked: Array, points: Array, frames: Frames, start: Frames
+        self, grid: Grid, is_asked: Array, points: Array, frames: Frames, prior: Frames
     ) -> list[tuple[Array, Rule]]:
         """Move the frames at some of a grid's points, and return the rules that those then need."""
         # A Laplace prior has its kink at its location.
-        kinks = start.centre[:, points, 0] if self.cohort.has_kinks else None
-        moved, farthest = at_cliffs(self._density(grid.given), grid, is_asked, kinks)
+        locations, scales = prior.centre[:, points, 0], prior.basis[:, points, 0, 0]
+        kinks = locations if self.cohort.has_kinks else None
+        # Where the data leave a tail level, it is likely to go on until the prior ends it.
+        spans = np.abs(locations - grid.frames.centre[..., 0]) + PRIOR_SPAN * scales
+        spans = np.where(self._are_level(grid), spans, 0.0)
+        moved, farthest = at_cliffs(self._density(grid.given), grid, is_asked, kinks, spans)
         is_moved = is_asked & (farthest > 0) & (farthest < FARTHEST_SCORE)
         for old, new in zip(frames, moved, strict=True):
             old[:, points[is_moved]] = new[:, is_moved]

@@ -20,6 +20,8 @@ from tableball.expr.nodes import Expr, Variable, constant
 LINKS = ("exp", "softplus")
 MAX_OFFSET = 300.0  # past which exp(a) could underflow, where exp(a + b) does not
 FACTORS_PER_LOG = 16  # their product overflows only if their logs average more than 44
+LARGEST_UNSHIFTED = 20.0  # of b, which leaves half of that room to a
+LEAST_SHIFTED_FACTOR = 1e-19  # so that their product cannot underflow
 MAX_WEIGHT = 1e8  # of all the rows. Rounding 1 + x costs each unit of it 1e-16
 MAX_MIRRORED_WEIGHT = 1e6  # since softplus(x) - x costs each unit up to 1e-13
 EXP_OPERATIONS = 5  # for an exp or a log, with the steps round it
@@ -91,6 +93,7 @@ class SeparableRows:
         self, op: str, parts: Sum, adder: sparse.csr_array, mirrored: sparse.csr_array | None
     ) -> None:
         offset, moving, index = parts
+        self._of_moving = Adder(adder @ selection(index, moving.size))
         adder = adder if mirrored is None else adder + mirrored
         is_safe = a.apply("gt", MAX_OFFSET, a.apply("abs", offset))
         factors = a.switch(is_safe, a.apply("exp", offset), np.nan)
@@ -105,7 +108,7 @@ class SeparableRows:
             order, firsts, self._layers = _layered(index, weights)
             factors, weights = layout.gather(factors, order), weights[firsts]
         places = members[firsts], np.arange(len(firsts))
-        self._adder = Adder(sparse.csr_array((weights, places), (adder.shape[0], len(firsts))))
+        self._of_runs = Adder(sparse.csr_array((weights, places), (adder.shape[0], len(firsts))))
         self._runs = index[firsts]
         self.inputs = [factors, moving]
         self._mirrored = None
@@ -139,24 +142,35 @@ class SeparableRows:
 
     def total(self, factors: Array, moving: Array, mirrored_offsets: Array | None = None) -> Array:
         """Return the total by member and batch. Where it is not finite, it is in doubt."""
+        effort.spend(self.cost * moving[0].size, len(self._layers))
+        if self._op == "exp":
+            return self._of_runs(factors * np.exp(moving)[self._runs])
+        if moving.max() < LARGEST_UNSHIFTED:
+            total = self._of_runs(self._logs(factors, moving, None))
+            shifted = moving
+        else:  # a large b is taken out of the log, as 1 + exp(a + b) = exp(b) (exp(-b) + exp(a))
+            shifts, shifted = np.maximum(moving, 0), np.minimum(moving, 0)
+            factors = np.where(factors > LEAST_SHIFTED_FACTOR, factors, np.nan)
+            total = self._of_runs(self._logs(factors, shifted, np.exp(-shifts)[self._runs]))
+            total += self._of_moving(shifts)
+        if self._mirrored is not None:
+            total -= self._mirrored(shifted)
+            total -= mirrored_offsets
+        return total
+
+    def _logs(self, factors: Array, moving: Array, ones: Array | None) -> Array:
+        """Return the log of each run's product of `ones` + `factors` × exp(`moving`)."""
         scales = np.exp(moving)[self._runs]
         start, *later = self._layers
-        terms = factors[:start] * scales
-        if self._op == "softplus":
-            terms += 1.0
-            spare = np.empty_like(terms)
-            for count in later:
-                layer = np.multiply(factors[start : start + count], scales[:count], spare[:count])
-                layer += 1.0
-                terms[:count] *= layer
-                start += count
-            np.log(terms, out=terms)
-        total = self._adder(terms)
-        if self._mirrored is not None:
-            total -= self._mirrored(moving)
-            total -= mirrored_offsets
-        effort.spend(self.cost * terms[0].size, len(self._layers))
-        return total
+        products = factors[:start] * scales
+        products += 1.0 if ones is None else ones
+        spare = np.empty_like(products)
+        for count in later:
+            layer = np.multiply(factors[start : start + count], scales[:count], spare[:count])
+            layer += 1.0 if ones is None else ones[:count]
+            products[:count] *= layer
+            start += count
+        return np.log(products, out=products)
 
 
 def _layered(index: Array, weights: Array) -> tuple[Array, Array, list[int]]:
