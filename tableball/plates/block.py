@@ -17,14 +17,14 @@ from tableball.blocks.folds import Folds, LogRatios
 from tableball.errors import NoExactSolution, NotConverged
 from tableball.expr import threads
 from tableball.expr.kernels import Array, systematic_sample
-from tableball.expr.layout import ranks_within
 from tableball.expr.nodes import Expr, PointDict, Variable, at_points, batch_of, in_order
 from tableball.plates.cohort import Cohort, cohorts_of
 from tableball.plates.drawing import drawn_from, judged_for_draws
 from tableball.plates.grid import Errors, Grid
 from tableball.plates.groups import MAX_GROUP_DIMENSIONS, NO_GROUP, Groups
-from tableball.plates.integrals import UNRESOLVED, Effort, Integrals, Starts
+from tableball.plates.integrals import UNRESOLVED, Effort, Integrals, Settled, Starts
 from tableball.plates.leaving_out import plate_ratios
+from tableball.plates.like_points import MEASURED_SHARE, exact_draws, settled_alike
 from tableball.plates.outcomes import outcomes_in
 
 FRAME_NODES = 10  # about what finding a frame costs, for each dimension
@@ -38,7 +38,7 @@ SCANNED_GROWTH = 8  # on top of that, as a line that has missed a mode is of no 
 SAFER_GROWTH = 4  # of that bound, each time that it proves too low where there is mass
 SAFER_FORMS = 2  # each of which repeats the whole outer integral
 DRAWN_GROWTH = 8  # on top of it for draws, since a cdf needs closer nodes than a total
-MOST_REJECTED_COPIES = 8  # of a group. With more, one table serves them all for less
+MOST_REJECTED_COPIES = 40  # of a group. With more, one table serves them all for less
 MOST_TRUNCATION = 0.1  # of a group's mass that may lie beyond its rule, or the total is unknown
 MEASURED_POINTS = 24  # at which the error is measured against finer rules
 
@@ -116,47 +116,63 @@ class Plate(Block):
         """
         return errors.squared() if self._is_trusting else errors
 
-    def _totals(self, point: PointDict) -> Array:
+    def _totals(self, point: PointDict, may_guess: bool = False) -> Array:
         """Return the log mass stacked on a bound on its error, which is usually far too high."""
-        count = batch_of(point)
-
-        def of_cohort(integrals: Integrals) -> Array:
-            copies = self._copies[integrals.cohort.members]
-
-            def judge(grid: Grid) -> tuple[list[Array], Errors]:
-                roughness, truncation, reach = self.expected(grid.errors)
-                gap = np.abs(copies @ grid.errors.roughness)
-                totals = np.stack([copies @ grid.log_mass, gap, truncation.max(axis=0)])
-                return [totals], Errors(
-                    copies[:, None] * roughness, copies[:, None] * truncation, reach
-                )
-
-            share = copies.sum() / self._groups.count
-            effort = self.effort(integrals, share * self.tolerance / 2)
-            both = np.empty((2, count))
-            for points, [(total, gap, cut)], error, _ in integrals.settled(
-                point, count, judge, effort
-            ):
-                is_known = (error < UNRESOLVED) & (cut <= MOST_TRUNCATION)
-                both[:, points] = np.where(is_known, total, np.nan), np.maximum(gap, error)
-            return both
-
         with np.errstate(all="ignore"):
-            return np.sum(threads.spread(of_cohort, self._distinct), axis=0)
+            each = threads.spread(partial(self._of_cohort, point, may_guess), self._distinct)
+            return np.sum(each, axis=0)
+
+    def _of_cohort(self, point: PointDict, may_guess: bool, integrals: Integrals) -> Array:
+        count, copies = batch_of(point), self._copies[integrals.cohort.members]
+
+        def judge(grid: Grid) -> tuple[list[Array], Errors]:
+            roughness, truncation, reach = self.expected(grid.errors)
+            gap = np.abs(copies @ grid.errors.roughness)
+            totals = np.stack([copies @ grid.log_mass, gap, truncation.max(axis=0)])
+            return [totals], Errors(
+                copies[:, None] * roughness, copies[:, None] * truncation, reach
+            )
+
+        both, is_left = np.empty((2, count)), np.ones(count, bool)
+
+        def keep(points: Array, settled: Settled) -> None:
+            [(total, gap, cut)], error = settled.result, settled.error
+            is_known = (error < UNRESOLVED) & (cut <= MOST_TRUNCATION)
+            both[:, points] = np.where(is_known, total, np.nan), np.maximum(gap, error)
+            is_left[points] = False
+
+        effort = self.effort(integrals, copies.sum() / self._groups.count * self.tolerance / 2)
+        if may_guess and self._guesses_in(integrals):
+            for settled in settled_alike(integrals, point, count, judge, effort):
+                keep(settled.points, settled)
+        if (left := np.flatnonzero(is_left)).size:
+            for settled in integrals.settled(at_points(point, left), len(left), judge, effort):
+                keep(left[settled.points], settled)
+        return both
+
+    def _guesses_in(self, integrals: Integrals) -> bool:
+        """Say whether a cohort's log mass may come from a small rule, in a large batch."""
+        return integrals.is_concave_line and self._is_trusting
 
     def log_mass(self, point: PointDict) -> Array:
         """Return the sum of the groups' log integrals, or NaN where one may be far off."""
-        return self._totals(point)[0]
+        return self._totals(point, may_guess=True)[0]
 
     def mean_error(self, point: PointDict, weights: Array) -> float:
-        """Return the error of `log_mass`, averaged over some weighted points.
+        """Return the error of `log_mass`, averaged over some weighted points."""
+        may_have_guessed = len(weights) > 1 and any(map(self._guesses_in, self._distinct))
+        of_small_rules = MEASURED_SHARE * self.tolerance / 2 if may_have_guessed else 0.0
+        return of_small_rules + self._usual_error(point, weights, self.tolerance - of_small_rules)
+
+    def _usual_error(self, point: PointDict, weights: Array, allowed: float) -> float:
+        """Return the mean error of the usual rules.
 
         If the bound is too high, the error is measured against finer rules, at a sample of the
         points that follows their shares of that bound.
         """
         log_mass, bounds = self._totals(point)
         shares = weights * np.fmin(bounds, UNRESOLVED)
-        if (bound := float(shares.sum())) <= self.tolerance or not self._is_trusting:
+        if (bound := float(shares.sum())) <= allowed or not self._is_trusting:
             return bound
         some, counts = systematic_sample(shares, MEASURED_POINTS)
         finer, finer_bounds = self.safer()._totals(at_points(point, some))
@@ -201,12 +217,10 @@ class Plate(Block):
         distinct = batch_of(point)  # which is 1 if there is no outer variable
         is_left = np.ones(distinct, bool)
         copies = np.bincount(members)
-        is_concave = self._groups.is_log_concave and all(v.unbounded for v in cohort.axis_of)
-        is_plain = is_concave and cohort.dimensions == 1 and distinct == count
-        if is_plain and copies.max() <= MOST_REJECTED_COPIES:
-            is_wanted, ranks = np.arange(copies.max()) < copies[:, None], ranks_within(members)
-            for points, drawn in integrals.exact_draws(point, count, is_wanted, rng):
-                u[served[:, None], 0, points], is_left[points] = drawn[members, :, ranks], False
+        if integrals.is_concave_line and distinct == count and copies.max() <= MOST_REJECTED_COPIES:
+            rows = served[np.argsort(members, kind="stable"), None]
+            for points, drawn in exact_draws(integrals, point, count, copies, rng):
+                u[rows, 0, points], is_left[points] = drawn, False
         if not (left := np.flatnonzero(is_left)).size:
             return
 

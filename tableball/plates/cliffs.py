@@ -61,7 +61,9 @@ def at_cliffs(
         )
         has_cliff |= has_kink
     centre, width = np.where(has_cliff, centre, old_centre), np.where(has_cliff, gap, old_width)
-    farthest = (np.abs(centre - old_centre) + np.maximum(grid.rule.farthest * old_width, spans)) / width
+    farthest = (
+        np.abs(centre - old_centre) + np.maximum(grid.rule.farthest * old_width, spans)
+    ) / width
     frames = Frames(centre[..., None], width[..., None, None])
     return frames, np.where((has_cliff | (spans > 0)).any(axis=0), np.fmax.reduce(farthest), 0.0)
 

@@ -52,7 +52,7 @@ class Rule(NamedTuple):
     @property
     def size(self) -> int:
         """The number of nodes."""
-        return self.length** self.dimensions
+        return self.length**self.dimensions
 
     @property
     def indices(self) -> Array:

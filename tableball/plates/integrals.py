@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tableball.blocks.contract import States
-from tableball.effort import STEP_OPERATIONS
+from tableball.effort import STEP_OPERATIONS, spend
 from tableball.expr.kernels import Array
 from tableball.expr.nodes import Expr, PointDict, Variable, at_points, evaluate
 from tableball.plates.cliffs import at_cliffs
@@ -14,7 +14,6 @@ from tableball.plates.cohort import Cohort, of_points
 from tableball.plates.frames import Frames, LogDensity, fitted
 from tableball.plates.grid import Errors, Grid, Rule
 from tableball.plates.hidden_modes import HiddenModes
-from tableball.plates.rejection import drawn_by_rejection
 
 # The first rule. Its coarser half, with a node in each sd, is good to 1e-7 for a normal.
 FIRST_STEP = 0.5
@@ -30,7 +29,8 @@ TRUNCATION_SHARE = 0.01  # of the error allowed. Unlike the roughness, it is not
 LEVEL_TRUNCATION, PRIOR_SPAN = 0.03, 8.0  # a share beyond the rule, and a distance in prior sds
 UNRESOLVED = 1e3  # the error of an integral that may have missed a mode
 FAR_BETTER_NATS = 5.0  # a node that is so much higher than the centre starts another climb
-GRID_STEPS = 80  # in Python, to lay out and judge a grid of any size
+# To lay out and judge a grid: the operations for each node, and the steps in Python.
+GRID_OPERATIONS, GRID_STEPS = 8, 80
 CELLS_AT_ONCE = 2**19  # of groups times points times nodes
 
 type Starts = Mapping[Variable, tuple[Expr, Expr]]
@@ -43,6 +43,23 @@ class Effort(NamedTuple):
     allowed: Array | float  # the error at each point
     most_nodes: float
     halvings: int = 0  # of the first rule's step, however small its error
+
+
+class Fitted(NamedTuple):
+    """What is given at some points, and the frames of the priors and of the modes."""
+
+    given: PointDict
+    prior: Frames
+    frames: Frames
+
+
+class Needs(NamedTuple):
+    """What is wrong with a rule, by point."""
+
+    is_rough: Array
+    is_cut: Array
+    reach: Array  # the least that holds every node that matters
+    error: Array
 
 
 class Settled(NamedTuple):
@@ -80,6 +97,9 @@ class Integrals:
             if v in cohort.smaller
         }
         self.first_rule = first_rule(cohort.dimensions, is_log_concave)
+        # A map to a free coordinate could bend a density that is concave in a bounded variable.
+        is_free = all(variable.unbounded for variable in cohort.axis_of)
+        self.is_concave_line = is_log_concave and cohort.dimensions == 1 and is_free
         is_safe = is_log_concave or not cohort.dimensions
         self._hidden_modes = None if is_safe else HiddenModes(cohort, states)
 
@@ -95,33 +115,22 @@ class Integrals:
         A point whose rule cannot grow any more is yielded too, with its larger error.
         """
         allowed = np.broadcast_to(effort.allowed, count)
-        for points in self._pieces(np.arange(count), self.first_rule):
+        for points in self.pieces(np.arange(count), self.first_rule):
             own_effort = effort._replace(allowed=allowed[points])
             for found in self._refined(at_points(point, points), judge, own_effort):
                 yield found._replace(points=points[found.points])
 
-    def exact_draws(
-        self, point: PointDict, count: int, is_wanted: Array, rng: np.random.Generator
-    ) -> Iterator[tuple[Array, Array]]:
-        """Yield the numbers of some points, and draws at those by member, point and copy.
-
-        The members must be log-concave along one free coordinate. A few points may be left out.
-        """
-        for points in self._pieces(np.arange(count), self.first_rule):
-            given, _, frames = self._fitted(at_points(point, points), len(points))
-            drawn, is_drawn = drawn_by_rejection(self._density(given), frames, is_wanted, rng)
-            yield points[is_drawn], drawn.compress(is_drawn, axis=1)
-
-    def _fitted(self, point: PointDict, count: int) -> tuple[PointDict, Frames, Frames]:
-        """Return what is given at some points, the prior's frames, and those at the modes."""
+    def fitted(self, point: PointDict, count: int) -> Fitted:
+        """Return the frames at some points, with what was found on the way."""
         given, prior = self.cohort.given(point, count), self._prior_frames(point, count)
         start = prior._replace(basis=np.minimum(prior.basis, 1))
-        frames = fitted(self._density(given), start, self._hidden_modes is None)
+        frames = fitted(self.density(given), start, self._hidden_modes is None)
         if self._hidden_modes is not None:
             frames = self._at_best_modes(given, frames)
-        return given, prior, frames
+        return Fitted(given, prior, frames)
 
-    def _pieces(self, points: Array, rule: Rule) -> list[Array]:
+    def pieces(self, points: Array, rule: Rule) -> list[Array]:
+        """Cut some points into as many as can share one grid."""
         step = max(1, CELLS_AT_ONCE // (len(self.cohort.members) * rule.size))
         return np.split(points, range(step, len(points), step))
 
@@ -136,10 +145,13 @@ class Integrals:
             centre[own], widths[own] = location, scale
         return Frames(centre, widths[..., None] * np.eye(cohort.dimensions))
 
-    def _density(self, given: PointDict) -> LogDensity:
+    def density(self, given: PointDict) -> LogDensity:
+        """Return the members' log density at any of some points."""
         return lambda some, u: self.cohort.log_density(of_points(given, some), u)
 
-    def _grid(self, given: PointDict, frames: Frames, rule: Rule) -> Grid:
+    def grid(self, given: PointDict, frames: Frames, rule: Rule) -> Grid:
+        """Evaluate a rule in some frames."""
+        spend(GRID_OPERATIONS * frames.centre[..., :1].size * rule.size, GRID_STEPS)
         scores, log_volumes = rule.scores(rule.ticks[rule.indices])
         u = frames.at(scores)
         log_terms = self.cohort.log_density(given, u)
@@ -149,19 +161,19 @@ class Integrals:
 
     def _at_best_modes(self, given: PointDict, frames: Frames) -> Frames:
         """Climb again from the best node of a scan, in groups where that is far the better."""
-        grid = self._grid(given, frames, self.first_rule._replace(step=2 * FIRST_STEP))
+        grid = self.grid(given, frames, self.first_rule._replace(step=2 * FIRST_STEP))
         logs = np.fmax(grid.log_terms, -np.inf)
         is_better = logs.max(axis=-1) > logs[..., grid.rule.size // 2] + FAR_BETTER_NATS
         if not is_better.any():
             return frames
         best = np.take_along_axis(grid.u, logs.argmax(axis=-1)[:, None, :, None], axis=-1)
         centre = np.where(is_better[..., None], best[..., 0].swapaxes(1, 2), frames.centre)
-        return fitted(self._density(given), frames._replace(centre=centre))
+        return fitted(self.density(given), frames._replace(centre=centre))
 
     def _refined(self, point: PointDict, judge: Judge, effort: Effort) -> Iterator[Settled]:
         """Yield results on rules that are lengthened, moved to a cliff or halved, as they need."""
         allowed = np.asarray(effort.allowed)
-        given, prior, frames = self._fitted(point, len(allowed))
+        given, prior, frames = self.fitted(point, len(allowed))
         first = self.first_rule._replace(step=self.first_rule.step / 2**effort.halvings)
         waiting = {first: np.arange(len(allowed))}
         may_have_cliff = np.full(len(allowed), self.cohort.dimensions == 1)
@@ -169,10 +181,10 @@ class Integrals:
             # The smallest goes first, so that more points can gather for each of the larger.
             rule = min(waiting, key=lambda each: each.size)
             rule, gathered = self._with_longer(rule, waiting)
-            for points in self._pieces(gathered, rule):
-                grid = self._grid(of_points(given, points), frames.of(points), rule)
+            for points in self.pieces(gathered, rule):
+                grid = self.grid(of_points(given, points), frames.of(points), rule)
                 result, errors = judge(grid)
-                needs = self._needs(grid, errors, allowed[points])
+                needs = self.needs(grid, errors, allowed[points])
                 next_rules = []
                 is_level = self._are_level(grid)
                 is_asked = needs.is_rough | (needs.is_cut & is_level.any(axis=0))
@@ -213,7 +225,7 @@ class Integrals:
         # Where the data leave a tail level, it is likely to go on until the prior ends it.
         spans = np.abs(locations - grid.frames.centre[..., 0]) + PRIOR_SPAN * scales
         spans = np.where(self._are_level(grid), spans, 0.0)
-        moved, farthest = at_cliffs(self._density(grid.given), grid, is_asked, kinks, spans)
+        moved, farthest = at_cliffs(self.density(grid.given), grid, is_asked, kinks, spans)
         is_moved = is_asked & (farthest > 0) & (farthest < FARTHEST_SCORE)
         for old, new in zip(frames, moved, strict=True):
             old[:, points[is_moved]] = new[:, is_moved]
@@ -222,7 +234,7 @@ class Integrals:
         lengths = np.unique(reach[is_moved]).tolist()
         return [(reach == own, grid.rule._replace(reach=own, bend=SCAN_BEND)) for own in lengths]
 
-    def _needs(self, grid: Grid, errors: Errors, allowed: Array) -> "_Needs":
+    def needs(self, grid: Grid, errors: Errors, allowed: Array) -> Needs:
         """Weigh a judge's errors, for all the groups together, against what is allowed."""
         # The groups' errors may well cancel in the total, but each group's matters too.
         roughness = np.maximum(
@@ -238,16 +250,7 @@ class Integrals:
         is_cut = (truncation > TRUNCATION_SHARE * allowed) & (grid.rule.farthest < FARTHEST_SCORE)
         # A sum that is cut short looks rough too.
         is_rough = (roughness > allowed) & ~(is_cut & (truncation > roughness))
-        return _Needs(is_rough & can_improve, is_cut & can_improve, reach, roughness + truncation)
-
-
-class _Needs(NamedTuple):
-    """What is wrong with a rule, by point."""
-
-    is_rough: Array
-    is_cut: Array
-    reach: Array  # the least that holds every node that matters
-    error: Array
+        return Needs(is_rough & can_improve, is_cut & can_improve, reach, roughness + truncation)
 
 
 def first_rule(dimensions: int, is_log_concave: bool) -> Rule:
@@ -258,9 +261,7 @@ def first_rule(dimensions: int, is_log_concave: bool) -> Rule:
     return Rule(dimensions, FIRST_STEP, SCAN_REACH[dimensions], SCAN_BEND)
 
 
-def _grown_rules(
-    rule: Rule, needs: _Needs, first: Rule, effort: Effort
-) -> list[tuple[Array, Rule]]:
+def _grown_rules(rule: Rule, needs: Needs, first: Rule, effort: Effort) -> list[tuple[Array, Rule]]:
     """Return the finer or longer rules that can be afforded, each with the points that need it."""
     found = []
     for is_rough, is_cut in ((True, True), (True, False), (False, True)):

@@ -1,0 +1,91 @@
+"""Serve a large batch of like points with less work, where the groups are log-concave lines.
+
+Their frames are guessed, and their rule is the smallest that is measured to do at a pilot. Each
+function yields the points that it has served, and leaves the others to `Integrals.settled`.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from tableball.expr.kernels import Array
+from tableball.expr.nodes import PointDict, at_points
+from tableball.plates.frames import Frames
+from tableball.plates.grid import Rule
+from tableball.plates.guesses import Guess, guess_for
+from tableball.plates.integrals import Effort, Integrals, Judge, Needs, Settled
+from tableball.plates.rejection import drawn_by_rejection
+
+SMALLEST_RULE = Rule(1, step=0.75, reach=4.5, bend=4.0)  # 13 nodes, out to 5.5 sds
+MAX_TRIALS = 7  # of rules, each with four more nodes than the last
+# A rule must serve this share of the pilot, and with this share of the error, to leave some room.
+SERVED_SHARE, PILOT_SHARE = 0.85, 0.3
+# Of the error allowed. At the pilot, the small rule must be this close to the usual ones.
+MEASURED_SHARE = 0.1
+
+
+def _guess(integrals: Integrals, point: PointDict, count: int) -> Guess | None:
+    return guess_for(
+        point, count, lambda some: integrals.fitted(at_points(point, some), len(some)).frames
+    )
+
+
+def settled_alike(
+    integrals: Integrals, point: PointDict, count: int, judge: Judge, effort: Effort
+) -> Iterator[Settled]:
+    """Yield a judge's results where a small rule will do. The first of them must be a log mass."""
+    if (guess := _guess(integrals, point, count)) is None:
+        return
+
+    def tried(points: Array, rule: Rule, share: float = 1.0) -> tuple[Settled, Needs]:
+        given = integrals.cohort.given(at_points(point, points), len(points))
+        grid = integrals.grid(given, guess.at(points), rule)
+        result, errors = judge(grid)
+        needs = integrals.needs(grid, errors, share * np.asarray(effort.allowed))
+        is_served = ~(needs.is_rough | needs.is_cut) & np.isfinite(grid.log_mass).all(axis=0)
+        kept = [x[:, is_served] for x in result]
+        return Settled(points[is_served], kept, needs.error[is_served], rule), needs
+
+    usual = np.empty(count)
+    pilot = guess.pilot
+    for found in integrals.settled(at_points(point, pilot), len(pilot), judge, effort):
+        usual[pilot[found.points]] = found.result[0][0]
+    rule = SMALLEST_RULE
+    for _ in range(MAX_TRIALS):
+        found, needs = tried(pilot, rule, PILOT_SHARE)
+        misses = np.abs(found.result[0][0] - usual[found.points])
+        is_close = (misses <= MEASURED_SHARE * np.asarray(effort.allowed)).all()
+        if is_close and len(found.points) >= SERVED_SHARE * len(pilot):
+            for points in integrals.pieces(np.arange(count), rule):
+                yield tried(points, rule)[0]
+            return
+        rule = _with_more_nodes(rule, is_longer=needs.is_cut.sum() > needs.is_rough.sum())
+
+
+def _with_more_nodes(rule: Rule, is_longer: bool) -> Rule:
+    half = rule.length // 2 + 2
+    step = rule.step if is_longer else rule.ticks[-1] / half
+    return rule._replace(step=step, reach=step * (half - 1 / 2))  # which rounds up to `half` steps
+
+
+def exact_draws(
+    integrals: Integrals, point: PointDict, count: int, copies: Array, rng: np.random.Generator
+) -> Iterator[tuple[Array, Array]]:
+    """Yield the numbers of some points, and so many draws for each member, by draw and point."""
+    guess, is_left = _guess(integrals, point, count), np.ones(count, bool)
+
+    def framed(points: Array, is_guessed: bool) -> tuple[PointDict, Frames]:
+        own = at_points(point, points)
+        if guess is not None and is_guessed:
+            return integrals.cohort.given(own, len(points)), guess.at(points)
+        given, _, frames = integrals.fitted(own, len(points))
+        return given, frames
+
+    for is_guessed in (False,) if guess is None else (True, False):
+        for points in integrals.pieces(np.flatnonzero(is_left), SMALLEST_RULE):
+            given, frames = framed(points, is_guessed)
+            drawn, is_drawn = drawn_by_rejection(integrals.density(given), frames, copies, rng)
+            is_left[points[is_drawn]] = False
+            yield points[is_drawn], drawn.compress(is_drawn, axis=1)
+        if not is_left.any():
+            return
