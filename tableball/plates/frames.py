@@ -48,7 +48,7 @@ class Frames(NamedTuple):
 
     def at(self, scores: Array) -> Array:
         """Return coordinates by group, axis, point and node, from scores by axis and node."""
-        if scores.shape[:-1] == (1,):  # with the nodes outermost in memory, which is the quickest
+        if scores.ndim == 2 and self.centre.shape[-1] == 1:  # quickest with the nodes outermost
             u = scores[0, :, None, None] * np.ascontiguousarray(self.basis[..., 0, 0])
             u += self.centre[..., 0]
             return u.transpose(1, 2, 0)[:, None]
@@ -123,11 +123,11 @@ def fitted(log_density: LogDensity, start: Frames, is_log_concave: bool = False)
 
 
 def _best_multiples(heights: Array) -> Array:
-    """Return the least multiples that gain nearly the most, so as not to stray over a plateau."""
+    """Return the best multiples, but no long one that gains little, which strays on a plateau."""
     heights = np.fmax(heights, -np.inf)
-    top = heights.max(axis=-1, keepdims=True)
-    is_high = heights >= top - np.fmin(SLIGHT_GAIN, (top - heights[..., :1]) / 4)
-    return STEP_MULTIPLES[is_high.argmax(axis=-1)]
+    is_high = (heights >= heights.max(axis=-1, keepdims=True) - SLIGHT_GAIN) & (STEP_MULTIPLES >= 1)
+    best = heights.argmax(axis=-1)
+    return STEP_MULTIPLES[np.where(STEP_MULTIPLES[best] > 1, is_high.argmax(axis=-1), best)]
 
 
 def _zoom(log_density: LogDensity, frames: Frames, points: Array, is_moving: Array) -> None:

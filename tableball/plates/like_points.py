@@ -16,7 +16,7 @@ from tableball.plates.guesses import Guess, guess_for
 from tableball.plates.integrals import Effort, Integrals, Judge, Needs, Settled
 from tableball.plates.rejection import drawn_by_rejection
 
-SMALLEST_RULE = Rule(1, step=0.75, reach=4.5, bend=4.0)  # 13 nodes, out to 5.5 sds
+SMALLEST_RULE = Rule(1, step=0.75, reach=4.5, bend=3.0)  # 13 nodes, out to 6.4 sds
 MAX_TRIALS = 7  # of rules, each with four more nodes than the last
 # A rule must serve this share of the pilot, and with this share of the error, to leave some room.
 SERVED_SHARE, PILOT_SHARE = 0.85, 0.3

@@ -53,6 +53,24 @@ def test_a_total_that_floats_could_spoil_is_right_or_not_finite():
     np.testing.assert_allclose(quick[is_trusted], plain[is_trusted], 1e-11, 1e-12)
 
 
+@pytest.mark.parametrize("spread", [2, 1e3, 1e20])
+def test_successes_and_failures_add_up_together_however_large_the_effects(spread):
+    with pm.Model() as model:
+        x, b = pm.Normal("x", shape=4), pm.Normal("b")
+    x, b, rows = map(
+        read(Snapshot.of(model)).expression, (x, b, pt.softplus(x[GROUP] + b * COVARIATE))
+    )
+    effects = np.random.default_rng(0).normal(0, spread, (4, 1, 50))
+    members = np.arange(4)[:, None] == GROUP
+    misses, hits = members * (GROUP != 0) * (COVARIATE < 1), members * 3.0 * (COVARIATE > -1)
+    adder, mirrored = sparse.csr_array(1.0 * misses), sparse.csr_array(hits)
+    quick = SeparableRows.of(rows, adder, frozenset([x]), mirrored)
+    found = quick.total(*evaluate(quick.inputs, {x: effects, b: np.full((1, 1), 0.7)}, 2))
+    eta = effects[GROUP, 0] + 0.7 * COVARIATE[:, None]
+    expected = misses @ np.logaddexp(0, eta) + hits @ np.logaddexp(0, -eta)
+    np.testing.assert_allclose(found[:, 0], expected, 1e-11, 1e-11)
+
+
 def test_a_slope_for_each_row_has_no_quick_form():
     assert quick_and_plain(pt.softplus, lambda x, b: x[GROUP] * COVARIATE + b, [1])[0] is None
 
