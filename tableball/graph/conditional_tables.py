@@ -1,8 +1,8 @@
 """Read a node of a Bayesian network: a scalar Categorical whose `p` is a row of a fixed table.
 
-Its log density is one entry of the table's log. Reading it whole takes a quarter of the time that
-reading its operations one by one does, which in a network is the largest cost. Anything that is in
-doubt, such as an index that may be out of range, is left to the general reader.
+Its log density is one entry of the table's log. To read its operations one by one would take longer
+than to solve a small network, so it is read whole. Anything that is in doubt, such as an index that
+may be out of range, is left to the general reader.
 """
 
 from math import inf, log

@@ -104,7 +104,7 @@ class BucketTree:
         """Go forward in plain probabilities, or return None if that could underflow."""
         if (found := exponentiated(logs)) is None:
             return None
-        buckets, all_spans = map(self._by_bucket, found)
+        buckets, all_spans = self._by_bucket(found[0]), self._by_bucket(found[1])
         log_scale, masses, products = 0.0, [], {}
         for vertex, clique in self._cliques.items():
             tables, spans = buckets.pop(vertex), all_spans.pop(vertex)

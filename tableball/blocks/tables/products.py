@@ -3,9 +3,9 @@
 Every table here has an axis for each vertex of the bucket's clique, of length 1 if it does not
 depend on that vertex. Then come an axis for the members of a stack, and one for the batch.
 
-Tables of logs are shifted by their maxima before they are exponentiated, as in log-sum-exp. The
-product over a large clique need not be formed: its tables are dealt to two smaller *sides*, and
-the sum is then a product of two matrices.
+Tables of logs are shifted by their maxima before they are exponentiated, as in log-sum-exp. Tables
+of probabilities are only multiplied. The product over a large clique need not be formed: its tables
+are dealt to two smaller *sides*, and the sum is then a product of two matrices.
 """
 
 from collections.abc import Iterable, Sequence
@@ -135,7 +135,8 @@ def _shifted_sum(tables: list[Array]) -> tuple[Array, Array]:
 
 def _contracted(left: Array, right: Array, shape: Sequence[int]) -> Array:
     """Multiply two tables and sum over the axes on which `shape` is 1, without their product."""
-    shared, rows, columns, inner, ones = [], [], [], [], []
+    # It is a product of two stacks of matrices, and each axis has one of these parts in that.
+    shared, rows, columns, inner, ones = (list[int]() for _ in range(5))
     for axis, (in_left, in_right) in enumerate(zip(left.shape, right.shape, strict=True)):
         is_summed = axis < len(shape) and shape[axis] == 1
         if in_left == in_right:
