@@ -29,9 +29,10 @@ for name, prior in rankings[1].prior_poa.items():
 console.print(table)
 
 works = doubting.sensors["beacon"].posterior["works"].mean()
+onward = " and ".join(assignment.name for assignment in trusting.assignments)
 say(
     f"If we trust the beacon, the search so far had a {trusting.cumulative_pos:.0%} chance of "
-    f"success, and the next team goes to {trusting.ranking.name[1]}. If it may be dead, that "
+    f"success, and the next team goes to {onward}. If it may be dead, that "
     f"chance is {doubting.cumulative_pos:.0%}. The silence lowers the probability that it works "
     f"from 60% to {works:.0%}, and the team goes back to {doubting.ranking.name[1]}."
 )

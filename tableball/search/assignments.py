@@ -11,8 +11,8 @@ from tableball.expr.kernels import Array
 from tableball.search.grid import Grid
 from tableball.text import percent
 
-MAX_PATCHES = 20  # the oldest handhelds still in use keep 20 tracks,
-MAX_CORNERS = 250  # of 250 or 500 points each
+# An old handheld GPS may keep only 20 tracks of 500 points, and GPX adds some to the corners.
+MAX_PATCHES, MAX_CORNERS = 20, 250
 LOOSE = 0.8  # outlines with less than this share of cells that get hours get a note
 TOUCHING = np.ones((3, 3))  # cells that share only a corner are connected too
 

@@ -13,7 +13,7 @@ from tableball.search.positions import chart
 # The round intervals of a chart, in minutes.
 STEPS = [0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 30]
 STEPS += [60 * degrees for degrees in (1, 2, 5, 10, 20, 30, 60)]
-MOST_LABELS = 6  # along one edge
+MOST_LABELS = 7  # along one edge
 SAMPLES = 101  # along an edge or a line, which may be curved
 
 

@@ -59,16 +59,6 @@ class Track:
     outliers: int
 
     @property
-    def start(self) -> Array:
-        """Where each leg that counts begins."""
-        return self.legs.start
-
-    @property
-    def end(self) -> Array:
-        """Where each leg that counts ends."""
-        return self.legs.end
-
-    @property
     def dropped(self) -> dict[str, shapely.MultiLineString]:
         """The stretches that were left out, by reason. Jitter is not one: it lies on the track."""
         lost = {reason: legs for reason, legs in self.lost.items() if reason != "jitter"}
