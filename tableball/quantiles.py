@@ -77,9 +77,36 @@ def quantiles_on_grid(tail: Callable[[Array, Array], Array], grid: Array, q: Arr
     q : ndarray
         Strictly between 0 and 1.
     """
-    grid = grid[np.unique(np.linspace(0, len(grid) - 1, MAX_GRID_POINTS).astype(int))]
-    cdf = np.maximum.accumulate(tail(grid, np.zeros(len(grid), dtype=bool)))
-    after = np.clip(np.searchsorted(cdf, q), 1, len(grid) - 1)
+    first = np.zeros(len(q), np.intp)
+    return quantiles_on_grids(lambda _, x, upper: tail(x, upper), grid[None], first, q)
+
+
+def quantiles_on_grids(
+    tail: Callable[[Array, Array, Array], Array], grids: Array, elements: Array, q: Array
+) -> Array:
+    """Do the same for elements that each have a row of `grids`. `tail` takes their numbers too."""
+    used, row = np.unique(elements, return_inverse=True)
+    kept = np.unique(np.linspace(0, grids.shape[1] - 1, MAX_GRID_POINTS).astype(int))
+    grids = grids[used[:, None], kept]
+    cdf = tail(np.repeat(used, len(kept)), grids.ravel(), np.zeros(grids.size, dtype=bool))
+    cdf = np.maximum.accumulate(cdf.reshape(grids.shape), axis=1)
+    after = np.clip(count_below(cdf, row, q), 1, len(kept) - 1)
+
+    def of_floats(x: Array, elements: Array, upper: Array) -> Array:
+        return tail(elements.astype(np.intp), x, upper.astype(bool))
+
     nearer, upper = np.minimum(q, 1 - q), q > 1 - q
-    bracket = grid[after - 1], grid[after]
-    return solve_quantiles(lambda x, upper: tail(x, upper.astype(bool)), nearer, bracket, (upper,))
+    bracket = grids[row, after - 1], grids[row, after]
+    return solve_quantiles(of_floats, nearer, bracket, (elements, upper))
+
+
+def count_below(table: Array, rows: Array, x: Array) -> Array:
+    """Count the entries below each point in its own sorted row, by binary search."""
+    if len(table) == 1:
+        return table[0].searchsorted(x)
+    low, high = np.zeros(len(x), np.intp), np.full(len(x), table.shape[1])
+    for _ in range(table.shape[1].bit_length()):
+        middle = (low + high) // 2
+        beyond = (low < high) & (table[rows, np.minimum(middle, table.shape[1] - 1)] < x)
+        low, high = np.where(beyond, middle + 1, low), np.where(beyond, high, middle)
+    return low

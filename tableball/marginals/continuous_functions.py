@@ -1,4 +1,4 @@
-"""The distribution of a continuous function of a few dimensions, one element at a time.
+"""The distribution of a continuous function of a few dimensions, element by element.
 
 An element's moments are an integral of their own. Its cdf is found only when it is asked for, by
 the first of these that applies:
@@ -7,6 +7,9 @@ the first of these that applies:
 2. a cosine series, if the nodes are evenly spaced and the series converges;
 3. a change of variables, if it is a function of one axis whose marginal the integrator found;
 4. an integration for each probability.
+
+The many rows of a regression are done together: as an exp or a sigmoid of what a block knows, or by
+cosine series on the same nodes.
 """
 
 from collections.abc import Callable
@@ -16,11 +19,12 @@ import numpy as np
 
 from tableball import allowance, effort, limits
 from tableball.errors import NotConverged, Refusal, RefusalKind, attempt
-from tableball.expr.abruptness import residuals_in
+from tableball.expr.abruptness import has_kinks, residuals_in
 from tableball.expr.elements import Elements
 from tableball.expr.kernels import Array
 from tableball.expr.nodes import Expr, Variable, ancestry, evaluate
-from tableball.integrate.measure import Function, Nodes
+from tableball.expr.restriction import Restriction
+from tableball.integrate.measure import Function
 from tableball.integrate.moments import moments
 from tableball.marginals import rounding
 from tableball.marginals.augmentation import (
@@ -34,18 +38,20 @@ from tableball.marginals.augmentation import (
 from tableball.marginals.axis_marginal import AxisMarginal
 from tableball.marginals.by_element import ByElement
 from tableball.marginals.change_of_variables import Transformed
-from tableball.marginals.cosine_series import CosineSeries, Settings, series_gap
+from tableball.marginals.cosine_series import CosineSeries, Settings
 from tableball.marginals.distribution import Distribution
 from tableball.marginals.moment_existence import denominators, tail_clues
+from tableball.marginals.monotone import MONOTONE, Monotone
 from tableball.marginals.numerical_cdf import NumericalCdf
 from tableball.marginals.rao_blackwell import MOMENT_COST, MOMENT_STEPS
+from tableball.marginals.series_on_nodes import elements_at_once, refined_series, values_on
 from tableball.solving.part import Part
 
 MAX_PICKED_STEPS = 200  # a longer computation on outer variables is indexed, and not taken apart
 ELEMENT_STEPS = 100  # in Python, to write one element as an expression of its own
 MAX_ATOM_SHARE = 0.1  # of the tolerance, that may lie on values that several nodes share
 ROBUST_POINTS = 50_000  # that an integral in two dimensions takes, if it must cope with jumps
-MAX_UNDEFINED_MASS = 1e-12  # on nodes where the function is not finite, which a series leaves out
+FEW_ELEMENTS = 8  # which are quick enough one at a time, where each has its own bounds
 
 type FindMarginal = Callable[[Expr], Distribution]
 
@@ -86,13 +92,51 @@ def continuous_elements(marginal_of: FindMarginal, part: Part, expr: Expr) -> By
         return for_each(lambda place: element(place).moments[:, 0], elements)
 
     element(0)
-    return ByElement.of_scalars(
-        lambda place: element(place).distribution(),
-        expr.size,
+    alone = ByElement.of_scalars(lambda place: element(place).distribution(), expr.size, False)
+    return ByElement(
+        lambda _: _together(marginal_of, part, expr, alone),
+        np.zeros(expr.size, np.intp),
+        np.arange(expr.size),
         discrete=False,
         moments=moments_of,
         support=partial(for_each, lambda place: element(place).bounds),
     )
+
+
+def _together(
+    marginal_of: FindMarginal, part: Part, expr: Expr, alone: Distribution
+) -> Distribution:
+    """Return the cdfs of many elements at once where their form allows, and otherwise `alone`."""
+    if expr.size <= FEW_ELEMENTS:
+        return alone
+    inner = expr.args[0] if expr.op in MONOTONE else expr
+    if inner is not expr and has_conditional(part, inner) and not abrupt_in(part, inner):
+        return Monotone(marginal_of(inner), expr.op)
+    measure = part.measure
+    if not (
+        expr.variables <= set(part.roles.integrated)
+        and measure.integral.evenly_spaced
+        and not (abrupt_in(part, inner) or has_kinks([inner]) or denominators(inner))
+        and rounding.is_unrounded(on_outer(part, inner))
+    ):
+        return alone
+    together = elements_at_once(expr.size, len(measure.nodes(1).state))
+    numbers, places = np.divmod(np.arange(expr.size), together)
+    settings = Settings(*inner.range[:2], aligned=True, tolerance=measure.target.tolerance)
+
+    def of_some(number: int) -> Distribution:
+        some = np.flatnonzero(numbers == number)
+        function = on_outer(part, Restriction({})(inner, some)).function
+        values_at = partial(values_on, measure, function)
+        is_constant = np.ptp(values_at(measure.nodes(0))[0], axis=1) == 0
+        series = (
+            None if is_constant.any() else attempt(refined_series, measure, values_at, settings)
+        )
+        if not isinstance(series, CosineSeries):
+            return ByElement.selecting(alone, some)
+        return series if inner is expr else Monotone(series, expr.op)
+
+    return ByElement(of_some, numbers, places, discrete=False)
 
 
 class _ScalarFunction:
@@ -211,7 +255,7 @@ def _of_axes(augmented: Augmented, axis: int | None) -> Distribution:
         has_fallback = len(measure.axes) <= limits.FINE_DIMENSIONS
         if series.kind is not RefusalKind.NOT_CONVERGED or not has_fallback:
             raise series.exception()
-        _values_on(measure.nodes(1), augmented)  # no other method can mend those that overflow
+        values_on(measure, function, measure.nodes(1))  # no other method can mend an overflow
         allowance.foresee(ROBUST_POINTS * measure.target.cost)
         if axis is not None:
             integral = measure.integrated_robustly(measure.survey)
@@ -225,42 +269,11 @@ def _of_axes(augmented: Augmented, axis: int | None) -> Distribution:
     return Transformed(AxisMarginal(curve, integral.error), along_axis)
 
 
-def _values_on(nodes: Nodes, augmented: Augmented) -> Array:
-    """Return a scalar's value at each node, or refuse if it is not finite where there is mass.
-
-    This guarantees that a series is not fitted to just the part on which a function is defined.
-    """
-    values = augmented.measure.map(augmented.function, nodes.u, nodes.state)[0]
-    if nodes.weights[~np.isfinite(values)].sum() > MAX_UNDEFINED_MASS:
-        raise NotConverged("it is NaN or infinite for some values that have mass")
-    return values
-
-
 def _refined_series(augmented: Augmented, aligned: bool) -> CosineSeries:
-    """Fit a cosine series on ever finer nodes, until its cdf settles."""
     _check_no_atom(augmented)
-    settings = Settings(*augmented.expr.range[:2], aligned, augmented.measure.target.tolerance)
-
-    def on_nodes(nodes: Nodes) -> CosineSeries:
-        values = _values_on(nodes, augmented)
-        modes = (np.isfinite(values) & (nodes.group == k) for k in range(nodes.group.max() + 1))
-        series = CosineSeries([(values[own], nodes.weights[own]) for own in modes], settings)
-        _check_enough_terms(series, settings.tolerance)
-        return series
-
-    series, error = augmented.measure.refine(on_nodes, series_gap)
-    series.error = error + series.tail_mass
-    return series
-
-
-def _check_enough_terms(series: CosineSeries, tolerance: float) -> None:
-    """Refuse a series that has used all its terms, and still leaves out too much.
-
-    This guarantees only that the refusal is prompt. Finer nodes could not help, and `series_gap`
-    would refuse too, once they had used up their budget.
-    """
-    if series.cut_short and series.truncation_error > tolerance:
-        raise NotConverged("its density is too sharp for the length of its tails")
+    measure = augmented.measure
+    settings = Settings(*augmented.expr.range[:2], aligned, measure.target.tolerance)
+    return refined_series(measure, partial(values_on, measure, augmented.function), settings)
 
 
 def _check_no_atom(augmented: Augmented) -> None:
@@ -270,10 +283,9 @@ def _check_no_atom(augmented: Augmented) -> None:
     if two nodes fall on it. It does not look for atoms that are made in other ways.
     """
     if any(step.op in ("maximum", "minimum", "max", "min") for step in ancestry([augmented.expr])):
-        nodes = augmented.measure.nodes(1)
-        _, which, counts = np.unique(
-            _values_on(nodes, augmented), return_inverse=True, return_counts=True
-        )
+        measure = augmented.measure
+        [values], nodes = values_on(measure, augmented.function, measure.nodes(1))
+        _, which, counts = np.unique(values, return_inverse=True, return_counts=True)
         tied_mass = nodes.weights[counts[which] > 1].sum()
         if tied_mass > MAX_ATOM_SHARE * augmented.measure.target.tolerance:
             raise NotConverged("it takes some exact values")

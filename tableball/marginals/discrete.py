@@ -11,6 +11,7 @@ from tableball.errors import NotConverged
 from tableball.expr.kernels import Array
 from tableball.marginals.distribution import Distribution
 from tableball.marginals.mode import TIE, check_no_dip
+from tableball.quantiles import count_below
 
 SORTING_COPIES = 10  # of an array of values, to sort them and add up the probabilities of ties
 TOTALLING_COPIES = 4  # of the probabilities, beside the values, to make their running totals
@@ -221,15 +222,3 @@ def merge_ties(values: Array, weights: Array) -> tuple[Array, Array]:
         distinct[rows, columns] = values
         np.add.at(totals, (rows, columns), weights)
     return distinct, totals
-
-
-def count_below(table: Array, rows: Array, x: Array) -> Array:
-    """Count the entries below each point in its own sorted row, by binary search."""
-    if len(table) == 1:
-        return table[0].searchsorted(x)
-    low, high = np.zeros(len(x), np.intp), np.full(len(x), table.shape[1])
-    for _ in range(table.shape[1].bit_length()):
-        middle = (low + high) // 2
-        beyond = (low < high) & (table[rows, np.minimum(middle, table.shape[1] - 1)] < x)
-        low, high = np.where(beyond, middle + 1, low), np.where(beyond, high, middle)
-    return low

@@ -21,11 +21,12 @@ from tableball.integrate.importance.measure import FIRST_POINTS
 from tableball.integrate.importance.moments import weighted_moments
 from tableball.integrate.importance.weights import effective_size, weighted_quantiles
 from tableball.marginals.by_element import ByElement
-from tableball.marginals.discrete import Atoms, Discrete, count_below, merge_ties
+from tableball.marginals.discrete import Atoms, Discrete, merge_ties
 from tableball.marginals.distribution import Distribution, ElementFunction
 from tableball.marginals.mode import highest_score
 from tableball.marginals.moment_existence import check_spreads, has_unknown_tail, orders_around
 from tableball.marginals.step_functions import is_discrete
+from tableball.quantiles import count_below
 from tableball.solving.part import Part
 from tableball.solving.solution import Solution
 from tableball.solving.weighted_draws import WeightedDraws

@@ -5,18 +5,25 @@ those conditionals over the weighted nodes: p(x) = Σ w_i p(x | θ_i). See Gelfa
 "Sampling-based approaches to calculating marginal densities", who average over draws.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache, partial
+from itertools import count
 from math import prod
 
 import numpy as np
+from scipy import special
 
 from tableball import allowance, effort, limits, memory
 from tableball.blocks.contract import Conditional
+from tableball.errors import NotConverged, Refusal, RefusalKind, attempt, require
 from tableball.expr.kernels import Array
 from tableball.integrate.measure import Function, Nodes
 from tableball.integrate.moments import TailClues, moments
+from tableball.marginals.by_element import ByElement
+from tableball.marginals.cosine_series import Settings
+from tableball.marginals.distribution import Distribution
 from tableball.marginals.mixture import Components, Mixture, cost_of_quantiles, midpoints
+from tableball.marginals.series_on_nodes import elements_at_once, refined_series
 from tableball.solving.part import Part
 
 # The total weight of the lightest nodes, which are left out, under each of the two tolerances.
@@ -25,27 +32,83 @@ FINE_DROPPED_WEIGHT, COARSE_DROPPED_WEIGHT = 1e-14, 1e-7
 # of step with the components, so that a far quantile is not always that of a far component.
 COMPARED_PROBABILITIES = np.roll(midpoints(7), 2)
 MOMENT_COST, MOMENT_STEPS = 30, 40  # to add up one value, and in Python for each batch
+FIRST_SCORES, LAST_SCORE = 17, 5.5  # at which a series takes each component. They leave out 4e-8
+SERIES_COPIES = 24  # of the values and their nodes, while a series is fitted
 MAX_SHAPE = 1e6  # beyond which SciPy's moments may overflow, though they exist
 HARMLESS_SHAPE = 3.0  # to stand in for one that is out of range
 
 
 def conditional_mixture(
     part: Part, conditional: Conditional, size: int, find_moments: Callable[[], Array] | None = None
-) -> Mixture:
+) -> Distribution:
     """Return the distribution of `size` elements, from that given the part's outer variables."""
     find_components = partial(_refined_components, part, conditional, size)
     if part.measure.axes:
-        return Mixture(
-            find_components, cache(find_moments or partial(_moments, part, conditional, size))
-        )
+        find_moments = cache(find_moments or partial(_moments, part, conditional, size))
+        mixture = Mixture(find_components, find_moments)
+        if not part.measure.integral.evenly_spaced:
+            return mixture
+        settled = partial(_mixture_or_series, mixture, part, conditional, size)
+        numbers, places = np.zeros(size, np.intp), np.arange(size)
+        return ByElement(lambda _: settled(), numbers, places, False, mixture.moments)
     mixture = Mixture(find_components)
     components = mixture.components
     # A small one stands alone, so that it does not keep its part alive.
     return Mixture(components) if memory.is_slight(components.nbytes) else mixture
 
 
+def _mixture_or_series(
+    mixture: Mixture, part: Part, conditional: Conditional, size: int
+) -> Distribution:
+    """Return a mixture if its cdf settles, and otherwise cosine series, which have no ripples."""
+    outcome = attempt(lambda: mixture.components)
+    if isinstance(outcome, Refusal) and outcome.kind is RefusalKind.NOT_CONVERGED:
+        return _as_series(part, conditional, size)
+    require(outcome)
+    return mixture
+
+
+def _as_series(part: Part, conditional: Conditional, size: int) -> Distribution:
+    """Fit series to each component's quantiles at evenly spaced scores, as one more dimension.
+
+    That serves a smooth marginal whose components are narrower than the gaps between any nodes, as
+    an intercept's are, given a slope.
+    """
+    measure, family = part.measure, conditional.family
+    together = elements_at_once(size, FIRST_SCORES * len(measure.nodes(1).state))
+    numbers, places = np.divmod(np.arange(size), together)
+
+    def arguments_on(nodes: Nodes, some: Array) -> Array:
+        return part.at(lambda point: conditional.arguments(point)[:, some], nodes, size)
+
+    def values_at(some: Array, levels: Iterator[int], nodes: Nodes) -> tuple[Array, Nodes]:
+        # The scores are refined with the nodes, so that comparing two levels checks both.
+        scores = np.linspace(-LAST_SCORE, LAST_SCORE, round(FIRST_SCORES * 2 ** (next(levels) / 2)))
+        nodes = without_lightest(nodes, is_fine=False)
+        memory.make_room(SERIES_COPIES * len(some) * len(scores) * len(nodes.state), "its values")
+        values = family.ppf(special.ndtr(scores), *arguments_on(nodes, some)[..., None])
+        if not np.isfinite(values).all():
+            raise NotConverged("its mixture has ripples, and some of its components overflow")
+        logs = np.add.outer(nodes.log_weights, special.log_softmax(-(scores**2) / 2)).ravel()
+        each = _some(nodes, np.repeat(np.arange(len(nodes.state)), len(scores)))
+        return values.reshape(len(some), -1), each._replace(log_weights=logs)
+
+    def of_some(number: int) -> Distribution:
+        some = np.flatnonzero(numbers == number)
+        low, high = family.support(*arguments_on(without_lightest(measure.nodes(0), False), some))
+        settings = Settings(np.min(low), np.max(high), True, limits.COARSE_TOLERANCE)
+        return refined_series(measure, partial(values_at, some, count()), settings)
+
+    return ByElement(of_some, numbers, places, discrete=False)
+
+
 def _refined_components(part: Part, conditional: Conditional, size: int) -> Components:
-    """Return components on nodes so close that the cdf has settled, and has no ripples."""
+    """Return components on nodes so close that the cdf has settled, and has no ripples.
+
+    With the element itself, two outer dimensions are three. So the coarse tolerance will do if the
+    finest nodes get no further, as where a spread nears zero and its components become atoms.
+    """
+    latest: list[Components] = []
     held = 0  # cells in the last components, which are kept to compare the next with
     is_fine = len(part.measure.axes) <= limits.FINE_DIMENSIONS
 
@@ -57,7 +120,16 @@ def _refined_components(part: Part, conditional: Conditional, size: int) -> Comp
         held = components.nbytes // memory.CELL
         return components
 
-    components, error = part.measure.refine(on_nodes, cdf_gap)
+    def gap(coarse: Components, fine: Components) -> float:
+        latest[:] = [fine._replace(error=cdf_gap(coarse, fine))]
+        return latest[0].error
+
+    outcome = attempt(part.measure.refine, on_nodes, gap)
+    if isinstance(outcome, Refusal):
+        is_coarse = len(part.measure.axes) > 1 and outcome.kind is RefusalKind.NOT_CONVERGED
+        if is_coarse and latest and latest[0].error <= limits.COARSE_TOLERANCE:
+            return latest[0]
+    components, error = require(outcome)
     return components._replace(error=error)
 
 
@@ -97,14 +169,14 @@ def _components(
 
 def cdf_gap(coarse: Components, fine: Components) -> float:
     """Return the largest difference between two mixtures' cdfs, at a few points of each element."""
-    count = len(COMPARED_PROBABILITIES)
+    points = len(COMPARED_PROBABILITIES)
 
     def gaps(elements: Array) -> Array:
-        x = fine.family.ppf(COMPARED_PROBABILITIES, *fine.of_typical(elements, count)).ravel()
-        each = np.repeat(elements, count)
+        x = fine.family.ppf(COMPARED_PROBABILITIES, *fine.of_typical(elements, points)).ravel()
+        each = np.repeat(elements, points)
         return np.abs(Mixture(coarse).tail(each, x, False) - Mixture(fine).tail(each, x, False))
 
-    return float(memory.in_pieces(gaps, count, np.arange(len(fine.arguments[0]))).max())
+    return float(memory.in_pieces(gaps, points, np.arange(len(fine.arguments[0]))).max())
 
 
 def _moments(part: Part, conditional: Conditional, size: int) -> Array:

@@ -31,7 +31,7 @@ def slow_coefficients(angles, weights, count):
 def test_the_recurrence_gives_the_mean_of_each_cosine():
     angles = np.linspace(0, np.pi, 200)
     weights = stats.norm.pdf(angles, 1.4, 0.2) * angles[1]
-    found, omitted = cosine_coefficients(angles, weights, aligned=False)
+    [found], [omitted] = cosine_coefficients(angles[None], weights[None], aligned=False)
     np.testing.assert_allclose(found, slow_coefficients(angles, weights, len(found)), atol=1e-14)
     k = np.arange(1, len(found) + 2)
     truth = np.cos(1.4 * k) * np.exp(-((0.2 * k) ** 2) / 2)
@@ -42,7 +42,7 @@ def test_the_recurrence_gives_the_mean_of_each_cosine():
 def test_the_series_stops_before_the_nodes_own_frequency():
     angles = np.linspace(0, np.pi, 21)  # order 40 cannot be told from order 0
     weights = stats.norm.pdf(angles, 1.4, 0.25) * angles[1]
-    found, _ = cosine_coefficients(angles, weights, aligned=True)
+    [found], _ = cosine_coefficients(angles[None], weights[None], aligned=True)
     assert 15 < len(found) <= 21
     assert abs(slow_coefficients(angles, weights, 40)[-1]) == pytest.approx(1)
 
