@@ -29,6 +29,7 @@ from tableball.plates.outcomes import outcomes_in
 
 FRAME_NODES = 10  # about what finding a frame costs, for each dimension
 STEP_OPERATIONS, NODE_OPERATIONS = 2, 15  # for an element of a term, and to weigh a node
+GUESSED_SHARE = 0.6  # of that cost, which is left where a batch can share guessed frames
 SCANS = 4  # a group that may have other modes takes about so many times the nodes of its first rule
 SEARCHED_GROUPS = 150  # that stand for all the others in a search for modes
 # At first a rule may grow to so many operations for a point, and any by a small factor.
@@ -64,7 +65,7 @@ class Plate(Block):
         self._is_trusting = not groups.has_kinks
         self._prepare(np.bincount(groups.representatives, minlength=groups.count))
         affordable = max(POINT_OPERATIONS, limits.QUICK_OPERATIONS / points)
-        self._growth = max(LEAST_GROWTH, affordable / self.cost)
+        self._growth = max(LEAST_GROWTH, affordable / self._fitted_cost)
         self._forms_left = SAFER_FORMS
 
     def _prepare(self, copies: Array) -> None:
@@ -72,7 +73,9 @@ class Plate(Block):
         members = cohorts_of(self._groups, np.flatnonzero(copies))
         self._copies, self._distinct = copies, [self.integrals_of(self._groups, m) for m in members]
         self.width = 1  # it takes a few points at a time, however many it is given
-        self.cost = sum(_usual_cost(each, self._groups.is_log_concave) for each in self._distinct)
+        costs = [_usual_cost(each, self._groups.is_log_concave) for each in self._distinct]
+        shares = [GUESSED_SHARE if each.is_concave_line else 1.0 for each in self._distinct]
+        self._fitted_cost, self.cost = sum(costs), float(np.dot(costs, shares))
 
     def rougher(self) -> Block:
         """Return the plate of a systematic sample of the groups, weighted to stand for them all.
