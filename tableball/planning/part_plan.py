@@ -17,13 +17,12 @@ from tableball.expr.nodes import Expr, Variable, footprint, in_order
 from tableball.expr.row_sums import quick_joint
 from tableball.expr.terms import Term, expand
 from tableball.factors import Factor
-from tableball.integrate.importance.mode import search_points
-from tableball.integrate.importance.response_surface import forecast_with_surface
 from tableball.integrate.safeguards.feature_finder import features_in
 from tableball.integrate.sampling import Sampling
 from tableball.planning.field import field_of
 from tableball.planning.parts import variables_of
 from tableball.planning.planner import Planner
+from tableball.planning.plate_points import points_with_plate
 from tableball.planning.plates import PlateLayout, plate_of
 from tableball.planning.roles import Roles
 from tableball.planning.splitting import Dealer, Dealt
@@ -31,8 +30,6 @@ from tableball.planning.windows import first_windows
 from tableball.plates.block import Plate
 
 OVERHEAD = 100  # operations for each point, to map its coordinates and add up the blocks
-MANY_GROUPS = 500  # which leave what they share so nearly normal that a polynomial will fit it
-PLATE_POINTS = 3  # that each point of a search counts as, since a far one needs larger rules
 FEW_SCALES = 8  # with more, as in a horseshoe prior, importance sampling often fails
 PLATE_SHARE = 0.1  # of the tolerance, for the integrals of a plate
 
@@ -119,13 +116,10 @@ class PartPlan:
         """About how often the collapsed density will be evaluated."""
         if self.plate is None or not self.roles.integrated:
             return self.roles.points
-        if self.roles.sampling is None:
-            return PLATE_POINTS * self.roles.points
-        # With a plate each point is dear, so the search for modes counts too.
-        points = self.roles.points + PLATE_POINTS * search_points(self.roles.dimensions)
-        if self.plate.groups.count < MANY_GROUPS:
-            return points
-        return forecast_with_surface(points, self.roles.dimensions, self.collapse.cost)
+        scales = sum(v.dimension for v in self.roles.integrated if not v.unbounded)
+        is_profiled = bool(self.roles.sampling) and scales <= 1 and self.has_one_mode_given_scales
+        groups, cost = self.plate.groups.count, self.collapse.cost
+        return points_with_plate(self.roles, groups, cost, is_profiled)
 
     @property
     def operations(self) -> float:
