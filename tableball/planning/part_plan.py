@@ -16,6 +16,7 @@ from tableball.expr.curvature import is_log_concave
 from tableball.expr.nodes import Expr, Variable, footprint, in_order
 from tableball.expr.row_sums import quick_joint
 from tableball.expr.terms import Term, expand
+from tableball.expr.thresholds import by_running_totals
 from tableball.factors import Factor
 from tableball.integrate.safeguards.feature_finder import features_in
 from tableball.integrate.sampling import Sampling
@@ -172,11 +173,13 @@ class PartPlan:
         eliminated = self.roles.eliminated
         for kind in BLOCKS:
             if variables := in_order(v for v in eliminated if eliminated[v] is kind):
+                if variables[0].discrete:  # such a block takes any term, and so takes a total
+                    taken[kind] = [by_running_totals(term) for term in taken[kind]]
                 blocks += kind.build(variables, taken[kind], self.roles.states)
         if self.plate is not None:
             groups, starts = self.plate.groups, self.plate.starts
             blocks.append(Plate(groups, starts, self._plate_tolerance, self.roles.points))
-        rest = quick_joint(term for _, term in rest_terms)
+        rest = quick_joint(by_running_totals(term) for _, term in rest_terms)
         return Collapse(tuple(blocks), rest, tuple(rest_terms))
 
     @property

@@ -35,6 +35,7 @@ MAX_OUTLIER_ROWS = 200
 # makes no more than so many values, and at no fewer than so many states.
 MAX_FEATURE_VALUES = 8192
 FEWEST_FEATURE_STATES = 16
+COMPARED_POINTS = 6  # at which two features must be equal to the last bit, to count as one
 STEP_OPERATIONS = 4  # to tell how far one feature has moved
 
 
@@ -121,6 +122,8 @@ def features_of(plan: PartPlan, coordinates: Coordinates) -> Features | None:
     exprs = _feature_expressions(plan)
     if not exprs:
         return None
+    if FeatureKind.COMPONENT in exprs:
+        exprs[FeatureKind.COMPONENT] = _distinct_rows(exprs[FeatureKind.COMPONENT], coordinates)
     rows = {kind: expr.size for kind, expr in exprs.items()}
     all_rows = sum(rows.values())
     discrete = {v for expr in exprs.values() for v in expr.variables if v.discrete}
@@ -148,6 +151,21 @@ def _feature_expressions(plan: PartPlan) -> dict[FeatureKind, Expr]:
         evenly_spread = np.linspace(0, outliers.size - 1, MAX_OUTLIER_ROWS).astype(int)
         exprs[FeatureKind.OUTLIER] = layout.gather(outliers, np.unique(evenly_spread))
     return exprs
+
+
+def _distinct_rows(features: Expr, coordinates: Coordinates) -> Expr:
+    """Take once the features that move alike between some random points, as equal counts do."""
+    with np.errstate(all="ignore"):
+        u = np.random.default_rng(0).normal(size=(len(coordinates.axes), COMPARED_POINTS))
+        point, _ = coordinates(u)
+    if not features.variables <= point.keys():
+        return features
+    [values] = evaluate([features], point)
+    # A row that has saturated, or is undefined, may agree with another by that alone.
+    is_telling = np.isfinite(values).all(axis=1) & (values[:, 1:] != values[:, :-1]).all(axis=1)
+    is_kept = ~is_telling
+    is_kept[np.unique(values, axis=0, return_index=True)[1]] = True
+    return layout.gather(features, np.flatnonzero(is_kept))
 
 
 def _evenly_spread_states(

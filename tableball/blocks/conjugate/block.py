@@ -32,6 +32,7 @@ from tableball.expr.kernels import Array, distinct, flatten
 from tableball.expr.nodes import Expr, PointDict, Variable, constant, evaluate, footprint
 from tableball.expr.pooling import pooled_terms
 from tableball.expr.terms import Statistic, Term
+from tableball.expr.thresholds import with_running_totals
 from tableball.factors import Factor
 
 NORMALISER_COST = 40  # operations for each element, which are mostly in log gamma functions
@@ -47,8 +48,9 @@ class Conjugate(ClosedForm):
         self, variable: Variable, family: Family, totals: Mapping[Statistic, Expr]
     ) -> None:
         self.variables = [variable]
-        self._variable, self._family, self._totals = variable, family, dict(totals)
-        self.width, cost = footprint([variable, *totals.values()])
+        self._variable, self._family = variable, family
+        self._totals = {statistic: with_running_totals(x) for statistic, x in totals.items()}
+        self.width, cost = footprint([variable, *self._totals.values()])
         self.cost = cost + NORMALISER_COST * variable.size
         memory.make_room(
             memory.WORKING_ARRAYS * self.width, f"a density of {self.width:,} elements"

@@ -21,6 +21,7 @@ from tableball.blocks.gaussian.eigenbasis import diagonalised
 from tableball.blocks.gaussian.least_squares import LeastSquares, Partition
 from tableball.blocks.gaussian.normal import NORMAL
 from tableball.blocks.gaussian.recurrences import adopt_recurrences
+from tableball.blocks.gaussian.running_triangles import switched_rows
 from tableball.blocks.gaussian.walks import find_walks
 from tableball.blocks.gaussian.whitening import no_rows, whitened, whitened_by_set
 from tableball.blocks.independent_sets import independent_sets
@@ -30,7 +31,7 @@ from tableball.expr import layout
 from tableball.expr.affine import AffineSpace, obstacle
 from tableball.expr.kernels import Array, matrix_function
 from tableball.expr.nodes import Expr, PointDict, Variable
-from tableball.expr.rows import stacked
+from tableball.expr.rows import Rows, stacked
 from tableball.expr.terms import Term, expand
 from tableball.factors import Factor
 
@@ -63,8 +64,9 @@ class Gaussian(ClosedForm):
         self._space = space = AffineSpace(variables, walks)
         if not as_written:
             adopt_recurrences(space, squares)
-        self._rows = {square: whitened(square, space) for square in squares}
-        form = stacked([self._rows[square] for square in squares] or [no_rows(space)])
+        self._rows: dict[Term, Rows] = {}
+        rows = [switched_rows(square, space) or self._whitened(square) for square in squares]
+        form = stacked(rows or [no_rows(space)])
         self._basis, form = (not as_written and diagonalised(form, space)) or (None, form)
         self._problem = LeastSquares(space, form)
         self._log_jacobian = self._basis.log_jacobian if self._basis else 0.0
@@ -181,7 +183,8 @@ class Gaussian(ClosedForm):
 
     def absorb(self, terms: Sequence[Term]) -> list[Expr]:
         """Return the sum of some of the squares, in about as many rows as there are unknowns."""
-        form = compressed(stacked([self._rows[term] for term in terms]))
+        # Never the switched rows, whose tables would hide each jump from the safeguards.
+        form = compressed(stacked([self._whitened(term) for term in terms]))
         if not form.filled:
             return []
         residuals = self._space.expression(form, form.matrix.shape[:1])
@@ -192,6 +195,11 @@ class Gaussian(ClosedForm):
         if self._space.walks or self._space.recurrences:
             return Gaussian(self.variables, self._squares, as_written=True)
         return self
+
+    def _whitened(self, square: Term) -> Rows:
+        if square not in self._rows:
+            self._rows[square] = whitened(square, self._space)
+        return self._rows[square]
 
     @cached_property
     def _by_set(self) -> tuple[Array, LeastSquares]:

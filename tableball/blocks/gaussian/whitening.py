@@ -19,6 +19,11 @@ def whitened(square: Term, space: AffineSpace) -> Rows:
     return pieces[0] if len(pieces) == 1 else compressed(stacked(pieces))
 
 
+def row_for_each_element(square: Term, space: AffineSpace) -> Rows:
+    """Return the rows as they are, with no compression."""
+    return stacked([form for _, form in _pieces(square, space)])
+
+
 def whitened_by_set(
     squares: Sequence[Term], sets: Sequence[Array], space: AffineSpace
 ) -> tuple[Rows, Array]:

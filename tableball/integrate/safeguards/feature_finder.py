@@ -19,6 +19,7 @@ from tableball.expr import layout
 from tableball.expr.affine import obstacle
 from tableball.expr.nodes import Expr, Variable, ancestry, constant, replace
 from tableball.expr.terms import Term, expand
+from tableball.expr.thresholds import sides_of
 from tableball.integrate.features import FeatureKind
 from tableball.integrate.safeguards.squares import SquareFinder
 
@@ -87,7 +88,8 @@ class _FeatureFinder:
             yield from _phases(step)
         # Summing a discrete variable out makes a mixture of whatever shares a factor with it.
         if any(v.discrete for v in log_density.variables - self.variables):
-            yield from self._of_components(log_density)
+            for components in _in_every_state(log_density):
+                yield from self._of_components(components)
         # A constraint hides nothing, since the search is led by how far it is broken.
         bases = [term.base for term in terms if term.statistic != "condition"]
         steps = _outside_normal_tails(bases)
@@ -170,6 +172,14 @@ class _FeatureFinder:
             [other_terms] = replace([x], zeros)
             if not a.equals(other_terms, 0):
                 yield from self._residuals(kind, x, unit=other_terms)
+
+
+def _in_every_state(log_density: Expr) -> Sequence[Expr]:
+    """Return the two forms of rows that a discrete switch point decides, or else the rows."""
+    [sides] = sides_of([log_density]) or [None]
+    if sides is None or not all(variable.discrete for variable in sides.position.variables):
+        return [log_density]
+    return [sides.passed, sides.ahead]
 
 
 def _phases(step: Expr) -> _Found:
