@@ -12,7 +12,7 @@ from tableball.search.words import printable
 ROW = 0.17  # inches
 KEY_COLUMNS = (0.45, 4.2, 7.0)  # where each begins, in inches
 # In a font of one width, a count of letters says whether a line fits.
-NOTE_FONT = {"family": ["DejaVu Sans Mono", "DejaVu Sans"], "fontsize": 8}
+NOTE_FONTS = ["DejaVu Sans Mono", "DejaVu Sans"]
 NOTE_LETTERS = 155
 MANY_NOTES = 20  # beyond this, sorties with the same note share it
 ABOUT_A_SORTIE = re.compile(r"""Sortie ('(?:[^'\\]|\\.)*'|"[^"]*") ((?:has|is|lost) .*)""")
@@ -52,8 +52,8 @@ class Margin:
         """Draw on axes that count inches from the page's top left corner."""
 
         def put(x: float, row: float, text: str, **font: Any) -> None:
-            font = {"fontsize": 8, "parse_math": False, "va": "center_baseline"} | font
-            page.text(x, top + row * ROW, text, **font)
+            y = top + row * ROW
+            page.text(x, y, text, fontsize=8, parse_math=False, va="center_baseline", **font)
 
         for x, (heading, rows) in zip(KEY_COLUMNS, self.key.items(), strict=False):
             put(x, 0, heading, weight="bold")
@@ -64,7 +64,7 @@ class Margin:
         if self.lines:
             put(KEY_COLUMNS[0], self.key_rows, "Notes", weight="bold")
         for n, line in enumerate(self.lines, start=1):
-            put(KEY_COLUMNS[0], self.key_rows + n, line, **NOTE_FONT)
+            put(KEY_COLUMNS[0], self.key_rows + n, line, family=NOTE_FONTS)
 
 
 def _shared(notes: list[str]) -> list[str]:

@@ -42,7 +42,13 @@ SORTIE_COLOURS = ("#0b4fa8", "#0a7d33", "#00a0c6", "#4c1d95", "#5f8c00", "#0f5c5
 OTHER_SORTIES = "#64748b"
 TRACK = {"linewidth": 1.0}
 AREA = {"linewidth": 1.2, "linestyle": (0, (4, 2))}
-LAST_KNOWN = {"marker": "D", "color": "black", "fillstyle": "none", "linestyle": "none"}
+NAME: dict[str, Any] = {"ha": "center", "va": "center", "clip_on": True, "path_effects": HALO}
+LAST_KNOWN: dict[str, Any] = {
+    "marker": "D",
+    "color": "black",
+    "fillstyle": "none",
+    "linestyle": "none",
+}
 STYLES: dict[str, dict[str, Any]] = {
     "segment": {"color": "0.45", "linewidth": 0.6},
     "half the probability": {"color": "#5c2c06", "linewidth": 0.5},
@@ -72,7 +78,8 @@ def draw(result: Result, outlines: list[Contour]) -> Figure:
     sorties = [*named.values(), *others]
     margin = Margin(_key(result, sorties, drops, list(ground.values())), result.notes)
     height = MARGIN_TOP + margin.height
-    figure = Figure(figsize=(PAGE_WIDTH, height), layout="none")
+    figure = Figure(figsize=(PAGE_WIDTH, height))
+    figure.set_layout_engine("none")  # whatever the style in force
 
     def panel(left: float, top: float, wide: float, high: float) -> Axes:
         box = np.array([left, height - top - high, wide, high]) / ([PAGE_WIDTH, height] * 2)
@@ -100,8 +107,8 @@ def draw(result: Result, outlines: list[Contour]) -> Figure:
     page.set_axis_off()
     title = [short(result.plan.title, 100)] if result.plan.title else []
     heading = "\n".join([*title, headline(result)])
-    _text(page, PAGE_WIDTH / 2, CLOSE[1] / 2, heading, 13, ha="center", va="center")
-    _text(page, *OUTLOOK, "\n".join(outlook(result, 24)), va="top", linespacing=1.45)
+    _text(page, (PAGE_WIDTH / 2, CLOSE[1] / 2), heading, 13, ha="center", va="center")
+    _text(page, OUTLOOK, "\n".join(outlook(result, 24)), va="top", linespacing=1.45)
     margin.draw(page, MARGIN_TOP)
     return figure
 
@@ -244,17 +251,18 @@ def _scale_bar(panel: Axes, width: float, unit: str) -> None:
 
 def _label(panel: Axes, view: Array, result: Result, sorties: dict[str, Stroke]) -> None:
     """Name the ground, the places and the sorties."""
-    name_style = {"ha": "center", "va": "center", "clip_on": True, "path_effects": HALO}
     taken = [place.centre for place in result.places] + list(result.last_known.values())
     for name, shape in result.segments.items():
         taken.append(np.array(shape.point_on_surface().coords[0]))
-        _text(panel, *taken[-1], short(name, 20), 8, **name_style)
+        _text(panel, taken[-1], short(name, 20), 8, **NAME)
 
     # The likeliest places often crowd the last known position, so its name stands off.
     leader = {"arrowstyle": "-", "linewidth": 0.7, "shrinkB": 0}
     for point in result.last_known.values():
         taken.append(point + (view[2] - view[0]) * np.array([-0.04, 0.09]))
-        panel.annotate("last known", point, taken[-1], arrowprops=leader, fontsize=8, **name_style)
+        panel.annotate(
+            "last known", tuple(point), tuple(taken[-1]), arrowprops=leader, fontsize=8, **NAME
+        )
 
     patches = [] if result.segments else result.assignments[:ASSIGNMENTS_SHOWN]
     lines = [(own.name, _run([own.shape]), NEXT_COLOUR) for own in patches]
@@ -262,12 +270,12 @@ def _label(panel: Axes, view: Array, result: Result, sorties: dict[str, Stroke])
     for name, points, colour in lines:
         if (spot := _clear_spot(points, view, taken)) is not None:
             taken.append(spot)
-            _text(panel, *spot, short(name, 24), 8, color=colour, weight="bold", **name_style)
+            _text(panel, spot, short(name, 24), 8, color=colour, weight="bold", **NAME)
 
     badge = {"boxstyle": "circle,pad=0.2", "facecolor": "white", "linewidth": 0.8}
     for number, place in enumerate(result.places, start=1):
-        x, y = place.centre
-        _text(panel, x, y, str(number), ha="center", va="center", weight="bold", bbox=badge)
+        height = 10 - number  # where they crowd, the likeliest is on top
+        _text(panel, place.centre, str(number), weight="bold", bbox=badge, zorder=height, **NAME)
 
 
 def _clear_spot(points: Array, view: Array, taken: list[Array]) -> Array | None:
@@ -286,5 +294,5 @@ def _clear_spot(points: Array, view: Array, taken: list[Array]) -> Array | None:
     return np.asarray(spots[room.argmax()])
 
 
-def _text(panel: Axes, x: float, y: float, text: str, fontsize: int = 9, **style: Any) -> None:
-    panel.text(x, y, text, fontsize=fontsize, parse_math=False, **style)
+def _text(panel: Axes, at: Any, text: str, fontsize: int = 9, **style: Any) -> None:
+    panel.text(at[0], at[1], text, fontsize=fontsize, parse_math=False, **style)
