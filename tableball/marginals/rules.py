@@ -18,6 +18,7 @@ from tableball.expr.nodes import Expr, Variable
 from tableball.marginals import leaves
 from tableball.marginals.augmentation import abrupt_in
 from tableball.marginals.by_element import ByElement
+from tableball.marginals.choices import chosen_conditional
 from tableball.marginals.comparisons import events, of_comparison, of_pairs
 from tableball.marginals.contests import as_victory, standings_of
 from tableball.marginals.continuous_functions import continuous_elements, element_picker
@@ -25,8 +26,8 @@ from tableball.marginals.discrete import Atoms, Discrete
 from tableball.marginals.distribution import Distribution
 from tableball.marginals.empirical import from_weighted_draws, sampled_moments
 from tableball.marginals.enumeration import enumerated
+from tableball.marginals.new_counts import new_count
 from tableball.marginals.plates.marginal import event_on_plate, on_plate
-from tableball.marginals.plates.new_counts import count_on_plate
 from tableball.marginals.rao_blackwell import conditional_mixture
 from tableball.marginals.shared_conditionals import SharedConditionals
 from tableball.marginals.step_functions import is_discrete, of_step_function
@@ -134,11 +135,12 @@ def weighted_draws(marginals: Marginals, expr: Expr) -> Distribution | None:
     return from_weighted_draws(solution, expr)
 
 
-def new_count_on_a_plate(marginals: Marginals, expr: Expr) -> Distribution | None:
-    """Average an unobserved count's probabilities over the nodes of its parents' groups."""
+def unobserved_count(marginals: Marginals, expr: Expr) -> Distribution | None:
+    """Average an unobserved count's probabilities over the nodes that its parents already have."""
     if not (isinstance(expr, Variable) and expr.discrete and expr in marginals.solution.leaves):
         return None
-    return count_on_plate(marginals.solution, expr) if marginals.solution.has_plate else None
+    may_apply = expr.size > 1 or marginals.solution.has_plate
+    return new_count(marginals.solution, expr) if may_apply else None
 
 
 def separable_leaf(marginals: Marginals, expr: Expr) -> Distribution | None:
@@ -169,9 +171,10 @@ def rao_blackwellised_mixture(marginals: Marginals, expr: Expr) -> Distribution 
     """Average a block's conditional distribution over the outer variables."""
     part = marginals.solution.part_with(expr.variables)
     block = part.block_for(expr)
-    if block is None or abrupt_in(part, expr):
+    if abrupt_in(part, expr):
         return None
-    conditional = marginals.conditionals.of(part, block, expr)
+    conditional = block and marginals.conditionals.of(part, block, expr)
+    conditional = conditional or chosen_conditional(part, expr)
     return None if conditional is None else conditional_mixture(part, conditional, expr.size)
 
 
@@ -217,7 +220,7 @@ RULES: list[Callable[[Marginals, Expr], Distribution | None]] = [
     greatest_element,
     function_of_a_plate,
     weighted_draws,
-    new_count_on_a_plate,
+    unobserved_count,
     separable_leaf,
     function_of_discrete_variables,
     rao_blackwellised_mixture,

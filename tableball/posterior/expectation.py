@@ -4,19 +4,22 @@ The estimate names its method and carries its own error, so a refusal of any kin
 A probability that is too small for either method is then tried by subset simulation.
 """
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from tableball import limits
+from tableball import allowance, limits
 from tableball.arguments import at_least
+from tableball.effort import OutOfEffort
 from tableball.errors import NoExactSolution, Refusal, RefusalKind, attempt
 from tableball.expr.affine import may_overrun
 from tableball.expr.curvature import degree
 from tableball.expr.kernels import Array
 from tableball.expr.nodes import Expr, PointDict, ancestry, constant, evaluate, node
 from tableball.expr.terms import Term, expand
+from tableball.marginals.continuous_functions import FEW_ELEMENTS
 from tableball.marginals.distribution import Distribution
 from tableball.marginals.marginal import missing_mean, signed_mean
 from tableball.marginals.moment_existence import has_unknown_tail, orders_around
@@ -30,6 +33,8 @@ from tableball.solving.solution import Solution
 
 DEFAULT_DRAWS = 100_000  # a mean then has a standard error of 0.003 sd
 PLATE_OPERATIONS = 2e8  # in a plate's integrals for all the draws, which then take a few seconds
+# The marginals of an array may take a few seconds, and as long again as its draws would.
+ARRAY_OPERATIONS, DRAWN_VALUE_COST = 2e9, 40
 DRAWN_CELLS_AT_ONCE = 20_000_000  # 160 MB
 DRAWS_PER_LEVEL_DIVISOR = 20  # a level of subset simulation moves each of its draws many times
 MAX_RELATIVE_ERROR = 0.1  # of a probability by quadrature, beyond which it is not resolved
@@ -49,7 +54,7 @@ def expectation(marginals: Marginals, expr: Expr, draws: int, rng: np.random.Gen
     """Return the posterior mean of each element of an expression."""
     solution = marginals.solution
     _check_indices(marginals, expr)
-    exact = None if solution.is_sampled(expr.variables) else attempt(_exact, marginals, expr)
+    exact = None if solution.is_sampled(expr.variables) else _exact_if_quick(marginals, expr, draws)
     plain = exact if isinstance(exact, Estimate) else by_random_points(marginals, expr, draws, rng)
     is_one_event = expr.range.binary and expr.shape == ()
     if is_one_event and _is_too_rare(plain) and not plain.slack:
@@ -98,6 +103,18 @@ def _improves(rare: Estimate, plain: Estimate) -> bool:
     """Say whether subset simulation is the sharper, and does not contradict the plain estimate."""
     (low, high), (least, most) = rare.interval(AGREEMENT), plain.interval(AGREEMENT)
     return bool(rare.reliable and rare.error < plain.error and low <= most and least <= high)
+
+
+def _exact_if_quick(marginals: Marginals, expr: Expr, draws: int) -> Estimate | Refusal | None:
+    """Try the marginals, but not for an array whose elements would take far longer than draws."""
+    if expr.size <= FEW_ELEMENTS:
+        return attempt(_exact, marginals, expr)
+    with (
+        suppress(OutOfEffort),
+        allowance.of(ARRAY_OPERATIONS + DRAWN_VALUE_COST * draws * expr.size),
+    ):
+        return attempt(_exact, Marginals(marginals.solution.afresh()), expr)
+    return None
 
 
 def _exact(marginals: Marginals, expr: Expr) -> Estimate:

@@ -104,3 +104,49 @@ def test_components_that_are_far_narrower_than_the_nodes_gaps_give_a_series(monk
     truth = np.cumsum(density) / density.sum()
     assert_allclose(tb.solve(model)["x"].cdf(edges[1:][::500]), truth[::500], atol=1e-4)
     assert used
+
+
+@pytest.mark.parametrize("by_index", [False, True])
+def test_the_rate_of_a_switch_point_model_is_a_mixture_of_gammas(by_index):
+    y, years = np.array([4, 5, 3, 4, 1, 3, 0, 1, 0, 1, 2, 0]), np.arange(12)
+    with pm.Model():
+        is_late = years >= pm.DiscreteUniform("when", 0, 12)
+        if by_index:
+            rate = pm.Exponential("rates", 1, shape=2)[is_late.astype(int)]
+        else:
+            rate = pt.switch(is_late, pm.Exponential("late", 1), pm.Exponential("early", 1))
+        pm.Poisson("y", rate, observed=y)
+        posterior = tb.solve()
+    late = years >= np.arange(13)[:, None]
+    shapes, rates = 1 + np.stack([~late @ y, late @ y]), 1 + np.stack([~late, late]).sum(axis=2)
+    weights = special.softmax((special.gammaln(shapes) - shapes * np.log(rates)).sum(axis=0))
+    shape, scale = (np.where(late, x[1, :, None], x[0, :, None]) for x in (shapes, 1 / rates))
+    estimate = posterior.expect(rate)
+    assert estimate.method == "exact"
+    assert_allclose(estimate.value, weights @ (shape * scale))
+    assert_allclose(posterior[rate].cdf(2), weights @ stats.gamma.cdf(2, shape, scale=scale))
+
+
+def test_predicted_counts_are_averaged_over_the_nodes(monkeypatch):
+    x, y = np.array([-1.0, 0, 1, 2]), np.array([1, 3, 8, 30])
+    with pm.Model() as model:
+        pm.Poisson("y", pt.exp(pm.Normal("a") + pm.Normal("b") * x), observed=y)
+    predicted = tb.solve(model).predict()
+    monkeypatch.delattr(type(predicted.solution), "part_with")
+    a, b = midpoints(-2, 4, 200)[:, None, None], midpoints(-1, 3, 200)[:, None]
+    means = np.exp(a + b * x)
+    weights = stats.poisson.pmf(y, means).prod(axis=-1) * np.exp(-(a**2 + b**2) / 2)[..., 0]
+    for found, given in [
+        (predicted["y"].mean(), means),
+        (predicted["y"].pmf(4), stats.poisson.pmf(4, means)),
+    ]:
+        assert_allclose(found, np.average(given, (0, 1), weights), rtol=1e-6, atol=1e-9)
+
+
+def test_the_mean_of_an_array_that_is_dear_element_by_element_comes_from_draws():
+    shift = np.linspace(0, 1, 300)
+    with pm.Model():
+        x, y, z = (pm.Gamma(name, 3, 1) for name in "xyz")
+        estimate = tb.solve().expect((x + shift) * y * z, draws=2000, random_seed=0)
+    assert estimate.method == "draws"
+    assert (np.abs(estimate.value - 9 * (3 + shift)) < 4 * estimate.error).all()

@@ -1,20 +1,30 @@
-"""The marginal of an unobserved count whose parents lie in a plate, such as a prediction.
+"""The marginal of an unobserved count, such as a prediction, from the nodes of its parents.
 
-The probability of each value is the posterior mean of its probability given the parents. The
-plate's own nodes give that mean, so the count need not be put back into the model.
+The probability of each value is the posterior mean of its probability given the parents. The nodes
+of a plate or of the quadrature give that mean, so the count need not be put back into the model.
 """
 
 from functools import partial
 
 import numpy as np
 
-from tableball import limits
-from tableball.errors import BudgetExceeded, NotConverged
+from tableball import allowance, limits, memory
+from tableball.errors import BudgetExceeded, NotConverged, Refusal, attempt
 from tableball.expr import algebra as a
 from tableball.expr import layout
-from tableball.expr.kernels import POINTWISE, Array
-from tableball.expr.nodes import Expr, Variable, ancestry, batch_of, constant, fold
+from tableball.expr.kernels import POINTWISE, Array, flatten
+from tableball.expr.nodes import (
+    Expr,
+    Variable,
+    ancestry,
+    batch_of,
+    constant,
+    evaluate,
+    fold,
+    footprint,
+)
 from tableball.integrate.measure import Nodes
+from tableball.marginals.augmentation import abrupt_in
 from tableball.marginals.discrete import Atoms, Discrete
 from tableball.plates.cohort import Cohort, cohorts_of
 from tableball.plates.grid import Errors, Grid, worst_of
@@ -25,23 +35,28 @@ from tableball.solving.solution import Solution
 FIRST_VALUES = 64  # of a count's window, which doubles until it holds all that matters
 MISSING_MASS = 1e-9  # that a window may leave out
 EDGE_SQUARE = 1e-11  # the most that a value in the window's last quarter may add to the variance
+MAX_NODE_VALUES = 2e8  # probabilities times outer nodes, which take a second or two
 MOST_NODES = 2_000  # of a group's rule
 
 
-def count_on_plate(solution: Solution, leaf: Variable) -> Discrete | None:
-    """Return the marginal of a leaf, if each element's parents are few integrated groups."""
+def new_count(solution: Solution, leaf: Variable) -> Discrete | None:
+    """Return a leaf's marginal, if each element's parents are outer, or few integrated groups."""
     log_density, (low, high, *_) = solution.leaves[leaf].log_density, leaf.range
     parts, restored = solution.sources_of(log_density.variables - {leaf})
-    if len(parts) != 1 or restored or parts[0].plate is None or not np.isfinite(low):
+    if len(parts) != 1 or restored or not np.isfinite(low):
         return None
     [part] = parts
+    is_outer = leaf.size > 1 and log_density.variables - {leaf} <= set(part.roles.integrated)
+    if not is_outer and part.plate is None:
+        return None
+    mean_of = _mean_on_nodes if is_outer else _mean_on_plate
     steps = (x for x in ancestry([log_density]) if leaf in x.variables and x is not leaf)
     if log_density.shape != leaf.shape or not all(x.op in POINTWISE for x in steps):
         return None
     count = FIRST_VALUES
     while True:
         values = np.arange(low, min(low + count, high + 1))
-        if (found := _mean_on_plate(part, _probabilities(log_density, leaf, values))) is None:
+        if (found := mean_of(part, _probabilities(log_density, leaf, values))) is None:
             return None
         table = found[0].reshape(len(values), leaf.size).T
         atoms = Atoms.normalised(values[None], table, found[1])
@@ -62,6 +77,29 @@ def _probabilities(log_density: Expr, leaf: Variable, values: Array) -> Expr:
     column = constant(values.reshape(-1, *[1] * len(leaf.shape)))
     [logs] = fold([log_density], widened, {leaf: column})
     return layout.broadcast(a.apply("exp", logs), (len(values), *leaf.shape))
+
+
+def _mean_on_nodes(part: Part, chances: Expr) -> tuple[Array, float] | None:
+    """Return the posterior means of some probabilities and their error, if they are few and smooth.
+
+    Otherwise the count is better solved for, with a window and nodes of its own.
+    """
+    measure, width = part.measure, footprint([chances])[0]
+    values = chances.size * len(measure.nodes(1).state)
+    if values > MAX_NODE_VALUES or not memory.fits(memory.WORKING_ARRAYS * width):
+        return None
+    if abrupt_in(part, chances.args[0] if chances.op == "exp" else chances):
+        return None
+    allowance.foresee(footprint([chances])[1] * len(measure.nodes(1).state))
+
+    def on(nodes: Nodes) -> Array:
+        batches = part.batches(nodes, width)
+        return sum((flatten(evaluate([chances], x)[0], 1) @ w for x, w in batches), np.zeros(1))
+
+    outcome = attempt(measure.refine, on, lambda x, y: float(np.abs(x - y).max()))
+    if isinstance(outcome, Refusal) or not np.isfinite(outcome[0]).all():
+        return None
+    return outcome[0], outcome[1] + part.error
 
 
 def _mean_on_plate(part: Part, chances: Expr) -> tuple[Array, float] | None:
