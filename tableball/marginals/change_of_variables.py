@@ -72,9 +72,11 @@ class Transformed(Distribution):
         It refuses a function that is not finite at a far quantile. This guarantees that a step
         that overflows in a tail is not taken at its word. It looks at those two points only.
         """
-        if not np.isfinite(self._function(self._base_ppf(MUST_BE_FINITE_AT))).all():
+        quantiles = self._base_ppf(np.r_[MUST_BE_FINITE_AT, KNOT_PROBABILITIES])  # in one search
+        far, knots = np.split(quantiles, [len(MUST_BE_FINITE_AT)])
+        if not np.isfinite(self._function(far)).all():
             raise NotConverged("it is NaN, or beyond floating point, for values that have mass")
-        knots = np.unique(self._base_ppf(KNOT_PROBABILITIES))
+        knots = np.unique(knots)
         places = np.arange(POINTS_PER_KNOT * (len(knots) - 1) + 1) / POINTS_PER_KNOT
         grid = np.interp(places, np.arange(len(knots)), knots)
         return reduce(_denser_at_zeros, self._residuals, grid)

@@ -44,10 +44,9 @@ def has_light_tails(factors: Sequence[Factor], expr: Expr) -> bool:
         own = _standard_tail(prior, variable)
         if prior.variables == {variable}:
             return own
-        parameters = prior.location_scale or ()
-        if prior.variables - {variable} != frozenset().union(*(x.variables for x in parameters)):
+        if not has_fixed_shape(prior):
             return _Tail.UNKNOWN
-        location, scale = fold(parameters, rule, {})
+        location, scale = fold(prior.location_scale or (), rule, {})
         return max(location, _of_product(scale, own))
 
     def rule(step: Expr, args: list[_Tail]) -> _Tail:
@@ -61,6 +60,14 @@ def has_light_tails(factors: Sequence[Factor], expr: Expr) -> bool:
         return fold([expr], rule, {})[0] < _Tail.UNKNOWN
     except RecursionError:  # a very long chain of priors
         return False
+
+
+def has_fixed_shape(prior: Factor) -> bool:
+    """Say whether a prior's only unknown parameters are in its location and its scale."""
+    if prior.location_scale is None:
+        return False
+    location, scale = prior.location_scale
+    return prior.variables - {prior.variable} == location.variables | scale.variables
 
 
 def _standard_tail(prior: Factor, variable: Variable) -> _Tail:

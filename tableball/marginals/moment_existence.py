@@ -27,7 +27,7 @@ from tableball.integrate.safeguards.feature_finder import name_of
 from tableball.integrate.safeguards.rays import rays_from
 from tableball.integrate.target import Axis
 from tableball.marginals.augmentation import Augmented
-from tableball.marginals.light_tails import has_light_tails
+from tableball.marginals.light_tails import has_fixed_shape, has_light_tails
 from tableball.marginals.rounding import inner_ends
 from tableball.solving.part import Part
 
@@ -176,7 +176,7 @@ def has_unknown_tail(leaves: Mapping[Variable, Factor], expr: Expr) -> bool:
         spreads = prior.location_scale[1].variables if prior.location_scale else prior.variables
         if spreads - {leaf} and any(leaf in x.variables for x in exps):
             return True
-        if not _has_exponential_tail(prior, leaf):
+        if not (has_fixed_shape(prior) or _has_exponential_tail(prior, leaf)):
             return True
     return False
 

@@ -10,7 +10,7 @@ from functools import cache, partial
 
 import numpy as np
 
-from tableball import limits
+from tableball import allowance, limits
 from tableball.errors import Refusal, RefusalKind, attempt
 from tableball.expr import algebra as a
 from tableball.expr import layout
@@ -152,6 +152,9 @@ def separable_leaf(marginals: Marginals, expr: Expr) -> Distribution | None:
         rule = function_of_discrete_variables if expr.discrete else rao_blackwellised_mixture
         if isinstance(whole := attempt(rule, marginals, expr), Distribution):
             return whole
+
+    parts, _ = solution.sources_of([expr])  # which are solved again for each element
+    allowance.foresee(expr.size * sum(part.plan.operations for part in parts))
 
     def of_element(place: int) -> Distribution:
         smaller, scalar = leaves.with_one_element(solution, expr, place)

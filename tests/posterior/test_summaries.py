@@ -141,6 +141,14 @@ def test_draws_that_look_tame_do_not_give_a_mean_that_does_not_exist(only_draws,
     assert np.isfinite(found[FIGURES[2:]]).all(axis=None)
 
 
+def test_a_prediction_with_known_degrees_of_freedom_has_its_moments(only_draws):
+    with pm.Model() as model:
+        pm.StudentT("x", nu=6, mu=pm.Normal("mu", 1), sigma=pm.HalfNormal("sigma"))
+    row = tb.solve(model).summary("x").loc["x"]
+    assert abs(row["mean"] - 1) < 4 * row["mcse_mean"]
+    assert abs(row["sd"] - np.sqrt(1 + 6 / 4)) < 4 * row["mcse_sd"]
+
+
 def test_a_mean_with_no_sd_has_no_standard_error(only_draws):
     with pm.Model() as model:
         pm.Potential("t", pm.logp(pm.StudentT.dist(1.9), pm.Flat("x")))

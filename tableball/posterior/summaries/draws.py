@@ -26,6 +26,7 @@ FEWEST_IN_MEMORY = 100  # on fewer, a standard error would itself mean little
 MEMORY_SHARE = 0.2  # of the budget, for the draws, and again for one variable's values
 # In operations: to draw one element, to sort and sum one value, and to call an opaque operation.
 DRAWING_COST, VALUE_COST, CALL_COST = 40, 20, 10_000
+LEAF_COST = 40  # more for an element of a leaf, which goes through PyMC's own generator
 PLATE_COST = 5  # times that of its integrals, which are then tabulated and inverted
 EVALUATED_SHARE = 0.3  # of a lattice's proposals. The rest are accepted under its squeeze
 QUANTILE_SPAN = 3  # standard errors to each side, over which a quantile's slope is measured
@@ -61,10 +62,10 @@ class Draws:
         self._parts, self._leaves = solution.sources_of(wanted)
         needed = wanted.union(*(solution.leaves[leaf].variables for leaf in self._leaves))
         self._whole = {part for part in self._parts if not needed.isdisjoint(part.block_of)}
-        cells = sum(leaf.size for leaf in self._leaves)
-        cells += sum(v.size for part in self._parts for v in part.outer)
+        in_leaves = sum(leaf.size for leaf in self._leaves)
+        cells = in_leaves + sum(v.size for part in self._parts for v in part.outer)
         cells += sum(v.size for part in self._whole for v in part.block_of)
-        cost = DRAWING_COST * cells + sum(map(self._cost_of, self._parts))
+        cost = DRAWING_COST * cells + LEAF_COST * in_leaves + sum(map(self._cost_of, self._parts))
         self.count = _affordable(cost, cells)
         # The expressions share one budget equally, so only the large ones use fewer draws.
         costs = {expr: _value_cost(expr) for expr in exprs}

@@ -59,7 +59,7 @@ class _Entry:
 def budget_for(solution: Solution, quantities: Sequence[Quantity]) -> Budget:
     """Return a budget that grows with the cost of the solve, and of the draws that it can save."""
     drawing = Draws(solution, [quantity.expr for quantity in quantities]).operations
-    return Budget(limits.SUMMARY_OPERATIONS + solution.plan.operations + SHARE * drawing)
+    return Budget(limits.SUMMARY_OPERATIONS + SHARE * (solution.plan.operations + drawing))
 
 
 def summary_table(
@@ -121,7 +121,9 @@ def _describe(solution: Solution, entry: _Entry) -> None:
     method = "exact"
     if solution.is_sampled(variables):
         method = "importance"
-        spread = np.sqrt(probability * (1 - probability)) if rows.has_labels else sd
+        spread = np.where(np.isfinite(sd), sd, rows.figures[:, HIGH] - rows.figures[:, LOW])
+        if rows.has_labels:
+            spread = np.sqrt(probability * (1 - probability))
         rows.errors[:] = solution.error * spread[:, None]
     if not entry.is_complete:
         rows.needs_method, method = True, "draws"
