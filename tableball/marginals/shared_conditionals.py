@@ -30,8 +30,8 @@ class SharedConditionals:
 
     def of(self, part: Part, block: Block, expr: Expr) -> Conditional | None:
         """Return what `block.conditional` would."""
-        is_variable = isinstance(expr, Variable) and expr in block.variables
-        if not (is_variable and len(block.variables) > 1 and part.measure.axes):
+        has_others = len(block.variables) > 1 and bool(part.measure.axes)
+        if not (isinstance(expr, Variable) and expr in block.variables and has_others):
             return block.conditional(expr)
         if block not in self._wholes:
             self._wholes[block] = self._of_whole(part, block)

@@ -52,7 +52,7 @@ ROWS = {
     ),
     rules.greatest_element: (greatest_of_two, [0, 0], [1 / 4, 3 / 4]),
     rules.function_of_a_plate: (skew_normals, SLOPES, stats.skewnorm.cdf(SLOPES, SLOPES)),
-    rules.new_count_on_a_plate: (
+    rules.unobserved_count: (
         lambda: pm.Bernoulli("again", pm.math.invprobit(skew_normals())),
         np.zeros(SLOPES.size),
         1 / 2 - np.arcsin(SLOPES / np.sqrt(2 + 2 * SLOPES**2)) / np.pi,  # an orthant probability

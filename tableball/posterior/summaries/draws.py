@@ -89,7 +89,8 @@ class Draws:
 
     @cached_property
     def _point(self) -> PointDict:
-        rng, point = np.random.default_rng(SEED), {}
+        rng = np.random.default_rng(SEED)
+        point: PointDict = {}
         for part in self._parts:
             if part.sampled is None:
                 u, state = part.measure.draw(self.count, rng)
