@@ -9,12 +9,14 @@ give it a row in ``tests/integrate/test_contract.py``, which also has a complete
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from types import MappingProxyType
 from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from tableball.errors import NotConverged
 from tableball.expr.kernels import Array, logsumexp
+from tableball.integrate.features import Breaks
 from tableball.integrate.importance.sobol import REPLICATES
 from tableball.integrate.importance.weights import Sample
 from tableball.integrate.panels.distribution import PanelDistribution
@@ -23,6 +25,7 @@ from tableball.integrate.sampling import Sampling, SamplingAids
 from tableball.integrate.target import NoMass, Target
 
 LIGHTEST_LOG_WEIGHT = -700.0  # of a node that is kept. A lighter weight would underflow
+BROKEN_WIDTHS = 4.0  # of a mode, within which a kink keeps an evenly spaced rule from converging
 
 
 class Survey(NamedTuple):
@@ -39,6 +42,7 @@ class Survey(NamedTuple):
         If given, the integral is to be by random points, and not exact.
     aids : SamplingAids or None
         What those may rely on.
+    breaks : Breaks
     """
 
     dimensions: int
@@ -46,6 +50,17 @@ class Survey(NamedTuple):
     rough_axes: tuple[int, ...] = ()
     sampling: Sampling | None = None
     aids: SamplingAids | None = None
+    breaks: Breaks = MappingProxyType({})
+
+    @property
+    def is_broken(self) -> bool:
+        """Whether a kink or a jump is known to lie beside the highest point."""
+        if self.modes is None:
+            return False
+        peaks = self.modes.modes
+        reach = BROKEN_WIDTHS * peaks.widths[0] if peaks.converged[0] else np.inf
+        low, high = peaks.place[0] - reach, peaks.place[0] + reach
+        return any(((u > low[k]) & (u < high[k])).any() for k, u in self.breaks.items())
 
 
 class Rule(NamedTuple):

@@ -43,6 +43,12 @@ class FeatureKind(Enum):
 type FeatureValues = Mapping[FeatureKind, Array]
 """For each kind, a row for each feature and a column for each point."""
 
+type Breaks = Mapping[int, Array]
+"""By axis, the sorted coordinates at which the density is known to have a kink or a jump.
+
+Each is a column that holds two, since rounding makes it a very short interval.
+"""
+
 
 @dataclass(frozen=True, eq=False)
 class Features:
@@ -62,6 +68,7 @@ class Features:
         Whether a phase lies inside another feature, as in a pulse that repeats.
     of_some_states : bool
         Whether they are those of only some states of the discrete variables.
+    breaks : Breaks
     scans : dict
         A cache. A scan depends only on the features, so densities that share them share it.
     """
@@ -72,6 +79,7 @@ class Features:
     log_priors: Sequence[Callable[[Array], Array] | None]
     folded: bool = False
     of_some_states: bool = False
+    breaks: Breaks = field(default_factory=dict)
     scans: dict[Any, Any] = field(default_factory=dict)
 
     def at(self, u: Array) -> FeatureValues:

@@ -37,8 +37,9 @@ class LineIntegral(Integrator):
         self._target = target
         work = target.afresh()
         breakpoints = np.r_[panel_edges(work), target.hints, _highest_seeds(work)]
+        density, breaks = _on_one_line(work), survey.breaks.get(0)
         self._panels, [error] = resolve(
-            _on_one_line(work), 1, target.axes[0], breakpoints, LINE_PANEL_TOLERANCE
+            density, 1, target.axes[0], breakpoints, LINE_PANEL_TOLERANCE, breaks=breaks
         )
         self.log_mass, self.error = float(self._panels.log_masses(1)[0]), float(error)
         check_converged(target, self.log_mass, self.error)

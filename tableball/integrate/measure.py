@@ -169,7 +169,9 @@ class Measure:
         """What the safeguards find, by which an integrator is chosen."""
         scan = whole_scan(self.features, self.axes)
         modes = self.search if len(self.axes) > 1 else None
-        return Survey(len(self.axes), modes, () if scan is None else tuple(scan.axes))
+        rough_axes = () if scan is None else tuple(scan.axes)
+        breaks = self.features.breaks if self.features else {}
+        return Survey(len(self.axes), modes, rough_axes, breaks=breaks)
 
     @cached_property
     def integral(self) -> Integrator:

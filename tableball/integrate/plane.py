@@ -12,6 +12,7 @@ import numpy as np
 from tableball.errors import NotConverged
 from tableball.expr.kernels import Array
 from tableball.integrate.contract import Integrator, Rule, Survey, check_converged
+from tableball.integrate.features import Breaks
 from tableball.integrate.line import LINE_POINTS
 from tableball.integrate.panels.adaptive import Resolved, resolve
 from tableball.integrate.panels.chebyshev import NODES, ROUNDING_DEPTH, Panels
@@ -55,7 +56,9 @@ class PlaneIntegral(Integrator):
         if points > target.budget:
             raise NotConverged(f"it has so many modes that it needs over {points:,} points")
         self._target = target
-        self._orders = [_Order(work, outer_axis, breakpoints) for outer_axis in range(2)]
+        self._orders = [
+            _Order(work, outer_axis, breakpoints, survey.breaks) for outer_axis in range(2)
+        ]
         self.log_mass = self._orders[0].log_mass
         self.error = max(_disagreement(*self._orders), *(order.error for order in self._orders))
         check_converged(target, self.log_mass, self.error)
@@ -87,8 +90,10 @@ class PlaneIntegral(Integrator):
 class _Order:
     """The iterated integral with one of the two axes outermost."""
 
-    def __init__(self, target: Target, outer_axis: int, breakpoints: list[Array]) -> None:
-        self._outer_axis, self._breakpoints = outer_axis, breakpoints
+    def __init__(
+        self, target: Target, outer_axis: int, breakpoints: list[Array], breaks: Breaks
+    ) -> None:
+        self._outer_axis, self._breakpoints, self._breaks = outer_axis, breakpoints, breaks
         self._heaviest = -np.inf  # the largest log mass of a slice, which is fixed once this ends
         self.outer_panels, [error] = self._resolve_outer(target)
         self.log_mass, self.error = float(self.outer_panels.log_masses(1)[0]), float(error)
@@ -98,14 +103,18 @@ class _Order:
             return in_batches(partial(self._log_masses_of_slices, target), positions)
 
         axis, breakpoints = target.axes[self._outer_axis], self._breakpoints[self._outer_axis]
-        return resolve(log_marginal, 1, axis, breakpoints, SLICE_PANEL_TOLERANCE)
+        breaks = self._breaks.get(self._outer_axis)
+        return resolve(log_marginal, 1, axis, breakpoints, SLICE_PANEL_TOLERANCE, breaks=breaks)
 
     def slices(self, target: Target, positions: Array, heaviest: float | None = None) -> Panels:
         """Return panels on the slices at these positions along the outer axis."""
         density, inner_axis = on_slices(target, self._outer_axis, positions), 1 - self._outer_axis
         axis, breakpoints = target.axes[inner_axis], self._breakpoints[inner_axis]
-        lines = len(positions)
-        return resolve(density, lines, axis, breakpoints, SLICE_PANEL_TOLERANCE, heaviest).panels
+        lines, breaks = len(positions), self._breaks.get(inner_axis)
+        panels, _ = resolve(
+            density, lines, axis, breakpoints, SLICE_PANEL_TOLERANCE, heaviest, breaks
+        )
+        return panels
 
     def _log_masses_of_slices(self, target: Target, positions: Array) -> Array:
         """Return the integrand of the outer integral, which may hold penalties too."""

@@ -5,26 +5,37 @@ noise. The method is iterated integration. Adaptive Clenshaw-Curtis panels run *
 axis. *Across* it, one sinh-stretched trapezoid rule serves every slice (Trefethen and Weideman
 2014, "The exponentially convergent trapezoidal rule"), which takes far fewer points than panels.
 
+A knot or a change point gives that shape too, with a panel between each two rows of data. Its many
+slices are nearly alike, so a narrow strip is tried first, on which they are interpolated.
+
 Distances across are in standard deviations of the highest mode.
 """
 
 from functools import cached_property, partial
 
 import numpy as np
+from scipy import special
 
-from tableball.errors import NotConverged
+from tableball.errors import NotConverged, Refusal, attempt
 from tableball.expr.kernels import Array, logsumexp
 from tableball.integrate.contract import Integrator, Rule, Survey
 from tableball.integrate.line import LINE_POINTS, LineIntegral
 from tableball.integrate.panels.adaptive import resolve
 from tableball.integrate.panels.chebyshev import ROUNDING_DEPTH, LineDensity, Panels
 from tableball.integrate.panels.distribution import PanelDistribution
-from tableball.integrate.panels.slices import SLICE_PANEL_TOLERANCE, in_batches, in_plane, on_slices
+from tableball.integrate.panels.slices import (
+    SLICE_PANEL_TOLERANCE,
+    in_batches,
+    in_plane,
+    on_slices,
+    on_smooth_slices,
+)
 from tableball.integrate.safeguards.candidates import RELEVANT_NATS, panel_edges
-from tableball.integrate.safeguards.modes import ModeSearch
-from tableball.integrate.target import Target, unknown_as_zero
+from tableball.integrate.safeguards.newton import Modes
+from tableball.integrate.target import Target, is_possible, unknown_as_zero
 
 HALF_WIDTH = 150.0  # of the strip, which is enough for the log of a height that may be zero
+NARROW_HALF_WIDTH = 14.0  # which is enough for the log of a scale that has ten rows of data
 EVEN_WIDTH = 6.0  # the steps across are even out to this distance, and then grow
 STEPS_ACROSS = (0.5, 0.25)  # that are tried in turn
 POINTS_ACROSS = 100  # about, at the first of those steps
@@ -54,41 +65,59 @@ class StripIntegral(Integrator):
         assert survey.modes is not None
         [self._rough] = survey.rough_axes
         self._target, self._smooth = target, 1 - self._rough
-        modes = survey.modes.modes.only(survey.modes.modes.converged)
-        if not modes.height.size:
+        modes = survey.modes.modes
+        if survey.is_broken and is_possible(modes.height[0]):  # a climb seldom converges on a jump
+            self._centre, self._width = self._middle_of_slice(modes.place[0])
+        elif (modes := modes.only(modes.converged)).height.size:
+            self._centre, self._width = modes.place[0, self._smooth], modes.widths[0, self._smooth]
+        else:
             raise NotConverged("it has no smooth mode")
-        self._centre, self._width = modes.place[0, self._smooth], modes.widths[0, self._smooth]
-        self._check_modes_are_near(survey.modes)
-        self._check_nothing_beside(survey.modes)
+        peaks = survey.modes.modes
+        peaks = peaks.only(peaks.height > peaks.height[0] - RELEVANT_NATS)
+        aside = np.abs(peaks.place[:, self._smooth] - self._centre).max() / self._width
+        if aside > FURTHEST_MODE:  # even one too light to move the mass may move a variance
+            raise NotConverged("it has modes along both axes")
         self._rules: dict[int, Rule] = {}
         breakpoints = self._breakpoints(modes.place, modes.height)
+        breaks = survey.breaks.get(self._rough)
+        along = Survey(1, breaks={} if breaks is None else {0: breaks})
+        if survey.is_broken and aside < NARROW_HALF_WIDTH / 2:
+            narrow = attempt(self._integrate, NARROW_HALF_WIDTH, peaks, breakpoints, along)
+            if not isinstance(narrow, Refusal):
+                return
+        self._integrate(HALF_WIDTH, peaks, breakpoints, along)
+
+    def _integrate(
+        self, half_width: float, peaks: Modes, breakpoints: list[float], along: Survey
+    ) -> None:
+        """Set the mass and the error, on a strip of this width."""
+        self._half_width = half_width
+        self._check_nothing_beside(peaks)
         for step in STEPS_ACROSS:
             self._step = step
-            self._line = LineIntegral(self._marginal_target(breakpoints), Survey(1))
+            self._line = LineIntegral(self._marginal_target(breakpoints), along)
             self.log_mass, self.error = self._line.log_mass, self._line.error + self._error_across()
-            if self.error <= target.tolerance:
+            if self.error <= self._target.tolerance:
                 return
         raise self._not_smooth()
+
+    def _middle_of_slice(self, place: Array) -> tuple[float, float]:
+        """Return the median and the spread of the slice through a point."""
+        density = on_slices(self._target.afresh(), self._rough, place[[self._rough]])
+        axis, breakpoints = self._target.axes[self._smooth], place[[self._smooth]]
+        panels, _ = resolve(density, 1, axis, breakpoints, SLICE_PANEL_TOLERANCE)
+        low, middle, high = PanelDistribution(panels).ppf(special.ndtr([-1.0, 0.0, 1.0]))
+        return middle, (high - low) / 2
 
     def _not_smooth(self) -> NotConverged:
         return NotConverged(f"it is not smooth along {self._target.axes[self._smooth].name}")
 
-    def _check_modes_are_near(self, search: ModeSearch) -> None:
-        """Refuse if a mode that the search found lies too far to the side for the steps across.
-
-        That holds even for one too light to move the mass, since it may still move a variance.
-        """
-        peaks = search.modes.only(search.modes.height > search.modes.height[0] - RELEVANT_NATS)
-        if np.abs(peaks.place[:, self._smooth] - self._centre).max() > FURTHEST_MODE * self._width:
-            raise NotConverged("it has modes along both axes")
-
-    def _check_nothing_beside(self, search: ModeSearch) -> None:
+    def _check_nothing_beside(self, peaks: Modes) -> None:
         """Refuse if the slices through the highest modes have mass that the rule across misses.
 
         Among many side lobes, the search for modes stops early and may not have seen it. The other
         slices are not searched.
         """
-        peaks = search.modes.only(search.modes.height > search.modes.height[0] - RELEVANT_NATS)
         along = peaks.place[:SLICES_SEARCHED, self._rough]
         density = on_slices(self._target.afresh(), self._rough, along)
         axis, breakpoints = self._target.axes[self._smooth], self._first_edges_across
@@ -109,7 +138,7 @@ class StripIntegral(Integrator):
 
     def _rule_across(self, step: float) -> tuple[Array, Array]:
         """Return the nodes of the trapezoid rule, and the logs of their weights."""
-        each_side = int(EVEN_WIDTH * np.arcsinh(HALF_WIDTH / EVEN_WIDTH) / step)
+        each_side = int(EVEN_WIDTH * np.arcsinh(self._half_width / EVEN_WIDTH) / step)
         t = np.arange(-each_side, each_side + 1) * step / EVEN_WIDTH
         nodes = self._centre + self._width * EVEN_WIDTH * np.sinh(t)
         return nodes, np.log(self._width * step * np.cosh(t))
@@ -117,8 +146,13 @@ class StripIntegral(Integrator):
     def _log_masses(self, along: Array, step: float) -> Array:
         """Return the log of the mass at each node across, a row for each slice."""
         across, log_weights = self._rule_across(step)
-        logs = self._target(in_plane(self._rough, along[:, None], across))
-        return unknown_as_zero(logs).reshape(len(along), -1) + log_weights
+        return _on_grid(self._slices(self._target, along), len(along), across) + log_weights
+
+    def _slices(self, target: Target, along: Array) -> LineDensity:
+        """Return the log density on the slices at these places along, within the strip."""
+        if self._half_width > NARROW_HALF_WIDTH:
+            return on_slices(target, self._rough, along)
+        return on_smooth_slices(target, self._rough, along, self._first_edges_across[[0, -1]])
 
     def _log_marginal(self, u: Array) -> Array:
         return logsumexp(self._log_masses(u[0], self._step), axis=1)
@@ -167,16 +201,17 @@ class StripIntegral(Integrator):
         heavy = line.log_weights > -MARGINAL_DEPTH
         along = line.nodes[0, heavy]
         log_weights = line.log_weights[heavy] - self._log_marginal(along[None])
+        slices = self._slices(work, along)
 
         def log_mixture(line: Array, u: Array) -> Array:
-            logs = work(in_plane(self._rough, along, u[:, None])).reshape(len(u), -1)
-            return logsumexp(unknown_as_zero(logs) + log_weights, axis=1)
+            return logsumexp(_on_grid(slices, len(along), u).T + log_weights, axis=1)
 
         return self._distribution_across(log_mixture, 1)
 
     @property
     def _first_edges_across(self) -> Array:
-        return self._centre + self._width * EDGES_ACROSS
+        edges = np.unique(np.clip(EDGES_ACROSS, -self._half_width, self._half_width))
+        return self._centre + self._width * edges
 
     def _distribution_across(self, density: LineDensity, lines: int) -> PanelDistribution:
         """Cover some lines across with panels, within the strip alone, as that holds the mass."""
@@ -196,5 +231,15 @@ class StripIntegral(Integrator):
         return in_plane(self._rough, along, in_batches(partial(self._draw_across, rng), along))
 
     def _draw_across(self, rng: np.random.Generator, along: Array) -> Array:
-        density = on_slices(self._target.afresh(), self._rough, along)
+        density = self._slices(self._target.afresh(), along)
         return self._distribution_across(density, len(along)).draw_on_each_line(rng)
+
+
+def _on_grid(slices: LineDensity, count: int, across: Array) -> Array:
+    """Return the log density at the same places on each of some slices, a row for each."""
+
+    def on_some(lines: Array) -> Array:
+        logs = slices(np.repeat(lines, len(across)), np.tile(across, len(lines)))
+        return unknown_as_zero(logs).reshape(len(lines), -1)
+
+    return in_batches(on_some, np.arange(count))

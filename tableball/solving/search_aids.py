@@ -23,6 +23,7 @@ from tableball.integrate.safeguards.feature_finder import features_in, has_phase
 from tableball.integrate.safeguards.scan_scale import LogPrior
 from tableball.planning.part_plan import PartPlan
 from tableball.planning.prior_draws import ancestors_of, may_be_multimodal, stratified_draws
+from tableball.solving.breaks import breaks_of
 from tableball.solving.coordinates import Coordinates
 
 PRIOR_STARTS = 256  # enough to visit each of a few dozen components or states
@@ -138,6 +139,7 @@ def features_of(plan: PartPlan, coordinates: Coordinates) -> Features | None:
         log_priors=_log_priors(plan, coordinates),
         folded=has_phase_inside(exprs),
         of_some_states=count < most_states or len(discrete) > 1,
+        breaks=breaks_of(plan, coordinates),
     )
 
 

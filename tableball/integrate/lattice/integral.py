@@ -49,7 +49,7 @@ class LatticeIntegral(Integrator):
     @classmethod
     def forecast(cls, survey: Survey) -> float:
         """Return the points round one mode, or round many."""
-        rugged = survey.modes is not None and survey.modes.is_rugged
+        rugged = survey.is_broken or (survey.modes is not None and survey.modes.is_rugged)
         return POINTS_FOR_A_MODE[survey.dimensions] * (RUGGED_MODES if rugged else 1)
 
     def __init__(self, target: Target, survey: Survey) -> None:

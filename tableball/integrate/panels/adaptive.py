@@ -50,6 +50,7 @@ def resolve(
     breakpoints: Array,
     tolerance: float,
     heaviest: float | None = None,
+    breaks: Array | None = None,
 ) -> Resolved:
     """Cover each of several lines with panels, from one limit of its axis to the other.
 
@@ -66,6 +67,8 @@ def resolve(
     heaviest : float, optional
         If the lines are slices of one integral, the largest log mass of any slice so far. A much
         lighter slice is then resolved only as finely as the whole needs.
+    breaks : ndarray, optional
+        Known kinks and jumps, as in `features.Breaks`. A panel is cut at one, and not halved.
     """
     low, high = np.arcsinh(axis.limits)
     edges = np.clip(np.r_[low, FIRST_EDGES, np.arcsinh(breakpoints), high], low, high)
@@ -86,7 +89,7 @@ def resolve(
             finished.append(active.only(~busy))
             if not busy.any():
                 break
-            active = active.only(busy).split(split[busy], density)
+            active = active.only(busy).split(split[busy], density, breaks)
         panels = Panels.joined(*finished)
         log_masses = panels.log_masses(lines)
         wholes = log_masses if heaviest is None else np.maximum(log_masses, heaviest)

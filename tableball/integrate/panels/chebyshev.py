@@ -25,6 +25,7 @@ TO_SERIES = np.linalg.inv(chebyshev.chebvander(NODES, DEGREE)).T
 
 ROUNDING_DEPTH = 37.0  # a mass this many nats below the whole is lost in the rounding of their sum
 EDGE_MARGIN = 4  # floats, left out on each side of the support's edge so that no node rounds across
+MAX_GAP_SHARE = 1e-8  # of a panel, which may be left out at a break
 NARROWEST_SHARE = 1e-15  # of a panel's distance from 0, below which floats cannot part its nodes
 NARROWEST_AT_ZERO = 1e-40  # floats go on far longer there, but the halving must stop somewhere
 
@@ -119,13 +120,13 @@ class Panels(NamedTuple):
         np.logaddexp.at(totals, self.line, each)
         return totals
 
-    def split(self, which: Array, density: LineDensity) -> "Panels":
+    def split(self, which: Array, density: LineDensity, breaks: Array | None = None) -> "Panels":
         """Return these panels with some of them cut in two."""
-        return Panels.joined(self.only(~which), self.only(which)._halves(density))
+        return Panels.joined(self.only(~which), self.only(which)._halves(density, breaks))
 
-    def _halves(self, density: LineDensity) -> "Panels":
-        """Return two panels for each, cut at an edge of the support or else in the middle."""
-        first_ends, second_starts = self.centre.copy(), self.centre.copy()
+    def _halves(self, density: LineDensity, breaks: Array | None) -> "Panels":
+        """Return two panels for each, cut at an edge of the support, a break or the middle."""
+        first_ends, second_starts = self._at_breaks(breaks)
         which, edge = self._edges_of_support(density)
         centre, half = self.centre[which], self.half[which]
         margin = EDGE_MARGIN * np.spacing(np.abs(centre) + half)
@@ -136,6 +137,18 @@ class Panels(NamedTuple):
         right = np.column_stack([first_ends, self.centre + self.half]).ravel()
         line = np.repeat(self.line, 2)
         return Panels.evaluated(density, line, (left + right) / 2, (right - left) / 2)
+
+    def _at_breaks(self, breaks: Array | None) -> tuple[Array, Array]:
+        """Return the two sides of the break nearest to each panel's middle, or else that middle."""
+        if breaks is None:
+            return self.centre.copy(), self.centre.copy()
+        starts, ends = np.arcsinh(breaks)
+        nearest = np.searchsorted((starts[1:] + starts[:-1]) / 2, self.centre)
+        margin = EDGE_MARGIN * np.spacing(np.abs(self.centre) + self.half)
+        before, after = starts[nearest] - margin, ends[nearest] + margin
+        inside = (before > self.centre - self.half) & (after < self.centre + self.half)
+        inside &= after - before < MAX_GAP_SHARE * self.half
+        return np.where(inside, before, self.centre), np.where(inside, after, self.centre)
 
     def _edges_of_support(self, density: LineDensity) -> tuple[Array, Array]:
         """Return the panels in which the density jumps to zero, and the t of the highest jump.
