@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.polynomial import chebyshev
 
-from tableball.expr.kernels import Array, bisect, logsumexp
+from tableball.expr.kernels import BISECTIONS, Array, logsumexp
 from tableball.integrate.target import is_possible
 
 DEGREE = 16  # of the interpolant. It is even, so that every second node makes a coarser rule
@@ -24,6 +24,7 @@ NODES = chebyshev.chebpts2(DEGREE + 1)
 TO_SERIES = np.linalg.inv(chebyshev.chebvander(NODES, DEGREE)).T
 
 ROUNDING_DEPTH = 37.0  # a mass this many nats below the whole is lost in the rounding of their sum
+SEARCHED_AT_ONCE = 64  # points, in a search for an edge. So few cost little more than one
 EDGE_MARGIN = 4  # floats, left out on each side of the support's edge so that no node rounds across
 MAX_GAP_SHARE = 1e-8  # of a panel, which may be left out at a break
 NARROWEST_SHARE = 1e-15  # of a panel's distance from 0, below which floats cannot part its nodes
@@ -153,7 +154,7 @@ class Panels(NamedTuple):
     def _edges_of_support(self, density: LineDensity) -> tuple[Array, Array]:
         """Return the panels in which the density jumps to zero, and the t of the highest jump.
 
-        Bisection finds it for one point a step, where halving the panel would take 34.
+        A search finds it for a point or a few a step, where halving the panel would take 34.
         """
         possible, logs = is_possible(self.logs), self.plain_logs
         crosses = possible[:, 1:] != possible[:, :-1]
@@ -165,6 +166,21 @@ class Panels(NamedTuple):
         possible_after = possible[which, node + 1]
 
         def is_past(t: Array) -> Array:
-            return is_possible(density(self.line[which], np.sinh(t))) == possible_after
+            lines = np.broadcast_to(self.line[which], t.shape).ravel()
+            return (
+                is_possible(density(lines, np.sinh(t).ravel())).reshape(t.shape) == possible_after
+            )
 
-        return which, bisect(is_past, t[which, node], t[which, node + 1])
+        return which, _first_past(is_past, t[which, node], t[which, node + 1])
+
+
+def _first_past(is_past: Callable[[Array], Array], low: Array, high: Array) -> Array:
+    """Do what `bisect` does, but cut a few brackets into many sections, and so in fewer calls."""
+    sections, each = max(2, SEARCHED_AT_ONCE // len(low)), np.arange(len(low))
+    for _ in range(int(BISECTIONS / np.log2(sections)) + 1):
+        if (np.nextafter(low, high) == high).all():
+            break
+        ends = np.linspace(low, high, sections + 1)
+        first = np.vstack([is_past(ends[1:-1]), np.ones(len(low), dtype=bool)]).argmax(axis=0)
+        low, high = ends[first, each], ends[first + 1, each]
+    return (low + high) / 2
