@@ -176,7 +176,7 @@ def has_unknown_tail(leaves: Mapping[Variable, Factor], expr: Expr) -> bool:
         spreads = prior.location_scale[1].variables if prior.location_scale else prior.variables
         if spreads - {leaf} and any(leaf in x.variables for x in exps):
             return True
-        if not (has_fixed_shape(prior) or _has_exponential_tail(prior, leaf)):
+        if not (has_fixed_shape(prior) or _has_exponential_tail(prior.log_density, leaf)):
             return True
     return False
 
@@ -205,14 +205,40 @@ def check_spreads(factors: Sequence[Factor], expr: Expr, draw: PointDict) -> Non
         )
 
 
-def _has_exponential_tail(prior: Factor, variable: Variable) -> bool:
+def _has_exponential_tail(log_density: Expr, variable: Variable) -> bool:
     """Say whether a log density has a term that falls at least linearly in its variable."""
-    for _, statistic, base in expand(prior.log_density, {variable}):
+    for _, statistic, base in expand(log_density, {variable}):
+        branches = [x for x in _branches(base) if variable in x.variables] if statistic == 1 else []
+        # Components that are laid end to end each need such a term, and not just one of them.
+        joins = (x for x in ancestry(branches) if x.op == "concat")
+        branches += [
+            x for join in joins for x in join.args if variable in x.variables and not _is_atom(x)
+        ]
+        if branches and all(_has_exponential_tail(x, variable) for x in branches):
+            return True
         inner = base.args[0] if base.op in AT_LEAST_LINEAR else base
         grows = not isinstance(statistic, str) and statistic >= 1
         if grows and variable in inner.variables and obstacle(inner, {variable}) is None:
             return True
     return False
+
+
+def _is_atom(log_density: Expr) -> bool:
+    """Say whether a log density allows just one value, as the extra zeros of a count have."""
+    if log_density.op == "gather":
+        return _is_atom(log_density.args[0])
+    if log_density.op != "require" or log_density.args[0].op != "eq":
+        return False
+    return not all(side.variables for side in log_density.args[0].args)
+
+
+def _branches(log_density: Expr) -> Sequence[Expr]:
+    """List the pieces of a censored or mixed density that may make its tail. Atoms cannot."""
+    if log_density.op in ("switch", "require"):
+        condition, *branches = log_density.args
+        return branches[1:] if condition.op == "eq" else branches
+    is_blend = log_density.op in ("logsumexp", "logaddexp", "concat", "gather")
+    return log_density.args if is_blend else ()
 
 
 def orders_around(factors: Sequence[Factor], expr: Expr, draw: PointDict) -> Array:

@@ -128,9 +128,20 @@ def unknown_degrees_of_freedom():
     pm.StudentT("x", nu=pm.Gamma("nu", 30, 1))
 
 
+def mixture_with_such_a_component():
+    pm.Mixture("x", [0.5, 0.5], [pm.Normal.dist(), pm.StudentT.dist(nu=pm.Gamma("nu", 30, 1))])
+
+
 @pytest.mark.parametrize(
     "build",
-    [far_pole, many_far_poles, exp_of_a_t, shapes_of_pooled_rates, unknown_degrees_of_freedom],
+    [
+        far_pole,
+        many_far_poles,
+        exp_of_a_t,
+        shapes_of_pooled_rates,
+        unknown_degrees_of_freedom,
+        mixture_with_such_a_component,
+    ],
 )
 def test_draws_that_look_tame_do_not_give_a_mean_that_does_not_exist(only_draws, build):
     with pm.Model() as model:
@@ -147,6 +158,13 @@ def test_a_prediction_with_known_degrees_of_freedom_has_its_moments(only_draws):
     row = tb.solve(model).summary("x").loc["x"]
     assert abs(row["mean"] - 1) < 4 * row["mcse_mean"]
     assert abs(row["sd"] - np.sqrt(1 + 6 / 4)) < 4 * row["mcse_sd"]
+
+
+def test_a_censored_prediction_has_its_moments():
+    with pm.Model() as model:
+        pm.Censored("x", pm.Normal.dist(pm.Normal("mu", 0, 0.6), 0.8), lower=0, upper=None)
+    row = tb.solve(model).summary().loc["x"]
+    assert abs(row["mean"] - stats.norm.pdf(0)) < 4 * row["mcse_mean"]
 
 
 def test_a_mean_with_no_sd_has_no_standard_error(only_draws):
