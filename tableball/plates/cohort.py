@@ -61,6 +61,8 @@ class Cohort:
         The members' elements of the groups' queries, which lie at `query_places` in those.
     query_members : ndarray
         Which member each of these belongs to.
+    given_cells : int
+        Of what depends on the outer variables alone, at one point.
     width, cost
         As for a block, at one node of one point.
     """
@@ -99,6 +101,7 @@ class Cohort:
         self._inputs += [x for quick, _ in self._quick for x in quick.inputs]
         own = frozenset(self.member_of)
         self._fixed = _fixed_parts([*self._inputs, *self.queries], own)
+        self.given_cells = sum(x.size for x in self._fixed)
         moving = [x.size for x in ancestry(self._inputs) if not own.isdisjoint(x.variables)]
         widths = [each.width for each in self.blocks] + [quick.width for quick, _ in self._quick]
         self.width = max([*moving, len(members), *widths])
@@ -277,6 +280,8 @@ def of_points(given: PointDict, which: slice | Array) -> PointDict:
     """Keep some of the outer points."""
     if isinstance(which, slice):
         return {key: x[..., which, :] for key, x in given.items()}
+    if all(x.shape[-2] == len(which) for x in given.values()) and (np.diff(which) == 1).all():
+        return given
     return {key: x.take(which, axis=-2) for key, x in given.items()}
 
 

@@ -22,7 +22,7 @@ from tableball.plates.tabulated import (
 
 DRAWS_AT_ONCE = 2**13  # along one axis, so that their arrays stay in the processor's cache
 CELLS_AT_ONCE = 2**18  # of their slices through the grid, if there are more axes
-TABLE_OPERATIONS, DRAW_OPERATIONS = 60, 80  # for the meter: for a node, and for a draw on one axis
+TABLE_OPERATIONS, DRAW_OPERATIONS = 60, 70  # for the meter: for a node, and for a draw on one axis
 
 
 def judged_for_draws(has_kinks: bool, grid: Grid) -> tuple[list[Array], Errors]:
@@ -55,15 +55,15 @@ def drawn_from(rule: Rule, judged: list[Array], grids: Array, rng: np.random.Gen
     first_scores = np.ascontiguousarray(first_scores)
 
     def draw(grids: Array) -> Array:
-        ticks: list[Array] = []
+        places: list[Array] = []
         own, scores, which = cube, first_scores, grids
         for axis in range(rule.dimensions):
             if axis:
-                own = _slices(rule, own, which, ticks[-1]).reshape(len(grids), len(rule.ticks), -1)
+                own = _slices(rule, own, which, places[-1]).reshape(len(grids), len(rule.ticks), -1)
                 scores, which = normal_scores(_along(own)), np.arange(len(grids))
-            ticks.append(_inverted(rule, scores, which, rng))
-        in_frame, _ = rule.scores(np.stack(ticks, axis=1)[..., None])
-        return Frames(centre[None, grids], basis[None, grids]).at(in_frame)[0, ..., 0]
+            places.append(_inverted(rule, scores, which, rng))
+        frames = Frames(centre[None], basis[None]).of(grids)
+        return frames.at(np.stack(places, axis=1)[..., None])[0, ..., 0]
 
     effort.spend(DRAW_OPERATIONS * len(grids) * cube.shape[-1])
     step = max(1, min(DRAWS_AT_ONCE, CELLS_AT_ONCE // cube.shape[-1]))
@@ -71,17 +71,18 @@ def drawn_from(rule: Rule, judged: list[Array], grids: Array, rng: np.random.Gen
 
 
 def _inverted(rule: Rule, scores: Array, which: Array, rng: np.random.Generator) -> Array:
-    """Return a draw of t from each of some rows of normal scores."""
+    """Return a place in the frame, drawn from each of some rows of normal scores."""
     length, z = len(rule.ticks), rng.standard_normal(len(which))
     scores, which = scores[which.min() : which.max() + 1], which - which.min()
     places = np.tile(rule.places, len(scores))
     drawn, _ = read_table(scores.ravel(), places, z, which * length, (which + 1) * length)
-    return np.clip(rule.bend * np.arcsinh(drawn / rule.bend), rule.ticks[0], rule.ticks[-1])
+    return np.clip(drawn, places[0], places[-1])
 
 
-def _slices(rule: Rule, cube: Array, which: Array, t: Array) -> Array:
-    """Return the log density across the other axes, where the first is at t."""
-    place = (t - rule.ticks[0]) / rule.step
+def _slices(rule: Rule, cube: Array, which: Array, scores: Array) -> Array:
+    """Return the log density across the other axes, where the first is at some scores."""
+    t = rule.bend * np.arcsinh(scores / rule.bend)
+    place = np.maximum(t - rule.ticks[0], 0) / rule.step
     low = np.minimum(place.astype(np.intp), len(rule.ticks) - 2)
     first = np.clip(low - 1, 0, len(rule.ticks) - len(STENCIL))
     logs, _ = cubic(STENCIL, [cube[which, first + k] for k in STENCIL], (place - first)[:, None])

@@ -31,7 +31,7 @@ UNRESOLVED = 1e3  # the error of an integral that may have missed a mode
 FAR_BETTER_NATS = 5.0  # a node that is so much higher than the centre starts another climb
 # To lay out and judge a grid: the operations for each node, and the steps in Python.
 GRID_OPERATIONS, GRID_STEPS = 8, 80
-CELLS_AT_ONCE = 2**19  # of groups times points times nodes
+CELLS_AT_ONCE = 2**19  # of groups times points times nodes, or of what is given at those points
 
 type Starts = Mapping[Variable, tuple[Expr, Expr]]
 """The location and the scale of some variables' priors, where those depend on outer variables."""
@@ -131,7 +131,8 @@ class Integrals:
 
     def pieces(self, points: Array, rule: Rule) -> list[Array]:
         """Cut some points into as many as can share one grid."""
-        step = max(1, CELLS_AT_ONCE // (len(self.cohort.members) * rule.size))
+        cells = max(len(self.cohort.members) * rule.size, self.cohort.given_cells)
+        step = max(1, CELLS_AT_ONCE // cells)
         return np.split(points, range(step, len(points), step))
 
     def _prior_frames(self, point: PointDict, count: int) -> Frames:

@@ -70,10 +70,12 @@ def read_table(xs: Array, ys: Array, x: Array, start: Array, stop: Array) -> tup
         further = np.minimum(low + 2**power, stop - 2)
         low = low + (further - low) * (xs[further] <= x)
     first = np.clip(low - 1, start, stop - len(STENCIL))
-    value, slope = cubic([xs[first + k] for k in STENCIL], [ys[first + k] for k in STENCIL], x)
+    value, slope = cubic([xs[k:][first] for k in STENCIL], [ys[k:][first] for k in STENCIL], x)
     left, right, bottom, top = xs[low], xs[low + 1], ys[low], ys[low + 1]
-    chord = (top - bottom) / (right - left)
     is_curve = (value >= bottom) & (value <= top) & (slope >= 0) & (x >= left) & (x <= right)
+    if is_curve.all():
+        return value, slope
+    chord = (top - bottom) / (right - left)
     on_chord = bottom + chord * (x - left)
     on_chord = np.where(np.isnan(on_chord), np.where(x >= right, top, bottom), on_chord)
     return np.where(is_curve, value, on_chord), np.where(is_curve, slope, chord)
