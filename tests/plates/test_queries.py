@@ -170,3 +170,18 @@ def test_importance_sampling_above_a_plate(is_centred, groups, spacing):
     )
     draws = oracles.draws_of(posterior, 200)
     nested.assert_mean(draws["some"], truth.of_groups(X)[::SKIP])
+
+
+def test_a_group_keeps_its_moments_though_far_outer_points_leave_no_digits():
+    y = np.random.default_rng(0).normal(size=(6, 5))
+    with pm.Model():
+        scale = pm.LogNormal("scale", pm.Normal("level"), 0.5, shape=5)
+        pm.Normal("y", pm.Normal("mean", 0, 3, shape=5), scale, observed=y)
+        posterior = tb.solve()
+    levels, outer = nested.even(stats.norm(), 141)
+    logs, step = np.linspace(-5, 5, 201, retstep=True)
+    prior = stats.norm.logpdf(logs, levels[:, None], 0.5) + np.log(step)
+    covariances = 9 + np.exp(2 * logs)[:, None, None] * np.eye(6)
+    likelihood = np.array([stats.multivariate_normal.logpdf(y.T, cov=c) for c in covariances]).T
+    truth = Nested(outer, prior, likelihood)
+    np.testing.assert_allclose(posterior["scale"].mean(), truth.of_groups(np.exp(logs)), 1e-5)

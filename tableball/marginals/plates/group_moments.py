@@ -14,6 +14,7 @@ UNKNOWN_SHARE = 1e-3  # of a moment. If more lies beyond the rule, the moment is
 USELESS_ERROR = 0.1  # as it is if its rule is this far off, at a point too light to be checked
 # It does not exist if its terms are within so many nats of their highest at 10²⁵ times the spread.
 LEVEL_NATS, LOG_OF_FAR = 0.5, np.log(1e25)
+ROUNDED_LOG_MASS = 1e12  # past which rounding alone could make the terms look level
 LEAST_LOG = -700.0  # stands for the log of a distance of zero
 
 
@@ -87,6 +88,7 @@ def _summed(grid: Grid, members: Array, log_sizes: Array, power: int) -> _Sum:
     is_endless = is_cut & (is_unknown.any(axis=-1) | (grid.rule.farthest >= FARTHEST_SCORE))
     if is_endless.any():
         is_endless &= grid.errors.truncation[members] <= UNKNOWN_SHARE
+        is_endless &= np.abs(grid.log_mass[members]) < ROUNDED_LOG_MASS
         is_endless &= _is_level_far_out(log_terms, log_sizes, grid.weights[members])
     is_rough = np.abs(errors.roughness) + grid.errors.truncation[members] > USELESS_ERROR
     return _Sum(total, errors, ~is_cut & ~is_rough & (total < np.inf), is_endless)
@@ -99,5 +101,6 @@ def _typical(log_sizes: Array, weights: Array) -> Array:
 def _is_level_far_out(log_terms: Array, log_sizes: Array, weights: Array) -> Array:
     """Say whether a sum's terms have not fallen off, though the values are beyond all reason."""
     known = np.fmax(log_terms, -np.inf)
-    is_far = log_sizes > _typical(log_sizes, weights) + LOG_OF_FAR
+    # Where the bulk itself overflows, as at a far outer point, nothing that is known is far out.
+    is_far = log_sizes > _typical(np.fmin(log_sizes, LARGEST_LOG), weights) + LOG_OF_FAR
     return np.where(is_far, known, -np.inf).max(axis=-1) > known.max(axis=-1) - LEVEL_NATS
