@@ -223,18 +223,23 @@ class Cohort:
     def log_density(self, given: PointDict, u: Array) -> Array:
         """Return each member's log density, with its own blocks integrated out.
 
-        Within a tile the points are the last axis, and as long as it allows. NumPy is quickest so,
-        since what depends on the outer variables then need not be repeated along that axis.
+        NumPy is quickest along the axis that is innermost in memory, if that is long. So the tiles
+        and the result follow the layout of `u`, which may have its points there.
         """
         count, nodes = u.shape[-2:]
-        cells = TILE_CELLS * (TILES_PER_BLOCK_CALL if self.blocks else TILE_SHARE)
-        points_each = ceil(count / ceil(count * self.width / cells))
-        nodes_each = ceil(cells / (self.width * points_each))
-        logs = np.empty((nodes, len(self.members), count)).transpose(1, 2, 0)
-        for some in _slices(count, points_each):
-            own = {key: np.ascontiguousarray(x[..., some, :].mT) for key, x in given.items()}
-            for few in _slices(nodes, nodes_each):
-                logs[:, some, few] = self._in_tile(own, u[..., some, few].mT).mT
+        if nodes > 1 and u.strides[-1] <= u.strides[-2]:
+            logs = np.empty((len(self.members), count, nodes))
+            for some, own, own_u in self.tiles(given, u):
+                logs[:, some] = self._in_tile(own, own_u)
+        else:
+            cells = TILE_CELLS * (TILES_PER_BLOCK_CALL if self.blocks else TILE_SHARE)
+            points_each = ceil(count / ceil(count * self.width / cells))
+            nodes_each = ceil(cells / (self.width * points_each))
+            logs = np.empty((nodes, len(self.members), count)).transpose(1, 2, 0)
+            for some in _slices(count, points_each):
+                own = {key: np.ascontiguousarray(x[..., some, :].mT) for key, x in given.items()}
+                for few in _slices(nodes, nodes_each):
+                    logs[:, some, few] = self._in_tile(own, u[..., some, few].mT).mT
         logs[logs == np.inf] = np.nan  # it has overflowed, so it is unknown
         return logs
 

@@ -29,6 +29,7 @@ ZOOM_IN, ZOOM_OUT = 1 / 7, 30  # after zooming in, the nodes still span the last
 MAX_ZOOMS = 24
 NEWTON_OPERATIONS, NEWTON_STEPS = 10, 25  # for the meter: for each height, and for each step
 
+FEW_NODES = 24
 LEAST_RELATIVE_WIDTH = 1e-14
 HOPELESS_DEPTH = -1e15  # a log density below this has no digits left to show a curvature
 
@@ -48,7 +49,9 @@ class Frames(NamedTuple):
 
     def at(self, scores: Array) -> Array:
         """Return coordinates by group, axis, point and node, from scores by axis and node."""
-        if scores.ndim == 2 and self.centre.shape[-1] == 1:  # quickest with the nodes outermost
+        _, count, dimensions = self.centre.shape
+        # NumPy is slow along a short axis, so a few nodes go outermost in memory.
+        if dimensions == 1 and scores.ndim == 2 and scores.shape[1] < min(count, FEW_NODES):
             u = scores[0, :, None, None] * np.ascontiguousarray(self.basis[..., 0, 0])
             u += self.centre[..., 0]
             return u.transpose(1, 2, 0)[:, None]
