@@ -39,7 +39,7 @@ SCANNED_GROWTH = 8  # on top of that, as a line that has missed a mode is of no 
 SAFER_GROWTH = 4  # of that bound, each time that it proves too low where there is mass
 SAFER_FORMS = 2  # each of which repeats the whole outer integral
 DRAWN_GROWTH = 8  # on top of it for draws, since a cdf needs closer nodes than a total
-MOST_REJECTED_COPIES = 40  # of a group. With more, one table serves them all for less
+COPIES_PER_NODE = 1.5  # of a group, for each node of its rule. With more, one table costs less
 MOST_TRUNCATION = 0.1  # of a group's mass that may lie beyond its rule, or the total is unknown
 MEASURED_POINTS = 24  # at which the error is measured against finer rules
 
@@ -220,10 +220,13 @@ class Plate(Block):
         distinct = batch_of(point)  # which is 1 if there is no outer variable
         is_left = np.ones(distinct, bool)
         copies = np.bincount(members)
-        if integrals.is_concave_line and distinct == count and copies.max() <= MOST_REJECTED_COPIES:
+        has_few_copies = copies.max() <= COPIES_PER_NODE * integrals.first_rule.size
+        if integrals.has_tangents and distinct == count and has_few_copies:
             rows = served[np.argsort(members, kind="stable"), None]
             for points, drawn in exact_draws(integrals, point, count, copies, rng):
-                u[rows, 0, points], is_left[points] = drawn, False
+                is_left[points] = False
+                for axis, values in enumerate(drawn):
+                    u[rows, axis, points] = values
         if not (left := np.flatnonzero(is_left)).size:
             return
 

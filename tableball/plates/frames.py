@@ -62,8 +62,12 @@ class Frames(NamedTuple):
     @property
     def are_lost(self) -> Array:
         """Which frames are so narrow, beside their centres, that floats cannot tell nodes apart."""
+        return self.are_narrower(LEAST_RELATIVE_WIDTH)
+
+    def are_narrower(self, share: float) -> Array:
+        """Say which frames have a width that is less than some share of their centre."""
         widths = np.abs(self.basis).max(axis=-1, initial=0)
-        return (widths < LEAST_RELATIVE_WIDTH * np.abs(self.centre)).any(axis=-1)
+        return (widths < share * np.abs(self.centre)).any(axis=-1)
 
     @property
     def log_volume(self) -> Array:

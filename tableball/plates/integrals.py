@@ -99,7 +99,10 @@ class Integrals:
         self.first_rule = first_rule(cohort.dimensions, is_log_concave)
         # A map to a free coordinate could bend a density that is concave in a bounded variable.
         is_free = all(variable.unbounded for variable in cohort.axis_of)
-        self.is_concave_line = is_log_concave and cohort.dimensions == 1 and is_free
+        self.is_concave_line = is_log_concave and is_free and cohort.dimensions == 1
+        # Across a kink, chords along several axes may not make a tangent.
+        is_smooth = is_log_concave and is_free and cohort.dimensions > 1 and not cohort.has_kinks
+        self.has_tangents = self.is_concave_line or is_smooth
         is_safe = is_log_concave or not cohort.dimensions
         self._hidden_modes = None if is_safe else HiddenModes(cohort, states)
 
@@ -115,7 +118,7 @@ class Integrals:
         A point whose rule cannot grow any more is yielded too, with its larger error.
         """
         allowed = np.broadcast_to(effort.allowed, count)
-        for points in self.pieces(np.arange(count), self.first_rule):
+        for points in self.pieces(np.arange(count), self.first_rule.size):
             own_effort = effort._replace(allowed=allowed[points])
             for found in self._refined(at_points(point, points), judge, own_effort):
                 yield found._replace(points=points[found.points])
@@ -129,9 +132,9 @@ class Integrals:
             frames = self._at_best_modes(given, frames)
         return Fitted(given, prior, frames)
 
-    def pieces(self, points: Array, rule: Rule) -> list[Array]:
-        """Cut some points into as many as can share one grid."""
-        cells = max(len(self.cohort.members) * rule.size, self.cohort.given_cells)
+    def pieces(self, points: Array, nodes: int) -> list[Array]:
+        """Cut some points into as many as can be held at once, with so many nodes in each group."""
+        cells = max(len(self.cohort.members) * nodes, self.cohort.given_cells)
         step = max(1, CELLS_AT_ONCE // cells)
         return np.split(points, range(step, len(points), step))
 
@@ -182,7 +185,7 @@ class Integrals:
             # The smallest goes first, so that more points can gather for each of the larger.
             rule = min(waiting, key=lambda each: each.size)
             rule, gathered = self._with_longer(rule, waiting)
-            for points in self.pieces(gathered, rule):
+            for points in self.pieces(gathered, rule.size):
                 grid = self.grid(of_points(given, points), frames.of(points), rule)
                 result, errors = judge(grid)
                 needs = self.needs(grid, errors, allowed[points])

@@ -1,7 +1,8 @@
-"""Serve a large batch of like points with less work, where the groups are log-concave lines.
+"""Serve a large batch of like points with less work, where the groups are log-concave.
 
-Their frames are guessed, and their rule is the smallest that is measured to do at a pilot. Each
-function yields the points that it has served, and leaves the others to `Integrals.settled`.
+In one dimension their frames are guessed, and their rule is the smallest that is measured to do at
+a pilot. Each function yields the points that it has served, and leaves the others to
+`Integrals.settled`.
 """
 
 from collections.abc import Iterator
@@ -14,7 +15,7 @@ from tableball.plates.frames import Frames
 from tableball.plates.grid import Rule
 from tableball.plates.guesses import Guess, guess_for
 from tableball.plates.integrals import Effort, Integrals, Judge, Needs, Settled
-from tableball.plates.rejection import drawn_by_rejection
+from tableball.plates.rejection import drawn_by_rejection, tangent_nodes
 
 SMALLEST_RULE = Rule(1, step=0.75, reach=4.5, bend=3.0)  # 13 nodes, out to 6.4 sds
 MAX_TRIALS = 7  # of rules, each with four more nodes than the last
@@ -22,6 +23,7 @@ MAX_TRIALS = 7  # of rules, each with four more nodes than the last
 SERVED_SHARE, PILOT_SHARE = 0.85, 0.3
 # Of the error allowed. At the pilot, the small rule must be this close to the usual ones.
 MEASURED_SHARE = 0.1
+TANGENT_COPIES = 3  # about how many arrays of their size a draw holds
 
 
 def _guess(integrals: Integrals, point: PointDict, count: int) -> Guess | None:
@@ -56,7 +58,7 @@ def settled_alike(
         misses = np.abs(found.result[0][0] - usual[found.points])
         is_close = (misses <= MEASURED_SHARE * np.asarray(effort.allowed)).all()
         if is_close and len(found.points) >= SERVED_SHARE * len(pilot):
-            for points in integrals.pieces(np.arange(count), rule):
+            for points in integrals.pieces(np.arange(count), rule.size):
                 yield tried(points, rule)[0]
             return
         rule = _with_more_nodes(rule, is_longer=needs.is_cut.sum() > needs.is_rough.sum())
@@ -71,8 +73,10 @@ def _with_more_nodes(rule: Rule, is_longer: bool) -> Rule:
 def exact_draws(
     integrals: Integrals, point: PointDict, count: int, copies: Array, rng: np.random.Generator
 ) -> Iterator[tuple[Array, Array]]:
-    """Yield the numbers of some points, and so many draws for each member, by draw and point."""
-    guess, is_left = _guess(integrals, point, count), np.ones(count, bool)
+    """Yield the numbers of some points, and each member's draws by axis, draw and point."""
+    guess = _guess(integrals, point, count) if integrals.is_concave_line else None
+    nodes = TANGENT_COPIES * tangent_nodes(integrals.cohort.dimensions)
+    nodes, is_left = max(nodes, copies.max()), np.ones(count, bool)
 
     def framed(points: Array, is_guessed: bool) -> tuple[PointDict, Frames]:
         own = at_points(point, points)
@@ -82,10 +86,10 @@ def exact_draws(
         return given, frames
 
     for is_guessed in (False,) if guess is None else (True, False):
-        for points in integrals.pieces(np.flatnonzero(is_left), SMALLEST_RULE):
+        for points in integrals.pieces(np.flatnonzero(is_left), nodes):
             given, frames = framed(points, is_guessed)
             drawn, is_drawn = drawn_by_rejection(integrals.density(given), frames, copies, rng)
             is_left[points[is_drawn]] = False
-            yield points[is_drawn], drawn.compress(is_drawn, axis=1)
+            yield points[is_drawn], drawn.compress(is_drawn, axis=2)
         if not is_left.any():
             return

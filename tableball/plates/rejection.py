@@ -1,9 +1,13 @@
-"""Draw exactly from log-concave groups of one dimension, with no rule at all.
+"""Draw exactly from log-concave groups, with no rule at all.
 
-A tangent on each side of the mode bounds the log density from above. Together they make a lopsided
-Laplace density, under which draws are made by rejection (Gilks and Wild 1992, "Adaptive rejection
-sampling for Gibbs sampling"). Of a normal's proposals, three in four are kept.
+Any tangent bounds a concave log density from above. One is taken on each side of a group's centre,
+or in each orthant of its frame, where it makes a product of exponential densities. Draws are made
+under those by rejection (Gilks and Wild 1992, "Adaptive rejection sampling for Gibbs sampling").
+Of a normal's proposals, three in four are kept for each dimension.
 """
+
+from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,70 +15,128 @@ from tableball import effort
 from tableball.expr.kernels import Array
 from tableball.plates.frames import Frames, LogDensity
 
-# In sds. Each tangent is a chord this short, above which the density has next to no mass.
-CHORD = 1e-3
-TANGENT_SCORES = 1.1 * np.array([[-1.0, -1, 1, 1]]) + CHORD / 2 * np.array([-1, 1, -1, 1])
-MAX_HEIGHT = 1e7  # of a log density, past which rounding would tilt the chords by 1e-6
-LEAST_SLOPE = 0.2  # in nats for each sd. A flatter tangent would waste most of its proposals
-MAX_WIDENINGS = 2  # each of which puts the tangents twice as far from the centre
-SPARE_ROUNDS, ROUNDS_PER_COPY = 30, 3  # by when a group whose tangents fit at all is done
+TANGENT_SCORE = 1.1  # on each axis. For a normal 1 is best, but further out suits a skew
+CHORD = 1e-3  # in sds. Each tangent is a chord this short, above which there is next to no mass
+MAX_MAGNITUDE = 1e7  # of a log density, or of a centre in widths: rounding tilts a chord by 1e-6
+# In nats for each sd. A slope of 1 is best, so a tangent that is far from that is moved.
+LEAST_SLOPE, FAIR_SLOPES, MAX_MOVES = 0.05, (0.2, 6.0), 5
+# For each dimension, by when a group whose tangents fit at all is done.
+SPARE_ROUNDS, ROUNDS_PER_COPY = 40, 3
 PROPOSAL_OPERATIONS, ROUND_STEPS = 40, 15  # for the meter
+
+
+class _Tangents(NamedTuple):
+    """Planes by orthant, group and point, in the units of a frame."""
+
+    tops: Array  # their heights at the centre. In an envelope, NaN marks one that is of no use
+    falls: Array  # their slopes down along each axis, which comes first
+
+
+def tangent_nodes(dimensions: int) -> int:
+    """Return how many nodes the tangents of one group take."""
+    return 2**dimensions * 2 * dimensions
 
 
 def drawn_by_rejection(
     log_density: LogDensity, frames: Frames, copies: Array, rng: np.random.Generator
 ) -> tuple[Array, Array]:
-    """Return so many draws of each group in turn, by point, and where all of those were made."""
-    peak, top, rise, fall = _envelopes(log_density, frames)
-    count = peak.shape[1]
-    has_failed = np.isnan(top).any(axis=0)
-    drawn, proposed = np.empty((copies.sum(), count)), peak.copy()
+    """Return so many draws of each group in turn, and the points where all of those were made.
+
+    The draws are free coordinates, by axis, draw and point.
+    """
+    frames, tangents = _envelopes(log_density, frames)
+    _, count, dimensions = frames.centre.shape
+    propose = _Proposals(frames, tangents)
+    has_failed = np.isnan(tangents.tops).any(axis=(0, 1))
+    drawn = np.empty((dimensions, copies.sum(), count))
+    proposed = np.moveaxis(frames.centre, -1, 0).copy()
     missing = copies[:, None] * ~has_failed
     firsts = (np.cumsum(copies) - copies)[:, None] * count + np.arange(count)  # places in `drawn`
-    for _ in range(SPARE_ROUNDS + ROUNDS_PER_COPY * copies.max()):
+    for _ in range(dimensions * (SPARE_ROUNDS + ROUNDS_PER_COPY * copies.max())):
         is_waiting = missing > 0
         if not (own := np.flatnonzero(is_waiting)).size:
             break
-        own_rise, own_fall = rise.take(own), fall.take(own)
-        is_left = rng.random(len(own)) * (own_rise + own_fall) < own_fall
-        depths, slack = rng.standard_exponential((2, len(own)))
-        values = peak.take(own) - depths / (is_left * own_rise - ~is_left * own_fall)
-        proposed.ravel()[own] = values
+        values, bounds = propose(own, rng)
+        left = missing.take(own)
+        places = firsts.take(own) + (left - 1) * count  # which are written over until one is kept
+        for axis, along in enumerate(values):
+            proposed[axis].ravel()[own] = drawn[axis].ravel()[places] = along
 
         points = np.flatnonzero(is_waiting.any(axis=0))
-        heights = log_density(points, proposed.take(points, axis=1)[:, None, :, None])
+        heights = log_density(points, proposed.take(points, axis=2).swapaxes(0, 1)[..., None])
         heights = heights.take(np.flatnonzero(is_waiting.take(points, axis=1)))
         has_failed[own[np.isnan(heights)] % count] = True
-        left = missing.take(own)
-        drawn.ravel()[firsts.take(own) + (left - 1) * count] = values  # until one is kept there
-        missing.ravel()[own] = left - (heights > top.take(own) - depths - slack)
-        effort.spend(PROPOSAL_OPERATIONS * len(own), ROUND_STEPS)
+        missing.ravel()[own] = left - (heights > bounds - rng.standard_exponential(len(own)))
+        effort.spend(PROPOSAL_OPERATIONS * values.size, ROUND_STEPS)
     return drawn, ~(has_failed | missing.any(axis=0))
 
 
-def _envelopes(log_density: LogDensity, frames: Frames) -> Array:
-    """Return, by group and point, where the tangents meet, how high, and the slope up each side.
+class _Proposals:
+    """Draws under the tangents, for any of the pairs of a group and a point."""
 
-    The height is NaN where no tangents were found on both sides of the mode.
-    """
-    points = np.arange(frames.centre.shape[1])
-    found = _tangents(log_density, frames, points)
-    for _ in range(MAX_WIDENINGS):
-        is_unusable = np.isnan(found[1])
-        if not (points := np.flatnonzero(is_unusable.any(axis=0))).size:
+    def __init__(self, frames: Frames, tangents: _Tangents) -> None:
+        self._tangents, dimensions = tangents, len(tangents.falls)
+        self._centre = frames.centre.reshape(-1, dimensions)
+        self._basis = frames.basis.reshape(-1, dimensions, dimensions)
+        self._signs = _orthants(dimensions)
+        masses = np.exp(tangents.tops - tangents.tops.max(axis=0)) / tangents.falls.prod(axis=0)
+        masses = masses.reshape(len(masses), -1)
+        self._shares_below = np.tri(len(masses))[:-1] @ masses / masses.sum(axis=0)
+
+    def __call__(self, pairs: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Return coordinates by axis and pair, and the height of the tangent at each."""
+        orthants = (rng.random(len(pairs)) > self._shares_below.take(pairs, axis=1)).sum(axis=0)
+        planes = orthants * len(self._centre) + pairs
+        depths = rng.standard_exponential((len(self._signs), len(pairs)))
+        falls = self._tangents.falls.reshape(len(depths), -1).take(planes, axis=1)
+        scores = self._signs.take(orthants, axis=1) * depths / falls
+        steps = np.einsum("pij,jp->ip", self._basis.take(pairs, axis=0), scores)
+        heights = self._tangents.tops.take(planes) - depths.sum(axis=0)
+        return self._centre.take(pairs, axis=0).T + steps, heights
+
+
+def _orthants(dimensions: int) -> Array:
+    """Return the signs by axis and orthant."""
+    return np.array(list(product([-1.0, 1.0], repeat=dimensions))).T
+
+
+def _envelopes(log_density: LogDensity, frames: Frames) -> tuple[Frames, _Tangents]:
+    """Return the tangents, and the frames moved to about where those meet."""
+    groups, count, dimensions = frames.centre.shape
+    points, distances = np.arange(count), np.full((dimensions, 2**dimensions), TANGENT_SCORE)
+    tops, falls = _tangents(log_density, frames, points, distances)
+    distances = np.tile(distances[..., None, None], (1, 1, groups, count))
+    for _ in range(MAX_MOVES):
+        is_poor = ((falls < FAIR_SLOPES[0]) | (falls > FAIR_SLOPES[1])).any(axis=0)
+        if not (points := np.flatnonzero(is_poor.any(axis=(0, 1)))).size:
             break
-        frames = frames._replace(basis=frames.basis * (1 + is_unusable[..., None, None]))
-        found[..., points] = _tangents(log_density, frames.of(points), points)
-    return found
+        own = falls[..., points]  # Newton's step, if the curvature is 1, or the slope at a wall
+        distances[..., points] += is_poor[..., points] * (1 - own) / np.abs(own).max(0, initial=1)
+        moved = _tangents(log_density, frames.of(points), points, distances[..., points])
+        tops[..., points], falls[..., points] = moved
+
+    is_usable = (falls > LEAST_SLOPE).all(axis=0) & (np.abs(tops) < MAX_MAGNITUDE)
+    is_usable &= ~frames.are_narrower(1 / MAX_MAGNITUDE)
+    signs = _orthants(dimensions)
+    shifts = np.tensordot(signs, tops, 1) / falls.sum(axis=1)
+    tops -= np.einsum("ik,ikgp,igp->kgp", signs, falls, shifts)
+    centre = frames.centre + np.einsum("gpij,jgp->gpi", frames.basis, shifts)
+    return frames._replace(centre=centre), _Tangents(np.where(is_usable, tops, np.nan), falls)
 
 
-def _tangents(log_density: LogDensity, frames: Frames, points: Array) -> Array:
-    u = frames.at(TANGENT_SCORES)
-    heights, places = np.moveaxis(log_density(points, u), -1, 0), np.moveaxis(u[:, 0], -1, 0)
-    rise = (heights[1] - heights[0]) / (places[1] - places[0])
-    fall = (heights[2] - heights[3]) / (places[3] - places[2])
-    climb = (heights[2] - heights[1] + fall * (places[2] - places[1])) / (rise + fall)
-    is_usable = np.minimum(rise, fall) * frames.basis[..., 0, 0] > LEAST_SLOPE
-    is_usable &= np.abs(heights).max(axis=0) < MAX_HEIGHT
-    top = np.where(is_usable, heights[1] + rise * climb, np.nan)
-    return np.ascontiguousarray([places[1] + climb, top, rise, fall])
+def _tangents(
+    log_density: LogDensity, frames: Frames, points: Array, distances: Array
+) -> _Tangents:
+    """Touch at some distances out, by axis and orthant, and perhaps by group and point."""
+    dimensions = len(distances)
+    signs = _orthants(dimensions)
+    # By axis, and then by the end of a chord, the axis that it lies along, and the orthant.
+    ends = np.multiply.outer(np.eye(dimensions), [-CHORD / 2, CHORD / 2]).swapaxes(1, 2)[..., None]
+    middles = np.moveaxis(distances, (0, 1), (-2, -1))[..., None, None, :]
+    scores = (signs[:, None, None] * (middles + ends)).reshape(*middles.shape[:-3], -1)
+    heights = np.moveaxis(log_density(points, frames.at(scores)), -1, 0)
+    inner, outer = heights.reshape(2, *signs.shape, *heights.shape[1:])
+    falls = (inner - outer) / CHORD
+    rises = falls * distances.reshape(*signs.shape, *(distances.shape[2:] or (1, 1)))
+    tops = ((inner + outer) / (2 * dimensions) + rises).sum(axis=0)
+    return _Tangents(np.ascontiguousarray(tops), np.ascontiguousarray(falls))

@@ -20,7 +20,7 @@ from tableball.expr.nodes import Expr, Variable, constant
 LINKS = ("exp", "softplus")
 MAX_OFFSET = 300.0  # past which exp(a) could underflow, where exp(a + b) does not
 FACTORS_PER_LOG = 16  # their product overflows only if their logs average more than 44
-LARGEST_UNSHIFTED = 20.0  # of b, which leaves half of that room to a
+LARGEST_UNSHIFTED = 320.0  # of b, over all the factors, which leaves half of the room to a
 LEAST_SHIFTED_FACTOR = 1e-19  # so that their product cannot underflow
 MAX_WEIGHT = 1e8  # of all the rows. Rounding 1 + x costs each unit of it 1e-16
 MAX_MIRRORED_WEIGHT = 1e6  # since softplus(x) - x costs each unit up to 1e-13
@@ -145,7 +145,7 @@ class SeparableRows:
         effort.spend(self.cost * moving[0].size, len(self._layers))
         if self._op == "exp":
             return self._of_runs(factors * np.exp(moving)[self._runs])
-        if moving.max() < LARGEST_UNSHIFTED:
+        if moving.max() * len(self._layers) < LARGEST_UNSHIFTED:
             total = self._of_runs(self._logs(factors, moving, None))
             shifted = moving
         else:  # a large b is taken out of the log, as 1 + exp(a + b) = exp(b) (exp(-b) + exp(a))

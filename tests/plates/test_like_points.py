@@ -7,7 +7,7 @@ from scipy import special, stats
 
 import tableball as tb
 from tableball.plates import block
-from tableball.plates.frames import Frames
+from tableball.plates.frames import Frames, fitted
 from tableball.plates.rejection import drawn_by_rejection
 
 # Invented, with groups that have no events or only events, and with copies of one group.
@@ -98,9 +98,30 @@ def test_rejection_is_exact_in_a_poor_frame_and_gives_up_in_a_useless_one():
         return 2 * u[:, 0] - np.exp(u[:, 0])
 
     with np.errstate(all="ignore"):
-        [drawn], is_drawn = drawn_by_rejection(
+        [[drawn]], is_drawn = drawn_by_rejection(
             log_density, frames, np.array([1]), np.random.default_rng(0)
         )
     assert not is_drawn[0]
     assert is_drawn.mean() > 0.99
     assert stats.kstest(drawn[is_drawn], stats.loggamma(2).cdf).pvalue > 1e-3
+
+
+@pytest.mark.parametrize("dimensions", [2, 3])
+def test_rejection_follows_a_skewed_and_tilted_density(dimensions):
+    rng, count = np.random.default_rng(dimensions), 8000
+    mixing = np.eye(dimensions) + np.tril(rng.normal(size=(dimensions, dimensions)), -1)
+    shapes = np.array([1.0, 6.0, 2.5])[:dimensions]
+
+    def log_density(points, u):
+        logs = np.einsum("ij,gjpn->gpni", mixing, u)  # which are independent logs of gammas
+        return (shapes * logs - np.exp(logs)).sum(axis=-1)
+
+    unit = np.broadcast_to(np.eye(dimensions), (1, count, dimensions, dimensions))
+    with np.errstate(all="ignore"):
+        frames = fitted(log_density, Frames(np.zeros(unit.shape[:-1]), unit))
+        drawn, is_drawn = drawn_by_rejection(log_density, frames, np.array([2]), rng)
+    assert is_drawn.mean() > 0.99
+    logs = mixing @ drawn[..., is_drawn].reshape(dimensions, -1)
+    shares = stats.loggamma(shapes[:, None]).cdf(logs)
+    assert stats.kstest(shares.T, "uniform").pvalue.min() > 1e-3
+    assert np.abs(np.corrcoef(shares) - np.eye(dimensions)).max() < 4 / np.sqrt(2 * count)
