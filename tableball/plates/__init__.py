@@ -8,5 +8,7 @@ Read the modules in this order:
 - `grid` lays a trapezoid rule in those frames, and estimates its errors.
 - `integrals` grows the rule until a *judge* is content. A judge turns a grid into what is wanted,
   such as log masses or moments, with their errors. `cliffs` and `hidden_modes` help it.
+- `like_points` serves large batches of log-concave groups for less, with frames from `guesses` and
+  draws by `rejection`.
 - `block` is the `Plate` that the rest of the solver sees. `drawing` and `outcomes` serve it.
 """

@@ -17,7 +17,7 @@ from tableball.plates.frames import Frames, LogDensity
 
 TANGENT_SCORE = 1.1  # on each axis. For a normal 1 is best, but further out suits a skew
 CHORD = 1e-3  # in sds. Each tangent is a chord this short, above which there is next to no mass
-MAX_MAGNITUDE = 1e7  # of a log density, or of a centre in widths: rounding tilts a chord by 1e-6
+MAX_MAGNITUDE = 1e9  # of a log density, or of a centre in widths: rounding tilts a chord by 1e-4
 # In nats for each sd. A slope of 1 is best, so a tangent that is far from that is moved.
 LEAST_SLOPE, FAIR_SLOPES, MAX_MOVES = 0.05, (0.2, 6.0), 5
 # For each dimension, by when a group whose tangents fit at all is done.
