@@ -172,6 +172,15 @@ class Block(ABC):
         """
         return pooled(term.value() for term in terms)
 
+    def with_normaliser(
+        self, prior: Sequence[Term], others: Sequence[Term], normaliser: Expr
+    ) -> "Block | None":
+        """Return a block whose log mass includes its prior's normaliser, if the two may cancel.
+
+        The terms are those of its one variable's proper prior, and then all its others.
+        """
+        return None
+
     def rougher(self) -> "Block":
         """Return a much quicker block with a log mass of much the same shape, or else this one.
 

@@ -21,6 +21,7 @@ from tableball.factors import Factor
 from tableball.integrate.safeguards.feature_finder import features_in
 from tableball.integrate.sampling import Sampling
 from tableball.planning.field import field_of
+from tableball.planning.normalisers import with_normalisers
 from tableball.planning.parts import variables_of
 from tableball.planning.planner import Planner
 from tableball.planning.plate_points import points_with_plate
@@ -162,8 +163,9 @@ class PartPlan:
         """The blocks, and the terms that none of them takes."""
         taken: dict[type[ClosedForm], list[Term]] = defaultdict(list)
         rest_terms = []
-        for factor in self.factors if self.plate is None else self.plate.remainder:
-            dealt = self.dealt(factor)
+        factors = self.factors if self.plate is None else self.plate.remainder
+        dealt_by_factor = [(factor, self.dealt(factor)) for factor in factors]
+        for factor, dealt in dealt_by_factor:
             for kind, terms in dealt.taken.items():
                 taken[kind] += terms
             for summand in dealt.rest:
@@ -176,6 +178,7 @@ class PartPlan:
                 if variables[0].discrete:  # such a block takes any term, and so takes a total
                     taken[kind] = [by_running_totals(term) for term in taken[kind]]
                 blocks += kind.build(variables, taken[kind], self.roles.states)
+        blocks, rest_terms = with_normalisers(blocks, dealt_by_factor, rest_terms)
         if self.plate is not None:
             groups, starts = self.plate.groups, self.plate.starts
             blocks.append(Plate(groups, starts, self._plate_tolerance, self.roles.points))

@@ -17,6 +17,7 @@ from tableball.blocks.conjugate.downdates import downdates
 from tableball.blocks.conjugate.families import BETA, Family, family_for
 from tableball.blocks.conjugate.statistics import FLOOR, spelled, split_statistics
 from tableball.blocks.contract import (
+    Block,
     ClosedForm,
     Conditional,
     QuantileMap,
@@ -28,14 +29,26 @@ from tableball.blocks.folds import Folds, LogRatios
 from tableball.errors import Refusal
 from tableball.expr import algebra as a
 from tableball.expr import layout
-from tableball.expr.kernels import Array, distinct, flatten
-from tableball.expr.nodes import Expr, PointDict, Variable, constant, evaluate, footprint
+from tableball.expr.kernels import Array, add_logs, distinct, flatten
+from tableball.expr.nodes import (
+    Expr,
+    PointDict,
+    Variable,
+    ancestry,
+    at_points,
+    constant,
+    evaluate,
+    footprint,
+)
 from tableball.expr.pooling import pooled_terms
 from tableball.expr.terms import Statistic, Term
 from tableball.expr.thresholds import with_running_totals
 from tableball.factors import Factor
 
+LOGS = ("log", "log_complement")
 NORMALISER_COST = 40  # operations for each element, which are mostly in log gamma functions
+HUGE_NORMALISER = 1e5  # in nats. A smaller one cancels with an error of under 1e-10
+LEAST_SHAPE = 1e-4  # a smaller one has lost digits, since it is kept as a weight of shape - 1
 PARAMETERS_SHOWN = 6  # of a vector, past which its description is cut short
 
 
@@ -96,7 +109,7 @@ class Conjugate(ClosedForm):
 
     def _parameters(self, point: PointDict) -> tuple[Array, ...]:
         """Return the family's parameters, each with the variable's shape and a batch axis."""
-        totals: dict[Statistic, Array] = dict.fromkeys(("log", "log_complement"), np.zeros(1))
+        totals: dict[Statistic, Array] = dict.fromkeys(LOGS, np.zeros(1))
         totals[FLOOR] = np.array([self._variable.range.low])
         totals |= zip(self._totals, evaluate(list(self._totals.values()), point), strict=True)
         return self._spread(self._family.parameters(totals))
@@ -174,6 +187,15 @@ class Conjugate(ClosedForm):
         """Return the changes in mass, from the normalisers at the changed totals."""
         return downdates(folds, self._variable, self._family, self._totals)
 
+    def with_normaliser(
+        self, prior: Sequence[Term], others: Sequence[Term], normaliser: Expr
+    ) -> Block | None:
+        """Return such a block if the prior has a shape that is unknown, and so may be huge."""
+        steps = (step for step in ancestry([normaliser]) if step.variables)
+        if self._family.log_ratio and any(step.op in ("gammaln", "log_beta") for step in steps):
+            return _Normalised(self, prior, others, normaliser)
+        return None
+
     def absorb(self, terms: Sequence[Term]) -> list[Expr]:
         """Return a term for each statistic, with the weights added up."""
         pieces = pooled_terms(term for term in terms if term.statistic != FLOOR)
@@ -182,6 +204,57 @@ class Conjugate(ClosedForm):
                 a.require(constant(0.0), a.at_least(self._variable, _total(FLOOR, floors)))
             )
         return pieces
+
+
+class _Normalised(Conjugate):
+    """A block whose log mass is that of its terms, over that of its prior's alone.
+
+    Towards complete pooling the prior's shapes grow without limit, and the two log normalisers
+    would cancel and leave only rounding. There, their difference comes from rising factorials.
+    """
+
+    def __init__(
+        self, plain: Conjugate, prior: Sequence[Term], others: Sequence[Term], normaliser: Expr
+    ) -> None:
+        def totals(terms: Sequence[Term]) -> dict[Statistic, Expr]:
+            return {
+                statistic: a.plus(*(term.weight for term in terms if term.statistic == statistic))
+                for statistic in plain._totals
+            }
+
+        super().__init__(plain._variable, plain._family, plain._totals)
+        self._normaliser, self.cost = normaliser, self.cost + footprint([normaliser])[1]
+        self._prior = Conjugate(self._variable, self._family, totals(prior))
+        # A shape is one more than the weight on a log, and only the prior's should have that one.
+        added = totals(others)
+        added |= {statistic: a.sub(added.get(statistic, 0.0), 1) for statistic in LOGS}
+        self._added = Conjugate(self._variable, self._family, added)
+
+    def log_mass_shares(self, point: PointDict) -> Array:
+        """Refuse, since the normaliser is not known element by element."""
+        return Block.log_mass_shares(self, point)
+
+    def log_mass(self, point: PointDict) -> Array:
+        """Return the log of the ratio, or +inf where a parameter is not positive."""
+        shares, [normaliser] = super().log_mass_shares(point), evaluate([self._normaliser], point)
+        logs = add_logs(shares.sum(axis=0), normaliser)
+        logs = np.where((shares == np.inf).any(axis=0), np.inf, logs)
+        is_modest = np.broadcast_to(np.abs(normaliser) < HUGE_NORMALISER, logs.shape)
+        if (huge := np.flatnonzero(~is_modest)).size:
+            ratios = self._log_ratio(at_points(point, huge))
+            logs[huge] = np.where(np.isnan(ratios), logs[huge], ratios)
+        return logs
+
+    def _log_ratio(self, point: PointDict) -> Array:
+        """Return the log mass by rising factorials, or NaN where those do not apply."""
+        assert self._family.log_ratio is not None
+        prior, added = self._prior._parameters(point), self._added._parameters(point)
+        conditions = [prior[0] >= LEAST_SHAPE, *(x > 0 for x in prior), *(x >= 0 for x in added)]
+        if self._family is BETA:
+            conditions.append(prior[1] >= LEAST_SHAPE)
+        applies = reduce(np.logical_and, (flatten(x, 1).all(axis=0) for x in conditions))
+        ratios = flatten(self._family.log_ratio(prior, added), 1).sum(axis=0)
+        return np.where(applies, ratios, np.nan)
 
 
 def _total(statistic: Statistic, weights: Sequence[Expr]) -> Expr:

@@ -1,6 +1,6 @@
 """The exponential families that a conjugate variable may belong to."""
 
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from math import inf
 from typing import Any
@@ -39,6 +39,9 @@ class Family:
         Takes a generator, a shape and the parameters. By default, draws are from the marginal.
     has_power_tail : bool
         Whether its tail falls only as a power, so that its moments may not exist.
+    log_ratio : callable or None
+        Takes some parameters, and then what is added to each. Returns the change in the log
+        normaliser, with all its digits however large the parameters are.
     """
 
     name: str
@@ -49,6 +52,7 @@ class Family:
     arguments: Callable[..., tuple[Array | float, ...]]
     draw: Callable[..., Array] | None = None
     has_power_tail: bool = False
+    log_ratio: Callable[[Sequence[Array], Sequence[Array]], Array] | None = None
 
 
 def _lives_on(variable: Variable, low: float, high: float) -> bool:
@@ -78,8 +82,37 @@ def _gamma_family(
         return special.gammaln(shape) - shape * np.log(rate) - np.log(power)
 
     return Family(
-        name, accepts, parameters, log_normaliser, marginal, arguments, has_power_tail=fits(-1.0)
+        name,
+        accepts,
+        parameters,
+        log_normaliser,
+        marginal,
+        arguments,
+        has_power_tail=fits(-1.0),
+        log_ratio=_gamma_ratio,
     )
+
+
+def _log_rising(x: Array, count: Array) -> Array:
+    """Return log Γ(x + count) - log Γ(x), with no difference of two huge numbers."""
+    return np.where(count == 0, 0.0, special.gammaln(count) - log_beta(x, count))
+
+
+def _gamma_ratio(parameters: Sequence[Array], added: Sequence[Array]) -> Array:
+    (shape, rate, *_), (count, exposure, *_) = parameters, added
+    shrinkage = shape * np.log1p(exposure / rate) + count * np.log(rate + exposure)
+    return _log_rising(shape, count) - shrinkage
+
+
+def _beta_ratio(parameters: Sequence[Array], added: Sequence[Array]) -> Array:
+    (a, b), (successes, failures) = parameters, added
+    each = _log_rising(a, successes) + _log_rising(b, failures)
+    return each - _log_rising(a + b, successes + failures)
+
+
+def _dirichlet_ratio(parameters: Sequence[Array], added: Sequence[Array]) -> Array:
+    [alpha], [counts] = parameters, added
+    return _log_rising(alpha, counts).sum(axis=-2) - _log_rising(alpha.sum(-2), counts.sum(-2))
 
 
 class _Beta(type(stats.beta)):  # type: ignore[misc]
@@ -127,6 +160,7 @@ BETA = Family(
     log_normaliser=log_beta,
     marginal=_beta,
     arguments=lambda a, b: (a, b),
+    log_ratio=_beta_ratio,
 )
 
 FAMILIES = (
@@ -139,6 +173,7 @@ FAMILIES = (
         marginal=_beta,
         arguments=lambda alpha: (alpha, _others(alpha)),
         draw=_draw_dirichlet,
+        log_ratio=_dirichlet_ratio,
     ),
     Family(
         "Pareto",

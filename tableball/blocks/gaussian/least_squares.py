@@ -11,7 +11,6 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from tableball import memory
 from tableball.blocks.gaussian.sparse_qr.numeric import NumericQR
@@ -85,11 +84,7 @@ class LeastSquares:
 
         # The matrix that adds up the entries of each column, with a constant's column for each set.
         columns = np.where(columns < space.size, columns, space.size + of_rows[rows])
-        self._column_sums = Rows.of(
-            columns, np.arange(len(rows)), np.ones(len(rows)), space.size + self._count, rows
-        ).matrix
-        if self._count > 1:  # the zeros of a dense matrix would spread a NaN to the other sets
-            self._column_sums = sparse.csr_array(self._column_sums)
+        self._column_sums = selection(columns, space.size + self._count).T
 
         entries_width, entries_cost = footprint([self._entries])
         self._peak = symbolic.peak + 2 * entries_width  # the entries, and their squares
