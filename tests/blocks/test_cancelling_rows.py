@@ -6,6 +6,7 @@ import pytest
 from scipy import special
 
 import tableball as tb
+from tableball.blocks.gaussian import eigenbasis
 
 LOG_SCALES = np.linspace(-40, 4, 2001)
 
@@ -42,7 +43,9 @@ def test_rows_that_cancel_because_an_unknown_is_free_are_still_improper():
             tb.solve()
 
 
-def test_a_standardised_effect_is_the_same_as_in_the_non_centred_model():
+@pytest.mark.parametrize("fewest_diagonalised", [12, 100])
+def test_a_standardised_effect_is_as_in_the_non_centred_model(fewest_diagonalised, monkeypatch):
+    monkeypatch.setattr(eigenbasis, "FEWEST_DIAGONALISED", fewest_diagonalised)
     x, y = np.random.default_rng(0).normal(size=(2, 30))
     found = []
     for is_centred in (True, False):

@@ -109,7 +109,10 @@ class Gaussian(ClosedForm):
 
         It is NaN where the residuals are lost in the rounding of far larger constants.
         """
-        return self._problem.log_masses(point)[0] + self._log_jacobian
+        log_mass = self._problem.log_masses(point)[0] + self._log_jacobian
+        if self._basis and self._basis.may_be_lost:
+            return np.where(self._basis.is_lost(point), np.nan, log_mass)
+        return log_mass
 
     def log_mass_shares(self, point: PointDict) -> Array:
         """Return the log mass of each independent set in its first element's row."""
@@ -191,8 +194,9 @@ class Gaussian(ClosedForm):
         return [a.mul(-0.5, a.power(residuals, 2))]
 
     def safer(self) -> Block:
-        """Return the block with no change of variables for any walk or recurrence."""
-        if self._space.walks or self._space.recurrences:
+        """Return the block with no change of variables, if one of those may lose digits."""
+        may_be_lost = self._basis and self._basis.may_be_lost
+        if self._space.walks or self._space.recurrences or may_be_lost:
             return Gaussian(self.variables, self._squares, as_written=True)
         return self
 

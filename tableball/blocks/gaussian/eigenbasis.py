@@ -29,6 +29,7 @@ MOST_IF_SPARSE, LEAST_DENSE_FILL = 400, 1 / 8
 # How far rounding may grow, beside the length of a column, in the decomposition and in the inverse
 # of R. Some nine digits are then left. Columns of very unlike sizes are left to QR.
 MAX_GROWTH = 1e7
+MAX_CONDITION = 1e14  # of the rows at one point, past which its mass counts as unknown
 DECOMPOSITION_MATRICES = 12  # dense arrays as large as the rows, which are held at once
 DECOMPOSITION_COST = 1.0  # operations, as a multiple of the cube of the number of unknowns
 
@@ -59,6 +60,20 @@ class Eigenbasis(NamedTuple):
     scales: Expr
     border: Array
     border_rows: Array
+
+    @property
+    def may_be_lost(self) -> bool:
+        """Whether some direction is all but free of the second rows, so that `is_lost` may hold."""
+        return bool(self.singular_values[0] > MAX_CONDITION * self.singular_values[-1])
+
+    def is_lost(self, point: PointDict) -> Array:
+        """Say where the tightest directions are finer than the rounding of the loosest.
+
+        The log mass would still be right there, but a standardised residual would be only noise.
+        """
+        [scales] = evaluate([self.scales], point)
+        tightest, loosest = np.hypot(scales[0], scales[1] * self.singular_values[[0, -1], None])
+        return tightest > MAX_CONDITION * loosest
 
     def given_border(self, point: PointDict) -> tuple[Array, Array]:
         """Return the variance of each new unknown given the border, and the slopes of its mean.
