@@ -4,6 +4,7 @@ A free coordinate runs over the whole real line. The maps are the usual ones: th
 the log odds and stick breaking (Stan Reference Manual, "Constraint Transforms").
 """
 
+from math import isfinite
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -128,7 +129,7 @@ class Simplex:
 
 def between(low: Bound, high: Bound) -> Support:
     """Return the support that has these bounds."""
-    has_low, has_high = (np.ndim(bound) > 0 or np.isfinite(bound) for bound in (low, high))
+    has_low, has_high = (getattr(bound, "ndim", 0) > 0 or isfinite(bound) for bound in (low, high))
     if has_low and has_high:
         return Interval(low, high)
     if has_low or has_high:

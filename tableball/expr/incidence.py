@@ -81,17 +81,25 @@ def incidence(expr: Expr, starts: Mapping[Variable, int], count: int) -> sparse.
         if step.op == "recurrence":  # as if each state depended on all, which a late one does
             pooled = sum(links.sum(axis=0) for links in args if links is not None)
             return sparse.csr_array(np.sign(pooled)[None])[np.zeros(step.size, np.intp)]
-        links = sum(
-            abs(sparse.csr_array(element_map(step, position))) @ links
-            for position, links in enumerate(args)
-            if links is not None
-        )
-        return sparse.csr_array(links).sign()
+        first, *others = (_passed_on(step, i, x) for i, x in enumerate(args) if x is not None)
+        return sum(others, first).sign() if others else first
 
     [links] = fold([expr], rule, {})
     links = sparse.csr_array(_or_empty(links, expr.size, count))
     links.sum_duplicates()
     return links
+
+
+def _passed_on(step: Expr, position: int, links: Any) -> Any:
+    """Return the links that an operation's result has through one of its arguments."""
+    arg = step.args[position]
+    if step.op == "gather":
+        return links[step.data.ravel()]
+    if step.op not in POINTWISE:
+        return sparse.csr_array(abs(sparse.csr_array(element_map(step, position))) @ links).sign()
+    if arg.size == step.size:
+        return links
+    return links[np.broadcast_to(positions(arg.shape), step.shape).ravel()]
 
 
 def _or_empty(links: Any, rows: int, count: int) -> Any:

@@ -1,8 +1,10 @@
 """The arithmetic of each operation, on arrays whose last axes are a batch."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial, reduce
 from math import prod
+from threading import RLock
 from typing import Any
 
 import numpy as np
@@ -23,6 +25,8 @@ LOG1MEXP_SWITCH = -0.7  # about log(1/2), where its two formulas are equally acc
 NDTR_UNDERFLOW = -30.0  # Φ is 1e-198 here, and underflows a little further out
 STEPS_PER_UNIT = 2  # of a tight loop take as long as one step in Python, as `effort` counts them
 BISECTIONS = 64  # enough to narrow a bracket by more than the precision of a float
+
+_one_at_a_time = RLock()  # for code that is not ours, and may not be safe on several threads
 
 
 def logsumexp(x: Array, axis: Any = None) -> Array:
@@ -134,7 +138,8 @@ def _narrow(batch: int, target: tuple[str, bool], x: Array) -> Array:
 def _foreign(function: Callable[..., Array], *args: Any) -> Array:
     """Call code that is not ours, whose failure must not stop a fallback to MCMC."""
     try:
-        return function(*args)
+        with nullcontext() if isinstance(function, np.ufunc) else _one_at_a_time:
+            return function(*args)
     except NoExactSolution:
         raise
     except Exception as failure:
@@ -238,7 +243,7 @@ def flatten(x: Array, batch: int) -> Array:
 def gather(batch: int, index: Array, x: Array) -> Array:
     """Pick elements by their flat positions."""
     flat, short = flatten(x, batch), compact(index)
-    if short is index:
+    if short.shape == index.shape:
         return flat[index]
     return np.broadcast_to(flat[short], index.shape + flat.shape[1:])  # repeats are not copied
 
@@ -379,6 +384,8 @@ def kernel_for(op: str, data: Any, batch: int) -> Callable[..., Array]:
         return partial(REDUCTIONS[op], axis=data)
     if op == "power" and data in _POWERS:
         return _POWERS[data]
+    if op == "gather" and 0 in data.strides and compact(data).shape == data.shape:
+        data = data.copy()  # so that a new axis need not be told from a repeat in every call
     return partial(KERNELS[op], batch, data)
 
 

@@ -12,7 +12,10 @@ from contextvars import ContextVar, copy_context
 from functools import cache
 from threading import Lock
 
+import numpy as np
 from threadpoolctl import ThreadpoolController
+
+from tableball import memory
 
 MAX_DEFAULT_THREADS = 4  # as for `pm.sample`. More would mostly wait for Python's lock
 
@@ -57,6 +60,14 @@ def spread[Task, Result](function: Callable[[Task], Result], tasks: Sequence[Tas
             return _on_threads(function, tasks, min(available(), len(tasks)))
     finally:
         _busy.release()
+
+
+def in_pieces(function: Callable[..., np.ndarray], width: int, *arrays: np.ndarray) -> np.ndarray:
+    """Do as `memory.in_pieces` does, with smaller pieces that are spread over the threads."""
+    step = max(1, memory.cells_at_once() // (MAX_DEFAULT_THREADS * max(width, 1)))
+    pieces = [slice(start, start + step) for start in range(0, max(arrays[0].shape[-1], 1), step)]
+    results = spread(lambda some: function(*(array[..., some] for array in arrays)), pieces)
+    return np.concatenate(results, axis=-1)
 
 
 def _on_threads[Task, Result](

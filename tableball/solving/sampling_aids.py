@@ -5,9 +5,9 @@ from functools import partial
 
 import numpy as np
 
-from tableball import memory
 from tableball.blocks.gaussian.laplace import Approximation, FieldTerms, approximate
 from tableball.expr import algebra as a
+from tableball.expr import threads
 from tableball.expr.abruptness import has_kinks
 from tableball.expr.curvature import is_log_concave
 from tableball.expr.kernels import Array, flatten
@@ -105,5 +105,5 @@ class _Field:
             return np.vstack([*rows, np.broadcast_to(log_jacobian, scores.shape[1:])])
 
         with np.errstate(all="ignore"):
-            found = memory.in_pieces(stacked, block.width, scales, scores)
+            found = threads.in_pieces(stacked, block.width, scales, scores)
         return found[:-1], found[-1]
