@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
+from math import inf
 
 import numpy as np
 
@@ -44,7 +45,8 @@ def sampling_aids_of(plan: PartPlan, coordinates: Coordinates) -> SamplingAids:
     field = None if plan.roles.field is None else _Field(plan.roles.field, coordinates)
     one_mode = plan.is_log_concave or (field is not None and bool(field.axes.all()))
     is_kinked = has_kinks(factor.log_density for factor in plan.factors)
-    only_scale = None if plan.plate is None else _only_scale(plan, coordinates)
+    has_profile = plan.plate is not None or not (one_mode or field or is_kinked)
+    only_scale = _only_scale(plan, coordinates) if has_profile else None
     assert plan.roles.sampling is not None
     seeds = partial(seeds_of, plan, coordinates) if plan.roles.sampling.for_quadrature else None
     return SamplingAids(one_mode, is_kinked, prior_draws, values, field, only_scale, seeds)
@@ -57,6 +59,8 @@ def _only_scale(plan: PartPlan, coordinates: Coordinates) -> int | None:
         return None
     log_density = a.plus(*(a.total(factor.log_density) for factor in plan.factors))
     scalars = (variable for variable in plan.roles.integrated if variable.size == 1)
+    if plan.plate is None:  # starts are then affordable, and reach further along any but a log
+        scalars = (variable for variable in scalars if variable.range[:2] == (0, inf))
     for scale in sorted(scalars, key=lambda variable: variable.unbounded)[:SCALES_TRIED]:
         if is_log_concave(log_density, variables - {scale}):
             return coordinates.own_axis(scale, 0)

@@ -5,6 +5,7 @@ agree. That is evidence and not proof: a mode that no start leads to is missed.
 """
 
 from dataclasses import replace
+from math import log
 
 import numpy as np
 
@@ -34,8 +35,9 @@ LEAST_AGREEMENT = 1 / 6  # a mode that fewer of the starts reach could as well h
 SCANNED_STARTS = 8  # the highest that a scan along each axis finds
 NEGLIGIBLE_SHIFT = 0.1  # of the tolerance, by which another mode may move a mean or a variance
 
-# A profile is taken at doubling distances: from so many sds, to so far in the free coordinate.
+# A profile is taken at growing distances: from so many sds, to so far in the free coordinate.
 PROFILE_SDS, PROFILE_REACH = 3.0, 10.0
+PROFILE_RATIO, PLATE_PROFILE_RATIO = 1.4, 2.0  # of each distance to the last. A plate's are dear
 PROFILE_STEP = 0.01  # of each distance, over which its slope is taken
 
 NEWTON_AXES = 16  # with more, Newton's method is too dear for any but the last steps
@@ -98,7 +100,11 @@ def _searched(space: Space, aids: SamplingAids, rng: np.random.Generator) -> tup
         return space, modes
     if can_be_profiled(aids, space.target) and modes.converged[0]:
         assert aids.only_scale is not None
-        return space, _along_the_profile(space.target.afresh(), modes, aids.only_scale)
+        modes = _along_the_profile(space.target.afresh(), modes, aids.only_scale)
+        if modes.visits[0] >= STARTS or space.target.inner_dimensions:
+            return space, modes
+        # The profile was taken round a lesser mode, so the starts must vouch for the higher one.
+        modes = modes._replace(visits=np.zeros(len(modes.height)))
     return space, _from_many_starts(space, aids, modes, rng)
 
 
@@ -196,7 +202,8 @@ def _along_the_profile(target: Target, known: Modes, scale: int) -> Modes:
     """
     [place], [basis], width = known.place, known.basis, known.widths[0, scale]
     farthest = max(PROFILE_REACH / width, PROFILE_SDS**2)
-    sds = np.geomspace(PROFILE_SDS, farthest, 1 + int(np.log2(farthest / PROFILE_SDS)))
+    ratio = PLATE_PROFILE_RATIO if target.inner_dimensions else PROFILE_RATIO
+    sds = np.geomspace(PROFILE_SDS, farthest, 1 + int(log(farthest / PROFILE_SDS, ratio)))
     starts = np.tile(place, (2 * len(sds), 1))
     starts[:, scale] += width * np.r_[sds, -sds]
     along = basis[scale] / width

@@ -13,7 +13,7 @@ from tableball.integrate.target import Axis, Target
 SIZE, SCALE = 5, 2
 
 
-def search(profile, only_scale=SCALE):
+def search(profile, only_scale=SCALE, inner_dimensions=1):
     """Return the mode and the number of points tried. The others are normal round a curve."""
     counts = []
 
@@ -22,7 +22,9 @@ def search(profile, only_scale=SCALE):
         gaps = np.delete(u, SCALE, axis=0) - 3 * np.tanh(u[SCALE])
         return profile(u[SCALE]) - (gaps**2).sum(axis=0) / (2 * 0.3**2)
 
-    target = Target(log_density, [Axis(f"u{i}") for i in range(SIZE)])
+    target = Target(
+        log_density, [Axis(f"u{i}") for i in range(SIZE)], inner_dimensions=inner_dimensions
+    )
     aids = SamplingAids(
         one_mode=False,
         has_kinks=False,
@@ -58,6 +60,7 @@ def test_it_finds_the_mode_that_many_starts_do_with_fewer_points(profile):
     [(-6, 1), (-3, 0.5), (-1.5, 0.15), (2, 0.3), (2.7, 0.15), (5, 0.3), (8, 1)]
     + [(place, 0.1) for place in (1.5, 3, 7)],
 )
-def test_a_second_peak_of_the_profile_is_refused(place, width, log_share):
+@pytest.mark.parametrize("inner_dimensions", [0, 1])
+def test_a_second_peak_of_the_profile_is_refused(place, width, log_share, inner_dimensions):
     with pytest.raises(NoExactSolution, match="more than one mode"):
-        search(two_peaks(place, width, log_share))
+        search(two_peaks(place, width, log_share), SCALE, inner_dimensions)
