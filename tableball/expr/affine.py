@@ -87,9 +87,9 @@ class AffineSpace:
         """Return the symbol and the unknown behind each key."""
         return np.divmod(keys, self.size + 1)
 
-    def keys(self, symbols: Array, unknowns: Array | int) -> Array:
+    def keys(self, symbols: Array | int, unknowns: Array | int) -> Array:
         """Return the key for each symbol and unknown."""
-        return symbols * (self.size + 1) + unknowns
+        return np.asarray(symbols * (self.size + 1) + unknowns)
 
     def values(self, symbols: Array) -> Expr:
         """Return the symbols as one flat expression."""

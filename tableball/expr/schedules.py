@@ -5,7 +5,7 @@ spends it on fresh memory, so a result is written over an argument that nothing 
 """
 
 from collections.abc import Callable, Container, Sequence
-from typing import NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -22,7 +22,7 @@ class Operation(Protocol):
     """What is read here of an `Expr`, which cannot be imported since it is built on this module."""
 
     op: str
-    data: object
+    data: Any
 
     @property
     def args(self) -> tuple[Self, ...]:

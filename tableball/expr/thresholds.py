@@ -87,7 +87,7 @@ def sides_of(exprs: Sequence[Expr]) -> list[Sides] | None:
     """Return the two forms of some arrays of one shape, if one comparison decides each row."""
     if exprs[0].size < FEWEST_SWITCHED_ROWS:
         return None
-    known = {
+    known: dict[Expr, Sides | None] = {
         step: sides
         for step in ancestry(exprs)
         if step.size > 1 and (sides := _comparison(step)) is not None

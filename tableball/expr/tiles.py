@@ -134,7 +134,7 @@ class RowSum:
         """Add up a formula that ends in a log, with one log for many rows where that is exact."""
         last, weights = strip.steps[-1], strip.weights
         args = self._values(strip, inputs, len(strip.steps) - 1)
-        factors, total = args[0], 0.0
+        factors, total = args[0], np.zeros(inputs.shape[1])
         if last.op == "softplus":
             np.exp(factors, out=factors)
             factors += 1.0

@@ -252,9 +252,10 @@ class Cohort:
             total += adder(next(values))
         for quick, summands in self._quick:
             own = quick.total(*(next(values) for _ in quick.inputs))
-            if not np.isfinite(own).all():
-                own = sum(adder(evaluate([rows], point, 2)[0]) for rows, adder in summands)
-            total += own
+            if np.isfinite(own).all():
+                total += own
+            else:
+                total += sum(adder(evaluate([rows], point, 2)[0]) for rows, adder in summands)
         for block in self.blocks:
             shares = on_one_axis(block.log_mass_shares, point, u.shape[-2:])
             total += self._by_member(block.variables, shares)

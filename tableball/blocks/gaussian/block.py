@@ -17,7 +17,7 @@ from tableball.blocks.folds import Folds, LogRatios
 from tableball.blocks.gaussian.combinations import JointMoments, LinearCombinations
 from tableball.blocks.gaussian.compression import compressed
 from tableball.blocks.gaussian.downdates import downdates
-from tableball.blocks.gaussian.eigenbasis import diagonalised
+from tableball.blocks.gaussian.eigenbasis import Eigenbasis, diagonalised
 from tableball.blocks.gaussian.least_squares import LeastSquares, Partition
 from tableball.blocks.gaussian.normal import NORMAL
 from tableball.blocks.gaussian.recurrences import adopt_recurrences
@@ -67,7 +67,9 @@ class Gaussian(ClosedForm):
         self._rows: dict[Term, Rows] = {}
         rows = [switched_rows(square, space) or self._whitened(square) for square in squares]
         form = stacked(rows or [no_rows(space)])
-        self._basis, form = (not as_written and diagonalised(form, space)) or (None, form)
+        self._basis: Eigenbasis | None = None
+        if not as_written and (diagonal := diagonalised(form, space)) is not None:
+            self._basis, form = diagonal
         self._problem = LeastSquares(space, form)
         self._log_jacobian = self._basis.log_jacobian if self._basis else 0.0
         self._combinations = partial(

@@ -46,7 +46,7 @@ class Normal:
 
     def entropy(self, mean: Array, sd: Array) -> Array:
         """Return the entropy."""
-        return np.log(np.sqrt(2 * np.pi * np.e) * sd)
+        return 1 / 2 + np.log(np.sqrt(2 * np.pi) * sd)
 
 
 NORMAL = Normal()

@@ -45,7 +45,7 @@ def switched_rows(square: Term, space: AffineSpace) -> Rows | None:
         return None
     entries = Rows.identity(both.keys).gathered(column)
     entries = space.scaled(entries, rows.looked_up(table[:, row, column]))
-    return entries.mapped(selection(row, row.max() + 1).T)
+    return entries.mapped(selection(row, int(row.max()) + 1).T)
 
 
 def _running_triangles(rows: Array) -> Array:

@@ -176,8 +176,10 @@ class _FeatureFinder:
 
 def _in_every_state(log_density: Expr) -> Sequence[Expr]:
     """Return the two forms of rows that a discrete switch point decides, or else the rows."""
-    [sides] = sides_of([log_density]) or [None]
-    if sides is None or not all(variable.discrete for variable in sides.position.variables):
+    if (found := sides_of([log_density])) is None:
+        return [log_density]
+    [sides] = found
+    if not all(variable.discrete for variable in sides.position.variables):
         return [log_density]
     return [sides.passed, sides.ahead]
 
