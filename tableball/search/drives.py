@@ -4,16 +4,15 @@ import numpy as np
 
 from tableball.expr.kernels import Array
 from tableball.search.legs import Legs
-from tableball.search.platforms import FOOT
+from tableball.search.platforms import ON_FOOT
 
-ON_FOOT = FOOT.max_speed_kmh / 3.6  # m/s
 STANDING_SPEED = 0.2  # m/s
 BURST_M = 100  # a shorter burst of speed is the receiver's noise
 PACING_M = 50  # strides this long show a pace through any noise, and a hover makes none
 WALK_M = 300  # a shorter slow stretch is a turn, a hover or a junction
 PLAINLY = 3  # a drive is this many times as fast as the walk
 WALK_S = 600  # nobody drives far to walk for less
-CRISSCROSS = 5  # a drive there and back is less than this many times as long as its extent
+WINDING = 3  # a drive between two such walks is less than this many times as long as its extent
 
 
 def faster(metres: Array, speed: Array, limit: float) -> Array:
@@ -39,19 +38,27 @@ def guess_limit(legs: Legs, speed: Array) -> float:
     if not walking.any():
         return np.inf
     limit = max(ON_FOOT, PLAINLY * pace(legs.metres[walking], speed[walking]))
-    drive = legs.only(faster(legs.metres, speed, limit))
-    driven, walked = drive.metres.sum(), legs.metres[walking].sum()
+    driving = faster(legs.metres, speed, limit)
+    driven, walked = legs.metres[driving].sum(), legs.metres[walking].sum()
     if driven > PLAINLY * walked:
-        extent = np.hypot(*np.ptp(np.vstack([drive.start, drive.end]), axis=0))
-        spells = np.cumsum(speed > ON_FOOT)[walking]
-        longest = np.bincount(spells, legs.metres[walking] / speed[walking]).max()
-        if longest < WALK_S or driven > CRISSCROSS * extent:
+        spell = np.cumsum(speed > ON_FOOT)
+        seconds = np.bincount(spell[walking], legs.metres[walking] / speed[walking])
+        long_walks = np.flatnonzero(seconds >= WALK_S)
+        journey = np.searchsorted(long_walks, spell)  # how many of them come before each stride
+        journeys = [legs.only(driving & (journey == n)) for n in np.unique(journey[driving])]
+        if not long_walks.size or any(map(_winds, journeys)):
             raise ValueError(
                 f"{walked / 1000:,.1f} km of it looks like a walk, and {driven / 1000:,.1f} km "
                 'like a faster search; give the sortie a platform: "foot" to drop the fast part, '
                 'or "vehicle", "boat", "aircraft" or "drone" to count it'
             )
     return limit
+
+
+def _winds(legs: Legs) -> bool:
+    """Say whether some legs go to and fro, as a search does, and not from one place to another."""
+    extent = np.hypot(*np.ptp(np.vstack([legs.start, legs.end]), axis=0))
+    return bool(legs.metres.sum() > WINDING * extent)
 
 
 def _stretches(marked: Array, metres: Array, least: float) -> Array:

@@ -13,14 +13,14 @@ from tableball.expr.kernels import Array
 from tableball.search.plan import blaming, suggestion
 from tableball.search.reading.geojson import read_geojson
 from tableball.search.reading.gpx import read_gpx
-from tableball.search.reading.kml import read_kml, read_kmz
+from tableball.search.reading.kml import read_kml
 from tableball.search.reading.places import read_fixes
 from tableball.search.reading.shapes import Contents, Feature, Kind
 
 READERS = {
     ".gpx": read_gpx,
     ".kml": read_kml,
-    ".kmz": read_kmz,
+    ".kmz": read_kml,
     ".geojson": read_geojson,
     ".json": read_geojson,
     ".csv": read_fixes,

@@ -6,12 +6,15 @@ import numpy as np
 
 from tableball.expr.kernels import Array
 from tableball.search.grid import distances
-from tableball.search.platforms import FOOT
+from tableball.search.platforms import ON_FOOT
 from tableball.search.reading.shapes import Feature
 
 SPEED_OF_SOUND = 340  # m/s; times that make a whole recording faster than this are nonsense
 LEAP_M, LEAP_SPEEDS = 50, 4  # a leap is this long, at this many times the usual speed
 LONG_M, LONG_LEGS = 200, 10  # with no times, it is this long, and this many times the usual leg
+FAR_LEGS = 1000  # with no times, several fixes are outliers only this many usual legs away
+NULL_ISLAND = 1e-6  # degrees from 0, 0, which a receiver writes when it has no position
+SLOWEST = 0.1  # m/s, at which to extend a clock
 MAX_STRAYS = 10  # outlying fixes in a row; any more are left to be cut off by gaps
 
 
@@ -65,7 +68,7 @@ def mend(source: Feature) -> Recording:
         metres = logged if good.all() else distances(fixes[:-1], fixes[1:])
         return fixes, metres, _clock(fixes[:, 2], metres)
 
-    good = (abs(raw[:, :2]) > 1e-6).any(axis=1)  # a receiver with no position writes 0, 0
+    good = (abs(raw[:, :2]) > NULL_ISLAND).any(axis=1)
     fixes, metres, clock = measured(good)
     while (excursions := _excursions(fixes, metres, clock)).size:
         good[np.flatnonzero(good)[excursions]] = False
@@ -87,10 +90,7 @@ def _excursions(fixes: Array, metres: Array, clock: Array) -> Array:
         return legs[:0]
     every = np.arange(len(metres))
     typical = usual(haste(metres, every, every + 1), 0.5)
-    if timed:
-        limit = max(FOOT.max_speed_kmh / 3.6, LEAP_SPEEDS * typical)
-    else:
-        limit = max(LONG_M, LONG_LEGS * typical)
+    limit = max(ON_FOOT, LEAP_SPEEDS * typical) if timed else max(LONG_M, LONG_LEGS * typical)
     leaps = legs[haste(metres[legs], legs, legs + 1) > limit]
 
     for count in range(1, MAX_STRAYS + 1):
@@ -99,7 +99,7 @@ def _excursions(fixes: Array, metres: Array, clock: Array) -> Array:
         shortcut, leap = distances(fixes[out], fixes[back + 1]), metres[[out, back]].min(axis=0)
         stray = (shortcut < leap) & (haste(shortcut, out, back + 1) <= limit)
         if not timed and count > 1:  # or it may be the turn between two lanes of a simplified line
-            stray &= (leap > 1000 * typical) | (distances(fixes[out + 1], fixes[back]) == 0)
+            stray &= (leap > FAR_LEGS * typical) | (distances(fixes[out + 1], fixes[back]) == 0)
         elif not timed:  # or it may be the tip of a simplified zigzag
             stray &= shortcut < leap / LEAP_SPEEDS
         if stray.any():
@@ -118,9 +118,10 @@ def _clock(times: Array, metres: Array) -> Array:
     travelled = np.append(0, (metres + 1e-6).cumsum())  # rising, even while standing still
     along, seconds = np.diff(travelled[ticks]), np.diff(times[ticks])
     sensible = along < SPEED_OF_SOUND * seconds
+    # Over half of the fixes must have a time, and over a third of the steps must make sense.
     if 2 * len(known) <= len(times) or 3 * sensible.sum() <= len(sensible):
         return np.full(len(times), np.nan)
     # Before the first time and after the last, the searcher keeps the usual speed.
     beyond = travelled - travelled.clip(*travelled[ticks[[0, -1]]])
     speed = np.median(along[sensible] / seconds[sensible]) if beyond.any() else 1
-    return np.interp(travelled, travelled[ticks], times[ticks]) + beyond / max(speed, 0.1)
+    return np.interp(travelled, travelled[ticks], times[ticks]) + beyond / max(speed, SLOWEST)

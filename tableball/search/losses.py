@@ -11,12 +11,13 @@ from tableball.search.tracks import Track
 from tableball.search.units import length
 
 MATTERS = 0.02  # a drop that changes the chance of success by this share of it gets a note
+MOSTLY = 0.5  # and so does one that is this share of a track, whatever it changes
 NAMED = 5  # sorties in one note
 ADVICE = {
     "gaps": "if the logger is just slow, raise max_gap_s or max_gap_m",
     "driving": "if it was searching at that speed, set its platform, or raise max_speed_kmh",
-    "standing_still": "that is right unless it searched within jitter_m of one spot",
-    "jitter": "that is right unless its turns were really tighter than jitter_m",
+    "standing_still": "lower jitter_m if it searched that spot, or raise it for a poor receiver",
+    "jitter": "lower jitter_m if its turns were really so tight, or raise it for a poor receiver",
     "duplicates": "the same sensor has the same walk elsewhere in the plan",
     "off_map": "check the place, or set a larger [map]",
 }
@@ -44,6 +45,16 @@ def assumptions(sortie: Sortie, track: Track, unit: str) -> list[str]:
         fixes = "1 outlying fix" if track.outliers == 1 else f"{track.outliers:,} outlying fixes"
         notes.append(f"is measured without {fixes}, at 0, 0 or far off its track.")
     return [f"Sortie {sortie.name!r} {note}" for note in notes]
+
+
+def repeats(names: list[str]) -> list[str]:
+    """Return a note on the sorties, if any, that have the very same fixes at different times."""
+    if not names:
+        return []
+    return [
+        f"{_some(list(dict.fromkeys(names)))}: the very same fixes occur at different times, and "
+        "count as separate passes. If one is a copy with a shifted clock, remove it."
+    ]
 
 
 def guesses(plan: Plan) -> list[str]:
@@ -85,7 +96,7 @@ def drops(
             if gain > max(MATTERS * pos, 1e-9):
                 notes.append(f"{note} Counting it {_would_raise(pos, gain)}.")
                 continue
-            if share > 0.5 and reason not in ("standing_still", "jitter"):
+            if share > MOSTLY and reason not in ("standing_still", "jitter"):
                 notes.append(note)
             if gain > 0:
                 small[name, reason] = gain

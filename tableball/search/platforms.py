@@ -35,3 +35,5 @@ PLATFORMS: dict[PlatformName, Platform] = {
     "drone": Platform(150, 5, 20_000, 50, 25),
 }
 FOOT = PLATFORMS["foot"]
+KMH_PER_MS = 3.6
+ON_FOOT = FOOT.max_speed_kmh / KMH_PER_MS  # m/s

@@ -26,6 +26,7 @@ def read_degrees(text: str, axis: Literal["lat", "lon"]) -> float:
     """Return the signed degrees in text such as ``46°30.0'N``, ``N 46 30 15`` or ``-46,5``."""
     plain = " ".join(text.translate(MARKS).upper().replace("''", '"').split())
     plain = re.sub(r"""([°'"])(\.\d+)""", r"\2\1", plain)  # charts print 30.5' as 30'.5
+    plain = re.sub(r"^(\d{2,3})(\d\d\.\d+ ?[NSEW])$", r"\1 \2", plain)  # NMEA's 4630.0N
     plain = re.sub("NORTH|SOUTH|EAST|WEST", lambda word: word[0][0], plain)
     match = POSITION.fullmatch(plain)
     if not match or (match["before"] and match["after"]):

@@ -14,7 +14,7 @@ from tableball.search.features import read_features, select
 from tableball.search.fixes import Recording, mend
 from tableball.search.layers import Layer, Region
 from tableball.search.legs import Legs
-from tableball.search.losses import ADVICE, MATTERS, assumptions
+from tableball.search.losses import ADVICE, MATTERS, assumptions, repeats
 from tableball.search.plan import Plan, Sortie, blaming, suggestion
 from tableball.search.prior import Prior
 from tableball.search.slips import require_same_signs, require_unswapped
@@ -54,12 +54,7 @@ def read_sorties(plan: Plan, prior: Prior, path: Path, notes: list[str]) -> Sear
             else:
                 areas[name] = _segments(sortie.area or [], prior)
 
-    duplicates: dict[str, list[Array]] = {}
-    for sensor in dict.fromkeys(sortie.sensor for sortie in sorties if sortie.track):
-        names = [s.name for s in sorties if s.track and s.sensor == sensor]
-        marks = iter(duplicate_legs([own for name in names for own in recordings[name]]))
-        duplicates |= {name: [next(marks) for _ in recordings[name]] for name in names}
-
+    duplicates = _duplicates(sorties, recordings, notes)
     for sortie in sorties:
         name = sortie.name
         if name in areas:
@@ -82,6 +77,21 @@ def read_sorties(plan: Plan, prior: Prior, path: Path, notes: list[str]) -> Sear
                     drops[name, reason] = sortie.sensor, exposure_along(legs, sortie)
         notes += assumptions(sortie, track, unit)
     return searched
+
+
+def _duplicates(
+    sorties: list[Sortie], recordings: dict[str, list[Recording]], notes: list[str]
+) -> dict[str, list[Array]]:
+    """Mark, in each recording of each sortie, the legs that its sensor already has."""
+    duplicates: dict[str, list[Array]] = {name: [] for name in recordings}
+    for sensor in dict.fromkeys(sortie.sensor for sortie in sorties if sortie.track):
+        names = [s.name for s in sorties if s.track and s.sensor == sensor]
+        owners = [name for name in names for _ in recordings[name]]
+        marks, lookalikes = duplicate_legs([own for name in names for own in recordings[name]])
+        for name, own in zip(owners, marks, strict=True):
+            duplicates[name].append(own)
+        notes += repeats([owners[n] for pair in lookalikes for n in pair])
+    return duplicates
 
 
 def _source(sortie: Sortie, plan: Path) -> Path | str:

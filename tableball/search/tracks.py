@@ -12,7 +12,7 @@ from tableball.search.fixes import LONG_LEGS, LONG_M, SPEED_OF_SOUND, Recording,
 from tableball.search.grid import Bounds, Projection, distances
 from tableball.search.legs import Legs, strides
 from tableball.search.plan import Sortie
-from tableball.search.platforms import PLATFORMS
+from tableball.search.platforms import KMH_PER_MS, PLATFORMS
 from tableball.search.reading.shapes import PIECE_M, densified
 
 REASONS = ("outliers", "gaps", "driving", "standing_still", "jitter", "duplicates", "off_map")
@@ -22,8 +22,8 @@ JUMP = 10  # a leg this many times as fast as the limit and its neighbours was n
 # the line was simplified, and it counts if it was crossed within this factor of the usual pace.
 STEADY_PACE = 3
 REGULAR = 1.3  # the most by which the quartiles of a logger's steps differ, in time or in length
-# Over so few seconds a track is all but straight, and its second differences measure its noise.
-DENSE_LOG_S = 10
+# Over so short a leg a track is all but straight, and it swerves only by the receiver's noise.
+DENSE_LOG_M = 30
 FEWEST_FIXES = 30  # from which to measure it
 NOISE_SDS = 8  # in a stride. Noise then lengthens the track by a few percent
 
@@ -75,7 +75,7 @@ def clean(
 ) -> Track:
     """Keep the legs that were spent searching within `sight` of the map."""
     platform = PLATFORMS[sortie.platform or "foot"]
-    limit = (sortie.max_speed_kmh or platform.max_speed_kmh) / 3.6
+    limit = (sortie.max_speed_kmh or platform.max_speed_kmh) / KMH_PER_MS
 
     def joined(columns: list[Array]) -> Array:
         """Put the recordings' legs end to end, with a blank for the step from one to the next."""
@@ -100,7 +100,7 @@ def clean(
 
     wander = sortie.wander_m
     if sortie.jitter_m is None:
-        wander = max(wander, NOISE_SDS * _noise(points, clock, usable))
+        wander = max(wander, NOISE_SDS * _noise(logged, usable))
     first, legs, speed = stride(wander)
     fast = drives.faster(legs.metres, speed, limit)
     driving = fast
@@ -184,15 +184,19 @@ def _doubts(recording: Recording, sortie: Sortie, limit: float) -> tuple[Array, 
     return gap, seconds > max(SILENCE_S, SILENT_INTERVALS * usual(seconds))
 
 
-def _noise(points: Array, clock: Array, usable: Array) -> float:
-    """Return the sd of the error that differs from one fix to the next, along each axis."""
-    seconds = np.diff(clock)
-    is_dense = usable & (seconds > 0) & (seconds <= DENSE_LOG_S)
-    is_even = is_dense[1:] & is_dense[:-1] & (seconds[1:] == seconds[:-1])
-    if is_even.sum() < FEWEST_FIXES:
+def _noise(logged: Legs, usable: Array) -> float:
+    """Return the sd of the error that differs from one fix to the next, along each axis.
+
+    It is measured across the track, so that uneven steps do not count, and it needs no times.
+    """
+    steps = (logged.end - logged.start) @ [1, 1j]
+    is_dense = usable & (logged.metres < DENSE_LOG_M)
+    chord, change = steps[1:] + steps[:-1], np.diff(steps)
+    chosen = is_dense[1:] & is_dense[:-1] & (chord != 0)
+    if chosen.sum() < FEWEST_FIXES:
         return 0.0
-    second_differences = np.diff(points, 2, axis=0)[is_even]
-    robust_sd = np.median(np.abs(second_differences)) / ndtri(0.75)
+    swerves = (change[chosen] / np.sign(chord[chosen])).imag
+    robust_sd = np.median(np.abs(swerves)) / ndtri(0.75)
     return float(robust_sd / np.sqrt(6))  # the weights of a second difference are 1, -2 and 1
 
 

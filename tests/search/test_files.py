@@ -57,6 +57,9 @@ def caltopo(kind):
         ("a.gpx", re.sub(r"<time>.*?<", "<time>0000-00-00T00:00:00Z<", GPX).encode(), UNTIMED),
         ("a.kml", KML.format(LINE).encode(), UNTIMED),
         ("a.kml", KML.format(TRACK).encode(), TIMED),
+        ("unzipped.kmz", KML.format(TRACK).encode(), TIMED),
+        ("a.gpx", f'<?xml version="1.0" encoding="utf-16"?>{GPX}'.encode(), TIMED),
+        ("a.json", caltopo("AppTrack").replace("\\u0160", "Š").encode("cp1252"), TIMED),
         ("a.json", caltopo("AppTrack").encode("utf-8-sig"), TIMED),
     ],
 )
@@ -103,7 +106,7 @@ def test_a_kmz_polygon_with_a_hole(incident):
         ),
         ("a.gpx", f'<!DOCTYPE gpx [<!ENTITY a "b">]>{GPX}', "entities"),
         ("a.kml", KML.format(TRACK.replace("<when>", "<when/><when>", 1)), "2 places but 3 times"),
-        ("a.kmz", "text", "not a zip"),
+        ("a.kmz", "PK, cut short", "not a zip"),
         ("a.json", "[1, 2]", "not valid GeoJSON"),
         ("a.json", '{"type": "LineString", "coordinates": [[1], [2]]}', "not valid GeoJSON"),
         ("a.json", '{"type": "feature"}', "'feature' is not one of its types"),

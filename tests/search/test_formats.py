@@ -83,6 +83,7 @@ def read(tmp_path):
         ("a.json", collection(geojson("LineString", PLACES, times=list(1000 * FIXES[:, 2])))),
         ("a.json", collection(*(geojson("Point", PLACES[n], Time=TIMES[n]) for n in (3, 2, 1, 0)))),
         ("a.csv", "time,lat,lon\n" + each("{time},{lat},{lon}\n")),
+        ("a.csv", "Recorded at,lat,lon\n" + each("{time},{lat},{lon}\n")),
         ("a.csv", "Team 1\n\nX\tY\tUnix time\n" + each("{lon}\t{lat}\t{epoch}000\n\t\t\n")),
         ("a.txt", "lat lon timestamp\n" + each("{lat}  {lon} {epoch}\n")),
         (
@@ -133,6 +134,30 @@ def test_teams_in_one_file_are_not_joined(read):
     for tracks in read("a.csv", table), read("a.kml", f"<kml>{marks}</kml>"):
         assert [track.name for track in tracks] == ["A", "B"]
         assert_array_equal(tracks[0].parts[0], FIXES)
+
+
+def test_a_column_that_tells_teams_apart_needs_no_known_heading(read):
+    fixes = [
+        ({"crew": crew, "satellites": 5 + n % 3, "time": stamp(10 * n)}, [14 + n / 1e4, lat])
+        for n in range(30)
+        for crew, lat in (("red", 45), ("blue", 45.0003))
+    ]
+    rows = ["{},{},{},{},{}\n".format(*cells.values(), *place) for cells, place in fixes]
+    header = "crew,satellites,time,lon,lat\n"
+    points = collection(*(geojson("Point", place, **cells) for cells, place in fixes))
+    for tracks in read("a.csv", header + "".join(rows)), read("a.json", points):
+        assert {own.name: set(own.parts[0][:, 1]) for own in tracks} == {
+            "red": {45},
+            "blue": {45.0003},
+        }
+    assert "a.csv: 'crew' is taken to say whose each fix is." in read.notes
+    assert len(read("a.csv", header + "".join(rows[::2]))) == 1
+
+
+def test_a_pace_is_not_taken_for_a_clock(read):
+    rows = [f"0:{12 + n % 2}:{10 + n},45,14.{n}\n" for n in range(9)]
+    [track] = read("a.csv", "pace,lat,lon\n" + "".join(rows))
+    assert np.isnan(track.parts[0][:, 2]).all()
 
 
 def test_numbered_points_go_with_their_team(read):
@@ -222,6 +247,10 @@ def test_a_kmz_is_read_by_its_links_and_each_file_once(read):
     }
     assert [track.name for track in read("a.kmz", zipped(files))] == ["a", "b", "c", "d"]
     assert read.notes == ["a.kmz: nothing in the archive links to 'old.kml', so that is not read."]
+
+
+def test_a_kmz_that_is_named_kml(read):
+    assert [track.name for track in read("a.kml", zipped({"doc.kml": document("a")}))] == ["a"]
 
 
 def test_a_link_that_leads_outside_is_noted_and_not_followed(read, tmp_path):

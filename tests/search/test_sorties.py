@@ -119,6 +119,23 @@ def test_a_walk_between_two_long_drives(incident):
     assert account(incident, walk(track)) == {"searched": 1000, "driving": 79_500}
 
 
+def test_walks_with_drives_to_and_fro_between_them(incident):
+    points = lanes(8, 800, 8000, step=50)
+    on_foot = np.diff(points[:, 0]) == 0
+    track = incident.gpx(points, times=clock(points, np.where(on_foot, 3, 50)))
+    metres = account(incident, walk(track), scenario=[incident.normal(2000)])
+    assert metres == {"searched": 5600, "driving": 64_000}
+
+
+@pytest.mark.parametrize("seconds", [None, 1, [1, 2, 3]], ids=["no times", "even", "uneven"])
+def test_a_poor_receiver_does_not_lengthen_a_walk(incident, seconds):
+    times = np.resize(seconds or 1, 1500).cumsum()
+    points = np.column_stack([times - times.mean(), 0 * times])
+    track = incident.gpx(noisy(points, 6), times=times if seconds else None)
+    searched = account(incident, walk(track, platform="foot"))["searched"]
+    assert searched == pytest.approx(np.ptp(times), rel=0.05)
+
+
 def test_the_next_platform_follows_the_tracks(incident):
     sortie = [walk(incident.gpx(PASS), platform="boat")]
     assert incident.run(sortie=sortie).plan.next.platform == "boat"
@@ -154,13 +171,39 @@ def test_a_copy_rounded_to_three_decimals_adds_nothing(incident):
     }
 
 
-def test_a_copy_in_local_time_adds_nothing(incident):
+def copy_in_a_table(incident, stamps, places):
     rows = [
-        f"{stamp(time + 5.5 * 3600)[:-1]},{lat:.6f},{lon:.6f}\n"
-        for time, (lon, lat) in zip(TIMES, degrees(WALK), strict=True)
+        f"{time},{lat:.6f},{lon:.6f}\n" for time, (lon, lat) in zip(stamps, places, strict=True)
     ]
-    copy = walk(incident.file("copy.csv", "time,lat,lon\n" + "".join(rows)), name="copy")
+    return walk(incident.file("copy.csv", "time,lat,lon\n" + "".join(rows)), name="copy")
+
+
+def test_a_copy_in_local_time_adds_nothing(incident):
+    stamps = [stamp(time + 5.5 * 3600)[:-1] for time in TIMES]
+    copy = copy_in_a_table(incident, stamps, degrees(WALK))
     assert account(incident, walk(incident.gpx(WALK, times=TIMES)), copy).keys() == {"duplicates"}
+
+
+@pytest.mark.parametrize(
+    "unit", [1 / 3600, 1 / 6000, (1e-3, 1e-4)], ids=["seconds", "minutes", "significant digits"]
+)
+def test_a_copy_rounded_in_other_ways_adds_nothing(incident, unit):
+    copy = copy_in_a_table(incident, map(stamp, TIMES), (degrees(WALK) / unit).round() * unit)
+    metres = account(incident, walk(incident.gpx(WALK, times=TIMES)), copy)
+    assert metres.keys() <= {"duplicates", "outliers"}
+
+
+def test_a_lane_along_a_round_parallel_is_not_a_rounded_copy(incident):
+    beside = incident.gpx(line((-200, 40), (200, 40)), name="beside.gpx")
+    along = walk(incident.gpx(line((-200, 0), (200, 0))), name="along")
+    assert account(incident, walk(beside), along) == {"searched": 400}
+
+
+def test_the_same_fixes_at_other_times_count_with_a_note(incident):
+    later = walk(incident.gpx(WALK, name="later.gpx", times=TIMES + 7200), name="later")
+    result = incident.run(sortie=[walk(incident.gpx(WALK, times=TIMES)), later])
+    assert result.tracks["later"].dropped_m["duplicates"] == 0
+    assert result.notes[0].startswith("Sorties 'team', 'later': the very same fixes")
 
 
 def test_only_the_shared_part_of_a_later_export_is_a_copy(incident):

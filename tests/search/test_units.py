@@ -72,6 +72,8 @@ def test_messages_name_the_key_as_typed(incident, plan, cause):
         ("46°30'.6 North", "lat", 46.51),
         ("008°06,0'W", "lon", -8.1),
         ("070-45.0W", "lon", -70.75),
+        ("4630.6N", "lat", 46.51),
+        ("00815.0 W", "lon", -8.25),
         ("\N{MINUS SIGN}0°30'", "lon", -0.5),
         ("8,25° E", "lon", 8.25),
     ],
@@ -88,7 +90,7 @@ def test_positions(text, axis, degrees):
         ("46 30 75 N", "less than 60"),
         ("-46°30'S", "both a sign and a letter"),
         ("46.5°30'N", "only the last number"),
-        *[(text, "not a position") for text in ("", "4630.0N", "N46S", '46°15"N', "46N 8E")],
+        *[(text, "not a position") for text in ("", "4630.0", "N46S", '46°15"N', "46N 8E")],
     ],
 )
 def test_bad_positions(text, cause):

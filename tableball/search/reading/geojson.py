@@ -11,9 +11,10 @@ from pyproj.exceptions import ProjError
 
 from tableball.expr.kernels import Array
 from tableball.search.reading.places import OWNERS, TIMES
-from tableball.search.reading.series import series
+from tableball.search.reading.series import owner_column, series
 from tableball.search.reading.shapes import WGS84, Feature, Kind, feature, to_wgs84
 from tableball.search.reading.tables import spelling
+from tableball.search.reading.text import read_text
 from tableball.search.reading.times import any_seconds
 
 type Properties = dict[str, Any]
@@ -22,7 +23,7 @@ type Properties = dict[str, Any]
 def read_geojson(path: Path, notes: list[str]) -> list[Feature]:
     """Return the lines, polygons and timed points in a file."""
     try:
-        return _features(json.loads(path.read_bytes()), notes)
+        return _features(json.loads(read_text(path)), notes)
     except KeyError as key:
         raise ValueError(f"this is not valid GeoJSON: an object lacks {key}") from None
     except (AttributeError, IndexError, TypeError, json.JSONDecodeError) as error:
@@ -61,7 +62,9 @@ def _features(document: Any, notes: list[str]) -> list[Feature]:
             notes.append(f"its points are not read, since {error}")
             return features
         labels = [[_first(own, key) for own in owners] for key in OWNERS]
-        features += series("point", rows, labels)
+        keys = dict.fromkeys(key for own in owners for key in own if key not in OWNERS)
+        others = {key: [own.get(key) for own in owners] for key in keys}
+        features += series("point", rows, [*labels, *owner_column(rows, labels, others, notes)])
     return features
 
 

@@ -19,21 +19,19 @@ from tableball.search.reading.series import series
 from tableball.search.reading.shapes import Feature, feature
 from tableball.search.reading.times import iso_seconds
 
+ZIP_MARK = b"PK"
 MAX_UNZIPPED_BYTES = 200_000_000  # in all, however the files are nested
 MAX_NESTING = 5  # archives within archives; one can be made to hold itself
 
 
 def read_kml(path: Path, notes: list[str]) -> list[Feature]:
-    """Return the lines, polygons and timed points in a KML file."""
-    root = parse(path.read_bytes(), "kml", notes)
+    """Return the lines, polygons and timed points in a KML file or a KMZ, whatever its name."""
+    content = path.read_bytes()
+    if content.startswith(ZIP_MARK):
+        return _features(list(_documents(zipfile.ZipFile(io.BytesIO(content)), [], notes)))
+    root = parse(content, "kml", notes)
     notes += map(_unfollowed, _links(root))
     return _features([root])
-
-
-def read_kmz(path: Path, notes: list[str]) -> list[Feature]:
-    """Return the same from an archive's main document, and from all that it links to."""
-    with zipfile.ZipFile(path) as archive:
-        return _features(list(_documents(archive, [], notes)))
 
 
 def _documents(

@@ -1,6 +1,7 @@
 """Parse XML as devices really write it, but never read a part of a file for the whole."""
 
 import codecs
+import re
 from typing import Any
 
 from lxml import etree
@@ -17,6 +18,8 @@ GARBLING = {
 BARE_AMPERSAND = "xmlParseEntityRef: no name"
 LOGGED_FAULTS = 100  # past this many, libxml2 reports only the first that is fatal
 LAST = "tableball-end"
+# Met in single bytes, this is false: .NET writes it into a string that is then saved as UTF-8.
+UTF16_CLAIM = re.compile(rb"""^(<\?xml[^>]*?)\sencoding=["']utf-16["']""", re.IGNORECASE)
 
 
 def parse(content: bytes, tag: str, notes: list[str]) -> Element:
@@ -28,7 +31,7 @@ def parse(content: bytes, tag: str, notes: list[str]) -> Element:
         remove_comments=True,
         huge_tree=True,  # a long line's coordinates are one text, of over 10 MB
     )
-    body = content.removeprefix(codecs.BOM_UTF8).lstrip()
+    body = UTF16_CLAIM.sub(rb"\1", content.removeprefix(codecs.BOM_UTF8).lstrip(), count=1)
     try:
         root = etree.fromstring(body, parser)
     except etree.XMLSyntaxError as error:

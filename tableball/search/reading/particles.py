@@ -11,7 +11,7 @@ import xarray as xr
 
 from tableball.expr.kernels import Array
 from tableball.search.plan import blaming
-from tableball.search.reading.places import LATITUDES, TIMES, read_places, read_times
+from tableball.search.reading.places import LATITUDES, TIMES, read_places, read_times, time_column
 from tableball.search.reading.shapes import on_earth
 from tableball.search.reading.tables import Table, numbers, spelling
 
@@ -82,7 +82,8 @@ def _from_netcdf(path: Path, time: datetime | None, notes: list[str]) -> tuple[A
 
 def _from_table(path: Path, time: datetime | None, notes: list[str]) -> tuple[Array, Array]:
     table, places = read_places(path, notes)
-    weights, seconds = _weights(table, notes), read_times(table, dated=time is not None)
+    weights = _weights(table, notes)
+    seconds = read_times(table, time_column(table), dated=time is not None)
     column = table.column(*IDENTITIES)
     identity = None if column is None else column.to_numpy()
     repeats = column is not None and column.duplicated().any()

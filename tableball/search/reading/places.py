@@ -10,9 +10,9 @@ import pandas as pd
 
 from tableball.expr.kernels import Array
 from tableball.search.positions import read_degrees
-from tableball.search.reading.series import series
+from tableball.search.reading.series import DISORDER, owner_column, series
 from tableball.search.reading.shapes import Feature, on_earth, require_on_earth
-from tableball.search.reading.tables import TOTALS, Table, numbers, read_table
+from tableball.search.reading.tables import TOTALS, Table, numbers, read_table, spelling
 from tableball.search.reading.times import any_seconds
 
 # Headings as `spelling` leaves them, the surest first.
@@ -22,6 +22,7 @@ LONGITUDES += ["longitud", "länge", "x"]
 TIMES = ["time", "timestamp", "datetime", "when", "isotime", "unixtime", "epoch", "epochms"]
 TIMES += ["timems", "timestampms", "times", "fixtime", "basedatetime", "utc", "zeit", "heure", "t"]
 DATES = ["date", "datum", "day"]
+CLOCK = r"\d:\d\d:\d\d"
 ZONED = r"^\d{4}-.*:\d\d.*(?:Z|UTC|[+-]\d\d:?\d\d)$|^\d{9}"  # an ISO time, or a count since 1970
 # What says whose fix it is, or of which unbroken recording.
 OWNERS = ["track", "trackname", "team", "title", "name", "searcher", "unit", "callsign", "vessel"]
@@ -32,11 +33,17 @@ OWNERS += ["id", "trackfid", "tracksegid", "segment", "segmentid", "trkseg", "la
 def read_fixes(path: Path, notes: list[str]) -> list[Feature]:
     """Return the tracks in a table with a row for each fix."""
     table, places = read_places(path, notes)
+    times, seconds = _any_times(table)
+    rows = np.column_stack([places, seconds])
     labels = [own.tolist() for key in OWNERS if (own := table.column(key)) is not None]
-    tracks = series("track", np.column_stack([places, read_times(table)]), labels)
+    others = {
+        heading: table.cells[n].tolist()
+        for n, heading in enumerate(table.headings)
+        if spelling(heading) not in (*OWNERS, *LATITUDES, *LONGITUDES, *TIMES)
+    }
+    tracks = series("track", rows, [*labels, *owner_column(rows, labels, others, notes)])
     if lone := [track.name for track in tracks if len(track.parts[0]) == 1]:
         notes.append(f"tracks of one row are left out: {len(lone):,}, the first named {lone[0]!r}")
-    times = table.column(*TIMES, *DATES, any_one=True)
     local = times is not None and not times.str.contains(ZONED).any()
     return [replace(track, local=local) for track in tracks]
 
@@ -61,19 +68,43 @@ def read_places(path: Path, notes: list[str]) -> tuple[Table, Array]:
     return table, places
 
 
-def read_times(table: Table, dated: bool = False) -> Array:
-    """Return the time of each row, from one column or from a date and a time of day."""
+def time_column(table: Table) -> pd.Series | None:
+    """Return the text of each row's time, from one column or from a date and a time of day."""
     # A logger may give the time in two zones, and either will do.
     time, date = (table.column(*spellings, any_one=True) for spellings in (TIMES, DATES))
     if time is not None and date is not None and time.str.match(r"\d\d?:\d\d").any():
         time = (date.str.replace(r"[ T]0?0:00(:00)?$", "", regex=True) + " " + time).where(
             time != "", ""
         )
-    column = date if time is None else time
+    return date if time is None else time
+
+
+def read_times(table: Table, column: pd.Series | None, dated: bool = False) -> Array:
+    """Return the seconds since 1970 in one column of a table, or NaN if it has none."""
     if column is None:
         return np.full(len(table.cells), np.nan)
     codes, distinct = pd.factorize(column)
     return any_seconds(distinct.tolist(), dated)[codes]
+
+
+def _any_times(table: Table) -> tuple[pd.Series | None, Array]:
+    """Read the column that is headed as times, or else the first that shows a running clock."""
+    headed = time_column(table)
+    seconds = read_times(table, headed)
+    if not _ticks(seconds).size:
+        for _, column in table.cells.items():
+            if column.str.contains(CLOCK).mean() > 0.5:
+                ticks = _ticks(clock := read_times(table, column))
+                # A pace is written like a time, but it rises and falls.
+                if ticks.size and min((ticks < 0).mean(), (ticks > 0).mean()) <= DISORDER:
+                    return column, clock
+    return headed, seconds
+
+
+def _ticks(seconds: Array) -> Array:
+    """Return each change in a column of times."""
+    steps = np.diff(seconds[np.isfinite(seconds)])
+    return steps[steps != 0]
 
 
 def _degrees(table: Table, axis: Literal["lat", "lon"]) -> Array:

@@ -1,6 +1,6 @@
 """Gather separate fixes into tracks: tell whose each is, and put them in order."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,8 @@ from tableball.search.reading.times import without_strays
 DISORDER = 0.25  # if more of the steps than this go back in time, the rows are not in order
 SERIAL = r"[\s#_(-]*\d[\d:.]*\)?$"  # the end of "Team A 017", or of "Team A 08:15"
 FEWEST_IN_SERIES = 5  # on average; a stem that fewer fixes share is a coincidence
+MOST_OWNERS = 50  # a column with more values than this is a measurement
+UNTANGLED = 2 / 3  # of its length or less is left of a track that hopped between two receivers
 
 
 def series(
@@ -29,6 +31,34 @@ def series(
     for row, key in enumerate(zip(*owners, [name] * len(rows), strict=True)):
         groups.setdefault(key, []).append(row)
     return [feature(kind, key[0] or name, _in_order(rows[own])) for key, own in groups.items()]
+
+
+def owner_column(
+    rows: Array,
+    labels: Sequence[Sequence[Any]],
+    columns: Mapping[str, Sequence[Any]],
+    notes: list[str],
+) -> list[Sequence[Any]]:
+    """Return the one of `columns`, if any, that tells whose each fix is where `labels` do not.
+
+    Whatever its heading, splitting by such a column makes the tracks far shorter. Splitting by any
+    other only makes several copies of the same ground, which are longer.
+    """
+
+    def length(split: Sequence[Sequence[Any]]) -> float:
+        tracks = [own.parts[0] for own in series("track", rows, split)]
+        tracks = [own[own[:, :2].any(axis=1)] for own in tracks]  # less the fixes at 0, 0
+        steps = [np.diff(own[own[:, 2].argsort(kind="stable"), :2], axis=0) for own in tracks]
+        return sum(np.hypot(*own.T).sum() for own in steps)
+
+    most = min(len(rows) / FEWEST_IN_SERIES, MOST_OWNERS)
+    few = [name for name, own in columns.items() if 1 < len(set(map(str, own))) <= most]
+    lengths = {name: length([*labels, columns[name]]) for name in few}
+    if not few or min(lengths.values()) >= UNTANGLED * length(labels):
+        return []
+    best = min(few, key=lengths.__getitem__)
+    notes.append(f"{best!r} is taken to say whose each fix is")
+    return [columns[best]]
 
 
 def _owners(column: Sequence[Any], usable: Array) -> list[str] | None:
