@@ -12,8 +12,9 @@ from functools import cache
 import numpy as np
 
 from tableball.expr.affine import obstacle
+from tableball.expr.incidence import incidence
 from tableball.expr.nodes import Expr, Variable, fold
-from tableball.expr.terms import expand
+from tableball.expr.terms import Term, expand
 from tableball.factors import Factor, priors_of
 
 # Their results are no larger than a multiple of their arguments, plus a constant.
@@ -70,19 +71,49 @@ def has_fixed_shape(prior: Factor) -> bool:
     return prior.variables - {prior.variable} == location.variables | scale.variables
 
 
+def has_each_element_alone(x: Expr, variable: Variable) -> bool:
+    """Say whether each element of a variable is in a row of `x`, and no row has two of them.
+
+    Only then can one term of a density bound every element. The steps of a random walk do not,
+    since they leave its level to the term for its start.
+    """
+    if variable.size == 1:
+        return True
+    links = incidence(x, {variable: 0}, variable.size)
+    return bool((links.sum(axis=1) <= 1).all() and links.sum(axis=0).all())
+
+
+def terms_with(log_density: Expr, variable: Variable) -> list[Term]:
+    """List the terms that involve a variable, but for its conditions."""
+    terms = (term for term in expand(log_density, {variable}) if term.statistic != "condition")
+    return [term for term in terms if variable in term.base.variables]
+
+
 def _standard_tail(prior: Factor, variable: Variable) -> _Tail:
-    """Return a prior's tail at fixed parameters, from the term that falls the fastest."""
-    tail = _Tail.UNKNOWN
-    for weight, statistic, base in expand(prior.log_density, {variable}):
-        inner = base.args[0] if base.op == "abs" else base
-        falls = weight.range.high < 0 or (weight.range.high == 0 and bool(weight.variables))
-        if not falls or variable not in inner.variables or obstacle(inner, {variable}):
-            continue
-        if statistic == 2:
-            return _Tail.SUB_GAUSSIAN
-        if statistic == 1 and base.range.low > -np.inf:
-            tail = _Tail.ALL_MOMENTS
-    return tail
+    """Return a prior's tail at fixed parameters.
+
+    A proper prior is no heavier than its heaviest term. Nor is any prior heavier than a term that
+    falls in each element alone.
+    """
+    terms = terms_with(prior.log_density, variable)
+    tails = [_tail_of_term(term, variable) for term in terms]
+    lightest = max(tails) if tails and prior.kind == "prior" else _Tail.UNKNOWN
+    for (weight, _, base), tail in zip(terms, tails, strict=True):
+        always_falls = weight.range.high < 0 or bool(weight.variables)
+        if tail < lightest and always_falls and has_each_element_alone(base, variable):
+            lightest = tail
+    return lightest
+
+
+def _tail_of_term(term: Term, variable: Variable) -> _Tail:
+    """Return the tail of a falling square, or of a falling line that starts at a bound."""
+    weight, statistic, base = term
+    inner = base.args[0] if base.op == "abs" else base
+    if weight.range.high > 0 or obstacle(inner, {variable}):
+        return _Tail.UNKNOWN
+    if statistic == 2:
+        return _Tail.SUB_GAUSSIAN
+    return _Tail.ALL_MOMENTS if statistic == 1 and base.range.low > -np.inf else _Tail.UNKNOWN
 
 
 def _of_operation(step: Expr, args: list[_Tail]) -> _Tail:

@@ -19,7 +19,7 @@ from tableball.expr.affine import obstacle
 from tableball.expr.incidence import incidence
 from tableball.expr.kernels import Array, flatten
 from tableball.expr.nodes import Expr, PointDict, Variable, ancestry, evaluate, fold, in_order, node
-from tableball.expr.terms import expand
+from tableball.expr.terms import Term
 from tableball.factors import Factor
 from tableball.integrate.moments import TailClues
 from tableball.integrate.safeguards.existence import ElementSizes, finite_orders, log_sizes_of
@@ -27,7 +27,12 @@ from tableball.integrate.safeguards.feature_finder import name_of
 from tableball.integrate.safeguards.rays import rays_from
 from tableball.integrate.target import Axis
 from tableball.marginals.augmentation import Augmented
-from tableball.marginals.light_tails import has_fixed_shape, has_light_tails
+from tableball.marginals.light_tails import (
+    has_each_element_alone,
+    has_fixed_shape,
+    has_light_tails,
+    terms_with,
+)
 from tableball.marginals.rounding import inner_ends
 from tableball.solving.part import Part
 
@@ -165,13 +170,18 @@ def has_unknown_tail(leaves: Mapping[Variable, Factor], expr: Expr) -> bool:
     """Say whether an expression grows with a prediction whose tail hangs on unknown parameters.
 
     Rare values of those, which no draw visits, can cost it its moments: few degrees of freedom, a
-    small Weibull shape, or a large spread under an exp. This guarantees that the mean of such draws
-    claims no standard error. It does not say that the moments are in fact lost.
+    small Weibull shape, or a large spread under an exp. A tail that no probe can reach counts as
+    unknown too. This guarantees that the mean of such draws claims no standard error. It does not
+    say that the moments are in fact lost.
     """
     exps = exponentials_in(expr)
     for leaf in expr.variables & leaves.keys():
         prior = leaves[leaf]
-        if np.isfinite(leaf.range[:2]).all() or not prior.variables - {leaf}:
+        if np.isfinite(leaf.range[:2]).all():
+            continue
+        if _hides_its_tail(prior.log_density, leaf):
+            return True
+        if not prior.variables - {leaf}:
             continue
         spreads = prior.location_scale[1].variables if prior.location_scale else prior.variables
         if spreads - {leaf} and any(leaf in x.variables for x in exps):
@@ -206,8 +216,14 @@ def check_spreads(factors: Sequence[Factor], expr: Expr, draw: PointDict) -> Non
 
 
 def _has_exponential_tail(log_density: Expr, variable: Variable) -> bool:
-    """Say whether a log density has a term that falls at least linearly in its variable."""
-    for _, statistic, base in expand(log_density, {variable}):
+    """Say whether a proper log density falls at least linearly in each element of its variable."""
+    terms = terms_with(log_density, variable)
+    steep = [term for term in terms if _is_at_least_linear(term, variable)]
+    if steep and len(steep) == len(terms):
+        return True
+    if any(has_each_element_alone(term.base, variable) for term in steep):
+        return True
+    for _, statistic, base in terms:
         branches = [x for x in _branches(base) if variable in x.variables] if statistic == 1 else []
         # Components that are laid end to end each need such a term, and not just one of them.
         joins = (x for x in ancestry(branches) if x.op == "concat")
@@ -216,11 +232,26 @@ def _has_exponential_tail(log_density: Expr, variable: Variable) -> bool:
         ]
         if branches and all(_has_exponential_tail(x, variable) for x in branches):
             return True
-        inner = base.args[0] if base.op in AT_LEAST_LINEAR else base
-        grows = not isinstance(statistic, str) and statistic >= 1
-        if grows and variable in inner.variables and obstacle(inner, {variable}) is None:
-            return True
     return False
+
+
+def _hides_its_tail(log_density: Expr, variable: Variable) -> bool:
+    """Say whether a vector may be heavy-tailed only where its elements move together.
+
+    A random walk with a Cauchy start is such. Its normal steps stop a probe of any one element.
+    """
+    if variable.size == 1:
+        return False
+    terms = terms_with(log_density, variable)
+    has_steep_term = any(_is_at_least_linear(term, variable) for term in terms)
+    return has_steep_term and not _has_exponential_tail(log_density, variable)
+
+
+def _is_at_least_linear(term: Term, variable: Variable) -> bool:
+    _, statistic, base = term
+    inner = base.args[0] if base.op in AT_LEAST_LINEAR else base
+    grows = not isinstance(statistic, str) and statistic >= 1
+    return grows and variable in inner.variables and obstacle(inner, {variable}) is None
 
 
 def _is_atom(log_density: Expr) -> bool:
