@@ -153,7 +153,7 @@ def test_a_divergent_corner_is_warned_of_and_sampled(model, monkeypatch):
         assert tb.sample(model=model, **BRIEF).attrs["route"] == "mcmc"
     assert [w.filename for w in caught if "bound nu" in str(w.message)] == [__file__]
     with pytest.raises(DivergesFarOut):
-        tb.solve(model)
+        tb.sample(model=model, route="exact", **BRIEF)
 
 
 @pytest.mark.parametrize("error", [tb.NoExactSolution("too odd"), IndexError("too odd")])

@@ -157,7 +157,8 @@ def _components(
 
     first, weights = batch(0), nodes.weights
     shape = (len(first), size, len(weights))
-    working = memory.WORKING_ARRAYS * memory.cells_at_once()
+    # A batch is one node at least, and the blocks' arrays for that may be larger than a piece.
+    working = memory.WORKING_ARRAYS * max(memory.cells_at_once(), part.measure.width + size)
     what = f"its {size:,} elements at each of {len(weights):,} nodes"
     with memory.reserve(held + prod(shape) + working, what):
         arguments = np.empty(shape)

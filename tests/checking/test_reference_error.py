@@ -8,6 +8,7 @@ from scipy import stats
 import tableball as tb
 from tableball.checking.closed_form import compare_exact
 from tableball.marginals.distribution import Distribution
+from tableball.marginals.rules import Marginals
 
 ERROR = 1e-4
 
@@ -38,12 +39,16 @@ class Blunted(Distribution):
         return self.exact.ppf(elements, q)
 
 
+class BluntedMarginals(Marginals):
+    def __call__(self, expr):
+        return Blunted(super().__call__(expr))
+
+
 def blunted(distribution, *parameters):
     with pm.Model():
         distribution("x", *parameters)
         posterior = tb.solve()
-    exact = posterior._marginals
-    posterior._marginals = lambda expr: Blunted(exact(expr))
+    posterior._marginals = BluntedMarginals(posterior._marginals.solution)
     return posterior
 
 

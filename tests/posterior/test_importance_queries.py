@@ -4,7 +4,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
-from scipy import integrate, stats
+from scipy import integrate, special, stats
 
 import tableball as tb
 from tableball.errors import BudgetExceeded, NotConverged
@@ -87,11 +87,21 @@ def test_a_sampled_ratio_is_not_called_quadrature():
     with pm.Model():
         b = pm.Normal("b", shape=4)
         pm.Bernoulli("y", logit_p=x @ b, observed=np.arange(40) % 2)
-        posterior, exact = tb.solve(tolerance=0.03), tb.solve()
+        posterior = tb.solve(tolerance=0.03)
     chance = posterior.prob(b[0] > 1.3, random_seed=0)
     low, high = chance.interval(0.999)
     assert (posterior.route, chance.method) == ("importance", "guided")
-    assert low < exact["b"].sf(1.3)[0] < high
+
+    def mass(first_range):  # by a product of Gauss-Legendre rules
+        nodes, weights = np.polynomial.legendre.leggauss(20)
+        ranges = [first_range, (-1.8, 1.8), (-1.8, 1.8), (-1.8, 1.8)]
+        axes = [(top + bottom) / 2 + (top - bottom) / 2 * nodes for bottom, top in ranges]
+        points = np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1)
+        signs = 2 * (np.arange(40) % 2) - 1
+        logs = special.log_expit(points @ x.T * signs).sum(axis=-1) - (points**2).sum(axis=-1) / 2
+        return np.ptp(first_range) * np.exp(logs) @ weights @ weights @ weights @ weights
+
+    assert low < mass((1.3, 2.3)) / mass((-2, 1.3)) < high
 
 
 def test_a_mean_with_no_variance_has_no_finite_error():

@@ -51,19 +51,17 @@ class LinearCombinations:
         chunk: Callable[[Rows], _Chunk | _EigenChunk] = partial(_Chunk, space)
         # For each element: the coefficients at one point, and the cells that its chunk keeps.
         each = kept = max(1, ceil(form.filled / count))
-        if basis is not None and len(rows := by_symbol(form, space, basis.unknowns).rows):
-            if len(np.unique(rows)) == len(rows):
+        if basis is not None:
+            symbols = _symbols_in_each_row(form, space, basis, each)
+            if symbols.max(initial=0) == 1:
                 chunk, kept = partial(_EigenChunk, space, basis), space.size
                 each = len(basis.border) * ceil(len(basis.unknowns) / count)
-            else:
+            elif symbols.any():
                 chunk = partial(_plain_chunk, space, basis)
-                each = kept = each + ceil(len(rows) / count) * len(basis.unknowns)
-        step = max(1, memory.cells_at_once() // kept)
-        self._chunks = [
-            chunk(Rows(form.matrix[start : start + step], form.keys))
-            for start in range(0, count, step)
-        ]
-        self._width = each * min(step, expr.size)
+                each = kept = each + ceil(symbols.mean()) * len(basis.unknowns)
+        pieces = _pieces(form, kept)
+        self._chunks = [chunk(piece) for piece in pieces]
+        self._width = each * pieces[0].matrix.shape[0]
 
     def moments(self, point: PointDict) -> Array:
         """Return the means stacked on the variances, each by element and point."""
@@ -76,6 +74,22 @@ class LinearCombinations:
 
         # The caller's batch allows for the elements, but not for their coefficients.
         return memory.in_pieces(at, self._width, np.arange(batch_of(point)))
+
+
+def _pieces(form: Rows, cells_in_row: int) -> list[Rows]:
+    """Cut a form into runs of rows that are few enough to be worked on together."""
+    step = max(1, memory.cells_at_once() // cells_in_row)
+    starts = range(0, max(form.matrix.shape[0], 1), step)
+    return [Rows(form.matrix[start : start + step], form.keys) for start in starts]
+
+
+def _symbols_in_each_row(form: Rows, space: AffineSpace, basis: Eigenbasis, filled: int) -> Array:
+    """Count the symbols that multiply a basis's unknowns, in rows with so many coefficients."""
+    counts = []
+    for piece in _pieces(form, filled):
+        rows = by_symbol(piece, space, basis.unknowns).rows
+        counts.append(np.bincount(rows, minlength=piece.matrix.shape[0]))
+    return np.concatenate(counts)
 
 
 class JointMoments:
