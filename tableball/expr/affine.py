@@ -12,8 +12,9 @@ from scipy import sparse
 
 from tableball.expr import algebra as a
 from tableball.expr import layout
+from tableball.expr.arrays import selection
 from tableball.expr.incidence import element_map, starts_of
-from tableball.expr.kernels import Array, selection
+from tableball.expr.kernels import Array
 from tableball.expr.nodes import (
     Expr,
     PointDict,

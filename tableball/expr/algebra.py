@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tableball.expr import layout
-from tableball.expr.kernels import ELEMENTWISE, kron
+from tableball.expr.arrays import kron
+from tableball.expr.kernels import ELEMENTWISE
 from tableball.expr.nodes import VARIABLES, Expr, Shape, constant, fold, node, rebuilt
 
 type Operand = Expr | ArrayLike

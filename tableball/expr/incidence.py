@@ -9,7 +9,8 @@ from scipy import sparse
 
 from tableball import limits
 from tableball.errors import BudgetExceeded
-from tableball.expr.kernels import POINTWISE, REDUCTIONS, Array, kron, selection
+from tableball.expr.arrays import kron, selection
+from tableball.expr.kernels import POINTWISE, REDUCTIONS, Array
 from tableball.expr.layout import positions
 from tableball.expr.nodes import Expr, Variable, fold
 

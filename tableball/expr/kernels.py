@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import linalg, sparse, special
+from scipy import linalg, special
 
 from tableball import effort
 from tableball.errors import NoExactSolution
@@ -23,8 +23,7 @@ SUM_ROUNDING = 1e-15  # the error of a sum, as a share of the sizes of its terms
 MAX_SUM_ERROR, MAX_SUM_ERROR_SHARE = 1e-2, 1e-6
 LOG1MEXP_SWITCH = -0.7  # about log(1/2), where its two formulas are equally accurate
 NDTR_UNDERFLOW = -30.0  # Φ is 1e-198 here, and underflows a little further out
-STEPS_PER_UNIT = 2  # of a tight loop take as long as one step in Python, as `effort` counts them
-BISECTIONS = 64  # enough to narrow a bracket by more than the precision of a float
+TURNS_PER_STEP = 2  # so many turns of a tight loop take as long as one of the steps of `effort`
 
 _one_at_a_time = RLock()  # for code that is not ours, and may not be safe on several threads
 
@@ -201,32 +200,6 @@ REDUCTIONS: dict[str, Callable[..., Array]] = {
 }
 
 
-def bisect(is_past: Callable[[Array], Array], low: Array, high: Array) -> Array:
-    """Return the point in each bracket at which a condition turns true, jumps included."""
-    for _ in range(BISECTIONS):
-        middle = (low + high) / 2
-        if ((middle == low) | (middle == high)).all():
-            break
-        past = is_past(middle)
-        low, high = np.where(past, low, middle), np.where(past, middle, high)
-    return (low + high) / 2
-
-
-def systematic_sample(weights: Array, size: int) -> tuple[Array, Array]:
-    """Return the places at evenly spaced shares of the total weight, and how often each comes."""
-    below = np.cumsum(weights)
-    places = np.searchsorted(below, below[-1] * (np.arange(size) + 1 / 2) / size)
-    return np.unique(places, return_counts=True)
-
-
-def distinct(values: Array) -> Array:
-    """Return sorted unique values. NumPy's way, by hashing, is far slower on many integers."""
-    values = np.sort(values, axis=None)
-    is_first = np.ones(len(values), dtype=bool)
-    is_first[1:] = values[1:] != values[:-1]
-    return values[is_first]
-
-
 def compact(array: Array) -> Array:
     """Undo broadcasting: shrink to length 1 each axis that only repeats itself in memory."""
     if 0 not in array.strides:
@@ -296,7 +269,7 @@ def recurrence(batch: int, _: None, offsets: Array, slopes: Array) -> Array:
     rows = list(states if shape else states[:, None])
     for last, slope, state in zip(rows, slopes, rows[1:], strict=False):
         state += slope * last
-    effort.spend(2 * states.size, len(states) // STEPS_PER_UNIT)
+    effort.spend(2 * states.size, len(states) // TURNS_PER_STEP)
     return states
 
 
@@ -336,17 +309,6 @@ def solve_lower(lower: Array, right: Array) -> Array:
         known = (lower[..., row : row + 1, :row] @ x[..., :row, :])[..., 0, :]
         x[..., row, :] = (right[..., row, :] - known) / lower[..., row, row, None]
     return x
-
-
-def kron(matrix: Array, columns: int) -> Any:
-    """Return the matrix that does to a flat array what `matrix` does to each of its columns."""
-    return matrix if columns == 1 else sparse.kron(matrix, sparse.eye_array(columns), format="csr")
-
-
-def selection(index: Array, length: int) -> sparse.csr_array:
-    """Return the sparse matrix that gathers `index` from a vector of this length."""
-    entries = (np.ones(index.size), index.ravel(), np.arange(index.size + 1))
-    return sparse.csr_array(entries, shape=(index.size, length))
 
 
 KERNELS: dict[str, Callable[..., Array]] = {

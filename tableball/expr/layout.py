@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tableball.expr.kernels import Array, compact, selection
+from tableball.expr.arrays import selection
+from tableball.expr.kernels import Array, compact
 from tableball.expr.nodes import Expr, Shape, constant, node
 
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Protocol, Self
 import numpy as np
 
 from tableball import effort
-from tableball.expr.kernels import STEPS_PER_UNIT, Array, is_arithmetic, kernel_for
+from tableball.expr.kernels import TURNS_PER_STEP, Array, is_arithmetic, kernel_for
 
 LARGE_CELLS = 2**12  # a smaller array is quicker to make than to check for reuse
 
@@ -122,5 +122,5 @@ class Schedule:
             cells += value.size
             for arg in finished:
                 values[arg] = None
-        effort.spend(cells, 1 + len(self._steps) // STEPS_PER_UNIT)
+        effort.spend(cells, 1 + len(self._steps) // TURNS_PER_STEP)
         return [values[place] for place in self._outputs]

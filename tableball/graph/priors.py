@@ -15,7 +15,7 @@ from pytensor.tensor.shape import Shape
 from tableball.errors import NoExactSolution
 from tableball.expr import algebra as a
 from tableball.expr import layout
-from tableball.expr.kernels import distinct
+from tableball.expr.arrays import distinct
 from tableball.expr.nodes import Expr, Variable, constant
 from tableball.expr.ranges import Range
 from tableball.factors import Factor

@@ -16,7 +16,8 @@ from scipy import special
 from scipy.optimize import elementwise
 
 from tableball.errors import BudgetExceeded, NoExactSolution, NotConverged
-from tableball.expr.kernels import Array, bisect
+from tableball.expr.arrays import bisect
+from tableball.expr.kernels import Array
 from tableball.marginals.distribution import Distribution, both_tails, only_element
 from tableball.quantiles import quantiles_on_grid
 

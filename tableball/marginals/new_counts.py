@@ -28,7 +28,7 @@ from tableball.marginals.augmentation import abrupt_in
 from tableball.marginals.discrete import Atoms, Discrete
 from tableball.plates.cohort import Cohort, cohorts_of
 from tableball.plates.grid import Errors, Grid, worst_of
-from tableball.plates.integrals import Effort
+from tableball.plates.integrals import Refinement
 from tableball.solving.part import Part
 from tableball.solving.solution import Solution
 
@@ -115,7 +115,7 @@ def _mean_on_plate(part: Part, chances: Expr) -> tuple[Array, float] | None:
     cost = sum(len(x.cohort.query_places) * x.first_rule.size for x in pieces)
     if cost * len(measure.nodes(1).state) > limits.MAX_MOMENT_VALUES:
         raise BudgetExceeded(f"it would take {chances.size:,} probabilities at every node")
-    effort = Effort(plate.tolerance, MOST_NODES)
+    refinement = Refinement(plate.tolerance, MOST_NODES)
 
     def on(nodes: Nodes) -> tuple[Array, float]:
         means, error = np.zeros(chances.size), 0.0
@@ -123,7 +123,7 @@ def _mean_on_plate(part: Part, chances: Expr) -> tuple[Array, float] | None:
             for integrals in pieces:
                 judge = partial(_judged, integrals.cohort)
                 for some, [own], errors, _ in integrals.settled(
-                    point, batch_of(point), judge, effort
+                    point, batch_of(point), judge, refinement
                 ):
                     means[integrals.cohort.query_places] += own @ weights[some]
                     error += float(np.fmin(errors, 1) @ weights[some])

@@ -16,13 +16,14 @@ from tableball.blocks.contract import Block, Outcomes, describe_states
 from tableball.blocks.folds import Folds, LogRatios
 from tableball.errors import NoExactSolution, NotConverged
 from tableball.expr import threads
-from tableball.expr.kernels import Array, systematic_sample
+from tableball.expr.arrays import systematic_sample
+from tableball.expr.kernels import Array
 from tableball.expr.nodes import Expr, PointDict, Variable, at_points, batch_of, in_order
 from tableball.plates.cohort import Cohort, cohorts_of
 from tableball.plates.drawing import drawn_from, judged_for_draws
 from tableball.plates.grid import Errors, Grid
 from tableball.plates.groups import MAX_GROUP_DIMENSIONS, NO_GROUP, Groups
-from tableball.plates.integrals import UNRESOLVED, Effort, Integrals, Settled, Starts
+from tableball.plates.integrals import UNRESOLVED, Integrals, Refinement, Settled, Starts
 from tableball.plates.leaving_out import plate_ratios
 from tableball.plates.like_points import MEASURED_SHARE, exact_draws, settled_alike
 from tableball.plates.outcomes import outcomes_in
@@ -99,11 +100,11 @@ class Plate(Block):
             Cohort(groups, members), self._starts, self.states, self._groups.is_log_concave
         )
 
-    def effort(self, integrals: Integrals, allowed: Array | float) -> Effort:
+    def refinement(self, integrals: Integrals, allowed: Array | float) -> Refinement:
         """Return the usual bound on a cohort's rules."""
         is_scanned = integrals.cohort.dimensions == 1 and not self._groups.is_log_concave
         growth = self._growth * (SCANNED_GROWTH if is_scanned else 1)
-        return Effort(allowed, growth * integrals.first_rule.size)
+        return Refinement(allowed, growth * integrals.first_rule.size)
 
     def groups_for(self, queries: Sequence[Expr]) -> Groups | None:
         """Return the groups, merged as some expressions need, unless any would be too large."""
@@ -144,12 +145,14 @@ class Plate(Block):
             both[:, points] = np.where(is_known, total, np.nan), np.maximum(gap, error)
             is_left[points] = False
 
-        effort = self.effort(integrals, copies.sum() / self._groups.count * self.tolerance / 2)
+        refinement = self.refinement(
+            integrals, copies.sum() / self._groups.count * self.tolerance / 2
+        )
         if may_guess and self._guesses_in(integrals):
-            for settled in settled_alike(integrals, point, count, judge, effort):
+            for settled in settled_alike(integrals, point, count, judge, refinement):
                 keep(settled.points, settled)
         if (left := np.flatnonzero(is_left)).size:
-            for settled in integrals.settled(at_points(point, left), len(left), judge, effort):
+            for settled in integrals.settled(at_points(point, left), len(left), judge, refinement):
                 keep(left[settled.points], settled)
         return both
 
@@ -231,11 +234,11 @@ class Plate(Block):
             return
 
         allowed = max(self.tolerance, limits.COARSE_TOLERANCE)
-        effort = self.effort(integrals, allowed)
-        effort = effort._replace(most_nodes=DRAWN_GROWTH * effort.most_nodes)
+        refinement = self.refinement(integrals, allowed)
+        refinement = refinement._replace(most_nodes=DRAWN_GROWTH * refinement.most_nodes)
         judge = partial(judged_for_draws, cohort.has_kinks or not self._is_trusting)
         total_error = 0.0
-        settled = integrals.settled(at_points(point, left), len(left), judge, effort)
+        settled = integrals.settled(at_points(point, left), len(left), judge, refinement)
         for points, judged, errors, rule in settled:
             total_error += np.fmin(errors, 1).sum()
             columns = left[points] if distinct == count else np.arange(count)
@@ -277,7 +280,9 @@ class Plate(Block):
             return [np.abs(grid.errors.roughness) + grid.errors.truncation], grid.errors
 
         for integrals in self._distinct:
-            [settled] = integrals.settled(point, 1, judge, self.effort(integrals, self.tolerance))
+            [settled] = integrals.settled(
+                point, 1, judge, self.refinement(integrals, self.tolerance)
+            )
             errors[integrals.cohort.members] = settled.result[0][:, 0]
         worst = np.where(np.isnan(errors), np.inf, errors).argmax()
         variable = next(v for v in self.variables if worst in self._groups.of_elements[v])
@@ -306,7 +311,7 @@ class Plate(Block):
         if (groups := self.groups_for([expr])) is None:
             raise NoExactSolution("it involves too many groups of a plate at once")
         pieces = [self.integrals_of(groups, own) for own in cohorts_of(groups, groups.queried)]
-        return outcomes_in(pieces, partial(self.effort, allowed=self.tolerance), expr.size)
+        return outcomes_in(pieces, partial(self.refinement, allowed=self.tolerance), expr.size)
 
 
 def _usual_cost(integrals: Integrals, is_log_concave: bool) -> float:

@@ -16,7 +16,8 @@ from tableball.blocks.kinds import BLOCKS
 from tableball.errors import NoExactSolution
 from tableball.expr import algebra as a
 from tableball.expr.abruptness import has_kinks
-from tableball.expr.kernels import Array, flatten, linear, selection
+from tableball.expr.arrays import selection
+from tableball.expr.kernels import Array, flatten, linear
 from tableball.expr.nodes import Expr, PointDict, Variable, ancestry, evaluate
 from tableball.expr.restriction import Restriction
 from tableball.expr.terms import Term

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tableball import effort
 from tableball.blocks.contract import States
-from tableball.effort import STEP_OPERATIONS, spend
 from tableball.expr.kernels import Array
 from tableball.expr.nodes import Expr, PointDict, Variable, at_points, evaluate
 from tableball.plates.cliffs import at_cliffs
@@ -37,7 +37,7 @@ type Starts = Mapping[Variable, tuple[Expr, Expr]]
 """The location and the scale of some variables' priors, where those depend on outer variables."""
 
 
-class Effort(NamedTuple):
+class Refinement(NamedTuple):
     """How far to refine a rule."""
 
     allowed: Array | float  # the error at each point
@@ -111,16 +111,16 @@ class Integrals:
         point: PointDict,
         count: int,
         judge: Judge,
-        effort: Effort,
+        refinement: Refinement,
     ) -> Iterator[Settled]:
         """Yield what a judge makes of the grids at `count` points, once it finds them fine enough.
 
         A point whose rule cannot grow any more is yielded too, with its larger error.
         """
-        allowed = np.broadcast_to(effort.allowed, count)
+        allowed = np.broadcast_to(refinement.allowed, count)
         for points in self.pieces(np.arange(count), self.first_rule.size):
-            own_effort = effort._replace(allowed=allowed[points])
-            for found in self._refined(at_points(point, points), judge, own_effort):
+            own_refinement = refinement._replace(allowed=allowed[points])
+            for found in self._refined(at_points(point, points), judge, own_refinement):
                 yield found._replace(points=points[found.points])
 
     def fitted(self, point: PointDict, count: int) -> Fitted:
@@ -155,7 +155,7 @@ class Integrals:
 
     def grid(self, given: PointDict, frames: Frames, rule: Rule) -> Grid:
         """Evaluate a rule in some frames."""
-        spend(GRID_OPERATIONS * frames.centre[..., :1].size * rule.size, GRID_STEPS)
+        effort.spend(GRID_OPERATIONS * frames.centre[..., :1].size * rule.size, GRID_STEPS)
         scores, log_volumes = rule.scores(rule.ticks[rule.indices])
         u = frames.at(scores)
         log_terms = self.cohort.log_density(given, u)
@@ -174,11 +174,11 @@ class Integrals:
         centre = np.where(is_better[..., None], best[..., 0].swapaxes(1, 2), frames.centre)
         return fitted(self.density(given), frames._replace(centre=centre))
 
-    def _refined(self, point: PointDict, judge: Judge, effort: Effort) -> Iterator[Settled]:
+    def _refined(self, point: PointDict, judge: Judge, refinement: Refinement) -> Iterator[Settled]:
         """Yield results on rules that are lengthened, moved to a cliff or halved, as they need."""
-        allowed = np.asarray(effort.allowed)
+        allowed = np.asarray(refinement.allowed)
         given, prior, frames = self.fitted(point, len(allowed))
-        first = self.first_rule._replace(step=self.first_rule.step / 2**effort.halvings)
+        first = self.first_rule._replace(step=self.first_rule.step / 2**refinement.halvings)
         waiting = {first: np.arange(len(allowed))}
         may_have_cliff = np.full(len(allowed), self.cohort.dimensions == 1)
         while waiting:
@@ -196,7 +196,7 @@ class Integrals:
                     may_have_cliff[points[is_asked]] = False
                     next_rules = self._moved_to_cliffs(grid, is_asked, points, frames, prior)
                 is_done = np.ones(len(points), bool)
-                for alike, larger in next_rules + _grown_rules(rule, needs, first, effort):
+                for alike, larger in next_rules + _grown_rules(rule, needs, first, refinement):
                     if (some := points[alike & is_done]).size:
                         waiting[larger] = np.r_[waiting.get(larger, some[:0]), some]
                         is_done &= ~alike
@@ -210,7 +210,7 @@ class Integrals:
         for longer in sorted(waiting, key=lambda each: each.size):
             if longer._replace(reach=rule.reach) == rule:
                 extra = (longer.size - rule.size) * len(points) * self.cohort.cost
-                if extra > GRID_STEPS * STEP_OPERATIONS:
+                if extra > GRID_STEPS * effort.STEP_OPERATIONS:
                     break
                 rule, points = longer, np.r_[points, waiting.pop(longer)]
         return rule, points
@@ -265,7 +265,9 @@ def first_rule(dimensions: int, is_log_concave: bool) -> Rule:
     return Rule(dimensions, FIRST_STEP, SCAN_REACH[dimensions], SCAN_BEND)
 
 
-def _grown_rules(rule: Rule, needs: Needs, first: Rule, effort: Effort) -> list[tuple[Array, Rule]]:
+def _grown_rules(
+    rule: Rule, needs: Needs, first: Rule, refinement: Refinement
+) -> list[tuple[Array, Rule]]:
     """Return the finer or longer rules that can be afforded, each with the points that need it."""
     found = []
     for is_rough, is_cut in ((True, True), (True, False), (False, True)):
@@ -280,7 +282,7 @@ def _grown_rules(rule: Rule, needs: Needs, first: Rule, effort: Effort) -> list[
             larger = larger._replace(step=rule.step / 2)
         # A longer line is always worth having: its cost is only the log of its length.
         is_cheap = rule.dimensions == 1 and larger.step == first.step
-        if is_cheap or larger.size <= effort.most_nodes:
+        if is_cheap or larger.size <= refinement.most_nodes:
             found.append((alike, larger))
     return found
 

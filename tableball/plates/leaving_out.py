@@ -9,12 +9,13 @@ import numpy as np
 
 from tableball.blocks.folds import CHANGES, TWICE_TOLERANCE, Folds, LogRatios
 from tableball.expr import layout
-from tableball.expr.kernels import Array, linear, selection
+from tableball.expr.arrays import selection
+from tableball.expr.kernels import Array, linear
 from tableball.expr.nodes import PointDict, batch_of
 from tableball.plates.cohort import cohorts_of
 from tableball.plates.grid import Errors, Grid, errors_of, normalised, worst_of
 from tableball.plates.groups import NO_GROUP, Groups
-from tableball.plates.integrals import UNRESOLVED, Effort, Integrals
+from tableball.plates.integrals import UNRESOLVED, Integrals, Refinement
 
 MOST_NODES = {1: 1_000, 2: 20_000, 3: 200_000}  # of a rule, by its dimensions
 ERROR_MARGIN = 3  # a ratio has the errors of two integrals, which are each held to the tolerance
@@ -61,7 +62,7 @@ class _Reweighted:
 
     def __init__(self, integrals: Integrals, tolerance: float) -> None:
         self._integrals, self._cohort, self._is_tuned = integrals, integrals.cohort, False
-        self._effort = Effort(tolerance, MOST_NODES[self._cohort.dimensions])
+        self._refinement = Refinement(tolerance, MOST_NODES[self._cohort.dimensions])
         self._tolerances = tolerance, max(tolerance, TWICE_TOLERANCE)
 
     def fill_in(self, found: Array, point: PointDict) -> None:
@@ -69,14 +70,14 @@ class _Reweighted:
         if not self._is_tuned:
             self._tune({key: x[..., :1] for key, x in point.items()})
         places = self._cohort.query_places[:, None]
-        settled = self._integrals.settled(point, batch_of(point), self._judged, self._effort)
+        settled = self._integrals.settled(point, batch_of(point), self._judged, self._refinement)
         for points, logs, error, _ in settled:
             for change, own in enumerate(logs):
                 found[places, change, points] = np.where(error < UNRESOLVED, own, np.nan)
 
     def _tune(self, point: PointDict) -> None:
         """Start from the reach that one point needs, so that the others need not grow theirs."""
-        [settled] = self._integrals.settled(point, 1, self._judged, self._effort)
+        [settled] = self._integrals.settled(point, 1, self._judged, self._refinement)
         first = self._integrals.first_rule
         reach = max(first.reach, settled.rule.reach)
         self._integrals.first_rule, self._is_tuned = first._replace(reach=reach), True

@@ -14,7 +14,7 @@ from tableball.expr.nodes import PointDict, at_points
 from tableball.plates.frames import Frames
 from tableball.plates.grid import Rule
 from tableball.plates.guesses import Guess, guess_for
-from tableball.plates.integrals import Effort, Integrals, Judge, Needs, Settled
+from tableball.plates.integrals import Integrals, Judge, Needs, Refinement, Settled
 from tableball.plates.rejection import drawn_by_rejection, tangent_nodes
 
 SMALLEST_RULE = Rule(1, step=0.75, reach=4.5, bend=3.0)  # 13 nodes, out to 6.4 sds
@@ -33,7 +33,7 @@ def _guess(integrals: Integrals, point: PointDict, count: int) -> Guess | None:
 
 
 def settled_alike(
-    integrals: Integrals, point: PointDict, count: int, judge: Judge, effort: Effort
+    integrals: Integrals, point: PointDict, count: int, judge: Judge, refinement: Refinement
 ) -> Iterator[Settled]:
     """Yield a judge's results where a small rule will do. The first of them must be a log mass."""
     if (guess := _guess(integrals, point, count)) is None:
@@ -43,20 +43,20 @@ def settled_alike(
         given = integrals.cohort.given(at_points(point, points), len(points))
         grid = integrals.grid(given, guess.at(points), rule)
         result, errors = judge(grid)
-        needs = integrals.needs(grid, errors, share * np.asarray(effort.allowed))
+        needs = integrals.needs(grid, errors, share * np.asarray(refinement.allowed))
         is_served = ~(needs.is_rough | needs.is_cut) & np.isfinite(grid.log_mass).all(axis=0)
         kept = [x[:, is_served] for x in result]
         return Settled(points[is_served], kept, needs.error[is_served], rule), needs
 
     usual = np.empty(count)
     pilot = guess.pilot
-    for found in integrals.settled(at_points(point, pilot), len(pilot), judge, effort):
+    for found in integrals.settled(at_points(point, pilot), len(pilot), judge, refinement):
         usual[pilot[found.points]] = found.result[0][0]
     rule = SMALLEST_RULE
     for _ in range(MAX_TRIALS):
         found, needs = tried(pilot, rule, PILOT_SHARE)
         misses = np.abs(found.result[0][0] - usual[found.points])
-        is_close = (misses <= MEASURED_SHARE * np.asarray(effort.allowed)).all()
+        is_close = (misses <= MEASURED_SHARE * np.asarray(refinement.allowed)).all()
         if is_close and len(found.points) >= SERVED_SHARE * len(pilot):
             for points in integrals.pieces(np.arange(count), rule.size):
                 yield tried(points, rule)[0]

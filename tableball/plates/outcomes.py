@@ -11,11 +11,11 @@ from tableball.expr.kernels import Array
 from tableball.expr.nodes import PointDict, batch_of
 from tableball.plates.cohort import Cohort, on_one_axis
 from tableball.plates.grid import Errors, Grid, worst_of
-from tableball.plates.integrals import Effort, Integrals
+from tableball.plates.integrals import Integrals, Refinement
 
 
 def outcomes_in(
-    pieces: Sequence[Integrals], effort: Callable[[Integrals], Effort], size: int
+    pieces: Sequence[Integrals], refinement: Callable[[Integrals], Refinement], size: int
 ) -> Outcomes:
     """Return the outcomes of a query of `size` elements, which some cohorts share among them."""
     given_nodes = [_given_nodes(integrals.cohort) for integrals in pieces]
@@ -24,7 +24,7 @@ def outcomes_in(
         count, found = batch_of(point), []
         for integrals, inner in zip(pieces, given_nodes, strict=True):
             judge = partial(_averaged, integrals.cohort, inner)
-            for points, judged, *_ in integrals.settled(point, count, judge, effort(integrals)):
+            for points, judged, *_ in integrals.settled(point, count, judge, refinement(integrals)):
                 found.append((integrals.cohort.query_places, points, np.stack(judged)))
         most = max(both.shape[-1] for *_, both in found)
         result = np.zeros((2, size, count, most))

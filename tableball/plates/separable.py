@@ -14,7 +14,8 @@ from scipy import sparse
 from tableball import effort
 from tableball.expr import algebra as a
 from tableball.expr import layout
-from tableball.expr.kernels import Array, flatten, linear, selection
+from tableball.expr.arrays import selection
+from tableball.expr.kernels import Array, flatten, linear
 from tableball.expr.nodes import Expr, Variable, constant
 
 LINKS = ("exp", "softplus")

@@ -11,7 +11,8 @@ from functools import partial
 
 import numpy as np
 
-from tableball.expr.kernels import Array, bisect
+from tableball.expr.arrays import bisect
+from tableball.expr.kernels import Array
 from tableball.expr.nodes import Expr, evaluate
 from tableball.expr.thresholds import comparisons_in
 from tableball.integrate.features import Breaks

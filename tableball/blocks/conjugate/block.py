@@ -29,7 +29,8 @@ from tableball.blocks.folds import Folds, LogRatios
 from tableball.errors import Refusal
 from tableball.expr import algebra as a
 from tableball.expr import layout
-from tableball.expr.kernels import Array, add_logs, distinct, flatten
+from tableball.expr.arrays import distinct
+from tableball.expr.kernels import Array, add_logs, flatten
 from tableball.expr.nodes import (
     Expr,
     PointDict,

@@ -11,7 +11,8 @@ from tableball.errors import Refusal
 from tableball.expr import algebra as a
 from tableball.expr import layout
 from tableball.expr.affine import AffineSpace, obstacle
-from tableball.expr.kernels import Array, linear, selection
+from tableball.expr.arrays import selection
+from tableball.expr.kernels import Array, linear
 from tableball.expr.nodes import Expr, PointDict, Variable, constant, evaluate
 from tableball.expr.ranges import Range
 from tableball.expr.terms import Statistic

@@ -17,7 +17,8 @@ from tableball.blocks.gaussian.sparse_qr.variances import Coefficients, variance
 from tableball.expr import algebra as a
 from tableball.expr import layout
 from tableball.expr.affine import AffineSpace
-from tableball.expr.kernels import Array, linear, selection
+from tableball.expr.arrays import selection
+from tableball.expr.kernels import Array, linear
 from tableball.expr.nodes import Expr, PointDict, Variable, batch_of, evaluate
 from tableball.expr.ranges import Range
 from tableball.expr.rows import Rows

@@ -17,7 +17,8 @@ from tableball.blocks.gaussian.sparse_qr.numeric import NumericQR
 from tableball.blocks.gaussian.sparse_qr.ordering import GAUSSIAN_MATRICES
 from tableball.blocks.gaussian.sparse_qr.symbolic import ENTRY_CELLS, SymbolicQR, analyse
 from tableball.expr.affine import AffineSpace
-from tableball.expr.kernels import Array, linear, selection
+from tableball.expr.arrays import selection
+from tableball.expr.kernels import Array, linear
 from tableball.expr.nodes import Expr, PointDict, at_points, evaluate, footprint
 from tableball.expr.rows import Rows
 

@@ -10,7 +10,8 @@ import numpy as np
 from tableball import effort, memory
 from tableball.blocks.gaussian.whitening import row_for_each_element
 from tableball.expr.affine import AffineSpace
-from tableball.expr.kernels import Array, selection
+from tableball.expr.arrays import selection
+from tableball.expr.kernels import Array
 from tableball.expr.rows import Rows, stacked
 from tableball.expr.terms import Term
 from tableball.expr.thresholds import MAX_SWITCHED_COLUMNS, SortedRows, sides_of

@@ -21,7 +21,8 @@ from tableball import memory
 from tableball.blocks.tables.buckets import WHOLE_AXIS, BucketTree
 from tableball.blocks.tables.ordering import Scope
 from tableball.blocks.tables.tabulation import NO_VERTEX
-from tableball.expr.kernels import Array, linear, selection
+from tableball.expr.arrays import selection
+from tableball.expr.kernels import Array, linear
 
 NO_STACK = -1
 WHOLE_TABLE = (WHOLE_AXIS,)

@@ -11,7 +11,8 @@ import numpy as np
 
 from tableball import limits
 from tableball.errors import NotConverged
-from tableball.expr.kernels import Array, distinct
+from tableball.expr.arrays import distinct
+from tableball.expr.kernels import Array
 from tableball.integrate.lattice.frames import Frame
 from tableball.integrate.lattice.keys import (
     MAX_INDEX,

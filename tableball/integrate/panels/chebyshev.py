@@ -14,7 +14,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.polynomial import chebyshev
 
-from tableball.expr.kernels import BISECTIONS, Array, logsumexp
+from tableball.expr.arrays import BISECTIONS
+from tableball.expr.kernels import Array, logsumexp
 from tableball.integrate.target import is_possible
 
 DEGREE = 16  # of the interpolant. It is even, so that every second node makes a coarser rule

@@ -13,7 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tableball.expr.kernels import Array, bisect
+from tableball.expr.arrays import bisect
+from tableball.expr.kernels import Array
 from tableball.integrate.safeguards.rays import (
     ASYMPTOTIC_LOG_DISTANCE,
     LEVEL_SLOPE,

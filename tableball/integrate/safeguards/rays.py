@@ -18,7 +18,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tableball.expr.kernels import Array, bisect
+from tableball.expr.arrays import bisect
+from tableball.expr.kernels import Array
 from tableball.integrate.target import IMPOSSIBLE, Axis
 
 # The log distances of the probes. The last is 1e83, whose square is still a float.

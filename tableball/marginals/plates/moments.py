@@ -7,7 +7,8 @@ from scipy import special
 
 from tableball import allowance, limits
 from tableball.errors import BudgetExceeded, NotConverged
-from tableball.expr.kernels import Array, systematic_sample
+from tableball.expr.arrays import systematic_sample
+from tableball.expr.kernels import Array
 from tableball.integrate.importance.moments import weighted_moments
 from tableball.integrate.moments import TailClues, moments
 from tableball.integrate.safeguards.existence import curved_ridge_points

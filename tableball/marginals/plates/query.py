@@ -5,9 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from tableball import limits, supports
+from tableball import effort, limits, supports
 from tableball.blocks.contract import Conditional
-from tableball.effort import spend
 from tableball.errors import NoExactSolution
 from tableball.expr import algebra as a
 from tableball.expr.kernels import Array
@@ -19,7 +18,7 @@ from tableball.marginals.moment_existence import log_magnitude
 from tableball.plates.cohort import cohorts_of, on_one_axis
 from tableball.plates.grid import Errors, Grid
 from tableball.plates.groups import Groups
-from tableball.plates.integrals import Effort, Integrals, Judge, Settled, first_rule
+from tableball.plates.integrals import Integrals, Judge, Refinement, Settled, first_rule
 from tableball.solving.part import Part
 
 TABLE_SHARE = 0.1  # of the memory budget, for the tables of the elements that are done together
@@ -96,15 +95,15 @@ class Chunk:
         self, point: PointDict, count: int, judge: Judge, allowed: Array | float, halvings: int = 0
     ) -> Iterator[Settled]:
         """Yield what a judge makes of the grids, as `Integrals.settled` does."""
-        usual = self.query.plate.effort(self.integrals, allowed).most_nodes
+        usual = self.query.plate.refinement(self.integrals, allowed).most_nodes
         least = LEAST_GROWTH[self.cohort.dimensions] * self.integrals.first_rule.size
-        effort = Effort(allowed, max(usual, least), halvings)
+        refinement = Refinement(allowed, max(usual, least), halvings)
 
         def counted(grid: Grid) -> tuple[list[Array], Errors]:
-            spend(NODE_COST * grid.log_terms[0].size * self.size, GRID_STEPS)
+            effort.spend(NODE_COST * grid.log_terms[0].size * self.size, GRID_STEPS)
             return judge(grid)
 
-        return self.integrals.settled(point, count, counted, effort)
+        return self.integrals.settled(point, count, counted, refinement)
 
     def at_nodes(self, nodes: Nodes, judge: Judge, halvings: int = 0) -> Iterator[Settled]:
         """Do the same at outer nodes, of which the lighter are allowed the larger errors."""

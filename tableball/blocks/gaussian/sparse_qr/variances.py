@@ -12,7 +12,8 @@ import numpy as np
 
 from tableball import memory
 from tableball.blocks.gaussian.sparse_qr.numeric import NumericQR, PivotRows, forward_substitute
-from tableball.expr.kernels import Array, batch_first, linear, selection
+from tableball.expr.arrays import selection
+from tableball.expr.kernels import Array, batch_first, linear
 
 SUBSTITUTION_PIECES = 2  # one round's new coefficients may take this many `memory.cells_at_once`
 
