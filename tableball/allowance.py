@@ -58,11 +58,12 @@ def kept_work() -> Iterator[None]:
 
 
 def paced[T](items: Sequence[T]) -> Iterator[T]:
-    """Yield like pieces of work, and stop as soon as those so far show that the rest cannot fit."""
+    """Yield tasks of about equal cost, and stop once those so far show that the rest cannot fit."""
     start = 0
     for done, item in enumerate(items):
         if done == 1:  # the first also pays for what they all share
             start = spent()
-        elif done:
-            foresee((spent() - start) / (done - 1) * (len(items) - done))
+        elif done > 1:
+            cost_of_each = (spent() - start) / (done - 1)
+            foresee(cost_of_each * (len(items) - done))
         yield item

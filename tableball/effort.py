@@ -4,6 +4,10 @@ Forecasts are made for an ordinary density, and an awkward one can cost a hundre
 evaluator, the blocks and the integrators also report their work as they do it. It is counted in the
 operations of `tableball.limits`, and not by the clock, so a seed gives the same result on any
 machine and under any load.
+
+Small arrays spend their time in Python, so work is reported in two units. An *operation* is one
+array element, and a *step* is one call of NumPy. The constants that go with a call of `spend` are
+named for those units, as `..._OPERATIONS` or `..._COST`, and `..._STEPS`.
 """
 
 from collections.abc import Callable, Iterator
@@ -24,7 +28,7 @@ class OutOfEffort(BaseException):
 
 @dataclass
 class Meter:
-    """The operations that have been spent, and the most that may be."""
+    """The operations that have been spent, the most that may be, and what may raise that limit."""
 
     limit: float
     spent: int = 0
@@ -60,8 +64,9 @@ def unmetered() -> Iterator[None]:
 
 def spend(operations: float, steps: int = 1) -> None:
     """Count some array work, which takes so many steps in Python."""
+    cost = int(operations) + steps * STEP_OPERATIONS
     for meter in _meters.get():
-        meter.spent += int(operations) + steps * STEP_OPERATIONS
+        meter.spent += cost
         if meter.spent > meter.limit and meter.appeal is not None:
             with unmetered():
                 meter.limit = meter.appeal()

@@ -129,6 +129,7 @@ class Simplex:
 
 def between(low: Bound, high: Bound) -> Support:
     """Return the support that has these bounds."""
+    # A bound that is an array is finite in every element.
     has_low, has_high = (getattr(bound, "ndim", 0) > 0 or isfinite(bound) for bound in (low, high))
     if has_low and has_high:
         return Interval(low, high)

@@ -25,9 +25,7 @@ INEQUALITIES = ("gt", "ge", "above", "at_least")
 _LOG_LIKE = ("log", "complement", "log_complement")
 MAX_LOGGED_SOURCE = 64  # the elements of an array that may then be logged whole, to pick a few
 EXPONENT_ROUNDING = 1e-14  # an exponent this near to a whole number is one, as in (x ** (1/3)) ** 3
-EXPONENTIAL_DEPTH = (
-    4  # the operations that are looked through for an exponential, to bound the time
-)
+EXPONENTIAL_DEPTH = 4  # operations that are looked through for an exp, to bound the time
 
 _rules: dict[str, Simplification] = {}
 
@@ -219,9 +217,8 @@ def solve(a: Expr, b: Expr, lower: bool = False) -> Expr:
 def recurrence(offsets: Expr, slopes: Expr) -> Expr:
     """Return x, where x[0] = offsets[0] and x[t + 1] = offsets[t + 1] + slopes[t]·x[t]."""
     padding = (1,) * (len(offsets.shape) - len(slopes.shape))
-    return node(
-        "recurrence", [offsets, layout.reshape(slopes, slopes.shape + padding)], offsets.shape
-    )
+    slopes = layout.reshape(slopes, slopes.shape + padding)
+    return node("recurrence", [offsets, slopes], offsets.shape)
 
 
 def inverse(a: Expr) -> Expr:

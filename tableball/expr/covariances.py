@@ -130,10 +130,10 @@ def _whitening(covariance: Expr) -> _Whitening | None:
         return None
     # Cholesky's method reads only the lower triangle.
     parts = _joined((scale, np.tril(x.reshape(size, size))) for scale, x in summands.items())
-    if len(parts) > 2:
+    if len(parts) not in (1, 2):
         return None
     effort.spend(EIGEN_COST * size**3)
-    for (scale, lower), *others in (parts, parts[::-1]) if parts else ():
+    for (scale, lower), *others in (parts, parts[::-1]):  # either may be the positive definite one
         try:
             root = linalg.cholesky(lower, lower=True)
         except linalg.LinAlgError:
@@ -187,8 +187,10 @@ def _summands(step: Expr, args: list[Summands | None]) -> Summands | None:
     if step.op == "gather" and args[0] is None and np.ptp(step.data) == 0:
         return {layout.gather(step.args[0], step.data.flat[0]): np.ones(step.shape)}
     known = [arg for arg in args if arg is not None]
+    if not known or len(known) < len(args):
+        return None
     total: Summands = {}
-    for scale, array in _expanded(step, known) if known and len(known) == len(args) else ():
+    for scale, array in _expanded(step, known):
         total[scale] = total.get(scale, 0.0) + np.broadcast_to(array, step.shape)
     return total if 0 < len(total) <= MAX_SUMMANDS else None
 
@@ -223,8 +225,10 @@ def _expanded(step: Expr, args: list[Summands]) -> list[tuple[Expr | None, Array
 
 
 def _times(one: Expr | None, other: Expr | None) -> Expr | None:
-    return a.mul(one, other) if one and other else one or other
+    if one is None:
+        return other
+    return one if other is None else a.mul(one, other)
 
 
 def _inverse(scale: Expr | None) -> Expr | None:
-    return scale and a.power(scale, -1)
+    return None if scale is None else a.power(scale, -1)

@@ -191,7 +191,10 @@ def fold[T](
 
 
 class _Doubt(NamedTuple):
-    """A guarded log or a shortcut. It is not the node, which would then hold itself."""
+    """A guarded log or a shortcut, whose values must be reviewed.
+
+    It copies a node's fields. A node keeps its schedule, so to hold the node would make a cycle.
+    """
 
     op: str
     data: Any

@@ -47,6 +47,10 @@ class Rows(NamedTuple):
         """How many entries are not zero."""
         return int(np.count_nonzero(self.matrix) if self.dense else self.matrix.nnz)
 
+    def to_array(self) -> Array:
+        """Return the matrix as a NumPy array."""
+        return self.matrix if self.dense else self.matrix.toarray()
+
     def cells(self) -> tuple[Array, Array, Array]:
         """Return the row, column and value of each entry, by row."""
         if self.dense:

@@ -80,10 +80,11 @@ class Schedule:
             else:
                 computed.append(node)
         last_use = {arg: node for node in computed for arg in node.args}
+        # An array may be written over only if arithmetic made it, and only arithmetic reads it.
         # Any other operation may return a view of its argument, or keep it.
-        private = {node for node in computed if is_arithmetic(node.op, node.data)}
-        arithmetic = private.copy()
-        private -= {arg for node in computed if node not in arithmetic for arg in node.args}
+        arithmetic = {node for node in computed if is_arithmetic(node.op, node.data)}
+        exposed = {arg for node in computed if node not in arithmetic for arg in node.args}
+        private = arithmetic - exposed
         for output in outputs:
             last_use.pop(output, None)
         self._steps = []

@@ -22,7 +22,7 @@ from tableball.expr.terms import Term
 
 FEWEST_SWITCHED_ROWS = 24  # fewer are as quick to evaluate one by one
 MAX_SWITCHED_COLUMNS = 24  # in a form. The table of a sum of squares grows as their square
-MAX_DISCRETE = 1  # elements in a term that is added up
+MAX_DISCRETE = 1  # discrete elements in a term, since a total of several needs one table over all
 MAX_BINS = 4  # that a comparison picks among, as in rate[(t > when).astype(int)]
 
 
@@ -41,6 +41,7 @@ def comparisons_in(exprs: Sequence[Expr]) -> Iterator[Sides]:
 
 
 def _comparison(step: Expr) -> Sides | None:
+    """Return the sides of an inequality, a maximum, a minimum or an abs, if it has a position."""
     name = getattr(step.data, "__name__", "") if step.op == "map" else step.op
     if name in (*a.INEQUALITIES, "maximum", "minimum"):
         first, second = step.args
@@ -75,6 +76,7 @@ def _comparison(step: Expr) -> Sides | None:
 
 
 def _may_tie(position: Expr) -> bool:
+    """Say whether a position may equal a cut. A continuous variable does with probability zero."""
     source = position.args[0] if position.op == "gather" else position
     return not isinstance(source, Variable) or source.discrete
 
@@ -103,6 +105,7 @@ def sides_of(exprs: Sequence[Expr]) -> list[Sides] | None:
 
 
 def _shared(sides: Sequence[Sides | None], shape: tuple[int, ...]) -> tuple[Expr, Array]:
+    """Return the position and the cuts, which all the sides that are given must agree on."""
     first, *others = (own for own in sides if own is not None)
     if any(x.position is not first.position or (x.cuts != first.cuts).any() for x in others):
         raise _Mixed
@@ -119,8 +122,9 @@ def _carried(step: Expr, args: list[Sides | None]) -> Sides | None:
         position, cuts = _shared(args, step.shape)
     else:
         raise _Mixed
-    pairs = [own[2:] if own else (x, x) for own, x in zip(args, step.args, strict=True)]
-    passed, ahead = (_applied(step, list(side)) for side in zip(*pairs, strict=True))
+    pairs = list(zip(args, step.args, strict=True))
+    passed = _applied(step, [sides.passed if sides else arg for sides, arg in pairs])
+    ahead = _applied(step, [sides.ahead if sides else arg for sides, arg in pairs])
     return Sides(position, cuts, passed, ahead)
 
 
@@ -151,6 +155,7 @@ def _multiplied_out(op: str, left: Expr, right: Expr) -> Expr:
 
 
 def _is_shift(x: Expr) -> bool:
+    """Say whether this is the sum or the difference of an array and a scalar."""
     return x.op in ("add", "sub") and sorted(arg.size == 1 for arg in x.args) == [False, True]
 
 
@@ -196,7 +201,7 @@ def running_total(x: Expr) -> Expr | None:
         form = space.form(side)
         if len(form.keys) > MAX_SWITCHED_COLUMNS:
             return None
-        matrix = (form.matrix if form.dense else form.matrix.toarray())[rows.order]
+        matrix = form.to_array()[rows.order]
         if not np.isfinite(matrix).all():
             return None
         table = np.pad(matrix[::way], ((1, 0), (0, 0))).cumsum(axis=0)[::way]
@@ -208,7 +213,6 @@ def running_total(x: Expr) -> Expr | None:
 def by_running_totals(term: Term) -> Term:
     """Return a term with the same sum, which is a scalar if running totals can give that."""
     weight, statistic, base = term
-    # A total of several discrete elements would need one table over them all.
     discrete = sum(v.size for v in weight.variables | base.variables if v.discrete)
     if statistic != 1 or base.size < FEWEST_SWITCHED_ROWS or discrete > MAX_DISCRETE:
         return term

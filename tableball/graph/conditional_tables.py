@@ -39,12 +39,13 @@ class ConditionalTable(NamedTuple):
         free = [index for index in indices if index.variables]
         chances: Array = self.table.data
         if len(free) < len(indices):  # the evidence picks a slice
-            chances = chances[*[slice(None) if x.variables else int(x.data) for x in indices], ...]
+            key = [slice(None) if x.variables else int(x.data) for x in indices]
+            chances = chances[*key, ...]
         low, high, *_ = self.table.range
         logs = np.log(chances) if low else _log_of_zeros_too(chances)
         if not free:
             return constant(logs)
-        # The ranges are known, and no other expression shares the table, so `node` has no work.
+        # `node` would work out ranges and look for an equal node. Neither is needed here.
         bounds, cell = Range(log(low) if low else -inf, log(high)), free[0]
         if len(free) > 1:
             cell = Expr("ravel", tuple(free), logs.shape, (), Range(0.0, logs.size - 1.0, True))

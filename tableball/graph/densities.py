@@ -104,8 +104,8 @@ def _sums_to_one(p: Expr) -> Expr:
 
 
 def rows_sum_to_one(table: Array) -> bool:
-    """Say whether the last axis of an array does."""
-    return not np.count_nonzero(~(np.abs(np.add.reduce(table, -1) - 1.0) <= SUM_RTOL))
+    """Say whether an array sums to one along its last axis, everywhere."""
+    return bool((np.abs(table.sum(axis=-1) - 1.0) <= SUM_RTOL).all())
 
 
 def _is_simplex(p: Expr) -> bool:

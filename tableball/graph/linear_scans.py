@@ -48,10 +48,9 @@ def as_recurrence(
     last.range = ANYTHING  # unlike a variable's value, it may well be exactly zero
     vectors = {x: pt.tensor(dtype=x.dtype, shape=(None,)) for x in moving}
     sequences = [layout.take(sequence, slice(steps)) for sequence in op.outer_seqs(args)]
-    known = zip(
-        [*vectors.values(), *fixed], [*sequences, last, *op.outer_non_seqs(args)], strict=True
-    )
-    line = _line(translate(vectorize_graph(op.inner_outputs[0], vectors), dict(known)), last)
+    inputs, values = [*vectors.values(), *fixed], [*sequences, last, *op.outer_non_seqs(args)]
+    all_steps = vectorize_graph(op.inner_outputs[0], vectors)
+    line = _line(translate(all_steps, dict(zip(inputs, values, strict=True))), last)
     if line is None or not line[1].variables:
         return None
     offsets, slopes = (layout.broadcast(x, (steps,)) for x in line)
@@ -95,6 +94,6 @@ def _line(state: Expr, last: Variable) -> _Line | None:
 
 def _scaled(op: str, line: _Line, factor: Expr) -> _Line:
     offset, slope = line
-    return offset if a.equals(offset, 0) else a.apply(op, offset, factor), a.apply(
-        op, slope, factor
-    )
+    if not a.equals(offset, 0):
+        offset = a.apply(op, offset, factor)
+    return offset, a.apply(op, slope, factor)

@@ -249,7 +249,10 @@ def _refusing_failures() -> Iterator[None]:
 
 
 class _reading(AbstractContextManager[None]):
-    """Do the same, and say which variable was being read."""
+    """Act as `_refusing_failures` does, and say which variable was being read.
+
+    It is entered for every node of a network, and a class is quicker to enter than a generator.
+    """
 
     def __init__(self, name: str) -> None:
         self._name = name
@@ -269,7 +272,9 @@ class _reading(AbstractContextManager[None]):
 
 
 def _observations(name: str, value: Expr) -> Expr:
-    if not without_strays(value).variables and not all(map(isfinite, value.range[:2])):
-        for place in np.argwhere(~np.isfinite(value.data))[:1].tolist():
-            raise NoPosterior(f"{name}{place or ''} is observed as {value.data[tuple(place)]}")
+    if without_strays(value).variables or all(map(isfinite, value.range[:2])):
+        return value
+    if places := np.argwhere(~np.isfinite(value.data)).tolist():
+        place = places[0]
+        raise NoPosterior(f"{name}{place or ''} is observed as {value.data[tuple(place)]}")
     return value

@@ -46,7 +46,7 @@ type FeatureValues = Mapping[FeatureKind, Array]
 type Breaks = Mapping[int, Array]
 """By axis, the sorted coordinates at which the density is known to have a kink or a jump.
 
-Each is a column that holds two, since rounding makes it a very short interval.
+Rounding makes each a very short interval, so an array has two rows: the starts and the ends.
 """
 
 

@@ -63,6 +63,10 @@ class Nodes(NamedTuple):
         """The memory that they take."""
         return sum(field.nbytes for field in self)
 
+    def only(self, which: Array | slice) -> "Nodes":
+        """Return some of the nodes, with their weights as they are."""
+        return Nodes(*(field[..., which] for field in self))
+
 
 class _Level:
     """The nodes of one level, which give way when memory is short and are then made again."""

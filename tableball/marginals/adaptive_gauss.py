@@ -13,15 +13,12 @@ from numpy.polynomial.legendre import leggauss
 from tableball.errors import NotConverged
 from tableball.expr.kernels import Array
 
-NODES, WEIGHTS = leggauss(
-    5
-)  # few, since most halving is round a singularity, where more gain little
+# The rule is small, since most halving is round a singularity, where more nodes gain little.
+NODES, WEIGHTS = leggauss(5)
 FIRST_PIECES = 8
 MAX_ROUNDS = 40  # after which a piece is 1e-13 of the interval
 MAX_PIECES = 200  # of one integral at once. A function that needs more is noise
-ROUGH_PIECES = (
-    10  # about so many share the tolerance, and the smooth ones have no error to speak of
-)
+ROUGH_PIECES = 10  # about so many share the tolerance. The smooth ones have next to no error
 
 
 def integrals(

@@ -54,6 +54,11 @@ class ByElement(Distribution):
         """Return elements that each have a distribution of their own."""
         return cls(build, np.arange(size), np.zeros(size, np.intp), discrete, **direct)
 
+    @classmethod
+    def deferred(cls, build: Callable[[], Distribution], size: int, **direct: Any) -> Self:
+        """Return one continuous distribution, which is not built until a query needs it."""
+        return cls(lambda _: build(), np.zeros(size, np.intp), np.arange(size), False, **direct)
+
     def _groups(self, elements: Array) -> Iterator[tuple[Distribution, Array]]:
         """Yield each distribution that is needed, and the positions in the query that it has."""
         numbers = self._numbers[elements]

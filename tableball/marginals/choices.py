@@ -51,7 +51,6 @@ def _as_choice(expr: Expr) -> tuple[list[Expr], Expr] | None:
         return [first, second], layout.broadcast(places, expr.shape)
     if expr.op == "lookup":
         table, index = expr.args
-        return [table], node(
-            "lookup", [constant(layout.positions(table.shape)), index], expr.shape, expr.data
-        )
+        positions = constant(layout.positions(table.shape))
+        return [table], node("lookup", [positions, index], expr.shape, expr.data)
     return None

@@ -93,11 +93,9 @@ def continuous_elements(marginal_of: FindMarginal, part: Part, expr: Expr) -> By
 
     element(0)
     alone = ByElement.of_scalars(lambda place: element(place).distribution(), expr.size, False)
-    return ByElement(
-        lambda _: _together(marginal_of, part, expr, alone),
-        np.zeros(expr.size, np.intp),
-        np.arange(expr.size),
-        discrete=False,
+    return ByElement.deferred(
+        partial(_together, marginal_of, part, expr, alone),
+        expr.size,
         moments=moments_of,
         support=partial(for_each, lambda place: element(place).bounds),
     )
@@ -129,10 +127,10 @@ def _together(
         function = on_outer(part, Restriction({})(inner, some)).function
         values_at = partial(values_on, measure, function)
         is_constant = np.ptp(values_at(measure.nodes(0))[0], axis=1) == 0
-        series = (
-            None if is_constant.any() else attempt(refined_series, measure, values_at, settings)
-        )
-        if not isinstance(series, CosineSeries):
+        if is_constant.any():
+            return ByElement.selecting(alone, some)
+        series = attempt(refined_series, measure, values_at, settings)
+        if isinstance(series, Refusal):
             return ByElement.selecting(alone, some)
         return series if inner is expr else Monotone(series, expr.op)
 

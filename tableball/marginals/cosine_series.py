@@ -34,7 +34,8 @@ ALIASING_RISE = 10.0  # of the coefficients over their least, which shows that a
 FEWEST_TERMS = 10
 # The operations for each value: to sort it and find its angle, and then for each term.
 ANGLE_COST, TERM_COST = 100, 2
-ANGLE_STEPS, TERM_STEPS = 200, 4  # the same, in Python
+ANGLE_STEPS, TERM_STEPS = 200, 4  # the steps in Python for each of those
+WAVE_STEPS = 20  # in Python, to sum a series at some points
 TABLE_COST, WAVE_COST = 20, 10  # for each tabulated angle, and for each term at each point
 
 LEAST_TAIL_MASS = 100 * NEGLIGIBLE_MASS  # that the series can show, since it leaves far ends out
@@ -218,7 +219,7 @@ class _Expansion:
         def of_some(rows: Array, angle: Array) -> Array:
             return np.vecdot(wave(angle[:, None] * self._orders), coefficients[rows])
 
-        effort.spend(WAVE_COST * len(self._orders) * len(rows), ANGLE_STEPS // 10)
+        effort.spend(WAVE_COST * len(self._orders) * len(rows), WAVE_STEPS)
         return memory.in_pieces(of_some, len(self._orders), rows, angle)
 
     @cached_property
@@ -239,7 +240,8 @@ class _Expansion:
         a ripple cannot turn it back, except by the little that it moves between two such angles.
         """
         *tails, highest = self._tabulated
-        angle, (lower_tail, upper_tail) = self._scale.angle(rows, x), (t.of(rows) for t in tails)
+        angle = self._scale.angle(rows, x)
+        lower_tail, upper_tail = (tail.of(rows) for tail in tails)
         within = np.clip(angle, lower_tail.angle, upper_tail.angle)
         floor = highest[rows, np.searchsorted(TABULATED_ANGLES, within, side="right") - 1]
         waves = self._summed(np.sin, self._coefficients / self._orders, rows, within)
@@ -253,10 +255,8 @@ class _Expansion:
 
     def density(self, rows: Array, x: Array) -> Array:
         """Return the density."""
-        angle, (lower, upper) = (
-            self._scale.angle(rows, x),
-            (t.of(rows) for t in self._tabulated[:2]),
-        )
+        angle = self._scale.angle(rows, x)
+        lower, upper = (tail.of(rows) for tail in self._tabulated[:2])
         waves = self._summed(np.cos, self._coefficients, rows, np.clip(angle, 0, np.pi))
         of_angle = (1 + 2 * waves) / np.pi
         for tail, outside in ((lower, angle < lower.angle), (upper, angle > upper.angle)):

@@ -157,7 +157,7 @@ class Marginal:
             elements, points = np.broadcast_arrays(positions(self.shape), points)
         else:
             elements = np.zeros(points.shape, np.intp)
-        result, known = points.copy(), points == points  # NaN stays NaN
+        result, known = points.copy(), ~np.isnan(points)  # NaN stays NaN
         if len(asked := points[known]):
             with refusing(self.name, self.route):
                 result[known] = query(elements[known], asked)

@@ -37,7 +37,8 @@ from tableball.marginals.rounding import inner_ends
 from tableball.solving.part import Part
 
 MAX_PROBED_ELEMENTS = 64  # spread evenly, that are moved out to their far ends
-LINE_COST, LINE_STEPS = 4_000, 200  # to judge one line: for each element, and in Python
+LINE_COST = 4_000  # operations for each element, to judge one line
+LINE_STEPS = 200  # in Python, for each line
 LEAST_RELATIVE_GAP = 1e-12  # a value that is nearer to a bound has too few digits of its distance
 EXPONENTIALS = ("exp", "expm1", "cosh", "sinh", "pow")
 AT_LEAST_LINEAR = ("abs", "softplus", "exp", "gammaln")  # in how they grow with their argument

@@ -83,7 +83,7 @@ class NumericalCdf(Distribution):
 
     def ppf(self, elements: Array, q: Array) -> Array:
         """Return quantiles."""
-        # Each step of each search is an integration.
+        # Each step of each search is a whole integration, so no allowance is enough.
         allowance.foresee(np.inf)
         grid = np.unique(self._rough_quantiles)
         return quantiles_on_grid(lambda x, upper: self.tail(only_element(x), x, upper), grid, q)

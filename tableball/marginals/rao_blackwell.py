@@ -31,8 +31,10 @@ FINE_DROPPED_WEIGHT, COARSE_DROPPED_WEIGHT = 1e-14, 1e-7
 # Two mixtures are compared at one quantile of each of a few components. The probabilities are out
 # of step with the components, so that a far quantile is not always that of a far component.
 COMPARED_PROBABILITIES = np.roll(midpoints(7), 2)
-MOMENT_COST, MOMENT_STEPS = 30, 40  # to add up one value, and in Python for each batch
-FIRST_SCORES, LAST_SCORE = 17, 5.5  # at which a series takes each component. They leave out 4e-8
+MOMENT_COST = 30  # operations, to add up one value
+MOMENT_STEPS = 40  # in Python, for each batch
+FIRST_SCORES = 17  # normal scores at which a series takes each component, before it is refined
+LAST_SCORE = 5.5  # which leaves out a mass of 4e-8
 SERIES_COPIES = 24  # of the values and their nodes, while a series is fitted
 MAX_SHAPE = 1e6  # beyond which SciPy's moments may overflow, though they exist
 HARMLESS_SHAPE = 3.0  # to stand in for one that is out of range
@@ -48,9 +50,8 @@ def conditional_mixture(
         mixture = Mixture(find_components, find_moments)
         if not part.measure.integral.evenly_spaced:
             return mixture
-        settled = partial(_mixture_or_series, mixture, part, conditional, size)
-        numbers, places = np.zeros(size, np.intp), np.arange(size)
-        return ByElement(lambda _: settled(), numbers, places, False, mixture.moments)
+        choose = partial(_mixture_or_series, mixture, part, conditional, size)
+        return ByElement.deferred(choose, size, moments=mixture.moments)
     mixture = Mixture(find_components)
     components = mixture.components
     # A small one stands alone, so that it does not keep its part alive.
@@ -90,13 +91,14 @@ def _as_series(part: Part, conditional: Conditional, size: int) -> Distribution:
         if not np.isfinite(values).all():
             raise NotConverged("its mixture has ripples, and some of its components overflow")
         logs = np.add.outer(nodes.log_weights, special.log_softmax(-(scores**2) / 2)).ravel()
-        each = _some(nodes, np.repeat(np.arange(len(nodes.state)), len(scores)))
+        each = nodes.only(np.repeat(np.arange(len(nodes.state)), len(scores)))
         return values.reshape(len(some), -1), each._replace(log_weights=logs)
 
     def of_some(number: int) -> Distribution:
         some = np.flatnonzero(numbers == number)
-        low, high = family.support(*arguments_on(without_lightest(measure.nodes(0), False), some))
-        settings = Settings(np.min(low), np.max(high), True, limits.COARSE_TOLERANCE)
+        nodes = without_lightest(measure.nodes(0), is_fine=False)
+        low, high = map(np.asarray, family.support(*arguments_on(nodes, some)))
+        settings = Settings(low.min(), high.max(), aligned=True, tolerance=limits.COARSE_TOLERANCE)
         return refined_series(measure, partial(values_at, some, count()), settings)
 
     return ByElement(of_some, numbers, places, discrete=False)
@@ -139,11 +141,7 @@ def without_lightest(nodes: Nodes, is_fine: bool) -> Nodes:
         return nodes
     dropped = FINE_DROPPED_WEIGHT if is_fine else COARSE_DROPPED_WEIGHT
     order = np.argsort(nodes.log_weights)
-    return _some(nodes, np.sort(order[np.cumsum(nodes.weights[order]) > dropped]))
-
-
-def _some(nodes: Nodes, which: Array | slice) -> Nodes:
-    return Nodes(*(field[..., which] for field in nodes))
+    return nodes.only(np.sort(order[np.cumsum(nodes.weights[order]) > dropped]))
 
 
 def _components(
@@ -153,7 +151,7 @@ def _components(
     step = max(1, min(part.measure.batch_size(size), memory.cells_at_once() // size))
 
     def batch(start: int) -> Array:
-        return part.at(conditional.arguments, _some(nodes, slice(start, start + step)))
+        return part.at(conditional.arguments, nodes.only(slice(start, start + step)))
 
     first, weights = batch(0), nodes.weights
     shape = (len(first), size, len(weights))

@@ -28,7 +28,7 @@ def values_on(measure: Measure, function: Function, nodes: Nodes) -> tuple[Array
         return values, nodes
     if nodes.weights[~is_finite].sum() > MAX_UNDEFINED_MASS:
         raise NotConverged("it is NaN or infinite for some values that have mass")
-    return values[:, is_finite], Nodes(*(field[..., is_finite] for field in nodes))
+    return values[:, is_finite], nodes.only(is_finite)
 
 
 def elements_at_once(size: int, values_each: int) -> int:

@@ -25,6 +25,7 @@ PLAIN_TEXT = 'class="tex2jax_ignore mathjax_ignore"'
 MEAN, SD, LOW, HIGH, PROBABILITY = range(5)  # the places of the figures in a row
 # The standard errors of the mean or probability, of the sd, and of the worse end of the interval.
 ERROR_COLUMNS = ["mcse_mean", "mcse_sd", "mcse_eti"]
+MEAN_ERROR, SD_ERROR, INTERVAL_ERROR = range(3)  # their places
 
 
 class Summarisable(Sketchable, Protocol):

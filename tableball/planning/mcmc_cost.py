@@ -15,7 +15,7 @@ from tableball.factors import Factor
 from tableball.integrate.sampling import Sampling
 from tableball.planning.part_plan import PartPlan
 
-MARGIN_SHARE = 0.25
+MARGIN_SHARE = 0.25  # of MCMC's own cost
 MARGIN_OPERATIONS = 3e8  # half a second
 
 # These are on the low side of what nutpie takes on two cores, with its compiler's cache warm.
@@ -55,7 +55,10 @@ def limit_on_solving(plan: PartPlan, sampling: Sampling) -> float:
 
 
 def limited_solving(plan: PartPlan, sampling: Sampling | None) -> AbstractContextManager[object]:
-    """Hold a block to that limit, which is worked out only if the block is not quick."""
+    """Return a context that holds the work within it to `limit_on_solving`.
+
+    That limit takes time to work out, so it is asked for only once the margin has been spent.
+    """
     if sampling is None or sampling.mcmc_operations == inf:
         return nullcontext()
     return effort.limited_to(_margin(sampling), appeal=partial(limit_on_solving, plan, sampling))

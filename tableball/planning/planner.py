@@ -37,9 +37,11 @@ class Planner:
     def roles(self, states: States, earlier: Roles | None = None) -> Roles:
         """Return the best roles, even if they are refused. Earlier ones are kept if they hold."""
         states = MappingProxyType(dict(states))
-        first_choices = {v: _kinds_for(v)[0] for v in self._discrete if not self._continuous}
-        if len(kinds := set(first_choices.values())) == 1 and kinds.pop().takes_any_term:
-            return Roles(MappingProxyType(first_choices), MappingProxyType({}), states)
+        if not self._continuous:  # a discrete network goes whole to one block, with no search
+            first_choices = {v: _kinds_for(v)[0] for v in self._discrete}
+            kinds = set(first_choices.values())
+            if len(kinds) == 1 and kinds.pop().takes_any_term:
+                return Roles(MappingProxyType(first_choices), MappingProxyType({}), states)
         if (
             earlier is not None
             and not earlier.sampling

@@ -9,11 +9,11 @@ from tableball.integrate.importance.response_surface import forecast_with_surfac
 from tableball.planning.roles import Roles
 from tableball.plates.block import SEARCHED_GROUPS
 
-MANY_GROUPS = 150  # which leave what they share so nearly normal that a polynomial will fit it
-FAR_POINT = 3  # ordinary points, for each point of a climb from afar
-# For each dimension: the searches of quadrature, and the sampler's along the profile of one scale.
-QUADRATURE_SEARCH_POINTS, PROFILE_POINTS = 2_000, 300
-# The fixed costs of all their calls, in operations.
+MANY_GROUPS = 150  # with so many, the shared variables are nearly normal and a polynomial fits them
+FAR_POINT = 3  # the cost of each point of a climb from afar, in ordinary points
+QUADRATURE_SEARCH_POINTS = 2_000  # for each dimension, in the searches that guard quadrature
+PROFILE_POINTS = 300  # for each dimension, in the sampler's search along the profile of one scale
+# For each method, the fixed cost of all its calls of the density, in operations.
 LINE_CALLS, LATTICE_CALLS, SAMPLER_CALLS = 5e7, 3.5e8, 1e8
 
 

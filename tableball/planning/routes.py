@@ -81,9 +81,11 @@ def _exact_or_sampled(
 ) -> PartPlan:
     """Keep quadrature unless it is refused or past a limit, or it is slow and sampling is safe.
 
-    It is safe if the density is log-concave, or if the caller says so with `may_sample`. For draws
-    it is also safe with one mode given a few scales, over which independent starts must then agree.
-    Or it may stand in for a slow lattice, if the lattice's own search finds just one mode.
+    Sampling is safe if the density is log-concave, or if the caller says so with `may_sample`. If
+    only draws are wanted, it is safe in two more cases:
+
+    - There is one mode given a few scales, over which independent starts must then agree.
+    - It replaces a slow lattice, and the lattice's own search finds just one mode.
     """
     if sampling is None or not (plan.roles.integrated or sampling.insist):
         return plan

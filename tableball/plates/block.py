@@ -30,7 +30,7 @@ from tableball.plates.outcomes import outcomes_in
 
 FRAME_NODES = 10  # about what finding a frame costs, for each dimension
 STEP_OPERATIONS, NODE_OPERATIONS = 2, 15  # for an element of a term, and to weigh a node
-GUESSED_SHARE = 0.6  # of that cost, which is left where a batch can share guessed frames
+GUESSED_SHARE = 0.6  # of a cohort's usual cost, which is left if its frames can be guessed
 SCANS = 4  # a group that may have other modes takes about so many times the nodes of its first rule
 SEARCHED_GROUPS = 150  # that stand for all the others in a search for modes
 # At first a rule may grow to so many operations for a point, and any by a small factor.
@@ -40,7 +40,9 @@ SCANNED_GROWTH = 8  # on top of that, as a line that has missed a mode is of no 
 SAFER_GROWTH = 4  # of that bound, each time that it proves too low where there is mass
 SAFER_FORMS = 2  # each of which repeats the whole outer integral
 DRAWN_GROWTH = 8  # on top of it for draws, since a cdf needs closer nodes than a total
-COPIES_PER_NODE = 1.5  # of a group, for each node of its rule. With more, one table costs less
+# With more identical groups than this for each node of a rule, they are drawn from one shared table
+# and not by rejection.
+COPIES_PER_NODE = 1.5
 MOST_TRUNCATION = 0.1  # of a group's mass that may lie beyond its rule, or the total is unknown
 MEASURED_POINTS = 24  # at which the error is measured against finer rules
 

@@ -28,7 +28,8 @@ from tableball.plates.separable import LINKS, Adder, SeparableRows, are_mirrors
 ROWS_TOGETHER = 8_000  # in one cohort, so that a tile holds all of them at a point's nodes
 TILES_PER_BLOCK_CALL = 4  # since a block takes so much longer to call than an expression
 TILE_SHARE = 0.25  # of the usual tile, for the log density, which holds several arrays at once
-TILE_OPERATIONS, TILE_STEPS = 6, 5  # for the meter: to place and add up a node, and for a tile
+TILE_OPERATIONS = 6  # to place one node, and to add up its terms
+TILE_STEPS = 5  # in Python, for each tile
 MAX_COHORTS = 64  # of one dimension, since each takes a pass over all the rows to build
 
 
@@ -92,7 +93,7 @@ class Cohort:
         self.queries = [self.restrict(x, self.query_places) for x in groups.queries]
 
         self.has_kinks = has_kinks([*(each.rows for each in summands.values()), *self.queries[:1]])
-        # Each quick form keeps the summands that it stands for, in case it is in doubt.
+        # Separable rows keep the summands that they replace, to fall back on if they overflow.
         self._quick = [
             (quick, [summands.pop(number) for number in numbers])
             for quick, numbers in self._quick_forms(groups, list(summands))
@@ -149,7 +150,7 @@ class Cohort:
     def _quick_forms(
         self, groups: Groups, numbers: Sequence[int]
     ) -> Iterator[tuple[SeparableRows, list[int]]]:
-        """Yield the quick forms of some terms, each with the numbers of the one or two it takes."""
+        """Yield the terms that are separable, with their numbers. Mirror images go in pairs."""
         links = [k for k in numbers if groups.rows[k].term.base.op in LINKS]
         waiting = [k for k in links if _is_plain(groups.rows[k])]
         while waiting:
@@ -163,7 +164,7 @@ class Cohort:
                 yield quick, [first]
 
     def _quick_form(self, groups: Groups, numbers: Sequence[int]) -> SeparableRows | None:
-        """Return the quick form of one term, or of a term and its mirror image."""
+        """Return one term as separable rows, or else softplus(x) together with softplus(-x)."""
         base, adders = groups.rows[numbers[0]].term.base, []
         for number in numbers:
             rows, labels = groups.rows[number], groups.of_rows[number]
@@ -224,11 +225,12 @@ class Cohort:
     def log_density(self, given: PointDict, u: Array) -> Array:
         """Return each member's log density, with its own blocks integrated out.
 
-        NumPy is quickest along the axis that is innermost in memory, if that is long. So the tiles
-        and the result follow the layout of `u`, which may have its points there.
+        NumPy is quickest if the axis that is innermost in memory is long. In `u` that is either the
+        nodes or, if those are few, the points. The tiles and the result follow the same layout.
         """
         count, nodes = u.shape[-2:]
-        if nodes > 1 and u.strides[-1] <= u.strides[-2]:
+        nodes_are_innermost = nodes > 1 and u.strides[-1] <= u.strides[-2]
+        if nodes_are_innermost:
             logs = np.empty((len(self.members), count, nodes))
             for some, own, own_u in self.tiles(given, u):
                 logs[:, some] = self._in_tile(own, own_u)

@@ -22,7 +22,7 @@ from tableball.plates.tabulated import (
 
 DRAWS_AT_ONCE = 2**13  # along one axis, so that their arrays stay in the processor's cache
 CELLS_AT_ONCE = 2**18  # of their slices through the grid, if there are more axes
-TABLE_OPERATIONS, DRAW_OPERATIONS = 60, 70  # for the meter: for a node, and for a draw on one axis
+TABLE_OPERATIONS, DRAW_OPERATIONS = 60, 70  # to tabulate one node, and to draw on one axis
 
 
 def judged_for_draws(has_kinks: bool, grid: Grid) -> tuple[list[Array], Errors]:

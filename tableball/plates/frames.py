@@ -14,22 +14,26 @@ from tableball import effort
 from tableball.expr.kernels import Array
 
 MAX_STEPS = 24
-CONCAVE_STEPS = 5  # on a log-concave line, where there is a surer way to finish
+CONCAVE_STEPS = 5  # for a log-concave group of one dimension, which `_zoom` can then finish
 BOLD_STEPS = 2  # after which each step is searched along, and the widths change by half as much
 # A last step moves the centre by fewer sds than this, and the curvature by a smaller factor.
 SETTLED_MOVE, SETTLED_CURVATURE = 1.0, 2.0
 SAFE_MOVE = 3.0  # in sds. A longer step is searched along at once
 STEP_MULTIPLES = np.array([0, 1 / 64, 1 / 8, 1 / 2, 1, 4, 32])
-SLIGHT_GAIN = 0.25  # in nats
+SLIGHT_GAIN = 0.25  # in nats. A longer multiple must gain more than this
 # One step may make a width 8 times larger, or 1,000 times smaller.
 LEAST_CURVATURE, GREATEST_CURVATURE = 1 / 64, 1e6
 
 ZOOM_SCORES = np.linspace(-4, 4, 17)
 ZOOM_IN, ZOOM_OUT = 1 / 7, 30  # after zooming in, the nodes still span the last best's neighbours
 MAX_ZOOMS = 24
-NEWTON_OPERATIONS, NEWTON_STEPS = 10, 25  # for the meter: for each height, and for each step
+NORMAL_HIGH_NODES = 6  # of those scores lie within a nat of the top, in a normal's own frame
+FEWEST_HIGH_NODES = 3  # with fewer, the peak is too narrow for its width to be read off
 
-FEW_NODES = 24
+NEWTON_OPERATIONS = 10  # for each height
+NEWTON_STEPS = 25  # in Python, for each round
+
+FEW_NODES = 24  # an axis that is any shorter makes a slow inner loop for NumPy
 LEAST_RELATIVE_WIDTH = 1e-14
 HOPELESS_DEPTH = -1e15  # a log density below this has no digits left to show a curvature
 
@@ -85,7 +89,8 @@ def fitted(log_density: LogDensity, start: Frames, is_log_concave: bool = False)
     stencil, active = _stencil(dimensions), np.arange(frames.centre.shape[1])
     is_moving = np.ones(frames.centre.shape[:2], bool)  # by group and active point
     caution = np.ones(is_moving.shape)  # shortens a step that was too long at every multiple
-    for number in range(0 if not dimensions else CONCAVE_STEPS if can_zoom else MAX_STEPS):
+    most_steps = CONCAVE_STEPS if can_zoom else MAX_STEPS
+    for number in range(most_steps if dimensions else 0):
         own = frames.of(active)
         heights = log_density(active, own.at(stencil))
         effort.spend(NEWTON_OPERATIONS * heights.size, NEWTON_STEPS)
@@ -130,7 +135,7 @@ def fitted(log_density: LogDensity, start: Frames, is_log_concave: bool = False)
 
 
 def _best_multiples(heights: Array) -> Array:
-    """Return the best multiples, but no long one that gains little, which strays on a plateau."""
+    """Return the best multiple of each step. On a plateau, take the shortest nearly as good."""
     heights = np.fmax(heights, -np.inf)
     is_high = (heights >= heights.max(axis=-1, keepdims=True) - SLIGHT_GAIN) & (STEP_MULTIPLES >= 1)
     best = heights.argmax(axis=-1)
@@ -148,11 +153,12 @@ def _zoom(log_density: LogDensity, frames: Frames, points: Array, is_moving: Arr
         heights = np.fmax(log_density(points, own.at(ZOOM_SCORES[None])), -np.inf)
         effort.spend(NEWTON_OPERATIONS * heights.size, NEWTON_STEPS)
         top, best = heights.max(axis=-1), heights.argmax(axis=-1)
-        high = (heights > top[..., None] - 1).sum(axis=-1)  # about 6, in a normal's own frame
+        high = (heights > top[..., None] - 1).sum(axis=-1)
         is_moving &= (top > HOPELESS_DEPTH) & ~own.are_lost
         is_beyond = (best == 0) | (best == len(ZOOM_SCORES) - 1) | (high == len(ZOOM_SCORES))
-        is_narrow = high < 3
-        stretch = np.select([~is_moving, is_beyond, is_narrow], [1, ZOOM_OUT, ZOOM_IN], high / 6)
+        is_narrow = high < FEWEST_HIGH_NODES
+        width = high / NORMAL_HIGH_NODES
+        stretch = np.select([~is_moving, is_beyond, is_narrow], [1, ZOOM_OUT, ZOOM_IN], width)
         frames.centre[:, points] += (is_moving * ZOOM_SCORES[best])[..., None] * own.basis[..., 0]
         frames.basis[:, points] *= stretch[..., None, None]
         is_moving &= is_beyond | is_narrow

@@ -1,4 +1,4 @@
-"""Guess the groups' frames at many like points, from those that are fitted at a few.
+"""Guess the groups' frames at many outer points, from those that are fitted at a few: the pilot.
 
 The points of a sample or of a lattice lie close together, so each group's centre and log width are
 nearly linear in the outer values. A poor guess does no harm: a rule on it shows a large error, and
@@ -17,8 +17,8 @@ from tableball.plates.frames import Frames
 SPARE_POINTS = 24  # in the pilot, beyond two for each outer value
 POINTS_PER_PILOT_POINT = 5  # at least, or the pilot would not repay its cost
 TYPICAL_SHARE = 0.95  # of the points. The pilot leaves out the rest, which could spoil the fit
-MAX_MISS = 0.35  # of a centre in widths, or of a log width,
-FITTED_SHARE = 0.95  # for this share of the pilot's frames
+MAX_MISS = 0.35  # of a centre in widths, or of a log width
+FITTED_SHARE = 0.95  # of the pilot's frames, which the regression must miss by less than that
 
 
 @dataclass(frozen=True, eq=False)

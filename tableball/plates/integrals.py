@@ -26,7 +26,8 @@ REACH_GROWTH, LONG_REACH = 1.35, 10.0  # past that reach, a line doubles instead
 CLIFF_REACH_UNIT = 12.0  # so that points whose cliffs are about as sharp share one rule
 FARTHEST_SCORE = 1e30  # a tail that has not fallen off by here is taken not to
 TRUNCATION_SHARE = 0.01  # of the error allowed. Unlike the roughness, it is not overstated
-LEVEL_TRUNCATION, PRIOR_SPAN = 0.03, 8.0  # a share beyond the rule, and a distance in prior sds
+LEVEL_TRUNCATION = 0.03  # with a larger share of its mass beyond the rule, a density is still level
+PRIOR_SPAN = 8.0  # in prior sds. A level tail is followed this far
 UNRESOLVED = 1e3  # the error of an integral that may have missed a mode
 FAR_BETTER_NATS = 5.0  # a node that is so much higher than the centre starts another climb
 # To lay out and judge a grid: the operations for each node, and the steps in Python.

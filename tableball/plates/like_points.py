@@ -1,8 +1,9 @@
-"""Serve a large batch of like points with less work, where the groups are log-concave.
+"""Shortcuts for log-concave groups, at a large batch of outer points that lie close together.
 
-In one dimension their frames are guessed, and their rule is the smallest that is measured to do at
-a pilot. Each function yields the points that it has served, and leaves the others to
-`Integrals.settled`.
+In one dimension, the groups' frames are guessed from those at a few of the points, the *pilot*.
+Their rule is the smallest that matches the usual one there. Draws are made by rejection.
+
+Each function yields the points at which it succeeded, and leaves the rest to `Integrals.settled`.
 """
 
 from collections.abc import Iterator
@@ -18,12 +19,12 @@ from tableball.plates.integrals import Integrals, Judge, Needs, Refinement, Sett
 from tableball.plates.rejection import drawn_by_rejection, tangent_nodes
 
 SMALLEST_RULE = Rule(1, step=0.75, reach=4.5, bend=3.0)  # 13 nodes, out to 6.4 sds
-MAX_TRIALS = 7  # of rules, each with four more nodes than the last
-# A rule must serve this share of the pilot, and with this share of the error, to leave some room.
-SERVED_SHARE, PILOT_SHARE = 0.85, 0.3
-# Of the error allowed. At the pilot, the small rule must be this close to the usual ones.
-MEASURED_SHARE = 0.1
-TANGENT_COPIES = 3  # about how many arrays of their size a draw holds
+MAX_TRIALS = 7  # of ever larger rules
+ADDED_NODES = 2  # on each side, from one trial to the next
+PILOT_SHARE = 0.3  # of the error allowed. The pilot is held to this, to leave room at other points
+SERVED_SHARE = 0.85  # of the pilot's points, at which a rule must be that accurate
+MEASURED_SHARE = 0.1  # of the error allowed, by which it may differ there from the usual rules
+TANGENT_COPIES = 3  # arrays with a cell for each node of the tangents, which are held at once
 
 
 def _guess(integrals: Integrals, point: PointDict, count: int) -> Guess | None:
@@ -65,7 +66,7 @@ def settled_alike(
 
 
 def _with_more_nodes(rule: Rule, is_longer: bool) -> Rule:
-    half = rule.length // 2 + 2
+    half = rule.length // 2 + ADDED_NODES
     step = rule.step if is_longer else rule.ticks[-1] / half
     return rule._replace(step=step, reach=step * (half - 1 / 2))  # which rounds up to `half` steps
 
@@ -75,8 +76,8 @@ def exact_draws(
 ) -> Iterator[tuple[Array, Array]]:
     """Yield the numbers of some points, and each member's draws by axis, draw and point."""
     guess = _guess(integrals, point, count) if integrals.is_concave_line else None
-    nodes = TANGENT_COPIES * tangent_nodes(integrals.cohort.dimensions)
-    nodes, is_left = max(nodes, copies.max()), np.ones(count, bool)
+    nodes = max(TANGENT_COPIES * tangent_nodes(integrals.cohort.dimensions), copies.max())
+    is_left = np.ones(count, bool)
 
     def framed(points: Array, is_guessed: bool) -> tuple[PointDict, Frames]:
         own = at_points(point, points)
@@ -85,7 +86,8 @@ def exact_draws(
         given, _, frames = integrals.fitted(own, len(points))
         return given, frames
 
-    for is_guessed in (False,) if guess is None else (True, False):
+    passes = [False] if guess is None else [True, False]  # where a guess fails, frames are fitted
+    for is_guessed in passes:
         for points in integrals.pieces(np.flatnonzero(is_left), nodes):
             given, frames = framed(points, is_guessed)
             drawn, is_drawn = drawn_by_rejection(integrals.density(given), frames, copies, rng)

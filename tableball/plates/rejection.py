@@ -1,4 +1,4 @@
-"""Draw exactly from log-concave groups, with no rule at all.
+"""Draw exactly from log-concave groups, with no quadrature.
 
 Any tangent bounds a concave log density from above. One is taken on each side of a group's centre,
 or in each orthant of its frame, where it makes a product of exponential densities. Draws are made
@@ -18,11 +18,13 @@ from tableball.plates.frames import Frames, LogDensity
 TANGENT_SCORE = 1.1  # on each axis. For a normal 1 is best, but further out suits a skew
 CHORD = 1e-3  # in sds. Each tangent is a chord this short, above which there is next to no mass
 MAX_MAGNITUDE = 1e9  # of a log density, or of a centre in widths: rounding tilts a chord by 1e-4
-# In nats for each sd. A slope of 1 is best, so a tangent that is far from that is moved.
-LEAST_SLOPE, FAIR_SLOPES, MAX_MOVES = 0.05, (0.2, 6.0), 5
-# For each dimension, by when a group whose tangents fit at all is done.
+FAIR_SLOPES = 0.2, 6.0  # in nats for each sd. About 1 is best, so a tangent outside these is moved
+MAX_MOVES = 5
+LEAST_SLOPE = 0.05  # a tangent that is still flatter after those moves is of no use
+# The rounds of proposals for each dimension. A point that needs more is left to a tabulated cdf.
 SPARE_ROUNDS, ROUNDS_PER_COPY = 40, 3
-PROPOSAL_OPERATIONS, ROUND_STEPS = 40, 15  # for the meter
+PROPOSAL_OPERATIONS = 40  # for each coordinate that is proposed
+ROUND_STEPS = 15  # in Python, for each round
 
 
 class _Tangents(NamedTuple):
@@ -42,7 +44,8 @@ def drawn_by_rejection(
 ) -> tuple[Array, Array]:
     """Return so many draws of each group in turn, and the points where all of those were made.
 
-    The draws are free coordinates, by axis, draw and point.
+    The draws are free coordinates, by axis, draw and point. In each round, every pair of a group
+    and a point that still lacks a draw gets one proposal.
     """
     frames, tangents = _envelopes(log_density, frames)
     _, count, dimensions = frames.centre.shape

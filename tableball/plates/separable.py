@@ -21,7 +21,7 @@ from tableball.expr.nodes import Expr, Variable, constant
 LINKS = ("exp", "softplus")
 MAX_OFFSET = 300.0  # past which exp(a) could underflow, where exp(a + b) does not
 FACTORS_PER_LOG = 16  # their product overflows only if their logs average more than 44
-LARGEST_UNSHIFTED = 320.0  # of b, over all the factors, which leaves half of the room to a
+LARGEST_UNSHIFTED = 320.0  # of b times a product's factors. The rest of a float's range is for a
 LEAST_SHIFTED_FACTOR = 1e-19  # so that their product cannot underflow
 MAX_WEIGHT = 1e8  # of all the rows. Rounding 1 + x costs each unit of it 1e-16
 MAX_MIRRORED_WEIGHT = 1e6  # since softplus(x) - x costs each unit up to 1e-13

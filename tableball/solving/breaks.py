@@ -51,7 +51,7 @@ def _along(position: Expr, coordinates: Coordinates, axis: int, u: Array) -> Arr
 
 
 def _crossings(position: Callable[[Array], Array], cuts: Array, ends: tuple[float, float]) -> Array:
-    """Return where a position reaches each cut that it crosses, above where it has passed it."""
+    """Return two rows: the coordinates at which a position reaches each cut, and passes it."""
     first, last = position(np.array(ends))
     sign = 1.0 if last > first else -1.0
     cuts = sign * cuts[(cuts > min(first, last)) & (cuts < max(first, last))]

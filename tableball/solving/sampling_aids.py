@@ -59,7 +59,9 @@ def _only_scale(plan: PartPlan, coordinates: Coordinates) -> int | None:
         return None
     log_density = a.plus(*(a.total(factor.log_density) for factor in plan.factors))
     scalars = (variable for variable in plan.roles.integrated if variable.size == 1)
-    if plan.plate is None:  # starts are then affordable, and reach further along any but a log
+    # With no plate, random starts are affordable. They search further than a profile does, except
+    # along a positive variable, whose coordinate is its log.
+    if plan.plate is None:
         scalars = (variable for variable in scalars if variable.range[:2] == (0, inf))
     for scale in sorted(scalars, key=lambda variable: variable.unbounded)[:SCALES_TRIED]:
         if is_log_concave(log_density, variables - {scale}):

@@ -81,7 +81,7 @@ class Solution:
         self._recent: deque[Part] = deque(maxlen=RECENT_PARTS)
 
     def afresh(self) -> "Solution":
-        """Return a copy without the larger parts that queries have solved, but for the networks."""
+        """Return a copy that forgets the larger parts that queries have solved, except networks."""
         fresh = copy(self)
         fresh._forget_queries()
         return fresh
@@ -111,7 +111,7 @@ class Solution:
 
     @cached_property
     def has_plate(self) -> bool:
-        """Whether any part has one."""
+        """Whether any part has a plate."""
         return any(part.plate is not None for part in self.parts)
 
     def sources_of(self, variables: Iterable[Variable]) -> tuple[list[Part], list[Variable]]:

@@ -191,7 +191,7 @@ class Conjugate(ClosedForm):
     def with_normaliser(
         self, prior: Sequence[Term], others: Sequence[Term], normaliser: Expr
     ) -> Block | None:
-        """Return such a block if the prior has a shape that is unknown, and so may be huge."""
+        """Take in the normaliser if the prior has a shape that is unknown, and so may be huge."""
         steps = (step for step in ancestry([normaliser]) if step.variables)
         if self._family.log_ratio and any(step.op in ("gammaln", "log_beta") for step in steps):
             return _Normalised(self, prior, others, normaliser)

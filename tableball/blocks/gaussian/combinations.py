@@ -41,7 +41,7 @@ class LinearCombinations:
     factorise : callable
         Returns the QR factorisation of their rows, at a batch of points.
     basis : Eigenbasis, optional
-        If those rows are in one.
+        The basis of those rows, if they have been diagonalised.
     """
 
     def __init__(

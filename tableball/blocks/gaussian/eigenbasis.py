@@ -24,8 +24,8 @@ from tableball.expr.rows import Rows
 # With fewer unknowns a dense matrix is as quick. With more, the decomposition takes a minute.
 FEWEST_DIAGONALISED, MOST_DIAGONALISED = 12, 4_000
 MAX_BORDER_SHARE = 1 / 2  # of the number of those unknowns. A wider border would undo the gain
-# Sparse rows, such as a random walk's, gain too, but only while the decomposition is this small.
-MOST_IF_SPARSE, LEAST_DENSE_FILL = 400, 1 / 8
+MOST_IF_SPARSE = 400  # unknowns. Sparse rows, such as a random walk's, gain only up to this many
+LEAST_DENSE_FILL = 1 / 8  # of a square matrix. Rows with fewer entries count as sparse
 # How far rounding may grow, beside the length of a column, in the decomposition and in the inverse
 # of R. Some nine digits are then left. Columns of very unlike sizes are left to QR.
 MAX_GROWTH = 1e7
@@ -120,16 +120,18 @@ def _pairs(form: Rows, space: AffineSpace) -> list[_Pair]:
         _Pair(first, second, np.setdiff1d(unknowns[symbols == first], excluded))
         for first, second in ((one, other), (other, one))
     ]
-    return [
-        pair
-        for pair in sorted(pairs, key=lambda pair: -len(pair.unknowns))
-        if FEWEST_DIAGONALISED <= len(pair.unknowns) <= MOST_DIAGONALISED
-        and space.size - len(pair.unknowns) <= MAX_BORDER_SHARE * len(pair.unknowns)
-        and (
-            len(pair.unknowns) <= MOST_IF_SPARSE
-            or form.filled >= LEAST_DENSE_FILL * len(pair.unknowns) ** 2
-        )
-    ]
+    pairs.sort(key=lambda pair: -len(pair.unknowns))
+    return [pair for pair in pairs if _saves_work(len(pair.unknowns), form, space)]
+
+
+def _saves_work(size: int, form: Rows, space: AffineSpace) -> bool:
+    """Say whether it is worth diagonalising so many of the unknowns."""
+    if not FEWEST_DIAGONALISED <= size <= MOST_DIAGONALISED:
+        return False
+    has_narrow_border = space.size - size <= MAX_BORDER_SHARE * size
+    return has_narrow_border and (
+        size <= MOST_IF_SPARSE or form.filled >= LEAST_DENSE_FILL * size**2
+    )
 
 
 def _diagonalised(form: Rows, space: AffineSpace, pair: _Pair) -> tuple[Eigenbasis, Rows] | None:

@@ -28,11 +28,12 @@ SINGULAR = 1e-11
 UNIT_ROUNDOFF = 1e-16
 MAX_RESIDUAL_ERROR = 1e-3  # relative to 1 + their length; past it, the log mass is unknown
 DOUBTFUL = 1e-9  # a diagonal entry or a residual this small beside its column has few digits left
-# With less, floats cannot hold the unknowns' differences, so no query could use the point.
+# If an even smaller share is left, floats cannot hold the differences between the unknowns, so no
+# query could use the point.
 HOPELESS = 1e-16
 MAX_EXCHANGED_COLUMNS = 48  # in a front. With more, a second factorisation would be too slow
 NUDGE = 1e-14  # as a share of the length of its column, which bounds a number's rounding
-NUDGED_UNIT = np.sqrt(2)  # so that no rounding error can be the same in both factorisations
+NUDGED_UNIT = np.sqrt(2)  # scales the nudged copy, so that the two share no rounding error
 MAX_NUDGED_CHANGE = 1e-3  # in the log volume, and in the residuals relative to 1 + their length
 GAUSSIAN_PEAK_WIDTHS = 4  # a batch is sized as if its peak were this many arrays of `width` cells
 
@@ -125,7 +126,7 @@ class LeastSquares:
         return _Fit(self._by_set(log_volumes, self._sets), np.sqrt(residual_squares))
 
     def _column_lengths(self, entries: Array) -> Array:
-        """Return those of the unknowns, and then that of each set's constant."""
+        """Return the length of each unknown's column, and then of each set's constant column."""
         return np.sqrt(linear(1, self._column_sums, entries**2))
 
     def _least_left_over(self, qr: NumericQR, column_lengths: Array) -> Array:

@@ -16,7 +16,7 @@ from tableball.expr.rows import Rows, stacked
 from tableball.expr.terms import Term
 from tableball.expr.thresholds import MAX_SWITCHED_COLUMNS, SortedRows, sides_of
 
-SCAN_TABLES = 10  # with a triangle for each row, which are held at once
+SCAN_TABLES = 10  # arrays with a triangle for each row, which are held at once
 SCAN_COST = 300  # operations for each cell of one such table
 # As a share of its column. An entry so small is rounding, which would hide that a fit is exact.
 ROUNDING = 1e-14
@@ -32,7 +32,7 @@ def switched_rows(square: Term, space: AffineSpace) -> Rows | None:
     width = len(both.keys)
     if width > min(MAX_SWITCHED_COLUMNS, height / 2):
         return None
-    matrix = both.matrix if both.dense else both.matrix.toarray()
+    matrix = both.to_array()
     if not (np.isfinite(matrix).all() and memory.fits(SCAN_TABLES * height * width**2)):
         return None
     effort.spend(SCAN_COST * height * width**2)

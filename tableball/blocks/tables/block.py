@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence, Set
 from functools import cached_property
-from operator import attrgetter
 from typing import Self
 
 import numpy as np
@@ -24,7 +23,7 @@ from tableball.expr.summands import LONG
 from tableball.expr.terms import Term, expand
 from tableball.factors import Factor
 
-ONE, SIZE = constant(1.0), attrgetter("size")
+ONE = constant(1.0)
 FAINT = 1e-200  # a smaller probability may have underflowed on its way through the buckets
 NEGLIGIBLE = 1e-10  # in nats, that such probabilities may add to a mass
 
@@ -62,7 +61,7 @@ class Tables(ClosedForm):
         is_small = log_density.size == 1 and len(variables) <= LONG and own <= variables
         # That is one conditional probability table of a network, and is quickest left whole.
         # A Potential is more often a sum of smaller tables.
-        if is_small and factor.kind != "potential" and max(map(SIZE, own), default=1) == 1:
+        if is_small and factor.kind != "potential" and all(v.size == 1 for v in own):
             return Split([Term(ONE, 1.0, a.total(log_density))], [])
         split = Split([], [])
         for term in expand(log_density, variables, nonlinear=False):

@@ -143,7 +143,8 @@ class BucketTree:
     def beliefs(self, products: Products, of_tables: bool = True) -> Iterator[CliqueBelief]:
         """Yield each bucket's joint probabilities, last first. Only one is held at a time.
 
-        Unless they are wanted `of_tables`, they are only sure to cover the bucket's own vertex.
+        With `of_tables`, they cover the scope of every table in the bucket. Without it, they are
+        only sure to cover the bucket's own vertex, which is quicker.
         """
         from_parents: dict[int, Array] = {}  # the joint probabilities of a clique's later vertices
         for vertex in reversed(self.order):

@@ -73,11 +73,8 @@ def _min_fill(sizes: Sequence[int], scopes: Sequence[Scope], scales: Sequence[fl
         neighbours = graph.neighbours[vertex]
         if len(neighbours) > MAX_NEIGHBOURS:
             return inf, len(neighbours), vertex
-        return (
-            scales[vertex] * graph.fills[vertex],
-            _bucket_cells(sizes, vertex, neighbours),
-            vertex,
-        )
+        fill = scales[vertex] * graph.fills[vertex]
+        return fill, _bucket_cells(sizes, vertex, neighbours), vertex
 
     queue = [*map(score, range(len(sizes)))]
     current = dict(enumerate(queue))  # a changed score is queued again, and the old one is skipped

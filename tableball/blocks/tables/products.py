@@ -135,12 +135,18 @@ def _shifted_sum(tables: list[Array]) -> tuple[Array, Array]:
 
 def _contracted(left: Array, right: Array, shape: Sequence[int]) -> Array:
     """Multiply two tables and sum over the axes on which `shape` is 1, without their product."""
-    # It is a product of two stacks of matrices, and each axis has one of these parts in that.
-    shared, rows, columns, inner, ones = (list[int]() for _ in range(5))
+    # This is a product of two stacks of matrices. Each axis plays one of these parts in it.
+    shared: list[int] = []  # in both tables, and kept: the axes of the stack
+    inner: list[int] = []  # in both, and summed over
+    rows: list[int] = []  # only in the left
+    columns: list[int] = []  # only in the right
+    ones: list[int] = []  # in neither
     for axis, (in_left, in_right) in enumerate(zip(left.shape, right.shape, strict=True)):
         is_summed = axis < len(shape) and shape[axis] == 1
-        if in_left == in_right:
-            (ones if in_left == 1 else inner if is_summed else shared).append(axis)
+        if in_left == in_right == 1:
+            ones.append(axis)
+        elif in_left == in_right:
+            (inner if is_summed else shared).append(axis)
         elif in_left > 1:
             rows.append(axis)
             left = np.add.reduce(left, axis, keepdims=True) if is_summed else left

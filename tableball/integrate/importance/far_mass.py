@@ -34,7 +34,8 @@ def check_flat_priors(target: Target, modes: Modes) -> None:
         [np.diag(widths)[flat], flat * _principal_axes(modes.basis[0]), flat * outward]
     )
     directions = np.vstack([directions, -directions])
-    directions = directions[np.abs(directions / widths).max(axis=1) >= 1 / len(widths)]  # they move
+    is_a_move = np.abs(directions / widths).max(axis=1) >= 1 / len(widths)
+    directions = directions[is_a_move]
     rays = heights_at(target, modes.place[0] + FLAT_PRIOR_SDS[:, None] * directions[:, None])
     for reach, heights in zip(np.abs(directions / widths), rays, strict=True):
         known = np.flatnonzero(is_possible(heights))

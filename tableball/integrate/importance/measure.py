@@ -111,5 +111,5 @@ class SampledMeasure(Measure):
 
 
 def _renormalised(nodes: Nodes, which: Array | slice) -> Nodes:
-    some = Nodes(*(field[..., which] for field in nodes))
+    some = nodes.only(which)
     return some._replace(log_weights=some.log_weights - logsumexp(some.log_weights))

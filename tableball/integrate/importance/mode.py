@@ -37,7 +37,8 @@ NEGLIGIBLE_SHIFT = 0.1  # of the tolerance, by which another mode may move a mea
 
 # A profile is taken at growing distances: from so many sds, to so far in the free coordinate.
 PROFILE_SDS, PROFILE_REACH = 3.0, 10.0
-PROFILE_RATIO, PLATE_PROFILE_RATIO = 1.4, 2.0  # of each distance to the last. A plate's are dear
+PROFILE_RATIO = 1.4  # of each distance to the last
+PLATE_PROFILE_RATIO = 2.0  # the same above a plate, where each point costs far more
 PROFILE_STEP = 0.01  # of each distance, over which its slope is taken
 
 NEWTON_AXES = 16  # with more, Newton's method is too dear for any but the last steps
@@ -116,7 +117,8 @@ def _as_for_quadrature(target: Target) -> Modes:
         raise NotConverged("it has many modes, or no smooth one")
     rays = rays_from(modes.place[0], modes.widths[0], target.axes)
     check_ray_ends(target, rays, modes.log_mass[0], RISING_SLOPE)
-    return modes._replace(visits=np.full(len(modes.height), STARTS))  # it has its own rule to stop
+    # That search has its own rule for when to stop, so its modes count as fully confirmed.
+    return modes._replace(visits=np.full(len(modes.height), STARTS))
 
 
 def _first_mode(space: Space, aids: SamplingAids, rng: np.random.Generator) -> tuple[Space, Modes]:

@@ -23,10 +23,11 @@ from tableball.integrate.target import Target
 LEAST_STEPS, STEPS_PER_AXIS = 40, 1  # at most this many steps are taken, in all
 FLAT_GAIN, FLAT_STEPS = 0.01, 2  # a climb ends after so many steps in a row that gain so little
 SLIGHT_SHARE = 0.01  # of the way that is left to a summit
-SAMPLED_SHARE = 0.99  # of a normal, within which even a pilot sample has points all round
-# Five steps in six end at one of these multiples. The rest are tried only if these point to them,
+SAMPLED_SHARE = 0.99  # of a normal's mass, within which even a pilot sample has points all round
+# Five steps in six end within this range of multiples. Shorter ones are tried only if none of these
+# gains, and longer ones only if the longest of these is the best.
 LIKELY_MULTIPLES = 0.4, 2.0
-CHEAP_OPERATIONS = 5e5  # unless all of them together take less than another call would
+CHEAP_OPERATIONS = 5e5  # below this, trying all the multiples costs less than a second call
 
 
 def ascend(
@@ -34,9 +35,9 @@ def ascend(
 ) -> tuple[Array, Array]:
     """Return where each row of `starts` leads, and the basis there. All begin with one basis.
 
-    If a mode is `known`, with that basis, a climb that comes among the points that sampling will
-    draw round it is put on it, and ends. A climb far below a `summit` ends once
-    its gains are slight beside that depth.
+    If a mode is `known`, with that basis, a climb ends on it as soon as it enters the region that
+    sampling will cover. A climb far below a `summit` ends once its gains are slight beside that
+    depth.
     """
     count, dimensions = starts.shape
     place, height = starts.copy(), heights_at(target, starts)

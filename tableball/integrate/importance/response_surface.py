@@ -22,7 +22,8 @@ from tableball.integrate.target import Target
 COSTLY = 5e4  # operations for each point, past which a fit is worth trying
 # For draws from a log-concave density, it is also worth trying if a point costs so many operations
 # for each of the polynomial's terms, which is some eight times what the polynomial does.
-OPERATIONS_PER_TERM, FEWEST_OPERATIONS = 30, 2_000
+OPERATIONS_PER_TERM = 30
+FEWEST_OPERATIONS = 2_000  # for each point. A cheaper density is never worth a fit
 DEGREES = (3, 4)
 POINTS_PER_TERM, MOST_POINTS = 3, 2_500  # beyond which sampling would be about as cheap
 FEWEST_POINTS = 200  # which measure the error to within about a tenth
@@ -59,9 +60,9 @@ def response_surface(
     dimensions = len(place)
     degrees = [degree for degree in DEGREES if points_for_fit(dimensions, degree) <= MOST_POINTS]
     if target.cost < COSTLY:
-        most_terms = (
-            target.cost / OPERATIONS_PER_TERM * (is_eager and target.cost > FEWEST_OPERATIONS)
-        )
+        if not is_eager or target.cost <= FEWEST_OPERATIONS:
+            return target, 0.0
+        most_terms = target.cost / OPERATIONS_PER_TERM
         degrees = [degree for degree in degrees if comb(dimensions + degree, degree) < most_terms]
     if not degrees or not _falls_off(target, mode):
         return target, 0.0

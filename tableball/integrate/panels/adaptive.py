@@ -33,7 +33,7 @@ PEAK_SLACK_FOR_ROUNDING = 100 * LOG_ROUNDING  # and this share of the log densit
 # it is once a round would halve this many of its panels, which is fewer if its error is small.
 MAX_SPLITS, MAX_SPLITS_WHEN_NEAR = 5000, 200
 NEAR_TOLERANCES = 30  # a line's error is small if it is what this many panels are allowed
-MAX_CUT_OFFS = 4  # by NaN, that are followed at once on a line. It has only two ends
+MAX_CUT_OFFS = 4  # panels with a NaN that are halved at once on a line. More than this is noise
 
 
 class Resolved(NamedTuple):

@@ -37,7 +37,7 @@ def on_smooth_slices(
     ends: Array,
     degrees: tuple[int, ...] = SLICE_DEGREES,
 ) -> LineDensity:
-    """Return the same between two ends, by one polynomial for each slice.
+    """Do as `on_slices` does between two ends, with one polynomial for each slice's log density.
 
     The log of a nearly normal density needs far fewer nodes than its integral does. A slice that
     no polynomial of these degrees fits is evaluated as usual.

@@ -100,10 +100,15 @@ def grows_until_unknown(
         return np.zeros(1, dtype=bool)
     with np.errstate(all="ignore"):
         terms = _log_terms(logs, 2 * log_sizes_at(rays.columns).reshape(-1, *logs.shape))
-        return (
-            diverging_ray(rays, terms, log_density, LEVEL_SLOPE, True, CUT_SHORT_LOG_DISTANCE)
-            != NO_RAY
+        ray = diverging_ray(
+            rays,
+            terms,
+            log_density,
+            LEVEL_SLOPE,
+            steady=True,
+            least_distance=CUT_SHORT_LOG_DISTANCE,
         )
+    return ray != NO_RAY
 
 
 def _log_terms(logs: Array, log_sizes: Array) -> Array:

@@ -24,7 +24,8 @@ from tableball.solving.part import Part
 TABLE_SHARE = 0.1  # of the memory budget, for the tables of the elements that are done together
 TABLE_BYTES = 64  # for each node of the first rule: two floats, on a rule that has grown fourfold
 SAMPLED_POINTS = 2**11  # about the most that an average over weighted points takes
-NODE_COST, GRID_STEPS = 50, 200  # to judge a grid: for each element at each node, and in Python
+NODE_COST = 50  # operations for each element at each node, to judge a grid
+GRID_STEPS = 200  # in Python, for each grid
 INNER_SHARE = 0.25  # of a query's tolerance, for the rules of the groups
 # A query's rules may grow by this factor for each dimension, even where the plate's own may not.
 LEAST_GROWTH = {0: 1, 1: 32, 2: 32, 3: 10}

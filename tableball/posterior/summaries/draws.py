@@ -20,6 +20,7 @@ from tableball.solving.part import Part
 from tableball.solving.solution import Solution
 
 SEED = 0
+# So many place a 5% quantile to the default tolerance.
 ENOUGH_DRAWS = round((QUANTILE_ERROR / limits.DEFAULT_TOLERANCE) ** 2, -3)
 FEWEST_DRAWS = 1_000  # however dear each is, if they fit in memory. A mean is then good to 0.03 sd
 FEWEST_IN_MEMORY = 100  # on fewer, a standard error would itself mean little
@@ -28,7 +29,7 @@ MEMORY_SHARE = 0.2  # of the budget, for the draws, and again for one variable's
 DRAWING_COST, VALUE_COST, CALL_COST = 40, 20, 10_000
 LEAF_COST = 40  # more for an element of a leaf, which goes through PyMC's own generator
 PLATE_COST = 5  # times that of its integrals, which are then tabulated and inverted
-EVALUATED_SHARE = 0.3  # of a lattice's proposals. The rest are accepted under its squeeze
+EVALUATED_SHARE = 0.3  # of a lattice's proposals. A lower bound on the density accepts the rest
 QUANTILE_SPAN = 3  # standard errors to each side, over which a quantile's slope is measured
 
 
@@ -61,6 +62,7 @@ class Draws:
         wanted = frozenset().union(*(expr.variables for expr in exprs))
         self._parts, self._leaves = solution.sources_of(wanted)
         needed = wanted.union(*(solution.leaves[leaf].variables for leaf in self._leaves))
+        # Of the other parts, only the outer variables need be drawn.
         self._whole = {part for part in self._parts if not needed.isdisjoint(part.block_of)}
         in_leaves = sum(leaf.size for leaf in self._leaves)
         cells = in_leaves + sum(v.size for part in self._parts for v in part.outer)
@@ -99,7 +101,8 @@ class Draws:
                 order = rng.choice(len(weights), self.count, p=weights / weights.sum())
                 u, state, _ = part.sampled.weighted_points(order, rng)
             with np.errstate(all="ignore"):
-                point |= part.draw_given(u, state, rng) if part in self._whole else {}
+                if part in self._whole:
+                    point |= part.draw_given(u, state, rng)
                 point |= part.point(u, state)
         return self._solution.with_leaves(point, self._leaves, self.count, rng)
 

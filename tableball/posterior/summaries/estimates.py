@@ -9,7 +9,17 @@ from tableball.expr.kernels import Array
 from tableball.expr.nodes import Expr
 from tableball.marginals.light_tails import has_light_tails
 from tableball.marginals.marginal import missing_mean
-from tableball.marginals.summary import HIGH, LOW, MEAN, PROBABILITY, SD, Rows
+from tableball.marginals.summary import (
+    HIGH,
+    INTERVAL_ERROR,
+    LOW,
+    MEAN,
+    MEAN_ERROR,
+    PROBABILITY,
+    SD,
+    SD_ERROR,
+    Rows,
+)
 from tableball.posterior.summaries.budget import Budget
 from tableball.posterior.summaries.draws import Values
 from tableball.posterior.summaries.existence import Verdict, probed_verdicts
@@ -30,7 +40,7 @@ NOTES = {
 def fill_probabilities(rows: Rows, values: Values) -> None:
     """Count each labelled state."""
     states = len(rows.names) // len(values.sorted)
-    rows.figures[:, PROBABILITY], rows.errors[:, 0] = values.shares_of(states)
+    rows.figures[:, PROBABILITY], rows.errors[:, MEAN_ERROR] = values.shares_of(states)
 
 
 def fill_interval(rows: Rows, values: Values, expr: Expr, ci_prob: float) -> None:
@@ -39,7 +49,7 @@ def fill_interval(rows: Rows, values: Values, expr: Expr, ci_prob: float) -> Non
         rows.figures[:, [LOW, HIGH]] = expr.range[:2]
         return
     ends, errors = values.quantiles(np.array([1 - ci_prob, 1 + ci_prob]) / 2)
-    rows.figures[:, [LOW, HIGH]], rows.errors[:, 2] = ends, errors.max(axis=1)
+    rows.figures[:, [LOW, HIGH]], rows.errors[:, INTERVAL_ERROR] = ends, errors.max(axis=1)
 
 
 def fill_moments(
@@ -67,7 +77,7 @@ def fill_moments(
     errors = np.where(heavy | ~has_sd, np.inf, [mean_error, sd_error])
     if (are_alike := has_sd & (sd == 0)).any():
         errors[:, are_alike] = _error_if_alike(expr, values.worth)[are_alike]
-    rows.errors[:, :2] = np.where([has_mean, has_sd], errors, np.nan).T
+    rows.errors[:, [MEAN_ERROR, SD_ERROR]] = np.where([has_mean, has_sd], errors, np.nan).T
     notes = np.array([NOTES[verdict] for verdict in verdicts.tolist()], dtype=object)
     return np.where(heavy & has_sd & ~are_alike, "; tails too heavy for an error", notes)
 

@@ -25,7 +25,7 @@ from tableball.marginals.moment_existence import (
 from tableball.solving.part import Part
 from tableball.solving.solution import Solution
 
-FRINGE_NODES = 300  # that are looked at, spread evenly
+FRINGE_NODES = 300  # the most that are looked at, spread evenly over the outermost nodes
 LIGHTEST_FRINGE = -60.0  # in log weight. Further out a block may be too extreme to draw from
 MAX_FRINGE_SHARE = 0.01  # of a moment, which is about the error of the draws
 
@@ -48,7 +48,9 @@ def probed_verdicts(solution: Solution, expr: Expr, mean: Array, sd: Array) -> A
         if part.measure.axes and not part.sampled and (verdicts > Verdict.NO_MEAN).any():
             shares = _shares_at_fringe(solution, part, expr, mean, sd)
             in_doubt = np.where(verdicts == Verdict.BOTH, shares[1], shares[0]) > MAX_FRINGE_SHARE
-            verdicts = np.where(in_doubt & (verdicts > 0), Verdict.UNSETTLED, verdicts)
+            verdicts = np.where(
+                in_doubt & (verdicts > Verdict.NO_MEAN), Verdict.UNSETTLED, verdicts
+            )
     if expr.size > 1 and denominators(expr) is not None:  # only the densest poles were approached
         return np.where(verdicts == Verdict.NO_MEAN, verdicts, Verdict.UNSETTLED)
     return verdicts
@@ -68,9 +70,10 @@ def _shares_at_fringe(solution: Solution, part: Part, expr: Expr, mean: Array, s
     stride = 1 + len(fringe) // FRINGE_NODES
     some, (_, leaves) = fringe[::stride], solution.sources_of(expr.variables)
     u, state = nodes.u[:, some], nodes.state[some]
-    is_outer = expr.variables <= part.outer
-    point = part.point(u, state) if is_outer else part.draw_given(u, state, rng)
-    if not is_outer:
+    if expr.variables <= part.outer:
+        point = part.point(u, state)
+    else:
+        point = part.draw_given(u, state, rng)
         others = {v: np.repeat(x, len(some), axis=-1) for v, x in solution.typical_point.items()}
         point = solution.with_leaves(others | point, leaves, len(some), rng)
     distances = np.abs(flatten(evaluate([expr], point)[0], 1) - mean[:, None]) / sd[:, None]
@@ -99,7 +102,8 @@ def _around_a_draw(solution: Solution, expr: Expr) -> Array:
     orders = attempt(existing_moments, solution, expr)
     if isinstance(orders, Refusal):
         return np.full(expr.size, Verdict.UNSETTLED)
-    is_trusted = (orders != 1) & ((orders == 0) | _is_held_by_known_spreads(solution, expr))
+    has_both = (orders == Verdict.BOTH) & _is_held_by_known_spreads(solution, expr)
+    is_trusted = has_both | (orders == Verdict.NO_MEAN)
     return np.where(is_trusted, orders, Verdict.UNSETTLED)
 
 

@@ -5,7 +5,6 @@ forecast, or the work so far, is past that share. All that is then missing comes
 draws. Nothing that earlier queries have cached is counted on, so a table is always the same.
 """
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -14,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from tableball import limits
-from tableball.errors import Refusal, attempt
+from tableball.errors import Refusal, attempt, warn
 from tableball.marginals.marginal import Marginal
 from tableball.marginals.rules import Marginals
 from tableball.marginals.summary import (
@@ -34,8 +33,6 @@ from tableball.posterior.summaries.budget import SHARE, Budget
 from tableball.posterior.summaries.draws import Draws
 from tableball.posterior.summaries.existence import Verdict
 from tableball.solving.solution import Solution
-
-CALLER_OF_SUMMARY = 4  # the stack level of the user's call to `Posterior.summary`
 
 type Unreadable = tuple[str, Refusal]
 """The name of a Deterministic that cannot be computed even from draws, and the reason."""
@@ -71,7 +68,8 @@ def summary_table(
     for variable in variables:
         if isinstance(variable, Quantity):
             every.append(Rows.of(variable.name, variable.coords, variable.labels))
-            entries += [_Entry(variable, every[-1])] if variable.expr.size else []
+            if variable.expr.size:
+                entries.append(_Entry(variable, every[-1]))
         else:
             every.append(Rows([variable[0]]))
             _give_up(every[-1], *variable)
@@ -159,5 +157,4 @@ def _give_up(rows: Rows, name: str, refusal: Refusal) -> None:
     """Say why a variable cannot be drawn. That should not pass unnoticed, so it also warns."""
     rows.needs_method, rows.errors[:] = True, np.nan
     rows.methods[:] = f"cannot be drawn: {refusal.reason}"
-    message = f"the summary of {name} has NaN, since it cannot be drawn: {refusal.reason}"
-    warnings.warn(message, stacklevel=CALLER_OF_SUMMARY)
+    warn(f"the summary of {name} has NaN, since it cannot be drawn: {refusal.reason}")
