@@ -1,6 +1,6 @@
 """A line of searchers, as parallel tracks on either side of the one that was recorded."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Self, override
 
@@ -76,7 +76,9 @@ class Abreast(Layer):
     def near(self, tile: Grid) -> Self | None:
         if not tile.meets(self.bounds) or not (keep := self.band.within(tile, self._reach)).any():
             return None
-        band = replace(self.band, points=self.band.points[keep], weights=self.band.weights[keep])
+        if keep.all():
+            return self
+        band = Blur(self.band.points[keep], self.band.weights[keep], self.band.sigma)
         return type(self)(band, self.heading[keep], self.curvature[keep], self.offsets)
 
     @override

@@ -19,13 +19,23 @@ MAX_CELLS = 16_000_000
 MAX_SIDE_M = 1_000_000  # within this, the projection stretches no distance by more than 1%
 TILE = 128  # pixels along a tile's side; a power of two, so that pixels nest in cells
 EARTH = pyproj.Geod(ellps="WGS84")
+FLAT_DEGREES = 0.01  # taking so short a leg as flat errs by about a billionth of its length
 
 type Bounds = tuple[float, float, float, float]  # west, south, east and north, in metres
 
 
 def distances(start: Array, end: Array) -> Array:
     """Return the metres over the ground between rows that begin with longitude and latitude."""
-    return np.asarray(EARTH.inv(start[..., 0], start[..., 1], end[..., 0], end[..., 1])[2])
+    start, end = np.broadcast_arrays(start[..., :2], end[..., :2])
+    east, north = end[..., 0] - start[..., 0], end[..., 1] - start[..., 1]
+    # Nearly every leg is short, and the radii of curvature at its middle give its length quickly.
+    middle = np.radians(start[..., 1] + north / 2)
+    squeeze = 1 - EARTH.es * np.sin(middle) ** 2
+    degrees = np.hypot(east * np.cos(middle), north * (1 - EARTH.es) / squeeze)
+    metres = np.asarray(np.radians(degrees) * EARTH.a / np.sqrt(squeeze))
+    if (far := np.maximum(abs(east), abs(north)) > FLAT_DEGREES).any():
+        metres[far] = EARTH.inv(*start[far].T.tolist(), *end[far].T.tolist())[2]
+    return metres
 
 
 class Projection:

@@ -17,7 +17,7 @@ from tableball.search.legs import Legs
 from tableball.search.losses import ADVICE, MATTERS, assumptions, repeats
 from tableball.search.plan import Plan, Sortie, blaming, suggestion
 from tableball.search.prior import Prior
-from tableball.search.slips import require_same_signs, require_unswapped
+from tableball.search.slips import lost_sign, require_unswapped
 from tableball.search.tracks import Track, clean
 
 
@@ -111,11 +111,14 @@ def _segments(names: list[str], prior: Prior) -> shapely.Geometry:
 def _require_in_place(lines: list[Array], prior: Prior) -> None:
     if not lines:
         raise ValueError("every fix is at 0, 0, so the receiver never had a position")
-    centre, points = prior.projection.centre, prior.projection.to_metres(np.concatenate(lines))
+    centre = prior.projection.centre
     for line in lines:
         require_unswapped(line[len(line) // 2], centre, "the plan")
-    if not prior.grid.meets((*points.min(axis=0), *points.max(axis=0))):
-        require_same_signs(lines[0][0], centre, "the plan")
+    if doubt := lost_sign(lines[0][0], centre, "the plan"):
+        points = prior.projection.to_metres(np.concatenate(lines))
+        # A search that reaches the map may really straddle the equator or Greenwich.
+        if not prior.grid.meets((*points.min(axis=0), *points.max(axis=0))):
+            raise ValueError(doubt)
 
 
 def _could_matter(reason: str, legs: Legs, sortie: Sortie) -> bool:

@@ -2,12 +2,14 @@
 
 import re
 
+import numpy as np
 import pytest
 
 from tableball.search import PlanError
+from tableball.search.grid import distances
 from tableball.search.plan_file import read_plan
 from tableball.search.positions import read_degrees
-from tests.search.incidents import line
+from tests.search.incidents import EARTH, line
 
 HERE = {"name": "fix", "lat": 46.5, "lon": 8}
 
@@ -96,6 +98,16 @@ def test_positions(text, axis, degrees):
 def test_bad_positions(text, cause):
     with pytest.raises(ValueError, match=cause):
         read_degrees(text, "lat")
+
+
+@pytest.mark.parametrize("degrees", [1e-4, 0.0099, 3])
+def test_distances_are_those_of_geodesics(degrees):
+    rng = np.random.default_rng(0)
+    start = np.column_stack([rng.uniform(-180, 180, 500), np.linspace(-1, 1, 500) * (90 - degrees)])
+    end = start + rng.uniform(-degrees, degrees, start.shape)
+    assert distances(start, end) == pytest.approx(
+        EARTH.inv(*start.T, *end.T)[2], rel=1e-8, abs=1e-8
+    )
 
 
 def test_a_position_outside_quotes(incident):

@@ -32,10 +32,10 @@ def _rows(parent: Element, tag: str, strict: bool = True) -> Array:
     points = list(parent.iterchildren("{*}" + tag))
     if not points:
         return np.empty((0, 3))
-    places = [(point.get("lon") or None, point.get("lat") or None) for point in points]
-    if strict and not all(map(all, places)):
+    lon, lat = ([point.get(axis) or None for point in points] for axis in ("lon", "lat"))
+    if strict and not (all(lon) and all(lat)):
         raise ValueError(f"a <{local_name(points[0])}> lacks its lat or its lon")
     # One pass over the times is several times quicker than a search in each point.
     times = {time.getparent(): time.text for time in parent.iter("{*}time")}
     seconds = iso_seconds([times.get(point) for point in points])
-    return np.column_stack([np.array(places, dtype=float), seconds])
+    return np.column_stack([np.array([lon, lat], dtype=float).T, seconds])

@@ -61,8 +61,8 @@ def without_strays(seconds: Array) -> Array:
 
 
 def _seconds(texts: Any, form: str) -> Array:
-    stamps = pd.DatetimeIndex(pd.to_datetime(texts, format=form, utc=True, errors="coerce"))
-    moments = stamps.tz_localize(None).to_numpy().astype("datetime64[us]")
+    stamps = pd.to_datetime(texts, format=form, utc=True, errors="coerce", cache=False)
+    moments = pd.DatetimeIndex(stamps).tz_localize(None).to_numpy().astype("datetime64[us]")
     return (moments - np.datetime64(0, "us")) / np.timedelta64(1, "s")
 
 
