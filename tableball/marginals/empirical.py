@@ -24,7 +24,8 @@ from tableball.marginals.by_element import ByElement
 from tableball.marginals.discrete import Atoms, Discrete, merge_ties
 from tableball.marginals.distribution import Distribution, ElementFunction
 from tableball.marginals.mode import highest_score
-from tableball.marginals.moment_existence import check_spreads, has_unknown_tail, orders_around
+from tableball.marginals.moment_existence import check_spreads
+from tableball.marginals.prediction_tails import has_unknown_tail, trusted_orders
 from tableball.marginals.step_functions import is_discrete
 from tableball.quantiles import count_below
 from tableball.solving.part import Part
@@ -257,7 +258,7 @@ def existing_moments(solution: Solution, expr: Expr) -> Array:
     if has_unknown_tail(solution.leaves, expr):
         raise NotConverged("its moments hang on rare values of the parameters that shape its tails")
     check_spreads(solution.factors, expr, solution.typical_point)
-    return orders_around(solution.factors, expr, solution.typical_point)
+    return trusted_orders(solution, expr, solution.typical_point)
 
 
 def checked(moments: Array, orders: Array) -> Array:

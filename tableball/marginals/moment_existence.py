@@ -5,7 +5,7 @@ passes through zero, or where the expression grows faster than the density falls
 the number of the first two moments that exist: 0, 1 or 2.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cache, partial
 from typing import NamedTuple
 
@@ -15,11 +15,9 @@ from tableball import effort, supports
 from tableball.errors import NotConverged
 from tableball.expr import algebra as a
 from tableball.expr import layout
-from tableball.expr.affine import obstacle
 from tableball.expr.incidence import incidence
 from tableball.expr.kernels import Array, flatten
 from tableball.expr.nodes import Expr, PointDict, Variable, ancestry, evaluate, fold, in_order, node
-from tableball.expr.terms import Term
 from tableball.factors import Factor
 from tableball.integrate.moments import TailClues
 from tableball.integrate.safeguards.existence import ElementSizes, finite_orders, log_sizes_of
@@ -28,10 +26,7 @@ from tableball.integrate.safeguards.rays import rays_from
 from tableball.integrate.target import Axis
 from tableball.marginals.augmentation import Augmented
 from tableball.marginals.light_tails import (
-    has_each_element_alone,
-    has_fixed_shape,
     has_light_tails,
-    terms_with,
 )
 from tableball.marginals.rounding import inner_ends
 from tableball.solving.part import Part
@@ -41,7 +36,6 @@ LINE_COST = 4_000  # operations for each element, to judge one line
 LINE_STEPS = 200  # in Python, for each line
 LEAST_RELATIVE_GAP = 1e-12  # a value that is nearer to a bound has too few digits of its distance
 EXPONENTIALS = ("exp", "expm1", "cosh", "sinh", "pow")
-AT_LEAST_LINEAR = ("abs", "softplus", "exp", "gammaln")  # in how they grow with their argument
 
 
 def tail_clues(part: Part, expr: Expr, augmented: Augmented) -> TailClues:
@@ -167,31 +161,6 @@ def exponentials_in(expr: Expr) -> list[Expr]:
     return [x for x in ancestry([expr]) if name_of(x) in EXPONENTIALS and x.range.high == np.inf]
 
 
-def has_unknown_tail(leaves: Mapping[Variable, Factor], expr: Expr) -> bool:
-    """Say whether an expression grows with a prediction whose tail hangs on unknown parameters.
-
-    Rare values of those, which no draw visits, can cost it its moments: few degrees of freedom, a
-    small Weibull shape, or a large spread under an exp. A tail that no probe can reach counts as
-    unknown too. This guarantees that the mean of such draws claims no standard error. It does not
-    say that the moments are in fact lost.
-    """
-    exps = exponentials_in(expr)
-    for leaf in expr.variables & leaves.keys():
-        prior = leaves[leaf]
-        if np.isfinite(leaf.range[:2]).all():
-            continue
-        if _hides_its_tail(prior.log_density, leaf):
-            return True
-        if not prior.variables - {leaf}:
-            continue
-        spreads = prior.location_scale[1].variables if prior.location_scale else prior.variables
-        if spreads - {leaf} and any(leaf in x.variables for x in exps):
-            return True
-        if not (has_fixed_shape(prior) or _has_exponential_tail(prior.log_density, leaf)):
-            return True
-    return False
-
-
 def check_spreads(factors: Sequence[Factor], expr: Expr, draw: PointDict) -> None:
     """Refuse the moments of an exp of an effect that only a prior of unknown spread holds in.
 
@@ -214,63 +183,6 @@ def check_spreads(factors: Sequence[Factor], expr: Expr, draw: PointDict) -> Non
             "the data do not bound some element, so its moments hang on rare values of a spread, "
             "and may not exist. Its quantiles do"
         )
-
-
-def _has_exponential_tail(log_density: Expr, variable: Variable) -> bool:
-    """Say whether a proper log density falls at least linearly in each element of its variable."""
-    terms = terms_with(log_density, variable)
-    steep = [term for term in terms if _is_at_least_linear(term, variable)]
-    if steep and len(steep) == len(terms):
-        return True
-    if any(has_each_element_alone(term.base, variable) for term in steep):
-        return True
-    for _, statistic, base in terms:
-        branches = [x for x in _branches(base) if variable in x.variables] if statistic == 1 else []
-        # Components that are laid end to end each need such a term, and not just one of them.
-        joins = (x for x in ancestry(branches) if x.op == "concat")
-        branches += [
-            x for join in joins for x in join.args if variable in x.variables and not _is_atom(x)
-        ]
-        if branches and all(_has_exponential_tail(x, variable) for x in branches):
-            return True
-    return False
-
-
-def _hides_its_tail(log_density: Expr, variable: Variable) -> bool:
-    """Say whether a vector may be heavy-tailed only where its elements move together.
-
-    A random walk with a Cauchy start is such. Its normal steps stop a probe of any one element.
-    """
-    if variable.size == 1:
-        return False
-    terms = terms_with(log_density, variable)
-    has_steep_term = any(_is_at_least_linear(term, variable) for term in terms)
-    return has_steep_term and not _has_exponential_tail(log_density, variable)
-
-
-def _is_at_least_linear(term: Term, variable: Variable) -> bool:
-    _, statistic, base = term
-    inner = base.args[0] if base.op in AT_LEAST_LINEAR else base
-    grows = not isinstance(statistic, str) and statistic >= 1
-    return grows and variable in inner.variables and obstacle(inner, {variable}) is None
-
-
-def _is_atom(log_density: Expr) -> bool:
-    """Say whether a log density allows just one value, as the extra zeros of a count have."""
-    if log_density.op == "gather":
-        return _is_atom(log_density.args[0])
-    if log_density.op != "require" or log_density.args[0].op != "eq":
-        return False
-    return not all(side.variables for side in log_density.args[0].args)
-
-
-def _branches(log_density: Expr) -> Sequence[Expr]:
-    """List the pieces of a censored or mixed density that may make its tail. Atoms cannot."""
-    if log_density.op in ("switch", "require"):
-        condition, *branches = log_density.args
-        return branches[1:] if condition.op == "eq" else branches
-    is_blend = log_density.op in ("logsumexp", "logaddexp", "concat", "gather")
-    return log_density.args if is_blend else ()
 
 
 def orders_around(factors: Sequence[Factor], expr: Expr, draw: PointDict) -> Array:

@@ -22,7 +22,7 @@ from tableball.expr.terms import Term, expand
 from tableball.marginals.continuous_functions import FEW_ELEMENTS
 from tableball.marginals.distribution import Distribution
 from tableball.marginals.marginal import missing_mean, signed_mean
-from tableball.marginals.moment_existence import has_unknown_tail, orders_around
+from tableball.marginals.prediction_tails import has_unknown_tail, trusted_orders
 from tableball.marginals.rounding import slack_of_draws
 from tableball.marginals.rules import Marginals
 from tableball.montecarlo.estimate import ROUNDING, Estimate
@@ -261,5 +261,5 @@ def _existing_moments(solution: Solution, expr: Expr, point: PointDict) -> Array
     if _is_bounded(expr):
         return np.full(expr.shape, 2)
     first_draw = {variable: x[..., :1] for variable, x in point.items()}
-    orders = orders_around(solution.factors, expr, first_draw).reshape(expr.shape)
+    orders = trusted_orders(solution, expr, first_draw).reshape(expr.shape)
     return np.minimum(orders, 1) if has_unknown_tail(solution.leaves, expr) else orders

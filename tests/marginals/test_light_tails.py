@@ -74,3 +74,19 @@ def test_the_mean_of_a_walk_claims_no_error_if_its_start_has_an_unknown_tail():
     with pm.Model() as model:
         x = walk(pm.StudentT.dist(pm.Gamma("nu", 6, 0.2)))
     assert tb.solve(model).expect(x[-1], random_seed=1).error == np.inf
+
+
+@pytest.mark.parametrize(
+    ("location", "scale", "has_moments"),
+    [
+        (lambda: pm.StudentT("mu", 1.5) / 32, lambda: 1, False),
+        (lambda: 0, lambda: 1 + pm.HalfCauchy("tau", 1e-4), False),
+        (lambda: pm.StudentT("mu", 10), lambda: pm.HalfStudentT("tau", 10), True),
+    ],
+)
+def test_a_prediction_inherits_the_tails_of_its_parents(location, scale, has_moments):
+    with pm.Model() as model:
+        top = pm.Deterministic("top", pm.Normal("x", location(), scale(), shape=6).max())
+    posterior = tb.solve(model)
+    assert np.isfinite(posterior.summary("top").loc["top", "sd"]) == has_moments
+    assert np.isfinite(posterior.expect(top, random_seed=1).error) == has_moments
