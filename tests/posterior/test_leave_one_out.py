@@ -64,6 +64,22 @@ def plate():
     pm.Binomial("y", 9, logit_p=effect[np.arange(ROWS) % 6], observed=COUNTS)
 
 
+def multivariate():
+    mean = pm.Normal("a", 0, 3, shape=2) + pm.Normal("b") * X[:, None]
+    cov = pm.LogNormal("scale", 0, 0.5) * np.array([[1, 0.6], [0.6, 2]])
+    pm.MvNormal("y", mean, cov, observed=np.column_stack([NOISY, COUNTS]))
+
+
+def zero_inflated():
+    rate = pt.exp(pm.Normal("a", 1, 0.3))
+    pm.ZeroInflatedPoisson("y", pm.Beta("psi", 9, 3), rate, observed=COUNTS)
+
+
+def ordinal():
+    cuts = pm.Normal("cuts", [-1, 1], 0.4, transform=pm.distributions.transforms.ordered)
+    pm.OrderedLogistic("y", X, cuts, observed=COUNTS % 3, compute_p=False)
+
+
 def model_of(build):
     with pm.Model() as model:
         build()
@@ -80,6 +96,7 @@ def log_mass(model, power, tolerance=None):
     [
         *(regression, far_from_zero, hierarchy, beta_binomial, gamma_poisson),
         *(dirichlet, multinomial, tables, logistic, plate),
+        *(multivariate, zero_inflated, ordinal),
     ],
 )
 def test_each_block_agrees_with_solving_again(build, groups):

@@ -10,6 +10,7 @@ formulas of Cook and Weisberg (1982), "Residuals and influence in regression".
 """
 
 from collections.abc import Callable, Set
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,23 +18,36 @@ from tableball.blocks.folds import CHANGES, Folds, LogRatios
 from tableball.blocks.gaussian.combinations import LinearCombinations
 from tableball.expr import algebra as a
 from tableball.expr import layout
-from tableball.expr.kernels import POINTWISE, Array
-from tableball.expr.nodes import Expr, PointDict, Variable, ancestry, constant, evaluate, replace
+from tableball.expr.incidence import incidence
+from tableball.expr.kernels import Array
+from tableball.expr.nodes import Expr, PointDict, Variable, constant, evaluate, replace
+from tableball.expr.ranges import Range
 from tableball.expr.terms import expand
 
 LEAST_PIVOT = 1e-7  # of I - H. A smaller one has lost over half of its digits in the subtraction
-LARGEST_FOLD = 24  # rows. The pairs of a larger one cost more than solving again without it
+LARGEST_FOLD = 24  # residuals. The pairs of more would cost more than solving again
+
+
+class _Squares(NamedTuple):
+    """Log densities, each of which is its peak less half the sum of its own squared residuals."""
+
+    residuals: Expr
+    owners: Array  # the observation of each residual
+    peaks: Expr  # free of the block's variables
 
 
 def downdates(
     folds: Folds, variables: Set[Variable], combinations: Callable[[Expr], LinearCombinations]
 ) -> LogRatios | None:
-    """Return the log ratios, if each observation is the square of one residual."""
-    sizes, split = np.bincount(folds.labels), _residuals_and_peaks(folds.log_densities, variables)
-    if split is None or sizes.max() > LARGEST_FOLD:
+    """Return the log ratios, if each observation has a few squared residuals of its own."""
+    if (squares := _as_squares(folds.log_densities, variables)) is None:
         return None
-    residuals, peaks = split[0], Folds(split[1], folds.labels).totals
-    order, starts = np.argsort(folds.labels, kind="stable"), np.cumsum(sizes) - sizes
+    labels = folds.labels[squares.owners]
+    sizes = np.bincount(labels, minlength=folds.count)
+    if sizes.min() == 0 or sizes.max() > LARGEST_FOLD:
+        return None
+    residuals, peaks = squares.residuals, Folds(squares.peaks, folds.labels).totals
+    order, starts = np.argsort(labels, kind="stable"), np.cumsum(sizes) - sizes
     alike = []
     for size in np.unique(sizes):
         members = np.flatnonzero(sizes == size)
@@ -51,17 +65,21 @@ def downdates(
     return log_ratios
 
 
-def _residuals_and_peaks(rows: Expr, variables: Set[Variable]) -> tuple[Expr, Expr] | None:
-    """Return r and p such that each log density is p - r² / 2, with p free of the variables."""
+def _as_squares(rows: Expr, variables: Set[Variable]) -> _Squares | None:
+    """Write log densities in that way, if no two of them share a residual."""
     squares = [t for t in expand(rows, variables) if not variables.isdisjoint(t.base.variables)]
-    if len(squares) != 1 or squares[0].base.shape != rows.shape:
+    if len(squares) != 1:
         return None
     [(weight, _, base)] = squares
-    above = (x for x in ancestry([rows], {base}) if not variables.isdisjoint(x.variables))
-    if not all(x is base or x.op in POINTWISE for x in above):  # or the rows may be reordered
+    stand_in = Variable("residuals", base.shape, Range())
+    [marked] = replace([rows], {base: stand_in})
+    if not variables.isdisjoint(marked.variables):
+        return None
+    users = incidence(marked, {stand_in: 0}, base.size).tocsc()
+    if (np.diff(users.indptr) != 1).any():
         return None
     [peaks] = replace([rows], {base: constant(np.zeros(base.shape))})
-    return a.mul(a.power(a.mul(-2.0, weight), 0.5), base), peaks
+    return _Squares(a.mul(a.power(a.mul(-2.0, weight), 0.5), base), users.indices, peaks)
 
 
 def _of_one_size(moments: Array, size: int, count: int) -> Array:

@@ -74,9 +74,17 @@ def _has_walls(folds: Folds) -> bool:
     rows = folds.log_densities
     # A condition that several folds share, such as σ > 0, stays when one is left out.
     shared = {x for x, _ in conditions(rows) if x.size == 1 < folds.count}
-    return any(
-        _is_wall(step, shared) for step in ancestry([rows]) if _is_continuous(step) and step.args
-    )
+    steps = ancestry(_unshared_parts(rows) if folds.count > 1 else [rows])
+    return any(_is_wall(step, shared) for step in steps if _is_continuous(step) and step.args)
+
+
+def _unshared_parts(rows: Expr) -> list[Expr]:
+    """Return the summands of some log densities, less the terms and conditions that all share."""
+    if rows.size == 1:
+        return []
+    if rows.op in ("add", "sub") or (rows.op == "require" and rows.args[0].size == 1):
+        return [part for arg in rows.args for part in _unshared_parts(arg)]
+    return [rows]
 
 
 def _is_continuous(x: Expr) -> bool:
@@ -91,13 +99,20 @@ def _is_wall(step: Expr, shared: set[Expr]) -> bool:
             return _is_continuous(x) and x not in shared
         case "switch":
             has_zero = any(y.op == "constant" and y.range.low == -np.inf for y in others)
-            return _is_continuous(x) and has_zero
+            return _is_continuous(x) and has_zero and not _needs_a_zero(x)
         case "power":
             return step.data % 1 != 0 and x.range.low < 0 and x.size > 1
         case "log" | "log_complement":
             least = x.range.low if step.op == "log" else 1 - x.range.high
             return _may_be_flat(x) if least == 0 else least < 0 and x.size > 1
     return False
+
+
+def _needs_a_zero(condition: Expr) -> bool:
+    """Say whether a condition holds only where some log is -inf, at a wall that is found there."""
+    if condition.op == "and":
+        return any(map(_needs_a_zero, condition.args))
+    return condition.op == "eq" and any(x.range.high == -np.inf for x in condition.args)
 
 
 def _may_be_flat(x: Expr) -> bool:
