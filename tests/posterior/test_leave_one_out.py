@@ -95,8 +95,7 @@ def log_mass(model, power, tolerance=None):
     "build",
     [
         *(regression, far_from_zero, hierarchy, beta_binomial, gamma_poisson),
-        *(dirichlet, multinomial, tables, logistic, plate),
-        *(multivariate, zero_inflated, ordinal),
+        *(dirichlet, multinomial, tables, logistic, plate, multivariate, ordinal),
     ],
 )
 def test_each_block_agrees_with_solving_again(build, groups):
@@ -108,6 +107,10 @@ def test_each_block_agrees_with_solving_again(build, groups):
     for fold in reweighted[[0, -1]]:
         truth = post.solution.log_mass - log_mass(model, labels != np.unique(labels)[fold])
         assert loo.elpd_i[fold] == pytest.approx(truth, abs=2e-6)
+
+
+def test_a_mixture_has_no_wall_that_makes_every_row_be_solved_again():
+    test_each_block_agrees_with_solving_again(zero_inflated, None)
 
 
 @pytest.mark.parametrize("build", [regression, gamma_poisson, tables, plate])
