@@ -31,6 +31,7 @@ PAGE_WIDTH, MARGIN_TOP = 11.5, 7.5
 CLOSE, WHOLE, COLOURS = (0.45, 0.8, 7.28, 5.6), (7.95, 1.05, 3.3, 2.6), (1.9, 6.75, 4.4, 0.12)
 OUTLOOK = (7.95, 3.9)
 NAMED_SORTIES = 24  # more names than this would hide the map
+BADGE = 0.21  # inches that a place's number needs to itself
 
 SHADES = ListedColormap(colormaps["YlOrBr"](np.linspace(0, 0.72, 256))).with_extremes(
     under="white", bad="white"
@@ -46,7 +47,8 @@ NAME: dict[str, Any] = {"ha": "center", "va": "center", "clip_on": True, "path_e
 LAST_KNOWN: dict[str, Any] = {
     "marker": "D",
     "color": "black",
-    "fillstyle": "none",
+    "markerfacecolor": "white",
+    "zorder": 4,
     "linestyle": "none",
 }
 STYLES: dict[str, dict[str, Any]] = {
@@ -96,7 +98,9 @@ def draw(result: Result, outlines: list[Contour]) -> Figure:
         whole.add_patch(
             Rectangle(tuple(view[:2]), *(view[2:] - view[:2]), fill=False, edgecolor="0.3")
         )
-    whole.set_title(f"The whole map; {percent(result.off_map)} lies off it", fontsize=10)
+    whole.set_title(
+        f"The whole map; {percent(result.off_map)} lies off it", size=10, weight="normal"
+    )
     colours = figure.colorbar(image, cax=panel(*COLOURS), orientation="horizontal", format="%g")
     area_unit = units.AREAS[result.plan.length_unit][0]
     colours.set_label(f"Probability of the target, % per {area_unit}", fontsize=8, labelpad=2)
@@ -142,8 +146,8 @@ def _draw_map(
     for _, points, style in strokes:
         if len(points):
             panel.plot(*points.T, **style | {"linewidth": style["linewidth"] * weight})
-    for point in result.last_known.values():  # large enough to show around a place's number
-        panel.plot(*point, **LAST_KNOWN, markersize=18 * weight**2, markeredgewidth=1.5 * weight)
+    for point in result.last_known.values():
+        panel.plot(*point, **LAST_KNOWN, markersize=7 * weight, markeredgewidth=1.5 * weight)
     panel.set(xlim=view[[0, 2]], ylim=view[[1, 3]], xticks=[], yticks=[], facecolor=OFF_MAP)
     panel.grid(False)
     panel.spines[:].set(visible=True, color="0.5")
@@ -234,6 +238,8 @@ def _view(result: Result, ground: dict[str, Stroke], sorties: list[Stroke]) -> A
     low, high = points.clip(low - margin, high + margin).clip(*sheet)
     proportions = np.array(CLOSE[2:])
     middle, half = (low + high) / 2, 0.54 * ((high - low) / proportions).max() * proportions
+    slack = abs(np.ptp(sheet, axis=0) / 2 - half)  # so as to show as much of the map as fits
+    middle = middle.clip(sheet.mean(axis=0) - slack, sheet.mean(axis=0) + slack)
     return np.concatenate([middle - half, middle + half])
 
 
@@ -250,14 +256,23 @@ def _scale_bar(panel: Axes, width: float, unit: str) -> None:
 
 
 def _label(panel: Axes, view: Array, result: Result, sorties: dict[str, Stroke]) -> None:
-    """Name the ground, the places and the sorties."""
-    taken = [place.centre for place in result.places] + list(result.last_known.values())
+    """Name the places, the ground and the sorties."""
+    taken = list(result.last_known.values())
+    leader = {"arrowstyle": "-", "linewidth": 0.7, "shrinkA": 0, "shrinkB": 0}
+    badge = {"boxstyle": "circle,pad=0.2", "facecolor": "white", "linewidth": 0.8}
+    for number, place in enumerate(result.places, start=1):
+        spot = _beside(place.centre, taken, BADGE * (view[2] - view[0]) / CLOSE[2])
+        taken.append(spot)
+        panel.plot(
+            *np.transpose([place.centre, spot]), "k.-", linewidth=0.7, markersize=3, zorder=4
+        )
+        _text(panel, spot, str(number), 8, weight="bold", bbox=badge, zorder=5, **NAME)
+
     for name, shape in result.segments.items():
         taken.append(np.array(shape.point_on_surface().coords[0]))
         _text(panel, taken[-1], short(name, 20), 8, **NAME)
 
     # The likeliest places often crowd the last known position, so its name stands off.
-    leader = {"arrowstyle": "-", "linewidth": 0.7, "shrinkB": 0}
     for point in result.last_known.values():
         taken.append(point + (view[2] - view[0]) * np.array([-0.04, 0.09]))
         panel.annotate(
@@ -265,25 +280,41 @@ def _label(panel: Axes, view: Array, result: Result, sorties: dict[str, Stroke])
         )
 
     patches = [] if result.segments else result.assignments[:ASSIGNMENTS_SHOWN]
-    lines = [(own.name, _run([own.shape]), NEXT_COLOUR) for own in patches]
-    lines += [(name, stroke.points, stroke.style["color"]) for name, stroke in sorties.items()]
-    for name, points, colour in lines:
-        if (spot := _clear_spot(points, view, taken)) is not None:
-            taken.append(spot)
-            _text(panel, spot, short(name, 24), 8, color=colour, weight="bold", **NAME)
-
-    badge = {"boxstyle": "circle,pad=0.2", "facecolor": "white", "linewidth": 0.8}
-    for number, place in enumerate(result.places, start=1):
-        height = 10 - number  # where they crowd, the likeliest is on top
-        _text(panel, place.centre, str(number), weight="bold", bbox=badge, zorder=height, **NAME)
+    names = [(own.name, _inside(own.shape), NEXT_COLOUR) for own in patches]
+    for name, stroke in sorties.items():
+        spots = _inside(result.areas[name]) if name in result.areas else _along(stroke.points)
+        names.append((name, spots, stroke.style["color"]))
+    for name, spots, colour in names:
+        if (clear := _clear_spot(spots, view, taken)) is not None:
+            taken.append(clear)
+            _text(panel, clear, short(name, 24), 8, color=colour, weight="bold", **NAME)
 
 
-def _clear_spot(points: Array, view: Array, taken: list[Array]) -> Array | None:
-    """Return the point of a line that is farthest from other names and from the view's edges."""
+def _beside(point: Array, taken: list[Array], room: float) -> Array:
+    """Return the first spot on a spiral out from a point that has some room to itself."""
+    turns = np.linspace(0, 6, 200)
+    spiral = room * turns / 2 * np.exp(2j * np.pi * turns)
+    spots = point + np.column_stack([spiral.real, spiral.imag])
+    free = (np.linalg.norm(spots[:, None] - np.reshape(taken, (-1, 2)), axis=2) >= room).all(axis=1)
+    return np.asarray(spots[free.argmax()])
+
+
+def _along(points: Array) -> Array:
+    """Return spots for a name along a line."""
     if not len(points):
-        return None
+        return points
     along = np.linspace(0, len(points) - 1, 500)
-    spots = np.column_stack([np.interp(along, np.arange(len(points)), xy) for xy in points.T])
+    return np.column_stack([np.interp(along, np.arange(len(points)), xy) for xy in points.T])
+
+
+def _inside(shape: shapely.Geometry) -> Array:
+    """Return spots for a name well inside an area, since its edge may be another's too."""
+    depth = 0.7 * shape.area / shape.length  # any area is deeper than its size over its perimeter
+    return _along(_run([shape.simplify(depth / 4).buffer(-depth)]))
+
+
+def _clear_spot(spots: Array, view: Array, taken: list[Array]) -> Array | None:
+    """Return the spot that is farthest from other names and from the view's edges."""
     spots = spots[((spots > view[:2]) & (spots < view[2:])).all(axis=1)]
     if not len(spots):
         return None

@@ -4,9 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import shapely
 
 from tableball.search.picture import NAMED_SORTIES, draw
-from tests.search.incidents import HOME, Incident, clock, degrees, from_chart, line, walk
+from tests.search.incidents import HOME, Incident, box, clock, degrees, from_chart, line, walk
 
 
 def words(axes):
@@ -27,10 +28,10 @@ def test_every_note_is_whole_and_on_the_page(incident):
     assert all(squeezed(note) in shown for note in notes[:-3])
     assert squeezed("""Each of the sorties 'a', "b's", 'c' has the same note.""") in shown
     boxes = [text.get_window_extent() for text in page.texts]
-    for box in boxes:
-        assert figure.bbox.contains(*box.min)
-        assert figure.bbox.contains(*box.max)
-        assert box.count_overlaps(boxes) == 1
+    for own in boxes:
+        assert figure.bbox.contains(*own.min)
+        assert figure.bbox.contains(*own.max)
+        assert own.count_overlaps(boxes) == 1
 
 
 def test_tracks_are_named_and_drops_are_drawn(incident):
@@ -53,6 +54,16 @@ def test_tracks_are_named_and_drops_are_drawn(incident):
     assert any(np.allclose(own.get_xydata()[[0, -1]], road[[0, -1]], atol=1) for own in close.lines)
     assert "last known: 45°46.200'N 014°21.600'E, fix" in words(page)
     assert "last known" in words(close)
+
+
+def test_numbers_do_not_hide_each_other_and_an_area_is_named_inside_it(incident):
+    area = incident.polygons({"wood": box(-2000, -1500, -300, 1500)})
+    result = incident.run(cell_m=20, sortie=[{"name": "dog", "area": area, "pod": 0.1}])
+    texts = {text.get_text(): text for text in draw(result, []).axes[0].texts}
+    boxes = [texts[number].get_window_extent() for number in "12345"]
+    assert [own.count_overlaps(boxes) for own in boxes] == [1] * 5
+    for name, shape in {"dog": result.areas["dog"], "Area A": result.assignments[0].shape}.items():
+        assert shape.buffer(-20).contains(shapely.Point(texts[name].get_position()))
 
 
 def test_of_many_tracks_those_that_added_most_are_named(incident):
