@@ -112,6 +112,12 @@ def test_a_fast_search_with_a_walk_in_it_needs_a_platform(incident):
     assert account(incident, walk(track, platform="foot")) == {"searched": 600, "driving": 19_000}
 
 
+def test_a_boat_at_two_speeds_is_not_a_walk_and_a_drive(incident):
+    track = incident.gpx(GRID, times=clock(GRID, np.where(LEGS < 300, 5 * KNOT, 18 * KNOT)))
+    with pytest.raises(PlanError, match="give the sortie a platform"):
+        incident.run(sortie=[walk(track)])
+
+
 def test_a_walk_between_two_long_drives(incident):
     points = path((-40_000, 0), (-500, 0), (500, 0), (500, 40_000), step=50)
     on_foot = (abs(points[1:, 0] - 25) < 500) & (points[1:, 1] == 0)
