@@ -83,6 +83,12 @@ def read(tmp_path):
         ("a.json", collection(geojson("LineString", PLACES, times=list(1000 * FIXES[:, 2])))),
         ("a.json", collection(*(geojson("Point", PLACES[n], Time=TIMES[n]) for n in (3, 2, 1, 0)))),
         ("a.csv", "time,lat,lon\n" + each("{time},{lat},{lon}\n")),
+        ("a.csv", "time,ship_lat,ship_lon\n" + each("{time},{lat},{lon}\n")),
+        ("a.csv", "time,home_lat,home_lon,lat,lon\n" + each("{time},45,14,{lat},{lon}\n")),
+        (
+            "a.csv",
+            "X,Y,track_seg_id,track_seg_point_id,time\n" + each("{lon},{lat},0,{n},{time}\n"),
+        ),
         ("a.csv", "Recorded at,lat,lon\n" + each("{time},{lat},{lon}\n")),
         ("a.csv", "Team 1\n\nX\tY\tUnix time\n" + each("{lon}\t{lat}\t{epoch}000\n\t\t\n")),
         ("a.txt", "lat lon timestamp\n" + each("{lat}  {lon} {epoch}\n")),
@@ -152,6 +158,27 @@ def test_a_column_that_tells_teams_apart_needs_no_known_heading(read):
         }
     assert "a.csv: 'crew' is taken to say whose each fix is." in read.notes
     assert len(read("a.csv", header + "".join(rows[::2]))) == 1
+
+
+@pytest.mark.parametrize(
+    ("names", "seconds", "count"),
+    [
+        (["clue", *[""] * 9], [4, 9, 6], 1),
+        (["3 km/h", "4 km/h", "4 km/h"], [5], 1),
+        (["Ann", "Bob"], [0, 10], 2),
+        (["Ann", "Bob"], [3, 7], 2),
+    ],
+    ids=["remarks", "speeds", "two in step", "two out of step"],
+)
+def test_names_split_a_walk_only_between_receivers(read, names, seconds, count):
+    fixes = zip(np.resize(names, 60), np.resize(seconds, 60).cumsum().tolist(), strict=True)
+    rows = [f"{name},{stamp(time)},45,{14 + time / 1e5}\n" for name, time in fixes]
+    assert len(read("a.csv", "name,time,lat,lon\n" + "".join(rows))) == count
+
+
+def test_each_team_may_count_its_own_fixes(read):
+    table = "id,team,time,lat,lon\n" + each("{n},A,{time},{lat},{lon}\n{n},B,{time},46,{lon}\n")
+    assert [len(track.parts[0]) for track in read("a.csv", table)] == [4, 4]
 
 
 def test_a_pace_is_not_taken_for_a_clock(read):

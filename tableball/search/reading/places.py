@@ -16,11 +16,13 @@ from tableball.search.reading.tables import TOTALS, Table, numbers, read_table, 
 from tableball.search.reading.times import any_seconds
 
 # Headings as `spelling` leaves them, the surest first.
-LATITUDES = ["lat", "latitude", "latitudens", "latituden", "latn", "latitud", "breite", "y"]
+LATITUDES = ["lat", "latitude", "latitudens", "latituden", "latn"]
+LATITUDES += ["latitud", "breite", "breitengrad", "*lat", "y"]
 LONGITUDES = ["lon", "longitude", "long", "lng", "longitudeew", "longitudee", "lone"]
-LONGITUDES += ["longitud", "länge", "x"]
+LONGITUDES += ["longitud", "länge", "längengrad", "*lon", "x"]
 TIMES = ["time", "timestamp", "datetime", "when", "isotime", "unixtime", "epoch", "epochms"]
-TIMES += ["timems", "timestampms", "times", "fixtime", "basedatetime", "utc", "zeit", "heure", "t"]
+TIMES += ["timems", "timestampms", "times", "fixtime", "basedatetime", "utc"]
+TIMES += ["zeit", "uhrzeit", "heure", "t"]
 DATES = ["date", "datum", "day"]
 CLOCK = r"\d:\d\d:\d\d"
 ZONED = r"^\d{4}-.*:\d\d.*(?:Z|UTC|[+-]\d\d:?\d\d)$|^\d{9}"  # an ISO time, or a count since 1970
@@ -35,7 +37,8 @@ def read_fixes(path: Path, notes: list[str]) -> list[Feature]:
     table, places = read_places(path, notes)
     times, seconds = _any_times(table)
     rows = np.column_stack([places, seconds])
-    labels = [own.tolist() for key in OWNERS if (own := table.column(key)) is not None]
+    owners = (table.column(key, any_one=True) for key in OWNERS)
+    labels = [own.tolist() for own in owners if own is not None]
     others = {
         heading: table.cells[n].tolist()
         for n, heading in enumerate(table.headings)

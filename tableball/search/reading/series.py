@@ -1,6 +1,6 @@
 """Gather separate fixes into tracks: tell whose each is, and put them in order."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ SERIAL = r"[\s#_(-]*\d[\d:.]*\)?$"  # the end of "Team A 017", or of "Team A 08:
 FEWEST_IN_SERIES = 5  # on average; a stem that fewer fixes share is a coincidence
 MOST_OWNERS = 50  # a column with more values than this is a measurement
 UNTANGLED = 2 / 3  # of its length or less is left of a track that hopped between two receivers
+RETRACED = 1.01  # a split that lengthens a track by more than rounding covers some ground twice
 
 
 def series(
@@ -25,12 +26,14 @@ def series(
     usable = np.ones(len(rows), dtype=bool)
     if kind == "point":  # a marker that has no time or no place is no part of a track
         usable = np.isfinite(rows[:, 2]) & on_earth(rows[:, 0], rows[:, 1])
-    owners = [own for column in labels if (own := _owners(column, usable)) is not None]
-    rows = rows[usable]
-    groups: dict[tuple[str, ...], list[int]] = {}
-    for row, key in enumerate(zip(*owners, [name] * len(rows), strict=True)):
-        groups.setdefault(key, []).append(row)
-    return [feature(kind, key[0] or name, _in_order(rows[own])) for key, own in groups.items()]
+    named = [own for column in labels if (own := _owners(column, usable)) is not None]
+    rows, owners = rows[usable], list[list[str]]()
+    for column in named:
+        if not _is_about_fixes(column, rows, owners):
+            owners.append(column)
+    return [
+        feature(kind, key[0] or name, _in_order(own)) for key, own in _split(rows, owners).items()
+    ]
 
 
 def owner_column(
@@ -46,10 +49,7 @@ def owner_column(
     """
 
     def length(split: Sequence[Sequence[Any]]) -> float:
-        tracks = [own.parts[0] for own in series("track", rows, split)]
-        tracks = [own[own[:, :2].any(axis=1)] for own in tracks]  # less the fixes at 0, 0
-        steps = [np.diff(own[own[:, 2].argsort(kind="stable"), :2], axis=0) for own in tracks]
-        return sum(np.hypot(*own.T).sum() for own in steps)
+        return _length(own.parts[0] for own in series("track", rows, split))
 
     most = min(len(rows) / FEWEST_IN_SERIES, MOST_OWNERS)
     few = [name for name, own in columns.items() if 1 < len(set(map(str, own))) <= most]
@@ -59,6 +59,37 @@ def owner_column(
     best = min(few, key=lengths.__getitem__)
     notes.append(f"{best!r} is taken to say whose each fix is")
     return [columns[best]]
+
+
+def _split(rows: Array, owners: list[list[str]]) -> dict[tuple[str, ...], Array]:
+    groups: dict[tuple[str, ...], list[int]] = {}
+    for row, key in enumerate(zip(*owners, [""] * len(rows), strict=True)):
+        groups.setdefault(key, []).append(row)
+    return {key: rows[own] for key, own in groups.items()}
+
+
+def _length(tracks: Iterable[Array]) -> float:
+    """Return the degrees along some tracks, in the order of time and without fixes at 0, 0."""
+    placed = (own[own[:, :2].any(axis=1)] for own in tracks)
+    steps = (np.diff(own[own[:, 2].argsort(kind="stable"), :2], axis=0) for own in placed)
+    return sum(np.hypot(*own.T).sum() for own in steps)
+
+
+def _is_about_fixes(column: list[str], rows: Array, owners: list[list[str]]) -> bool:
+    """Say whether labels count or describe the fixes of tracks that `owners` already tell apart.
+
+    To split a track by remarks would cover its ground twice. So would two receivers side by side,
+    but both of those have names, and they do not take turns on one steady clock.
+    """
+    whole, parts = (list(_split(rows, own).values()) for own in (owners, [*owners, column]))
+    if len(parts) == len(whole):
+        return False
+    if sum(len(own) == 1 for own in parts) > len(rows) / 2:
+        return True
+    ticks = np.concatenate([np.diff(np.sort(own[:, 2])) for own in whole])
+    low, high = np.quantile(ticks, [0.25, 0.75]).round(3)
+    one_receiver = 0 < low == high or column.count("") > len(column) / 2
+    return one_receiver and _length(parts) > RETRACED * _length(whole)
 
 
 def _owners(column: Sequence[Any], usable: Array) -> list[str] | None:

@@ -22,16 +22,21 @@ HEADER_WITHIN = 200  # lines
 # Words in a heading that do not change what the column is.
 FILLER = {"dd", "decimal", "deg", "degree", "degrees", "gmt", "gps", "utc", "wgs", "wgs84", "84"}
 FILLER |= {"position", "point", "local"}
+AXES = {"lat", "latitude", "lon", "long", "longitude"}
 TOTALS = ("total", "totals", "sum", "grand total", "mean", "average")
 
 
 @cache
 def spelling(heading: str) -> str:
-    """Reduce a heading to its bare name: "Latitude (deg)" and "GPS_latitude" give "latitude"."""
+    """Reduce a heading to its bare name: "Latitude (deg)" and "GPS_latitude" give "latitude".
+
+    Something's latitude or longitude, such as "ship_lat", gives "*lat" or "*lon".
+    """
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", unicodedata.normalize("NFKC", heading))
     bare = re.sub(r"[(\[].*?[)\]]", "", spaced.casefold())
     words = re.findall(r"[^\W_]+", bare)
-    return "".join([word for word in words if word not in FILLER] or words)
+    words = [word for word in words if word not in FILLER] or words
+    return f"*{words[-1][:3]}" if words[1:] and words[-1] in AXES else "".join(words)
 
 
 @dataclass(frozen=True)
