@@ -126,6 +126,9 @@ def _with_closed_lines(
             notes.append(f"the line {line.name!r} does not end where it starts, so it is no area")
             if names and all(line.name != other.name for other in closed):
                 raise ValueError(f"{notes[-1]}; close it, or draw a polygon")
+    for line in closed:
+        if np.isfinite(line.parts[0][:, 2]).any():  # any search may end where it began
+            notes.append(f"the track {line.name!r} is taken as the outline of an area")
     if polygons and not names:
         # Beside polygons, a loop with times is a team's walk. One without may be meant as an area.
         for line in lines:

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from tableball.search.plan import blaming, suggestion, tidy
-from tableball.search.reading.tables import TOTALS, read_table, spelling
+from tableball.search.reading.tables import TOTALS, numbers, read_table, spelling
 
 ROUNDING = 0.02  # how far past 100% rounded figures may add up
 REST_OF_WORLD = ("row", "restoftheworld", "restofworld", "rowrestoftheworld", "rowrestofworld")
@@ -20,6 +20,9 @@ def read_poa(path: Path, segments: Collection[str]) -> dict[str, float]:
         assert names is not None
         assert texts is not None
         in_percent = bool(re.search(r"%|per ?cent", str(texts.name), re.IGNORECASE))
+        in_percent |= (
+            abs(numbers(texts[~names.str.lower().isin(TOTALS)]).sum() / 100 - 1) <= ROUNDING
+        )
         after = table.cells.get(table.headings.index(str(texts.name)) + 1)
         poa: dict[str, float] = {}
         for line, name, text in zip(names.index, map(tidy, names), map(tidy, texts), strict=True):

@@ -117,3 +117,10 @@ def test_netcdf_that_is_cut_short(tmp_path, engine, kept):
     path.write_bytes(path.read_bytes()[: int(kept * path.stat().st_size)])
     with pytest.raises(PlanError, match="cut short"):
         read_particles(path, None, [])
+
+
+def test_a_column_that_is_not_understood_is_named(incident):
+    rows = "".join(f"{n},45.77,14.36{n},{n + 1},0\n" for n in range(3))
+    cloud = incident.file("cloud.csv", "id,lat,lon,likelihood,depth\n" + rows)
+    [note] = incident.run(scenario=[{"name": "drift", "points": cloud, "sigma_m": 200}]).notes
+    assert note.startswith("cloud.csv: nothing is read from 'likelihood';")

@@ -127,6 +127,7 @@ def test_empty_segments_are_read_as_they_are(incident):
     "text",
     [
         "segment,poa\nA,0.4\nNA,0.25\n",
+        "segment,poa\nA,40\nNA,25\nROW,35\nTotal,100\n",
         "\ufeffConsensus\r\n\r\n Segment ;notes; POA (%)\r\nA;wet, steep;40\r\n;;\r\nNA;;25,0\r\n",
         'poa\tsegment\n"40 %"\tA\n25%\tNA\n65%\tTotal',
     ],

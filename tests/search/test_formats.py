@@ -333,7 +333,9 @@ def test_names_in_any_case_beside_an_empty_polygon(read, key, empty):
 def test_a_closed_track_is_an_area_and_an_open_one_is_not(incident):
     outline = box(0, -3000, 3000, 3000)
     sortie = {"name": "dog", "area": incident.gpx([*outline[:-1], (0, -2990)]), "pod": 0.5}
-    assert incident.run(sortie=[sortie]).cumulative_pos == pytest.approx(0.25, abs=1e-3)
+    result = incident.run(sortie=[sortie])
+    assert result.cumulative_pos == pytest.approx(0.25, abs=1e-3)
+    assert "is taken as the outline of an area" in result.notes[0]
     incident.gpx(outline[:-1])
     with pytest.raises(PlanError, match="does not end where it starts"):
         incident.run(sortie=[sortie])

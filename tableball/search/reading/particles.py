@@ -11,7 +11,15 @@ import xarray as xr
 
 from tableball.expr.kernels import Array
 from tableball.search.plan import blaming
-from tableball.search.reading.places import LATITUDES, TIMES, read_places, read_times, time_column
+from tableball.search.reading.places import (
+    DATES,
+    LATITUDES,
+    LONGITUDES,
+    TIMES,
+    read_places,
+    read_times,
+    time_column,
+)
 from tableball.search.reading.shapes import on_earth
 from tableball.search.reading.tables import Table, numbers, spelling
 
@@ -84,6 +92,7 @@ def _from_table(path: Path, time: datetime | None, notes: list[str]) -> tuple[Ar
     table, places = read_places(path, notes)
     weights = _weights(table, notes)
     seconds = read_times(table, time_column(table), dated=time is not None)
+    _note_unread(table, notes)
     column = table.column(*IDENTITIES)
     identity = None if column is None else column.to_numpy()
     repeats = column is not None and column.duplicated().any()
@@ -121,9 +130,28 @@ def _is_timed(table: Table) -> bool:
     return column is not None and column.nunique() > 1
 
 
-def _weights(table: Table, notes: list[str]) -> Array:
+def _note_unread(table: Table, notes: list[str]) -> None:
+    """Name the columns that vary and are not understood, since one may hold weights or times."""
+    known = (*LATITUDES, *LONGITUDES, *TIMES, *DATES, *IDENTITIES, *_weight_names(table))
+    unread = [
+        repr(heading)
+        for n, heading in enumerate(table.headings)
+        if heading and spelling(heading) not in known and table.cells[n].nunique() > 1
+    ]
+    if unread:
+        notes.append(
+            f"nothing is read from {', '.join(unread)}; a column of weights or times should be "
+            "headed weight or time"
+        )
+
+
+def _weight_names(table: Table) -> list[str]:
     alike = [name for name in map(spelling, table.headings) if "weight" in name or "prob" in name]
-    texts = table.column(*WEIGHTS, *alike)
+    return [*WEIGHTS, *alike]
+
+
+def _weights(table: Table, notes: list[str]) -> Array:
+    texts = table.column(*_weight_names(table))
     if texts is None:
         return np.ones(len(table.cells))
     if spelling(str(texts.name)) != "weight":
