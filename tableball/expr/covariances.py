@@ -30,6 +30,9 @@ EIGEN_COST = 0.5  # operations, as a multiple of the cube of its side
 # this factor beside that of N, and N's condition may be no more than this.
 MAX_DIAGONAL_SPREAD, MAX_CONDITION = 1e4, 1e6
 ROUNDING = 1e-15  # as a share of the largest entry, or of the largest eigenvalue for each row
+# K has a low rank if each eigenvalue is either rounding, or above this share of the largest.
+RANK_GAP = 1e-8
+LEAST_SHARE = 1e-13  # of the largest variance, or of a residual. Any less has under three digits
 
 type Summands = dict[Expr | None, Array]
 """Constant arrays, by the scalar that multiplies each. None stands for the number 1."""
@@ -41,6 +44,7 @@ class _Whitening(NamedTuple):
     matrix: Array
     variances: Expr
     log_determinant: float
+    is_lost: Expr = constant(0.0)  # whether rounding would decide the density
 
 
 def with_fixed_factors(log_density: Expr) -> Expr:
@@ -106,7 +110,8 @@ def _is_whole(matrix: Expr, factor: Expr) -> bool:
 
 def _half_log_determinant(whitening: _Whitening) -> Expr:
     logs = layout.broadcast(a.log(whitening.variances), whitening.matrix.shape[:1])
-    return a.sub(a.mul(0.5, a.total(logs)), whitening.log_determinant)
+    half = a.sub(a.mul(0.5, a.total(logs)), whitening.log_determinant)
+    return a.switch(whitening.is_lost, np.nan, half)
 
 
 def _is_definite(whitening: _Whitening) -> Expr:
@@ -156,9 +161,25 @@ def _of_both(first: _Whitening, diagonal: Array, scale: Expr, lower: Array) -> _
         return None
     second = lower + np.tril(lower, -1).T
     values, vectors = np.linalg.eigh(first.matrix @ second @ first.matrix.T)
-    values[(values < 0) & (values > -ROUNDING * len(values) * values.max())] = 0.0
+    values, least = _without_rounding(values)
     variances = a.add(first.variances, a.weigh(values, scale))
-    return _Whitening(vectors.T @ first.matrix, variances, first.log_determinant)
+    is_lost = a.apply("gt", a.mul(least, scale), first.variances) if least else first.is_lost
+    return _Whitening(vectors.T @ first.matrix, variances, first.log_determinant, is_lost)
+
+
+def _without_rounding(values: Array) -> tuple[Array, float]:
+    """Return K's eigenvalues, and the least noise beside K for which the density can be known.
+
+    Those of a low rank are exactly zero, and then only the residuals' own rounding is in the way.
+    Those of a smooth kernel fade into rounding, so they must be hidden by the noise.
+    """
+    largest = np.abs(values).max()
+    shares = np.abs(values) / largest
+    is_rounding = shares < ROUNDING * len(values)
+    if is_rounding.any() and shares[~is_rounding].min() > RANK_GAP:
+        return np.where(is_rounding, 0.0, values), LEAST_SHARE**2 * largest
+    least = LEAST_SHARE * largest if shares.min() < LEAST_SHARE else 0.0
+    return np.where(is_rounding & (values < 0), 0.0, values), least
 
 
 def _joined(summands: Iterable[tuple[Expr | None, Array]]) -> list[tuple[Expr, Array]]:

@@ -64,7 +64,7 @@ def _comparison(step: Expr) -> Sides | None:
     if not np.isfinite(cuts).all():
         return None
     if name in a.INEQUALITIES:
-        if (name in ("ge", "at_least")) == position_is_left and _may_tie(position):
+        if (name in ("ge", "at_least")) == position_is_left and may_tie(position):
             cuts = np.nextafter(cuts, -np.inf)  # so that a tie counts as passed
         outcomes = constant(1.0), constant(0.0)
     elif name == "abs":
@@ -75,7 +75,7 @@ def _comparison(step: Expr) -> Sides | None:
     return Sides(position, cuts, *(layout.broadcast(x, step.shape) for x in (passed, ahead)))
 
 
-def _may_tie(position: Expr) -> bool:
+def may_tie(position: Expr) -> bool:
     """Say whether a position may equal a cut. A continuous variable does with probability zero."""
     source = position.args[0] if position.op == "gather" else position
     return not isinstance(source, Variable) or source.discrete

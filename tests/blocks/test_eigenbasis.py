@@ -154,3 +154,41 @@ def test_the_plain_route_agrees(name, monkeypatch):
     assert evidence == pytest.approx(plain_evidence, abs=1e-7)
     np.testing.assert_allclose((mean - plain_mean) / plain_sd, 0, atol=1e-7)
     np.testing.assert_allclose(sd, plain_sd, 1e-7)
+
+
+def with_kernel(kernel, y):
+    with pm.Model() as model:
+        s, t = pm.HalfCauchy("s", 1), pm.HalfCauchy("t", 1)
+        pm.MvNormal("y", np.zeros(len(y)), s**2 * kernel + t**2 * np.eye(len(y)), observed=y)
+    return model
+
+
+def test_the_scale_of_one_shared_effect_has_no_variance():
+    """Its prior falls as 1 / s², and with a rank of one the likelihood falls only as 1 / s."""
+    marginal = tb.solve(with_kernel(np.ones((12, 12)), Y[:12]))["s"]
+    assert np.isfinite(marginal.mean())
+    assert marginal.std() == np.inf
+
+
+def test_a_low_rank_is_exact_however_slight_the_noise():
+    rank, s, t = 5, 1.0, 1e-7
+    basis, values = np.linalg.qr(GENES)[0], np.r_[np.arange(1.0, rank + 1), np.zeros(N - rank)]
+    sds = np.sqrt(s**2 * values + t**2)
+    with pm.Model() as model:
+        noise = t * pm.DiscreteUniform("multiple", 1, 2)
+        covariance = s**2 * (basis * values) @ basis.T + noise**2 * np.eye(N)
+        pm.MvNormal("y", np.zeros(N), covariance, observed=basis @ (sds * Y))
+    logs = [stats.norm.logpdf(sds * Y, 0, np.sqrt(values + (k * t) ** 2)).sum() for k in (1, 2)]
+    assert tb.solve(model).log_evidence == pytest.approx(special.logsumexp(logs, b=0.5), abs=1e-6)
+
+
+def test_rows_that_are_entered_twice_leave_no_posterior():
+    x = np.repeat(np.arange(8.0), 2)
+    with pytest.raises((tb.NoPosterior, tb.NoExactSolution)):
+        tb.solve(with_kernel(np.exp(-np.abs(x[:, None] - x)), np.sin(x)))
+
+
+def test_noise_that_is_finer_than_a_smooth_kernel_s_rounding_is_refused():
+    x = np.linspace(0, 3, 12)
+    with pytest.raises(tb.NoExactSolution):
+        tb.solve(with_kernel(np.exp(-((x[:, None] - x) ** 2) / 9), np.sin(x)))

@@ -119,3 +119,13 @@ def test_levels_that_fit_exactly_leave_no_posterior():
         pm.Normal("y", mean, pm.HalfNormal("s"), observed=np.where(T > 17, 0.1, 0.7))
         with pytest.raises((tb.NoPosterior, tb.NoExactSolution)):
             tb.solve()
+
+
+def test_a_knot_at_the_last_row_leaves_a_flat_slope_free():
+    t = np.arange(40.0)
+    y = np.maximum(t - 17, 0) + np.random.default_rng(0).normal(size=len(t))
+    with pm.Model() as model:
+        hinge = pt.maximum(t - pm.DiscreteUniform("knot", 0, 39), 0)
+        pm.Normal("y", pm.Flat("level") + pm.Flat("slope") * hinge, 1, observed=y)
+    with pytest.raises(tb.NoPosterior, match="improper"):
+        tb.solve(model)

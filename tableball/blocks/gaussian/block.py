@@ -65,7 +65,7 @@ class Gaussian(ClosedForm):
         if not as_written:
             adopt_recurrences(space, squares)
         self._rows: dict[Term, Rows] = {}
-        rows = [switched_rows(square, space) or self._whitened(square) for square in squares]
+        rows = [switched_rows(each, squares, space) or self._whitened(each) for each in squares]
         form = stacked(rows or [no_rows(space)])
         self._basis: Eigenbasis | None = None
         if not as_written and (diagonal := diagonalised(form, space)) is not None:

@@ -5,6 +5,8 @@ their triangular factor (`compression`). All of those are found by a prefix scan
 factorisations for each row (Blelloch 1990, "Prefix sums and their applications").
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from tableball import effort, memory
@@ -14,7 +16,7 @@ from tableball.expr.arrays import selection
 from tableball.expr.kernels import Array
 from tableball.expr.rows import Rows, stacked
 from tableball.expr.terms import Term
-from tableball.expr.thresholds import MAX_SWITCHED_COLUMNS, SortedRows, sides_of
+from tableball.expr.thresholds import MAX_SWITCHED_COLUMNS, SortedRows, may_tie, sides_of
 
 SCAN_TABLES = 10  # arrays with a triangle for each row, which are held at once
 SCAN_COST = 300  # operations for each cell of one such table
@@ -22,11 +24,16 @@ SCAN_COST = 300  # operations for each cell of one such table
 ROUNDING = 1e-14
 
 
-def switched_rows(square: Term, space: AffineSpace) -> Rows | None:
-    """Return few rows whose sum of squares is -2 times the term, if it switches at a position."""
+def switched_rows(square: Term, squares: Sequence[Term], space: AffineSpace) -> Rows | None:
+    """Return few rows whose sum of squares is -2 times a term, if it switches at a position."""
     if (found := sides_of([square.weight, square.base])) is None:
         return None
     (weight, base), height = found, square.base.size
+    # At a tie x - knot comes out as rounding and not as zero, which would hide that the rows leave
+    # a slope free. That is harmless only if another of the squares, such as a prior, holds it.
+    held = frozenset().union(*(other.base.variables for other in squares if other is not square))
+    if may_tie(base.position) and not square.base.variables.intersection(space.starts) <= held:
+        return None
     passed, ahead = Term(weight.passed, 2.0, base.passed), Term(weight.ahead, 2.0, base.ahead)
     both = stacked([row_for_each_element(side, space) for side in (passed, ahead)])
     width = len(both.keys)
