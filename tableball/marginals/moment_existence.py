@@ -5,7 +5,7 @@ passes through zero, or where the expression grows faster than the density falls
 the number of the first two moments that exist: 0, 1 or 2.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache, partial
 from typing import NamedTuple
 
@@ -17,7 +17,19 @@ from tableball.expr import algebra as a
 from tableball.expr import layout
 from tableball.expr.incidence import incidence
 from tableball.expr.kernels import Array, flatten
-from tableball.expr.nodes import Expr, PointDict, Variable, ancestry, evaluate, fold, in_order, node
+from tableball.expr.nodes import (
+    Expr,
+    PointDict,
+    Variable,
+    ancestry,
+    constant,
+    evaluate,
+    fold,
+    in_order,
+    node,
+    replace,
+)
+from tableball.expr.ranges import Range
 from tableball.factors import Factor
 from tableball.integrate.moments import TailClues
 from tableball.integrate.safeguards.existence import ElementSizes, finite_orders, log_sizes_of
@@ -32,6 +44,7 @@ from tableball.marginals.rounding import inner_ends
 from tableball.solving.part import Part
 
 MAX_PROBED_ELEMENTS = 64  # spread evenly, that are moved out to their far ends
+MAX_PROBED_SWITCHES = 2  # each of which adds twice as many lines again
 LINE_COST = 4_000  # operations for each element, to judge one line
 LINE_STEPS = 200  # in Python, for each line
 LEAST_RELATIVE_GAP = 1e-12  # a value that is nearer to a bound has too few digits of its distance
@@ -190,8 +203,34 @@ def orders_around(factors: Sequence[Factor], expr: Expr, draw: PointDict) -> Arr
 
     The variables are moved one element at a time, with the rest as they are in a draw. This
     guarantees that a moment that is lost along such a line is reported, since it is then lost
-    altogether. One that is lost only when several elements move together is not seen.
+    altogether. The elements of a joint prior are also scaled together, and a switch point is also
+    put at each of its ends. A moment that is lost only in some other joint move is not seen.
     """
+    draws = draw, *_with_switches_at_ends(factors, expr, draw)
+    return np.min([_orders_along_lines(factors, expr, each) for each in draws], axis=0)
+
+
+def _with_switches_at_ends(
+    factors: Sequence[Factor], expr: Expr, draw: PointDict
+) -> Iterator[PointDict]:
+    """Yield the draw with a switch point at each possible end, where a rate may get no data."""
+    continuous = {v for v in expr.variables if not v.discrete}
+    beside = {v for f in factors if f.variables & continuous for v in f.variables}
+    scalars = (v for v in in_order(beside) if v.discrete and v.size == 1)
+    switches = [v for v in scalars if np.isfinite(v.range[:2]).all()]
+    for switch in switches[:MAX_PROBED_SWITCHES]:
+        log_density = _log_density_of(factors, switch)
+        for end in switch.range[:2]:
+            moved = draw | {switch: np.full(draw[switch].shape, end)}
+            if (draw[switch] != end).all() and evaluate([log_density], moved)[0] > -np.inf:
+                yield moved
+
+
+def _log_density_of(factors: Sequence[Factor], variable: Variable) -> Expr:
+    return a.plus(*(a.total(f.log_density) for f in factors if variable in f.variables))
+
+
+def _orders_along_lines(factors: Sequence[Factor], expr: Expr, draw: PointDict) -> Array:
     orders = np.full(expr.size, 2)
     poles = denominators(expr)
     if poles is not None and denominators(poles) is not None:
@@ -199,7 +238,7 @@ def orders_around(factors: Sequence[Factor], expr: Expr, draw: PointDict) -> Arr
     exprs = [expr, log_magnitude(expr), *filter(None, [poles])]
     variables, skipped = in_order(expr.variables), np.zeros(expr.size, dtype=bool)
     for variable in variables:
-        log_density = a.plus(*(a.total(f.log_density) for f in factors if variable in f.variables))
+        log_density = _log_density_of(factors, variable)
         links = incidence(expr, {variable: 0}, variable.size)
         used = np.unique(links.indices)
         probed = used[:: 1 + len(used) * len(variables) // MAX_PROBED_ELEMENTS]
@@ -211,9 +250,32 @@ def orders_around(factors: Sequence[Factor], expr: Expr, draw: PointDict) -> Arr
                 orders[line.is_infinite_somewhere(log_density, expr)] = 0
             if not (variable.discrete and np.isfinite(variable.range[:2]).all()):
                 orders = np.minimum(orders, line.orders(log_density, *exprs))
+        if _has_joint_tail(factors, variable):
+            for row in np.unique(probed // variable.shape[-1]):
+                effort.spend(LINE_COST * expr.size, LINE_STEPS)
+                orders = np.minimum(orders, _scaled_orders(variable, row, draw, log_density, exprs))
     if orders.min() < 2:  # elements that were skipped are like the others, so are not trusted
         orders[skipped] = np.minimum(orders[skipped], 1)
     return orders
+
+
+def _has_joint_tail(factors: Sequence[Factor], variable: Variable) -> bool:
+    """Say whether a vector may be heavier than any element given the rest, as a Student's t is."""
+    is_joint = any(f.variable is variable and f.log_density.size < variable.size for f in factors)
+    is_free = variable.unbounded and not variable.discrete
+    return is_joint and is_free and not has_light_tails(factors, variable)
+
+
+def _scaled_orders(
+    variable: Variable, row: int, draw: PointDict, log_density: Expr, exprs: Sequence[Expr]
+) -> Array:
+    """Return the orders along the radius through a draw, for one row of a variable."""
+    length, radius = variable.shape[-1], Variable("radius", (), Range(0.0))
+    is_in_row = constant(layout.positions(variable.shape) // length == row)
+    scaled = a.mul(draw[variable][..., 0], a.switch(is_in_row, radius, 1.0))
+    log_density, *moved = replace([log_density, *exprs], {variable: scaled})
+    log_density = a.add(log_density, a.mul(length - 1, a.log(radius)))  # for the sphere's area
+    return _Line(radius, 0, draw | {radius: np.ones(1)}).orders(log_density, *moved)
 
 
 class _Line(NamedTuple):
