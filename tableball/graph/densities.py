@@ -147,7 +147,8 @@ def _normal(mu: Expr, sigma: Expr) -> Density:
 def _student_t(nu: Expr, mu: Expr, sigma: Expr) -> Density:
     def formula(x: Expr) -> Expr:
         exponent = div(add(nu, 1), 2)
-        height = sub(sub(gammaln(exponent), gammaln(div(nu, 2))), mul(0.5, log(mul(nu, np.pi))))
+        # A difference of log gammas would be lost in rounding as nu grows.
+        height = neg(add(apply("log_beta", div(nu, 2), 0.5), mul(0.5, log(nu))))
         fall = mul(exponent, log1p(div(power(div(sub(x, mu), sigma), 2), nu)))
         return sub(sub(height, log(sigma)), fall)
 

@@ -30,6 +30,7 @@ from tableball.expr.nodes import (
     replace,
 )
 from tableball.expr.ranges import Range
+from tableball.expr.thresholds import comparisons_in
 from tableball.factors import Factor
 from tableball.integrate.moments import TailClues
 from tableball.integrate.safeguards.existence import ElementSizes, finite_orders, log_sizes_of
@@ -215,12 +216,15 @@ def _with_switches_at_ends(
 ) -> Iterator[PointDict]:
     """Yield the draw with a switch point at each possible end, where a rate may get no data."""
     continuous = {v for v in expr.variables if not v.discrete}
-    beside = {v for f in factors if f.variables & continuous for v in f.variables}
-    scalars = (v for v in in_order(beside) if v.discrete and v.size == 1)
+    touching = [f.log_density for f in factors if f.variables & continuous]
+    beside = {v for log_density in touching for v in log_density.variables}
+    comparisons = (sides for sides in comparisons_in(touching) if sides.cuts.size > 1)
+    positions = {v for sides in comparisons for v in sides.position.variables}
+    scalars = (v for v in in_order(beside) if v.size == 1 and (v.discrete or v in positions))
     switches = [v for v in scalars if np.isfinite(v.range[:2]).all()]
     for switch in switches[:MAX_PROBED_SWITCHES]:
         log_density = _log_density_of(factors, switch)
-        for end in switch.range[:2]:
+        for end in switch.range[:2] if switch.discrete else inner_ends(switch.range):
             moved = draw | {switch: np.full(draw[switch].shape, end)}
             if (draw[switch] != end).all() and evaluate([log_density], moved)[0] > -np.inf:
                 yield moved

@@ -44,6 +44,8 @@ DRAWN_GROWTH = 8  # on top of it for draws, since a cdf needs closer nodes than 
 # and not by rejection.
 COPIES_PER_NODE = 1.5
 MOST_TRUNCATION = 0.1  # of a group's mass that may lie beyond its rule, or the total is unknown
+# Of a log-concave group's mass. With more on one node, its frame has missed a far narrower peak.
+MOST_ON_ONE_NODE = 0.999
 MEASURED_POINTS = 24  # at which the error is measured against finer rules
 
 
@@ -134,7 +136,10 @@ class Plate(Block):
         def judge(grid: Grid) -> tuple[list[Array], Errors]:
             roughness, truncation, reach = self.expected(grid.errors)
             gap = np.abs(copies @ grid.errors.roughness)
-            totals = np.stack([copies @ grid.log_mass, gap, truncation.max(axis=0)])
+            total = copies @ grid.log_mass
+            if self._groups.is_log_concave:
+                total[_has_missed_a_peak(grid)] = np.nan
+            totals = np.stack([total, gap, truncation.max(axis=0)])
             return [totals], Errors(
                 copies[:, None] * roughness, copies[:, None] * truncation, reach
             )
@@ -314,6 +319,17 @@ class Plate(Block):
             raise NoExactSolution("it involves too many groups of a plate at once")
         pieces = [self.integrals_of(groups, own) for own in cohorts_of(groups, groups.queried)]
         return outcomes_in(pieces, partial(self.refinement, allowed=self.tolerance), expr.size)
+
+
+def _has_missed_a_peak(grid: Grid) -> Array:
+    """Mark the points at which all of some group's mass is on one node, so its sum says nothing.
+
+    A non-centred effect's peak narrows as its spread grows. Far out, such sums would stand still,
+    and so deny the spread a mean.
+    """
+    is_missed = np.abs(grid.errors.roughness) > MOST_ON_ONE_NODE
+    is_missed[is_missed] = grid.weights[is_missed].max(axis=-1) > MOST_ON_ONE_NODE
+    return is_missed.any(axis=0)
 
 
 def _usual_cost(integrals: Integrals, is_log_concave: bool) -> float:
