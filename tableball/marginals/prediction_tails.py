@@ -29,14 +29,15 @@ def trusted_orders(solution: Solution, expr: Expr, draw: PointDict) -> Array:
     """Do as `orders_around` does, but trust no variance if a prediction's parents may have none.
 
     This guarantees that the location and the scale of each prediction behind the expression have
-    been probed too. The parents of a family with no location and scale are not.
+    been probed too, as has any exp among its parameters. The other parents of a family are not.
     """
     orders = _probed_orders(solution, expr, draw)
     _, leaves = solution.sources_of(expr.variables)
     if not leaves or has_light_tails(solution.factors, expr):
         return orders
-    pairs = (solution.leaves[leaf].location_scale or () for leaf in leaves)
-    for parameter in dict.fromkeys(x for pair in pairs for x in pair if x.variables):
+    parameters = [x for leaf in leaves for x in solution.leaves[leaf].location_scale or ()]
+    parameters += [x for leaf in leaves for x in exponential_parameters(solution, leaf)]
+    for parameter in dict.fromkeys(x for x in parameters if x.variables):
         if (_probed_orders(solution, parameter, draw) < 2).any():
             return np.minimum(orders, 1)
     return orders
@@ -48,6 +49,16 @@ def _probed_orders(solution: Solution, expr: Expr, draw: PointDict) -> Array:
     unneeded = solution.leaves.keys() - set(needed)
     factors = [factor for factor in solution.factors if factor.variable not in unneeded]
     return orders_around(factors, expr, draw)
+
+
+def exponential_parameters(solution: Solution, expr: Expr) -> list[Expr]:
+    """List the exps of an unbounded prediction's parents that may lack a mean or a variance."""
+    if not isinstance(expr, Variable) or np.isfinite(expr.range[:2]).all():
+        return []
+    if (prior := solution.leaves.get(expr)) is None:
+        return []
+    exps = (x for x in exponentials_in(prior.log_density) if expr not in x.variables)
+    return [x for x in exps if x.variables and not has_light_tails(solution.factors, x)]
 
 
 def has_unknown_tail(leaves: Mapping[Variable, Factor], expr: Expr) -> bool:

@@ -14,6 +14,7 @@ from tableball import allowance, limits
 from tableball.errors import Refusal, RefusalKind, attempt
 from tableball.expr import algebra as a
 from tableball.expr import layout
+from tableball.expr.kernels import Array
 from tableball.expr.nodes import Expr, Variable
 from tableball.marginals import leaves
 from tableball.marginals.augmentation import abrupt_in
@@ -24,10 +25,11 @@ from tableball.marginals.contests import as_victory, standings_of
 from tableball.marginals.continuous_functions import continuous_elements, element_picker
 from tableball.marginals.discrete import Atoms, Discrete
 from tableball.marginals.distribution import Distribution
-from tableball.marginals.empirical import from_weighted_draws, sampled_moments
+from tableball.marginals.empirical import checked, from_weighted_draws, sampled_moments
 from tableball.marginals.enumeration import enumerated
 from tableball.marginals.new_counts import new_count
 from tableball.marginals.plates.marginal import event_on_plate, on_plate
+from tableball.marginals.prediction_tails import exponential_parameters
 from tableball.marginals.rao_blackwell import conditional_mixture
 from tableball.marginals.shared_conditionals import SharedConditionals
 from tableball.marginals.step_functions import is_discrete, of_step_function
@@ -47,9 +49,30 @@ class Marginals:
         if expr not in self._found:
             for rule in RULES:
                 if (answer := rule(self, expr)) is not None:
-                    self._found[expr] = answer
+                    self._found[expr] = self._with_tails_checked(expr, answer)
                     break
         return self._found[expr]
+
+    def _with_tails_checked(self, expr: Expr, found: Distribution) -> Distribution:
+        """Give a prediction no moment that an exp among its parameters is known to lack.
+
+        Its own nodes, or its window, cannot show that: the exp overflows long before its mass is
+        felt. A Poisson count for a new group, whose spread is unknown, is such.
+        """
+        if not (exps := exponential_parameters(self.solution, expr)):
+            return found
+
+        @cache
+        def order() -> int:
+            outcomes = (attempt(lambda x: self(x).moments(np.arange(x.size)), x) for x in exps)
+            known = [x[:2] for x in outcomes if not isinstance(x, Refusal)]
+            return min((np.isfinite(x).all(axis=1).sum() for x in known), default=2)
+
+        def moments(elements: Array) -> Array:
+            return checked(found.moments(elements), np.full(len(elements), order()))
+
+        numbers, places = np.zeros(expr.size, np.intp), np.arange(expr.size)
+        return ByElement(lambda _: found, numbers, places, found.discrete, moments)
 
 
 def constant(marginals: Marginals, expr: Expr) -> Distribution | None:

@@ -106,8 +106,13 @@ def _improves(rare: Estimate, plain: Estimate) -> bool:
 
 
 def _exact_if_quick(marginals: Marginals, expr: Expr, draws: int) -> Estimate | Refusal | None:
-    """Try the marginals, but not for an array whose elements would take far longer than draws."""
-    if expr.size <= FEW_ELEMENTS:
+    """Try the marginals, but not if they would take far longer than draws.
+
+    That can happen for a long array, or for a predicted count whose window must follow a long tail.
+    """
+    leaves = expr.variables & marginals.solution.leaves.keys()
+    has_open_count = any(v.discrete and v.range.high == np.inf for v in leaves)
+    if expr.size <= FEW_ELEMENTS and not has_open_count:
         return attempt(_exact, marginals, expr)
     with (
         suppress(OutOfEffort),

@@ -79,3 +79,14 @@ def test_slices_that_no_polynomial_fits_are_evaluated():
     line, u = np.arange(200) % 4, np.linspace(-1, 1, 200)
     found = on_smooth_slices(target, 0, positions, np.array([-1.0, 1.0]))(line, u)
     np.testing.assert_allclose(found, on_slices(target, 0, positions)(line, u), atol=1e-8)
+
+
+@pytest.mark.parametrize("top", [10, 12])
+def test_a_knot_that_can_reach_the_last_row_is_improper_under_a_flat_slope(top):
+    x = np.linspace(0, 10, 60)
+    y = 0.8 * np.maximum(x - 6, 0) + np.random.default_rng(0).normal(0, 0.3, 60)
+    with pm.Model():
+        bend = pm.Flat("bend") * pt.maximum(x - pm.Uniform("knot", 0, top), 0)
+        pm.Normal("y", pm.Flat("level") + bend, pm.HalfNormal("sigma"), observed=y)
+        with pytest.raises(tb.NoExactSolution, match=r"improper.* knot nears its bound"):
+            tb.solve()

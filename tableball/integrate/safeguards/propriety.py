@@ -22,6 +22,8 @@ from tableball.integrate.target import Axis, Target
 # At a tie, a level slope counts only if the last probe holds this log share of the whole mass.
 # It diverges as a logarithm does, so with less it would add nothing within the range of floats.
 NOTICEABLE_LOG_MASS = -20.0
+# Within this log distance a value keeps its digits, so an infinite density is not due to rounding.
+ORDINARY_LOG_DISTANCE = 8.0
 
 
 def check_ray_ends(target: Target, rays: Rays, log_mass: float, slope: float) -> None:
@@ -32,6 +34,8 @@ def check_ray_ends(target: Target, rays: Rays, log_mass: float, slope: float) ->
     logs = _normalised_on(rays, target, log_mass)
     # A slope that is negative, and still decreasing, is that of a tail that converges.
     [ray] = diverging_ray(rays, logs[None], target.afresh(), slope, steady=slope < 0)
+    if ray == NO_RAY and slope < 0:
+        ray = _diverging_between_bounds(rays, logs, target)
     if ray != NO_RAY:
         way, names = _describe(rays, ray, target.axes)
         raise DivergesFarOut(
@@ -62,6 +66,28 @@ def check_ties(target: Target, centre: Array, log_mass: float) -> None:
 
 def _normalised_on(rays: Rays, target: Target, log_mass: float) -> Array:
     return target.afresh()(rays.columns).reshape(rays.log_distances.shape) - log_mass
+
+
+@np.errstate(all="ignore")
+def _diverging_between_bounds(rays: Rays, logs: Array, target: Target) -> int:
+    """Look again along the axes that have two bounds, where rounding blurs a slope of zero.
+
+    A knot with a flat change of slope is such. The density grows without limit as the knot nears
+    the last row, and is infinite past it.
+    """
+    is_bounded = np.array([axis.infinite_ends == (False, False) for axis in target.axes])
+    moves = rays.points[..., 0] != rays.centre[:, None]
+    is_own = ~moves[~is_bounded].any(axis=0)
+    if not is_own.any():
+        return NO_RAY
+    unknown = is_own[:, None] & np.isnan(logs) & (rays.log_distances <= ORDINARY_LOG_DISTANCE)
+    if unknown.any():  # which is all that a target says of an infinite density
+        is_infinite = target.log_density(rays.points[:, unknown]) == np.inf
+        if is_infinite.any():
+            return int(np.nonzero(unknown)[0][is_infinite.argmax()])
+    logs = np.where(is_own[:, None], logs, np.nan)
+    [ray] = diverging_ray(rays, logs[None], target.afresh(), LEVEL_SLOPE, steady=True)
+    return int(ray)
 
 
 def _diverging_into_tie(rays: Rays, target: Target, log_mass: float) -> int:
