@@ -49,7 +49,7 @@ class DrawingJob(NamedTuple):
             rival = mcmc_operations([*reading.priors, *reading.likelihoods], sampling.draws)
             sampling = sampling._replace(mcmc_operations=rival)
             limit = limit_on_success(sampling)
-        with threads.using(self.cores), effort.limited_to(limit):
+        with threads.using(self.cores), threads.one_blas_thread(), effort.limited_to(limit):
             posterior = posterior_of(reading, self.powers, sampling=sampling)
             if sampling is not None and sampling.insist and posterior.route != "importance":
                 raise NoExactSolution(

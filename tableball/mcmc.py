@@ -19,6 +19,8 @@ from tableball.posterior.tempering import check_shape
 
 # These learn of the posterior only through the model's log density, so they follow a power.
 _TEMPERABLE_STEPS = (*STEP_METHODS, pm.DEMetropolis, pm.DEMetropolisZ)
+CHECKED_ELEMENTS = 20  # of a variable, each of which takes ArviZ a few milliseconds
+BATCHES = 10  # in a chain, which are long enough to show an effective sample size that is too low
 
 
 def sample_by_mcmc(model: pm.Model, powers: Mapping[str, Array], **options: Any) -> xr.DataTree:
@@ -59,12 +61,39 @@ def _check_convergence(idata: xr.DataTree, model: pm.Model, quiet: bool) -> None
     # PyMC's checks only log, and they need a free variable to look at.
     if not quiet and any(rv.name in idata["posterior"] for rv in model.free_RVs):
         with np.errstate(all="ignore"):
-            log_warnings(run_convergence_checks(idata, model))
+            log_warnings(run_convergence_checks(_worst_mixed(idata, model), model))
     if frozen := _frozen(idata, model):
         warn(
             f"Some chains never moved: {', '.join(frozen)}. R-hat and ESS do not show this. "
             "Unless the data make those values certain, the draws are not from the posterior."
         )
+
+
+def _worst_mixed(idata: xr.DataTree, model: pm.Model) -> xr.DataTree:
+    """Return the draws with each long variable cut down to the elements that mix worst.
+
+    The checks report only the worst element, and on them all can take longer than the sampling.
+    """
+    posterior, kept = idata["posterior"], {}
+    for name in (rv.name for rv in model.free_RVs if rv.name in posterior):
+        values = posterior[name].to_numpy()
+        values = values.reshape(*values.shape[:2], -1)
+        if values.shape[2] > CHECKED_ELEMENTS and values.shape[1] >= BATCHES:
+            spread = np.abs(values - values.mean(axis=(0, 1)))  # in which chains may differ too
+            shares = np.fmax(_share_between_batches(values), _share_between_batches(spread))
+            values = values[..., np.argsort(-shares)[:CHECKED_ELEMENTS]]
+        kept[name] = (("chain", "draw", f"{name}_element"), values)
+    groups = {name: node.to_dataset() for name, node in idata.children.items()}
+    return xr.DataTree.from_dict(groups | {"posterior": xr.Dataset(kept)})
+
+
+def _share_between_batches(values: Array) -> Array:
+    """Return the share of each element's variance that lies between runs of successive draws.
+
+    That is the method of batch means. Slow mixing raises it, and so do chains that disagree.
+    """
+    means = [batch.mean(axis=1) for batch in np.array_split(values, BATCHES, axis=1)]
+    return np.var(means, axis=(0, 1)) / values.var(axis=(0, 1))
 
 
 def _frozen(idata: xr.DataTree, model: pm.Model) -> list[str]:

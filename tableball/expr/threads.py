@@ -20,7 +20,8 @@ from tableball import memory
 MAX_DEFAULT_THREADS = 4  # as for `pm.sample`. More would mostly wait for Python's lock
 
 _cores: ContextVar[int | None] = ContextVar("cores", default=None)
-_busy = Lock()  # held while work is spread, since the limit on BLAS is one for the whole process
+_busy = Lock()  # held while work is spread
+_blas_is_limited = Lock()  # held by whoever set that limit, which is one for the whole process
 
 
 @contextmanager
@@ -37,6 +38,22 @@ def using(cores: int | None) -> Iterator[None]:
         yield
     finally:
         _cores.reset(token)
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Hold BLAS to one thread within a block, unless that is so already.
+
+    On many small products its threads mostly wait, and meanwhile take the CPUs from other work.
+    """
+    if not _blas_is_limited.acquire(blocking=False):
+        yield
+        return
+    try:
+        with _thread_pools().limit(limits=1, user_api="blas"):
+            yield
+    finally:
+        _blas_is_limited.release()
 
 
 def available() -> int:
@@ -56,7 +73,7 @@ def spread[Task, Result](function: Callable[[Task], Result], tasks: Sequence[Tas
     if len(tasks) < 2 or not _busy.acquire(blocking=False):
         return [function(task) for task in tasks]
     try:
-        with _thread_pools().limit(limits=1, user_api="blas"):
+        with one_blas_thread():
             return _on_threads(function, tasks, min(available(), len(tasks)))
     finally:
         _busy.release()

@@ -66,7 +66,7 @@ class Marginals:
         def order() -> int:
             outcomes = (attempt(lambda x: self(x).moments(np.arange(x.size)), x) for x in exps)
             known = [x[:2] for x in outcomes if not isinstance(x, Refusal)]
-            return min((np.isfinite(x).all(axis=1).sum() for x in known), default=2)
+            return min((int(np.isfinite(x).all(axis=1).sum()) for x in known), default=2)
 
         def moments(elements: Array) -> Array:
             return checked(found.moments(elements), np.full(len(elements), order()))

@@ -11,6 +11,9 @@ from tableball.solving.solution import Solution
 
 # 32 MB for an array. A batch of draws has a fixed cost too, so smaller ones would be slower.
 CELLS_AT_ONCE = 4_000_000
+# Expressions are evaluated in arrays of 2 MB, whose memory is used again, unless that would leave
+# so few draws in each that their fixed cost would tell.
+EVALUATED_CELLS, FEWEST_EVALUATED = 250_000, 200
 
 
 def draws_of(
@@ -37,13 +40,14 @@ def _points(
     """Yield draws of the free variables, in batches that leave room for `width` cells each."""
     # The batches that are drawn do not depend on the width, so neither do a seed's draws.
     free = sum(factor.variable.size for factor in solution.factors if factor.variable)
-    for start, stop in _batches(count, free):
+    evaluated_cells = min(CELLS_AT_ONCE, max(EVALUATED_CELLS, FEWEST_EVALUATED * width))
+    for start, stop in _batches(count, free, CELLS_AT_ONCE):
         point = solution.draw(stop - start, rng)
-        for low, high in _batches(stop - start, width):
+        for low, high in _batches(stop - start, width, evaluated_cells):
             some: PointDict = {variable: x[..., low:high] for variable, x in point.items()}
             yield slice(start + low, start + high), some
 
 
-def _batches(count: int, width: int) -> Iterator[tuple[int, int]]:
-    step = max(1, CELLS_AT_ONCE // max(1, width))
+def _batches(count: int, width: int, cells: int) -> Iterator[tuple[int, int]]:
+    step = max(1, cells // max(1, width))
     return ((start, min(start + step, count)) for start in range(0, count, step))

@@ -12,6 +12,7 @@ Each function below wraps the next. From the innermost outwards, these are tried
 
 from bisect import bisect_left
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import partial
 from math import inf, isnan
 
@@ -26,6 +27,7 @@ from tableball.errors import (
     attempt,
     require,
 )
+from tableball.expr import threads
 from tableball.expr.terms import conditions
 from tableball.factors import Factor
 from tableball.integrate.sampling import Sampling
@@ -49,7 +51,8 @@ def solve_by_any_route(
     """Solve a part by the first of some plans that works, or raise the refusal of the first."""
     refusals = []
     for plan in routes:
-        with limited_solving(plan, sampling):
+        blas = threads.one_blas_thread() if plan.roles.integrated else nullcontext()
+        with blas, limited_solving(plan, sampling):
             outcome = attempt(_exactly_or_by_sampling, plan, sampling, hints)
         if isinstance(outcome, Part) or outcome.kind is RefusalKind.DIVERGENT:
             return require(outcome)

@@ -4,6 +4,7 @@ from threading import Barrier, get_ident
 
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from tableball.expr import threads
 
@@ -29,3 +30,15 @@ def test_an_error_reaches_the_caller_and_later_work_may_nest():
         with pytest.raises(ZeroDivisionError):
             threads.spread(lambda x: 1 / x, [1, 0, 2])
         assert threads.spread(lambda x: threads.spread(abs, [x, -x]), [1, 2]) == [[1, 1], [2, 2]]
+
+
+def test_blas_is_held_to_one_thread_and_let_go():
+    def blas_threads():
+        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+    with threadpool_limits(2, user_api="blas"):
+        with threads.one_blas_thread():
+            with threads.one_blas_thread():
+                pass
+            assert blas_threads() == {1}
+        assert blas_threads() == {2}

@@ -215,7 +215,8 @@ def _along_the_profile(target: Target, known: Modes, scale: int) -> Modes:
     outwards = np.zeros(tops.shape)
     outwards[:, scale] = PROFILE_STEP * (starts[:, scale] - place[scale])
     heights, beyond = heights_at(target, np.stack([tops, tops + outwards])).reshape(2, 2, -1)
-    rises = (np.diff(heights, prepend=known.height[0]) > 0) | (beyond > heights)
+    nearer = np.insert(heights[:, :-1], 0, known.height[0], axis=1)
+    rises = (heights > nearer) | (beyond > heights)
     known = known._replace(visits=np.full(1, STARTS))
     return climb(target, tops[rises.ravel()], known) if rises.any() else known
 
