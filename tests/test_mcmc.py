@@ -10,7 +10,7 @@ import tableball as tb
 
 
 def shifted(draws):
-    return draws + [[0], [0], [0], [0.6]]
+    return draws + np.array([[0], [0], [0], [0.6]])
 
 
 def wider(draws):
