@@ -19,6 +19,7 @@ type Array = NDArray[Any]
 LARGE_BETA_COUNTS = 1e4  # past this sum of its arguments, log B comes from Stirling's formula
 STIRLING_SERIES_START = 100  # past this, three terms of Stirling's series are exact to rounding
 SUM_ROUNDING = 1e-15  # the error of a sum, as a share of the sizes of its terms
+ROWS_IN_TURN = 128  # are added one after another, as in the blocks of NumPy's own pairwise sum
 # A sum of log densities is unknown if its error is past so many nats, plus this share of itself.
 MAX_SUM_ERROR, MAX_SUM_ERROR_SHARE = 1e-2, 1e-6
 LOG1MEXP_SWITCH = -0.7  # about log(1/2), where its two formulas are equally accurate
@@ -66,6 +67,19 @@ def _stirling_remainder(x: Array) -> Array:
     direct = special.gammaln(x) - (x - 0.5) * np.log(x) + x - 0.5 * np.log(2 * np.pi)
     series = (1 / 12 - (1 / 360 - 1 / (1260 * x**2)) / x**2) / x
     return np.where(x > STIRLING_SERIES_START, series, direct)
+
+
+def sum_rows(x: Array) -> Array:
+    """Sum over the first axis, with a rounding error that hardly grows with its length.
+
+    NumPy sums pairwise only along the axis that is contiguous. Along any other it adds in turn, and
+    a long sum is then so noisy that quadrature takes the noise for detail.
+    """
+    whole = len(x) - len(x) % ROWS_IN_TURN
+    if not whole:
+        return x.sum(axis=0)
+    blocks = x[:whole].reshape(whole // ROWS_IN_TURN, ROWS_IN_TURN, *x.shape[1:])
+    return sum_rows(blocks.sum(axis=1)) + x[whole:].sum(axis=0)
 
 
 def add_logs(*terms: Array) -> Array:

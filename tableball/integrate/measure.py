@@ -27,6 +27,9 @@ from tableball.integrate.target import Axis, Target
 # Small arrays stay in the processor's cache, but short batches spend their time in Python.
 POINTS_AT_ONCE = 10_000  # the best batch for a density of one cell for each point,
 ORDINARY_STEPS = 30  # and of up to this many array operations
+# NumPy's innermost loop runs over the points. If they are fewer than this, it is quicker to take
+# them one by one, so that the loop runs over the data.
+FEWEST_POINTS_AT_ONCE = 8
 PAIRS_AT_ONCE = 2**22  # of a point and a state, whose log densities take 32 MB
 CELLS_PER_NODE = 8  # beside its coordinates, while the nodes of all the states are made
 
@@ -120,7 +123,8 @@ class Measure:
         overhead = max(1, self.steps / ORDINARY_STEPS)
         quickest = POINTS_AT_ONCE * sqrt(overhead / width)
         largest = 2 * memory.cells_at_once() / width
-        return max(int(min(quickest, largest)), 1)
+        size = int(min(quickest, largest))
+        return size if size >= FEWEST_POINTS_AT_ONCE else 1
 
     def map(self, function: Function, u: Array, state: Array, width: int = 1) -> Array:
         """Call a function on many points, a few at a time."""

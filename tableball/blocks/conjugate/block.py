@@ -30,7 +30,7 @@ from tableball.errors import Refusal
 from tableball.expr import algebra as a
 from tableball.expr import layout
 from tableball.expr.arrays import distinct
-from tableball.expr.kernels import Array, add_logs, flatten
+from tableball.expr.kernels import Array, add_logs, flatten, sum_rows
 from tableball.expr.nodes import (
     Expr,
     PointDict,
@@ -121,7 +121,7 @@ class Conjugate(ClosedForm):
     def log_mass(self, point: PointDict) -> Array:
         """Return the log normaliser, or +inf where a parameter is not positive."""
         shares = self.log_mass_shares(point)
-        return np.where((shares == np.inf).any(axis=0), np.inf, shares.sum(axis=0))
+        return np.where((shares == np.inf).any(axis=0), np.inf, sum_rows(shares))
 
     def log_mass_shares(self, point: PointDict) -> Array:
         """Return each element's log normaliser, or +inf where a parameter is not positive."""
@@ -238,7 +238,7 @@ class _Normalised(Conjugate):
     def log_mass(self, point: PointDict) -> Array:
         """Return the log of the ratio, or +inf where a parameter is not positive."""
         shares, [normaliser] = super().log_mass_shares(point), evaluate([self._normaliser], point)
-        logs = add_logs(shares.sum(axis=0), normaliser)
+        logs = add_logs(sum_rows(shares), normaliser)
         logs = np.where((shares == np.inf).any(axis=0), np.inf, logs)
         is_modest = np.broadcast_to(np.abs(normaliser) < HUGE_NORMALISER, logs.shape)
         if (huge := np.flatnonzero(~is_modest)).size:
@@ -254,7 +254,7 @@ class _Normalised(Conjugate):
         if self._family is BETA:
             conditions.append(prior[1] >= LEAST_SHAPE)
         applies = reduce(np.logical_and, (flatten(x, 1).all(axis=0) for x in conditions))
-        ratios = flatten(self._family.log_ratio(prior, added), 1).sum(axis=0)
+        ratios = sum_rows(flatten(self._family.log_ratio(prior, added), 1))
         return np.where(applies, ratios, np.nan)
 
 

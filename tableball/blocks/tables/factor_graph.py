@@ -15,7 +15,7 @@ from tableball.blocks.tables.running_sums import with_running_sums
 from tableball.blocks.tables.stacks import Stack, arrange
 from tableball.blocks.tables.tabulation import Tabulation, check_size, tables_for
 from tableball.expr.incidence import starts_of
-from tableball.expr.kernels import Array, add_logs
+from tableball.expr.kernels import Array, add_logs, sum_rows
 from tableball.expr.nodes import Expr, PointDict, batch_of
 
 MEMBERS_AT_ONCE = 2_000  # of a stack, so that their tables stay in the processor's cache
@@ -198,7 +198,7 @@ class FactorGraph:
 
     def _forward(self, tabulated: list[Array], keep: bool, by_vertex: bool) -> _ForwardPass:
         constants = self.arrangement.constants
-        of_constants = [tabulated[rows.source][rows.key].sum(axis=0) for rows in constants]
+        of_constants = [sum_rows(tabulated[rows.source][rows.key]) for rows in constants]
         of_members, products = [], []
         for stack in self.arrangement.stacks:
             log_masses, own_products = _forward_stack(stack, stack.tables(tabulated), keep)
@@ -206,7 +206,7 @@ class FactorGraph:
             products.append(own_products)
         if by_vertex:
             return _ForwardPass(self._by_vertex(of_constants, of_members), products)
-        of_stacks = [log_masses.sum(axis=0) for log_masses in of_members]
+        of_stacks = [sum_rows(log_masses) for log_masses in of_members]
         return _ForwardPass(add_logs(*of_constants, *of_stacks), products)
 
     def _by_vertex(self, of_constants: list[Array], of_members: list[Array]) -> Array:
