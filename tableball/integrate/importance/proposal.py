@@ -59,6 +59,12 @@ class Proposal:
         """Return a normal, with its defensive share."""
         return cls(centre, root, scales, np.ones((len(centre), 1)), np.ones((len(centre), 1)))
 
+    def of_scales(self) -> "Proposal":
+        """Return the marginal distribution of the scales."""
+        own = slice(self.scales)
+        centre, root = self.centre[own], self.root[own, own]
+        return Proposal(centre, root, self.scales, self.left[own], self.right[own], self.mixtures)
+
     @property
     def _warped(self) -> Array:
         return np.flatnonzero((self.left != 1) | (self.right != 1))

@@ -16,6 +16,7 @@ from tableball.errors import BudgetExceeded, NotConverged
 from tableball.expr.kernels import Array
 from tableball.integrate.contract import RandomIntegrator, Survey
 from tableball.integrate.importance.adaptation import adapted, without_tail
+from tableball.integrate.importance.far_mass import check_tails_reached
 from tableball.integrate.importance.mode import find_mode
 from tableball.integrate.importance.proposal import Proposal
 from tableball.integrate.importance.rejection import cap_for, draw_under_cap
@@ -64,6 +65,7 @@ class ImportanceSampler(RandomIntegrator):
         self._sampling, self._values = survey.sampling, survey.aids.values
         rng, tolerance = np.random.default_rng(survey.sampling.seed), survey.sampling.tolerance
         self._space, mode = find_mode(Space(target, survey.aids.field), survey.aids, tolerance, rng)
+        of_scales = self._space.of_scales()  # before any surrogate stands in for it
         if survey.aids.one_mode and self._space.field is None:
             target, mode, self.bias = normal_surrogate(target, mode, tolerance, rng)
             self._space = Space(target, None)
@@ -74,6 +76,8 @@ class ImportanceSampler(RandomIntegrator):
         with progress_bar("Importance sampling", survey.sampling.progressbar) as report:
             self._proposal, stream, pilot = self._adapt(self._laplace(mode), rng)
             self.sample, error = self._grown(pilot, stream, rng, report)
+        if not survey.aids.one_mode:
+            check_tails_reached(of_scales, mode, tolerance, self._proposal.of_scales())
         self.log_mass, self.error = self.sample.log_mass, error + self.bias
 
     def _laplace(self, mode: Modes) -> Proposal:
