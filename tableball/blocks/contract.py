@@ -116,6 +116,10 @@ class Block(ABC):
         """Return the error of `log_mass` over some weighted points, if it has a `tolerance`."""
         return 0.0
 
+    def rounding_error(self, point: PointDict) -> float:
+        """Return what the size of its constants costs at a point: in nats, and as much in sds."""
+        return 0.0
+
     def has_conditional(self, expr: Expr) -> bool:
         """Say whether `conditional` has an answer. A block may have a quicker way to tell."""
         return self.conditional(expr) is not None

@@ -272,6 +272,13 @@ class Measure:
         """Return a few weighted points, for an average that needs only its first digit."""
         return self.nodes(0)
 
+    @cached_property
+    def typical(self) -> tuple[Array, Array]:
+        """The coordinates and the state of one heavy node, as a batch of one."""
+        nodes = self.rough_nodes()
+        heaviest = [nodes.log_weights.argmax()]
+        return nodes.u[:, heaviest], nodes.state[heaviest]
+
     @allowance.kept_work()
     def _nodes(self, level: int) -> Nodes:
         """Return the integrator's nodes, with the weight of each shared out among the states."""

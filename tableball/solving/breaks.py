@@ -27,6 +27,20 @@ def breaks_of(plan: PartPlan, coordinates: Coordinates) -> Breaks:
     """Return the breaks of the positions that each move with just one axis."""
     if plan.roles.sampling or len(coordinates.axes) > MAX_BROKEN_DIMENSIONS:
         return {}
+    return _breaks(plan, coordinates)
+
+
+def places_past_breaks(plan: PartPlan, coordinates: Coordinates) -> dict[int, Array]:
+    """Return, for each axis that has breaks, a place before them all and one after them all."""
+    places = {}
+    for axis, breaks in _breaks(plan, coordinates).items():
+        first, last = breaks.min(), breaks.max()
+        usual_gap = (last - first) / breaks.shape[1]
+        places[axis] = np.array([first - usual_gap, last + usual_gap])
+    return places
+
+
+def _breaks(plan: PartPlan, coordinates: Coordinates) -> Breaks:
     cuts: dict[Expr, list[Array]] = defaultdict(list)
     for sides in comparisons_in([factor.log_density for factor in plan.factors]):
         if sides.cuts.size > 1 and sides.position.variables <= set(plan.roles.integrated):

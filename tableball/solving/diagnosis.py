@@ -6,13 +6,14 @@ from math import inf
 import numpy as np
 
 from tableball import supports
-from tableball.errors import NoPosterior, NotConverged
+from tableball.errors import DivergesFarOut, NoPosterior, NotConverged
 from tableball.expr.algebra import INEQUALITIES
 from tableball.expr.kernels import Array, flatten
 from tableball.expr.nodes import PointDict, Variable, ancestry, evaluate
 from tableball.factors import Factor
 from tableball.integrate.target import Diverges, NoMass
 from tableball.planning.part_plan import Collapse
+from tableball.solving.breaks import places_past_breaks
 from tableball.solving.part import Part
 
 NAMES_SHOWN = 8  # more would bury the cause
@@ -45,6 +46,26 @@ def check_constants(collapse: Collapse) -> None:
             )
         cause = "is -inf everywhere" if factor.is_evidence else "has invalid parameters"
         raise NoPosterior(f"{name} {cause}")
+
+
+def check_past_breaks(part: Part) -> None:
+    """Raise if the mass is infinite where a knot or a change point has every row on one side.
+
+    The other side's parameters then have no data, so an improper prior leaves them infinite mass,
+    however unlikely the knot is to be there.
+    """
+    if not any(f.kind == "improper" and f.variable in part.block_of for f in part.factors):
+        return
+    for axis, places in places_past_breaks(part.plan, part.coordinates).items():
+        u, state = (np.repeat(each, len(places), axis=-1) for each in part.measure.typical)
+        u[axis] = places
+        if (part.measure.map(part.measure.log_density, u, state) == inf).any():
+            name = part.coordinates.axes[axis].name
+            raise DivergesFarOut(
+                f"the posterior is improper: where {name} lies beyond the data, a variable with an "
+                f"improper prior has infinite mass. Keep {name} inside the data, or give that "
+                "variable a proper prior"
+            )
 
 
 def improper(failure: Diverges) -> NoPosterior:

@@ -24,6 +24,7 @@ from tableball.solving.truncation import truncation_error
 
 DRAW_PIECES = 4  # in a batch of draws, which is large because each batch prepares its blocks afresh
 STEPS_PER_CALL = 40  # in Python, that an integrator takes between two calls of the density
+USUAL_ROUNDING = 1e-9  # in sds or nats. A closed form with less is said to have no error
 LIGHTEST_NODE = -40.0  # in log weight. Lighter ones are lost in the rounding of a probability
 
 
@@ -149,10 +150,20 @@ class Part:
                 errors[block] = block.mean_error(self.point(nodes.u, nodes.state), nodes.weights)
         return errors
 
+    @cached_property
+    @allowance.kept_work()
+    def rounding_error(self) -> float:
+        """The blocks' rounding at a typical point, or 0 if that is as slight as usual."""
+        point = self.point(*self.measure.typical) if self.outer else {}
+        with np.errstate(all="ignore"):
+            error = sum(block.rounding_error(point) for block in self.collapse.blocks)
+        return error if error > USUAL_ROUNDING else 0.0
+
     @property
     def error(self) -> float:
         """The estimated error from all sources, in standard deviations."""
-        return self.measure.error + self.truncation_error + sum(self.block_errors.values())
+        of_blocks = self.rounding_error + sum(self.block_errors.values())
+        return self.measure.error + self.truncation_error + of_blocks
 
     @property
     def log_mass_error(self) -> float:

@@ -188,6 +188,7 @@ def _integrated(part: Part) -> Part:
         raise Impossible
     if log_mass == inf or isnan(log_mass):
         raise diagnosis.undefined(part)
+    diagnosis.check_past_breaks(part)
     return part
 
 

@@ -60,3 +60,21 @@ def test_a_standardised_effect_is_as_in_the_non_centred_model(fewest_diagonalise
             z = tb.solve()["z"]
             found.append([z.mean(), z.std()])
     np.testing.assert_allclose(*found, atol=1e-6)
+
+
+@pytest.mark.parametrize("rows", [20, 1_000, 20_000])
+@pytest.mark.parametrize("is_noise_known", [True, False])
+def test_data_far_from_zero_state_their_rounding(rows, is_noise_known):
+    def solved(origin):
+        with pm.Model():
+            noise = 0.01 if is_noise_known else pm.HalfNormal("noise")
+            pm.Normal("y", pm.Normal("mu", origin, 10), noise, observed=offsets + origin)
+            return tb.solve()
+
+    far = 1e9
+    offsets = np.random.default_rng(0).normal(far, 0.01, rows) - far  # so both shifts are exact
+    post, centred = solved(far), solved(0.0)
+    assert centred.numerical_error < 1e-6
+    assert abs(post.log_evidence - centred.log_evidence) < post.log_evidence_error < 0.1
+    gap = abs(post["mu"].mean() - far - centred["mu"].mean()) / centred["mu"].std()
+    assert gap < post.numerical_error

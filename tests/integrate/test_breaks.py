@@ -1,5 +1,7 @@
 """A continuous knot or change point, against a product rule between each two rows of data."""
 
+from functools import partial
+
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
@@ -90,3 +92,26 @@ def test_a_knot_that_can_reach_the_last_row_is_improper_under_a_flat_slope(top):
         pm.Normal("y", pm.Flat("level") + bend, pm.HalfNormal("sigma"), observed=y)
         with pytest.raises(tb.NoExactSolution, match=r"improper.* knot nears its bound"):
             tb.solve()
+
+
+def broken_stick(knot_prior, bend_prior):
+    x = np.linspace(0, 10, 60)
+    y = 0.8 * np.maximum(x - 6, 0) + np.random.default_rng(0).normal(0, 0.3, 60)
+    with pm.Model() as model:
+        bend = bend_prior("bend") * pt.maximum(x - knot_prior("knot"), 0)
+        pm.Normal("y", pm.Flat("level") + bend, pm.HalfNormal("sigma"), observed=y)
+    return model
+
+
+@pytest.mark.parametrize(
+    "knot", [partial(pm.Normal, mu=5, sigma=0.5), partial(pm.Gamma, alpha=5, beta=1)]
+)
+def test_a_knot_that_can_pass_the_data_is_improper_only_under_a_flat_slope(knot):
+    with pytest.raises(tb.NoExactSolution, match=r"improper.* knot"):
+        tb.solve(broken_stick(knot, pm.Flat))
+    assert tb.solve(broken_stick(knot, pm.Normal))["knot"].mean() == pytest.approx(6, abs=0.5)
+
+
+def test_a_knot_that_stays_inside_the_data_bears_a_flat_slope():
+    post = tb.solve(broken_stick(partial(pm.Uniform, lower=1, upper=9), pm.Flat))
+    assert post["knot"].mean() == pytest.approx(6, abs=0.5)

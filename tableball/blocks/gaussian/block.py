@@ -116,6 +116,10 @@ class Gaussian(ClosedForm):
             return np.where(self._basis.is_lost(point), np.nan, log_mass)
         return log_mass
 
+    def rounding_error(self, point: PointDict) -> float:
+        """Return the rounding of the residuals, which is large if data lie many sds from zero."""
+        return self._problem.residual_rounding(point)
+
     def log_mass_shares(self, point: PointDict) -> Array:
         """Return the log mass of each independent set in its first element's row."""
         first_elements, problem = self._by_set

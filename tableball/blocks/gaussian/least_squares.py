@@ -26,6 +26,7 @@ from tableball.expr.rows import Rows
 SINGULAR = 1e-11
 # The residuals are what is left of the constants, and have this share of them as rounding error.
 UNIT_ROUNDOFF = 1e-16
+RESIDUAL_ROUNDOFFS = 20  # in a stated error, since whitening and each reflection round again
 MAX_RESIDUAL_ERROR = 1e-3  # relative to 1 + their length; past it, the log mass is unknown
 DOUBTFUL = 1e-9  # a diagonal entry or a residual this small beside its column has few digits left
 # If an even smaller share is left, floats cannot hold the differences between the unknowns, so no
@@ -119,6 +120,12 @@ class LeastSquares:
             settled = self._if_settled(entries[:, doubtful], at_points(point, doubtful))
             log_masses[:, doubtful] = np.where(np.isnan(settled), log_masses[:, doubtful], settled)
         return log_masses
+
+    def residual_rounding(self, point: PointDict) -> float:
+        """Return the likely error of the residuals, as a length, at the worst of the points."""
+        [entries] = evaluate([self._entries], point)
+        constants = entries[self._pattern[1] == self._size]
+        return RESIDUAL_ROUNDOFFS * UNIT_ROUNDOFF * float(np.linalg.norm(constants, axis=0).max())
 
     def _fit(self, qr: NumericQR) -> _Fit:
         log_volumes = np.log(2 * np.pi) / 2 - np.log(np.abs(qr.diagonal))
