@@ -12,6 +12,7 @@ from pymc.step_methods import STEP_METHODS
 from tableball.choices import Route, check_route
 from tableball.graph.snapshot import Snapshot
 
+_SAMPLE_PARAMETERS = tuple(signature(pm.sample).parameters)
 _STEP_OPTIONS = ("target_accept", "max_treedepth", "early_max_treedepth", "step_scale")
 # Options of pm.sample that pick a sampler, or that watch or store its chains.
 _MCMC_OPTIONS = ("step", "nuts_sampler", "trace", "callback")
@@ -51,7 +52,7 @@ def options_that_need_mcmc(
 
 def warn_of_unknown(options: Mapping[str, Any]) -> None:
     """Warn of options that `pm.sample` would have refused."""
-    known = {*signature(pm.sample).parameters, *_STEP_OPTIONS, *(s.name for s in STEP_METHODS)}
+    known = {*_SAMPLE_PARAMETERS, *_STEP_OPTIONS, *(step.name for step in STEP_METHODS)}
     if unknown := sorted(options.keys() - known):
         warnings.warn(f"{unknown} are not options of pm.sample, and were ignored", stacklevel=3)
 

@@ -313,6 +313,18 @@ def matrix_function(function: Callable[..., Array], batch: int, *arrays: Array) 
     return batch_first(each, batch, *arrays)
 
 
+def cholesky(matrices: Array) -> Array:
+    """Return the lower factors of a stack of matrices, with NaN for any that has none."""
+    try:
+        return np.linalg.cholesky(matrices)
+    except np.linalg.LinAlgError:  # which does not say where, and far out many of them fail
+        factors = np.empty(matrices.shape)
+        for index in np.ndindex(matrices.shape[:-2]):
+            factor, has_failed = linalg.lapack.dpotrf(matrices[index], lower=True)
+            factors[index] = np.nan if has_failed else factor
+        return factors
+
+
 def solve_lower(lower: Array, right: Array) -> Array:
     """Solve stacks of lower triangular systems, with the stacks' axes in front."""
     stacks, size = np.broadcast_shapes(lower.shape[:-2], right.shape[:-2]), lower.shape[-1]
@@ -340,7 +352,7 @@ KERNELS: dict[str, Callable[..., Array]] = {
     "solve": lambda batch, lower, *system: matrix_function(
         solve_lower if lower else np.linalg.solve, batch, *system
     ),
-    "cholesky": lambda batch, _, a: matrix_function(np.linalg.cholesky, batch, a),
+    "cholesky": lambda batch, _, a: batch_first(cholesky, batch, a),
     "map": lambda batch, function, *args: _foreign(function, *args),
     "row_sum": lambda batch, row_sum, inputs: row_sum(inputs),
     "shortcut": lambda batch, _, quick: quick,  # `evaluate` mends it where it is NaN

@@ -7,7 +7,7 @@ a `factors.Extract` does, and gives NaN for a matrix that its distribution canno
 import numpy as np
 
 from tableball.expr import layout
-from tableball.expr.kernels import Array, matrix_function, solve_lower
+from tableball.expr.kernels import Array, batch_first, cholesky, matrix_function, solve_lower
 from tableball.expr.nodes import Expr, PointDict, evaluate
 from tableball.graph.triangular import below_diagonal
 
@@ -73,7 +73,7 @@ def _bartlett_factor(scale: Expr, wishart: Array, earlier: PointDict) -> Array:
     sds = np.sqrt(np.abs(_diagonal(wishart)))
     allowed = MATRIX_TOLERANCE * sds[..., :, None, :] * sds[..., None, :, :]
     symmetric = np.abs(wishart - wishart.swapaxes(-2, -3)) <= allowed
-    factor = matrix_function(np.linalg.cholesky, 1, wishart)
+    factor = batch_first(cholesky, 1, wishart)
     with np.errstate(all="ignore"):
         bartlett = matrix_function(solve_lower, 1, *np.broadcast_arrays(scales, factor))
     return np.where(symmetric.all(axis=(-2, -3), keepdims=True), bartlett, np.nan)

@@ -29,7 +29,7 @@ from tableball.errors import Refusal
 from tableball.expr import algebra as a
 from tableball.expr import layout
 from tableball.expr.affine import AffineSpace, obstacle
-from tableball.expr.kernels import Array, matrix_function
+from tableball.expr.kernels import Array, batch_first, cholesky
 from tableball.expr.nodes import Expr, PointDict, Variable
 from tableball.expr.rows import Rows, stacked
 from tableball.expr.terms import Term, expand
@@ -181,7 +181,7 @@ class Gaussian(ClosedForm):
         def values(point: PointDict, scores: Array) -> Array:
             means, covariance = mean_and_covariance(point)
             jittered = covariance + identity * (JITTER * covariance + JITTER_FLOOR)
-            lower = matrix_function(np.linalg.cholesky, 1, jittered)
+            lower = batch_first(cholesky, 1, jittered)
             return means + (lower * scores).sum(axis=1)
 
         return QuantileMap(values, normal_scores=True)

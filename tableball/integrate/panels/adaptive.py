@@ -12,6 +12,7 @@ import numpy as np
 from tableball.expr.kernels import Array
 from tableball.integrate.panels import checks
 from tableball.integrate.panels.chebyshev import ROUNDING_DEPTH, LineDensity, Panels
+from tableball.integrate.panels.peaks import cut_round_peak
 from tableball.integrate.target import IMPOSSIBLE, Axis, is_possible
 
 EDGE_SHIFT = 0.0137  # keeps the first nodes off 0, where densities often misbehave
@@ -76,6 +77,8 @@ def resolve(
     finished, errors, deficits = [], np.zeros(lines), np.zeros(lines)
     with np.errstate(all="ignore"):
         while True:
+            if lines == 1 and breaks is None:
+                active = cut_round_peak(active, density)
             line = active.line
             log_masses = np.maximum(active.log_masses(lines), IMPOSSIBLE)
             if heaviest is not None:

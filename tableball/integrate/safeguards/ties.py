@@ -35,8 +35,8 @@ SCALE_EFFECT = 20
 MAX_FIT_STEPS = 12
 JACOBIAN_STEP = 1e-6  # of the forward differences, as a share of the coordinate
 JACOBIAN_RANK_TOLERANCE = 1e-7  # singular values below this share are the differences' own error
-# The fit ends once this share of its steps are down to rounding. Some sets of rows have no fit.
-FITTED_SHARE, FITTED_STEP = 0.9, 1e-15
+FITTED_STEP = 1e-15  # as a share of the coordinate. A fit ends once its steps are down to rounding,
+STALLED_CHANGE = 1e-3  # or its residuals change by only this share, since some rows have no fit
 ZERO_RESIDUAL = 1e-9  # in widths
 OFF_CENTRE = 0.1  # a move of the locations, after which a row that is still zero always is
 
@@ -114,25 +114,38 @@ def _largest_ties(
 
 def _fit_exactly(features: Features, centre: Array, is_location: Array, samples: Array) -> Array:
     """Return, for each column of row numbers, a point at which those rows' residuals are zero."""
+    u = np.repeat(centre[:, None], samples.shape[1], axis=1)
+    moving, last_misfits = np.arange(samples.shape[1]), np.inf
+    for _ in range(MAX_FIT_STEPS):
+        steps, misfits = _newton_steps(features, u[:, moving], is_location, samples[:, moving])
+        own = np.ix_(is_location, moving)
+        u[own] -= steps
+        is_fitted = (np.abs(steps) <= FITTED_STEP * (1 + np.abs(u[own]))).all(axis=0)
+        has_stalled = np.abs(misfits - last_misfits) <= STALLED_CHANGE * misfits
+        goes_on = ~(is_fitted | has_stalled)
+        moving, last_misfits = moving[goes_on], misfits[goes_on]
+        if not moving.size:
+            break
+    return u
+
+
+def _newton_steps(
+    features: Features, u: Array, is_location: Array, samples: Array
+) -> tuple[Array, Array]:
+    """Return what to take from the locations, and the length of the residuals before that."""
 
     def sampled_residuals(u: Array) -> Array:
         return np.take_along_axis(_residuals(features, u), samples, axis=0)
 
-    u = np.repeat(centre[:, None], samples.shape[1], axis=1)
-    for _ in range(MAX_FIT_STEPS):
-        residuals, nudges = sampled_residuals(u), JACOBIAN_STEP * (1 + np.abs(u))
-        slopes = [
-            (sampled_residuals(u + nudges * along[:, None]) - residuals) / nudges[along]
-            for along in np.eye(len(u), dtype=bool)[is_location]
-        ]
-        jacobians = np.nan_to_num(np.transpose(slopes), posinf=0, neginf=0)  # trial, row, axis
-        inverses = np.linalg.pinv(jacobians, JACOBIAN_RANK_TOLERANCE)
-        steps = (inverses @ np.nan_to_num(residuals).T[..., None])[..., 0].T
-        u[is_location] -= steps
-        fitted = np.abs(steps) <= FITTED_STEP * (1 + np.abs(u[is_location]))
-        if fitted.mean() > FITTED_SHARE:
-            break
-    return u
+    residuals, nudges = sampled_residuals(u), JACOBIAN_STEP * (1 + np.abs(u))
+    slopes = [
+        (sampled_residuals(u + nudges * along[:, None]) - residuals) / nudges[along]
+        for along in np.eye(len(u), dtype=bool)[is_location]
+    ]
+    jacobians = np.nan_to_num(np.transpose(slopes), posinf=0, neginf=0)  # trial, row, axis
+    inverses = np.linalg.pinv(jacobians, JACOBIAN_RANK_TOLERANCE)
+    residuals = np.nan_to_num(residuals)
+    return (inverses @ residuals.T[..., None])[..., 0].T, np.linalg.norm(residuals, axis=0)
 
 
 def _rays_into(

@@ -57,7 +57,9 @@ def test_lines_that_are_resolved_together_are_as_if_alone():
         lambda line, u: np.choose(line, [f(u) for f in functions]), len(functions)
     )
     for number, function in enumerate(functions):
-        alone, _ = resolved(lambda line, u, function=function: function(u))
+        # As a pair, since a single line is also cut round its peak.
+        pair, _ = resolved(lambda line, u, function=function: function(u), lines=2)
+        alone = pair.only(pair.line == 0)
         np.testing.assert_array_equal(together.centre[together.line == number], alone.centre)
 
 
