@@ -186,3 +186,15 @@ def test_bad_arguments_say_what_to_write():
         post.best("x", "x_dim_1")
     with pytest.raises(ValueError, match=r"pt\.stack"):
         post.best(x.sum())
+
+
+def test_the_least_of_shares_that_may_be_smaller_than_any_float():
+    alpha, beta = np.array([0.01, 0.01, 1.01]), np.array([10.0, 20.0, 29.0])
+    p, post = of_prior(lambda: pm.Beta("p", alpha, beta))
+    rng, shape = np.random.default_rng(0), (400_000, 3)
+    # The log of a Gamma(a) is that of a Gamma(a + 1), less an exponential over a.
+    log_odds = np.log(rng.gamma(alpha + 1, size=shape) / rng.gamma(beta, size=shape))
+    log_odds -= rng.exponential(size=shape) / alpha
+    shares = np.bincount(log_odds.argmin(axis=1)) / len(log_odds)
+    np.testing.assert_allclose(post.best(-p)["probability"], shares, atol=0.02)
+    assert post["p"].pdf(1e-309)[0] == pytest.approx(np.exp(stats.beta.logpdf(1e-309, 0.01, 10)))

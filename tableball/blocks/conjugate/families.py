@@ -13,6 +13,8 @@ from tableball.expr.kernels import Array, log_beta
 from tableball.expr.nodes import Variable
 from tableball.expr.terms import Statistic
 
+LEAST_PLAIN_SHARE = 1e-280  # nearer to zero, SciPy's Beta density may raise an OverflowError
+
 type Totals = Mapping[Statistic, Array]
 """The weight on each statistic. Under `FLOOR` is the largest lower bound that a factor sets."""
 
@@ -122,6 +124,13 @@ class _Beta(type(stats.beta)):  # type: ignore[misc]
 
     def _isf(self, q: Array, a: Array, b: Array) -> Array:
         return special.betainccinv(a, b, q)
+
+    def _pdf(self, x: Array, a: Array, b: Array) -> Array:
+        is_near_zero = (x > 0) & (x < LEAST_PLAIN_SHARE)
+        density = super()._pdf(np.where(is_near_zero, 0.5, x), a, b)
+        if not is_near_zero.any():
+            return density
+        return np.where(is_near_zero, np.exp(self._logpdf(x, a, b)), density)
 
 
 class _InversePowerGamma(type(stats.gengamma)):  # type: ignore[misc]

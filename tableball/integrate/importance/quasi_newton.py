@@ -16,6 +16,7 @@ from tableball.integrate.safeguards.newton import (
     LEAST_CURVATURE,
     STEP_MULTIPLES,
     STEP_PER_ROOT_HEIGHT,
+    best_multiples,
     heights_at,
 )
 from tableball.integrate.target import Target
@@ -59,12 +60,14 @@ def ascend(
             gradient[own] = ((slopes * scales)[:, None] @ update)[:, 0]
 
             direction = (bases[own] @ gradient[own, :, None])[..., 0]
-            heights = _along(target, place[own], height[own], direction)
-            best, gain = heights.argmax(axis=1), heights.max(axis=1) - height[own]
-            multiple = np.where(gain > 0, STEP_MULTIPLES[best], 0.0)[:, None]
+            line = target, place[own], height[own], direction
+            length = np.linalg.norm(gradient[own], axis=1)
+            best, reached = best_multiples(*line, length, _along(*line))
+            gain = reached - height[own]
+            multiple = np.where(gain > 0, best, 0.0)[:, None]
             step[own] = multiple * gradient[own]
             place[own] += np.where(multiple > 0, multiple * direction, 0.0)
-            height[own] = np.maximum(height[own], heights.max(axis=1))
+            height[own] = np.maximum(height[own], reached)
             slight = np.maximum(FLAT_GAIN, SLIGHT_SHARE * (summit - height[own]))
             flat[own] = np.where(gain > slight, 0, flat[own] + 1)
     return place, bases

@@ -35,6 +35,8 @@ MAX_PILOTS = 8
 LARGEST_PILOT = 2**12  # to which pilots double, so as to see the rarer large ratios
 # A pilot this even ends the fitting. The bar is higher for the first, whose tails are not fitted.
 FIRST_UNEVENNESS, GOOD_UNEVENNESS = 1.12, 1.4
+FITTED_LARGEST_RATIO = 1.5  # over their mean, as a rule, once the tails have been fitted
+FIT_OPERATIONS = 5e6  # to fit a proposal, besides the points of its pilot
 WORTHWHILE_GAIN = 1.15  # in evenness, from one pilot to the next
 LEAST_EFFICIENCY = 0.03  # below which the points miss too much of the target to judge their error
 LEAST_ACCEPTANCE = 0.02  # of proposals as draws, below which MCMC is the quicker way to those
@@ -116,7 +118,9 @@ class ImportanceSampler(RandomIntegrator):
                 raise NoMass
             has_stalled = pilot.unevenness > unevenness / WORTHWHILE_GAIN
             unevenness = min(unevenness, pilot.unevenness)
-            is_good = pilot.unevenness < (FIRST_UNEVENNESS if round_ == 1 else GOOD_UNEVENNESS)
+            is_good = pilot.unevenness < GOOD_UNEVENNESS
+            if round_ == 1:
+                is_good = pilot.unevenness < FIRST_UNEVENNESS and not self._wastes_draws(pilot)
             if is_good or (has_stalled and size >= LARGEST_PILOT) or round_ == MAX_PILOTS:
                 break
             in_space = Sample(points, pilot.log_ratios)
@@ -124,6 +128,17 @@ class ImportanceSampler(RandomIntegrator):
             if round_ > 1 and size < LARGEST_PILOT:
                 size *= 2
         return proposal, stream, pilot
+
+    def _wastes_draws(self, pilot: Sample) -> bool:
+        """Say whether one more fit would cost less than the proposals that it would save.
+
+        Each draw takes about as many as the largest ratio, however even the others are.
+        """
+        if not self._sampling.draws_only:
+            return False
+        largest, cost = len(pilot) * pilot.weights.max(), self._space.target.cost
+        saved = self._sampling.draws * (largest - FITTED_LARGEST_RATIO)
+        return bool((saved - len(pilot)) * cost > FIT_OPERATIONS)
 
     def _refitted(self, sample: Sample, stream: SobolReplicates) -> Proposal | None:
         """Return a proposal that is rid of this sample's heavy tail, if a fit to it gives one."""

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from tableball.expr.kernels import Array, logsumexp
+from tableball.expr.kernels import Array
 from tableball.integrate.target import unknown_as_zero
 
 # All in nats.
@@ -101,7 +101,7 @@ def draw_by_rejection(
     steepness = np.maximum(np.abs(envelope.slopes), LEAST_SLOPE)
     # The integral of exp(s x) from -1/2 to 1/2 is exp(s / 2) (1 - exp(-s)) / s.
     log_masses = envelope.top + (steepness / 2 + np.log(special.exprel(-steepness))).sum(axis=0)
-    chances = np.exp(log_masses - logsumexp(log_masses))
+    chances = special.softmax(log_masses)
     acceptance = chances @ np.exp(-np.minimum(envelope.gap / 2, MAX_SLACK))
     proposals = _Proposals(envelope, log_density)
     accepted = np.empty(0, bool)

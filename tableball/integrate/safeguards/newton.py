@@ -25,6 +25,8 @@ DIFFERENCE_STEP = 0.05
 STEP_PER_ROOT_HEIGHT = 1e-5
 # The multiples of the Newton step that are tried. The long ones cross exponential tails.
 STEP_MULTIPLES = np.array([32, 8, 2, 1, 0.4, 0.1, 0.01, 1e-3])
+# From far below an exponential, as at the origin for large counts, even those may all overshoot.
+BACKTRACKS = 10.0 ** np.arange(-4, -13, -1)
 # Differences across a jump overstate the curvature, and those on a plateau understate it. So in
 # one step a width may grow at most eightfold, and shrink at most a thousandfold.
 LEAST_CURVATURE, GREATEST_CURVATURE = 1 / 64, 1e6
@@ -151,7 +153,7 @@ def _newton_step(target: Target, points: Modes) -> Modes:
     slopes = (differences.gradient[:, None] @ directions)[:, 0]
     lengths = slopes / np.maximum(np.abs(curvatures), LEAST_CURVATURE)
     step = (points.basis @ directions @ lengths[..., None])[..., 0]
-    place, height = _line_search(target, points, step, differences)
+    place, height = _line_search(target, points, step, np.linalg.norm(lengths, axis=1), differences)
 
     whitened = (curvatures > 1 / CURVATURE_MISMATCH) & (curvatures < CURVATURE_MISMATCH)
     converged = (
@@ -195,18 +197,38 @@ def _central_differences(target: Target, points: Modes) -> _Differences:
 
 
 def _line_search(
-    target: Target, points: Modes, step: Array, differences: _Differences
+    target: Target, points: Modes, step: Array, length: Array, differences: _Differences
 ) -> tuple[Array, Array]:
     """Return the highest place seen from each point, and its height.
 
     The point itself competes, so that no climb goes down. So do the places of the differences,
     which lets a climb creep along an edge where there is no Newton step.
     """
-    along = points.place[:, None] + STEP_MULTIPLES[:, None] * step[:, None]
-    places = np.concatenate([points.place[:, None], along, differences.places], axis=1)
-    heights = np.column_stack([points.height, heights_at(target, along), differences.heights])
+    tried = heights_at(target, points.place[:, None] + STEP_MULTIPLES[:, None] * step[:, None])
+    multiple, reached = best_multiples(target, points.place, points.height, step, length, tried)
+    along = points.place + multiple[:, None] * step
+    places = np.concatenate([points.place[:, None], along[:, None], differences.places], axis=1)
+    heights = np.column_stack([points.height, reached, differences.heights])
     each, best = np.arange(len(places)), heights.argmax(axis=1)
     return places[each, best], heights[each, best]
+
+
+def best_multiples(
+    target: Target, place: Array, height: Array, step: Array, length: Array, tried: Array
+) -> tuple[Array, Array]:
+    """Return the best multiple of each step, and its height, given those at `STEP_MULTIPLES`.
+
+    Where none of those gains, and even the least is longer than a width, it backtracks further.
+    `length` is that of each whole step, in widths.
+    """
+    multiple, reached = STEP_MULTIPLES[tried.argmax(axis=1)], tried.max(axis=1)
+    overshoots = (reached <= height) & (length * STEP_MULTIPLES[-1] > 1)
+    if overshoots.any():
+        nearer = place[overshoots, None] + BACKTRACKS[:, None] * step[overshoots, None]
+        heights = heights_at(target, nearer)
+        multiple[overshoots] = BACKTRACKS[heights.argmax(axis=1)]
+        reached[overshoots] = heights.max(axis=1)
+    return multiple, reached
 
 
 def whitening_basis(basis: Array, curvatures: Array, directions: Array) -> Array:

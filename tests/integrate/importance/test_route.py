@@ -288,3 +288,16 @@ def test_a_likelihood_that_levels_off_under_a_flat_prior_is_improper():
         pm.Bernoulli("y", 0.02 + 0.96 * pt.sigmoid(x @ pm.Flat("b", shape=5)), observed=y)
         with pytest.raises(tb.NoExactSolution, match="improper"):
             tb.solve(tolerance=TOLERANCE)
+
+
+@pytest.mark.parametrize("size", [6, 20])  # climbed by Newton's method, and by BFGS
+@pytest.mark.parametrize("rate", [1e5, 1e7])
+def test_counts_so_large_that_the_first_step_overshoots(size, rate):
+    counts = np.random.default_rng(0).poisson(rate, size)
+    with pm.Model():
+        logs = pm.Flat("logs", shape=size)
+        pm.Poisson("y", pt.exp(logs), observed=counts)
+        pm.Normal("link", logs.sum(), 1e6, observed=0)  # joins them, and all but changes nothing
+        posterior = tb.solve(tolerance=TOLERANCE)
+    assert posterior.route == "importance"
+    assert_close(posterior, "logs", stats.loggamma(counts))

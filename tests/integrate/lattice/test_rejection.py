@@ -51,3 +51,11 @@ def test_a_density_that_leaves_its_bounds_between_the_nodes_is_still_drawn_from(
     shape = stats.vonmises(abs(ripple) / 2)
     angles = 2 * np.pi * (offsets if ripple < 0 else offsets % 1 - 0.5)
     assert stats.kstest(angles, shape.cdf).pvalue > 1e-4
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_huge_constant_in_the_log_density_does_not_upset_the_draws():
+    target = Target(lambda u: 3e9 + banana(u), [Axis("x"), Axis("y")])
+    integral = LatticeIntegral(target, Survey(len(target.axes), find_modes(target)))
+    for shares in SHARES[banana](integral.draw(5_000, np.random.default_rng(0))):
+        assert stats.kstest(shares, "uniform").pvalue > 1e-4
