@@ -9,7 +9,7 @@ from typing import NamedTuple
 import xarray as xr
 from pymc.exceptions import SamplingError
 
-from tableball import effort
+from tableball import allowance, effort
 from tableball.arguments import Seed
 from tableball.errors import NoExactSolution, NoPosterior, RefusalKind, warn
 from tableball.expr import threads
@@ -43,19 +43,22 @@ class DrawingJob(NamedTuple):
 
     def draw(self, race_mcmc: bool = False) -> xr.DataTree:
         """Return independent draws, or raise `OutOfEffort` if they lose a race with MCMC."""
-        start, sampling, limit = time.perf_counter(), self.sampling, inf
+        start, sampling, rival, limit = time.perf_counter(), self.sampling, inf, inf
         reading = read(self.snapshot)
         if race_mcmc and sampling is not None:
             rival = mcmc_operations([*reading.priors, *reading.likelihoods], sampling.draws)
             sampling = sampling._replace(mcmc_operations=rival)
             limit = limit_on_success(sampling)
-        with threads.using(self.cores), threads.one_blas_thread(), effort.limited_to(limit):
-            posterior = posterior_of(reading, self.powers, sampling=sampling)
+        with threads.using(self.cores), threads.one_blas_thread():
+            with effort.limited_to(limit) as solving:
+                posterior = posterior_of(reading, self.powers, sampling=sampling)
             if sampling is not None and sampling.insist and posterior.route != "importance":
                 raise NoExactSolution(
                     "importance sampling needs a continuous variable that data bear on"
                 )
-            idata = posterior.sample(*self.size, self.random_seed, var_names=self.var_names)
+            # The solve has been paid for, so draws that cost less than MCMC are worth finishing.
+            with allowance.of(max(limit - solving.spent, rival)):
+                idata = posterior.sample(*self.size, self.random_seed, var_names=self.var_names)
         idata["posterior"].attrs.update(sampling_time=time.perf_counter() - start, tuning_steps=0)
         return with_route(idata, posterior.route, posterior.explain())
 

@@ -124,3 +124,54 @@ def test_which_models_have_one_mode_given_their_scales(mean, expected):
     with pm.Model():
         pm.Normal("y", mean(pm.Normal("a"), pm.HalfNormal("scale"), x), 1, observed=x)
         assert PartPlan.of(tb.plan().model_factors).has_one_mode_given_scales is expected
+
+
+def grouped_logistic(groups):
+    rng = np.random.default_rng(1)
+    group, x = np.repeat(np.arange(groups), 8), rng.normal(size=(8 * groups, 3))
+    y = x.sum(axis=1) / 2 + rng.normal(0, 0.7, groups)[group] + rng.logistic(size=len(x)) > 0
+    with pm.Model() as model:
+        effects = pm.HalfNormal("spread") * pm.Normal("z", shape=groups)
+        logits = pm.Normal("a") + x @ pm.Normal("b", shape=3) + effects[group]
+        pm.Bernoulli("y", logit_p=logits, observed=y)
+    return model
+
+
+def test_a_slight_skew_is_fitted_before_it_can_waste_proposals(monkeypatch):
+    with pm.Model() as model:
+        rate = pm.HalfNormal("rate", 10, shape=2)
+        pm.Poisson("y", rate + rate[::-1] / 100, observed=[15, 15])
+
+    def spent():
+        return spent_on(model, draws=100_000, route="importance")
+
+    fitted = spent()
+    monkeypatch.setattr("tableball.integrate.importance.sampler.FIT_OPERATIONS", inf)
+    assert fitted < 0.75 * spent()
+
+
+@pytest.mark.parametrize(("draws_are_dearer", "route"), [(False, "importance"), (True, "mcmc")])
+def test_after_a_solve_only_the_cost_of_the_draws_decides(
+    draws_are_dearer, route, monkeypatch, mcmc_calls
+):
+    model = grouped_logistic(20)
+    solving = spent_on(model, draws=1, chains=1)
+    drawing = spent_on(model, draws=20_000) - solving
+    # The limit is enough for the solve, but not for the draws as well.
+    rival = drawing / 10 if draws_are_dearer else 2 * drawing
+    monkeypatch.setattr("tableball.independent_draws.mcmc_operations", lambda *_: rival)
+    monkeypatch.setattr("tableball.independent_draws.limit_on_success", lambda _: drawing / 2)
+    monkeypatch.setattr("tableball.planning.routes.is_affordable", lambda *_: True)
+    with effort.limited_to(inf) as meter:
+        assert tb.sample(20_000, model=model, random_seed=1).attrs["route"] == route
+    assert (meter.spent < drawing / 3) == draws_are_dearer  # those were never started
+
+
+def test_a_long_field_is_tried_in_case_its_data_make_it_nearly_normal():
+    rng = np.random.default_rng(0)
+    counts = rng.poisson(np.exp(3 + rng.normal(0, 0.1, 150).cumsum()))
+    with pm.Model():
+        start, step = pm.Normal.dist(3, 2), pm.HalfNormal("step", 0.3)
+        walk = pm.GaussianRandomWalk("walk", sigma=step, init_dist=start, shape=150)
+        pm.Poisson("y", pm.math.exp(walk), observed=counts)
+        assert tb.sample(random_seed=1).attrs["route"] == "importance"

@@ -14,9 +14,11 @@ from tableball.expr.nodes import ancestry, footprint
 from tableball.factors import Factor
 from tableball.integrate.sampling import Sampling
 from tableball.planning.part_plan import PartPlan
+from tableball.planning.route_cost import expected_operations, hopeful_operations
 
 MARGIN_SHARE = 0.25  # of MCMC's own cost
 MARGIN_OPERATIONS = 3e8  # half a second
+PILOT_SHARE = 2 / 3  # of the work on a field's draws, which is done before it is known to succeed
 
 # These are on the low side of what nutpie takes on two cores, with its compiler's cache warm.
 COMPILE_OPERATIONS, COMPILE_OPERATIONS_PER_FACTOR = 7e8, 3e7
@@ -51,7 +53,26 @@ def limit_on_success(sampling: Sampling) -> float:
 def limit_on_solving(plan: PartPlan, sampling: Sampling) -> float:
     """Return the operations that may be spent before it is known that a plan works."""
     is_sure = not plan.roles.integrated or plan.has_one_mode_given_scales
-    return limit_on_success(sampling) if is_sure else _margin(sampling)
+    is_a_long_shot = plan.roles.field and expected_operations(plan) > limit_on_success(sampling)
+    return limit_on_success(sampling) if is_sure and not is_a_long_shot else _margin(sampling)
+
+
+def is_affordable(plan: PartPlan, sampling: Sampling) -> bool:
+    """Say whether the forecasts of a solve, and of its draws, are within what MCMC allows them.
+
+    Only a pilot shows how nearly normal a latent field is, so one is tried if that may be cheap.
+    """
+    if sampling.mcmc_operations == inf or not plan.outer:  # no sampler beats closed forms alone
+        return True
+    solving = expected_operations(plan)
+    drawing = sampling.draws * plan.collapse.cost if plan.collapse.blocks else 0
+    if solving + drawing <= MARGIN_OPERATIONS:
+        return True
+    if plan.roles.field and PILOT_SHARE * hopeful_operations(plan) <= _margin(sampling):
+        return True
+    if solving + drawing > limit_on_success(sampling):
+        return False
+    return solving <= limit_on_solving(plan, sampling)
 
 
 def limited_solving(plan: PartPlan, sampling: Sampling | None) -> AbstractContextManager[object]:

@@ -1,23 +1,13 @@
 """Choose a part's route: with or without a plate, and by quadrature or by importance sampling."""
 
-from math import exp, inf
-
 from tableball import limits
 from tableball.effort import OutOfEffort
 from tableball.integrate.integrators import max_dimensions
 from tableball.integrate.sampling import Sampling
-from tableball.planning.mcmc_cost import (
-    MARGIN_OPERATIONS,
-    limit_on_solving,
-    limit_on_success,
-)
+from tableball.planning.mcmc_cost import is_affordable
 from tableball.planning.part_plan import PartPlan
+from tableball.planning.route_cost import expected_operations
 
-# Each sampled dimension is a little short of normal, so the share of the points that are effective
-# falls by a factor of e with about so many. A plate's own dimensions cost no such share.
-DIMENSIONS_PER_FOLD = 100
-MAX_FOLDS = 100.0  # which keeps that factor finite
-OPERATIONS_PER_DIMENSION = 600  # to propose a value, and to find the errors of its quantiles
 # A plate that leaves more than this share of the dimensions to be sampled is not worth its cost.
 MOST_LEFT_OVER = 2 / 3
 # Sampling takes a tenth of the points of a lattice in four dimensions, which matters past this.
@@ -35,10 +25,10 @@ def routes_for(plan: PartPlan, sampling: Sampling | None) -> list[PartPlan]:
         If MCMC is the alternative, and is forecast to be quicker than any of them.
     """
     best, *others = _ranked(plan, sampling)
-    routes = [best, *(x for x in others if _expected_operations(x) <= SECOND_ROUTE_OPERATIONS)]
+    routes = [best, *(x for x in others if expected_operations(x) <= SECOND_ROUTE_OPERATIONS)]
     if sampling is None or best.refusal_by_roles is not None or best.refusal is not None:
         return routes
-    if affordable := [route for route in routes if _is_affordable(route, sampling)]:
+    if affordable := [route for route in routes if is_affordable(route, sampling)]:
         return affordable
     raise OutOfEffort
 
@@ -52,7 +42,7 @@ def _ranked(plan: PartPlan, sampling: Sampling | None) -> list[PartPlan]:
     options = [option for option in (plated, plain) if option.refusal is None]
     # Unless it is nearly normal given its scales, a hierarchy is a last resort for the sampler.
     if _is_nearly_normal(plain):
-        options.sort(key=_expected_operations)
+        options.sort(key=expected_operations)
     return options or [plated]
 
 
@@ -100,30 +90,6 @@ def _exact_or_sampled(
         roles = careful.roles
         if roles.dimensions == max_dimensions() and not (roles.field or plan.plate):
             return careful
-    if not is_safe and _is_affordable(plan, sampling):
+    if not is_safe and is_affordable(plan, sampling):
         return plan
     return min(plan, plan.by_importance(sampling), key=lambda option: option.points)
-
-
-def _is_affordable(plan: PartPlan, sampling: Sampling) -> bool:
-    """Say whether the forecasts of a solve, and of its draws, are within what MCMC allows them."""
-    if sampling.mcmc_operations == inf or not plan.outer:  # no sampler beats closed forms alone
-        return True
-    solving = _expected_operations(plan)
-    drawing = sampling.draws * plan.collapse.cost if plan.collapse.blocks else 0
-    if solving + drawing <= MARGIN_OPERATIONS:
-        return True
-    if solving + drawing > limit_on_success(sampling):
-        return False
-    return solving <= limit_on_solving(plan, sampling)
-
-
-def _expected_operations(plan: PartPlan) -> float:
-    """Return the forecast cost, allowing for the points that a poor proposal wastes."""
-    if plan.refusal is not None:
-        return inf
-    if plan.roles.sampling is None:
-        return plan.operations
-    dimensions = plan.roles.dimensions
-    cost = plan.collapse.cost + OPERATIONS_PER_DIMENSION * dimensions
-    return plan.points * cost * exp(min(dimensions / DIMENSIONS_PER_FOLD, MAX_FOLDS))

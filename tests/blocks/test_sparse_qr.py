@@ -140,3 +140,11 @@ def test_compressed_rows_have_the_same_sum_of_squares(height, width, fill):
     few = compressed(Rows(matrix if fill == 1 else sparse.csr_array(matrix), np.arange(width)))
     assert few.matrix.shape == (width, width)
     close(few.matrix.T @ few.matrix @ np.eye(width), matrix.T @ matrix)
+
+
+@pytest.mark.parametrize("share", [1.0, 0.55])  # of the pairs of levels that have a row
+def test_the_larger_of_two_crossed_factors_goes_in_one_round(share):
+    first, second = np.nonzero(np.random.default_rng(0).random((60, 40)) < share)
+    rows = np.tile(np.arange(len(first)), 2)
+    [*_, [last]] = analyse(rows, np.r_[first, 60 + second], 100).rounds
+    assert last.pivots == 40

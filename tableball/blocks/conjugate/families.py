@@ -130,7 +130,7 @@ class _Beta(type(stats.beta)):  # type: ignore[misc]
         density = super()._pdf(np.where(is_near_zero, 0.5, x), a, b)
         if not is_near_zero.any():
             return density
-        return np.where(is_near_zero, np.exp(self._logpdf(x, a, b)), density)
+        return np.where(is_near_zero, np.exp(self.logpdf(x, a, b)), density)
 
 
 class _InversePowerGamma(type(stats.gengamma)):  # type: ignore[misc]

@@ -11,7 +11,7 @@ from itertools import count
 
 import numpy as np
 
-from tableball import limits, memory
+from tableball import allowance, limits, memory
 from tableball.errors import BudgetExceeded, NotConverged
 from tableball.expr.kernels import Array
 from tableball.integrate.contract import RandomIntegrator, Survey
@@ -19,7 +19,7 @@ from tableball.integrate.importance.adaptation import adapted, without_tail
 from tableball.integrate.importance.far_mass import check_tails_reached
 from tableball.integrate.importance.mode import find_mode
 from tableball.integrate.importance.proposal import Proposal
-from tableball.integrate.importance.rejection import cap_for, draw_under_cap
+from tableball.integrate.importance.rejection import acceptance, cap_for, draw_under_cap
 from tableball.integrate.importance.response_surface import response_surface
 from tableball.integrate.importance.sobol import SobolReplicates
 from tableball.integrate.importance.space import Space
@@ -136,7 +136,7 @@ class ImportanceSampler(RandomIntegrator):
         """
         if not self._sampling.draws_only:
             return False
-        largest, cost = len(pilot) * pilot.weights.max(), self._space.target.cost
+        largest, cost = len(pilot) * pilot.weights.max(), self._space.cost
         saved = self._sampling.draws * (largest - FITTED_LARGEST_RATIO)
         return bool((saved - len(pilot)) * cost > FIT_OPERATIONS)
 
@@ -215,6 +215,7 @@ class ImportanceSampler(RandomIntegrator):
         def propose(size: int) -> Sample:
             return self._weighted(*self._proposal.draw(size, rng))
 
+        allowance.foresee(self._space.cost * count / acceptance(self.sample, self._cap.log_ratio))
         most = self._space.target.budget
         if self._sampling.draws_only:
             most = min(most, int(count / LEAST_ACCEPTANCE))

@@ -33,6 +33,11 @@ class Space:
         """How many axes are scales."""
         return int(self.is_scale.sum())
 
+    @property
+    def cost(self) -> float:
+        """The operations for one point."""
+        return self.target.cost + (0 if self.field is None else self.field.cost)
+
     def evaluate(self, points: Array) -> tuple[Array, Array]:
         """Return the target's coordinates at some points, and the log density in this space."""
         if self.field is None:
@@ -63,8 +68,7 @@ class Space:
             features = replace(
                 features, values=partial(self._at_scales, features.values), log_priors=priors
             )
-        cost = self.target.cost + self.field.cost
-        return Target(lambda u: self.log_density(np.pad(u, padding)), axes, cost, features)
+        return Target(lambda u: self.log_density(np.pad(u, padding)), axes, self.cost, features)
 
     def _at_scales[T](self, function: Callable[[Array], T], scales: Array) -> T:
         u = np.zeros((len(self.target.axes), scales.shape[1]))

@@ -6,7 +6,7 @@ The analysis goes through the rounds with slot numbers in the place of values, s
 a whole stack of fronts can be filled by indexing the store once.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -21,6 +21,7 @@ from tableball.expr.kernels import Array
 ZERO_SLOT = 0
 # The cells of memory that analysing a round takes, for each entry and for each cell of its fronts.
 ENTRY_CELLS, FRONT_CELLS = 18, 4
+CHOOSING_CELLS = 9  # for each entry, as a round's pivots are chosen
 QR_COPIES = 3  # of a front, as LAPACK factorises it
 # Fronts of one shape are factorised together, so a side that is longer than this is padded with
 # zeros, up to a power of the ratio. That leaves few shapes, and wastes little.
@@ -93,7 +94,8 @@ def analyse(rows: Array, columns: Array, size: int, sets: Array | int = 0) -> Sy
     is_slow = len(by_degree.rounds) > ROUNDS_PER_DOUBLING * size.bit_length()
     if not is_slow or size > MAX_SWEPT_UNKNOWNS or sets.any():
         return by_degree
-    swept = attempt(_swept, rows, columns, size)
+    with memory.reserve(by_degree.nbytes / memory.CELL, GAUSSIAN_MATRICES):
+        swept = attempt(_swept, rows, columns, size)
     if isinstance(swept, SymbolicQR) and swept.cost < MAX_SWEEP_COST_SHARE * by_degree.cost:
         return swept
     return by_degree
@@ -108,11 +110,14 @@ def _swept(rows: Array, columns: Array, size: int) -> SymbolicQR | None:
     return _in_rounds(analysis, (pivots[None, :] for pivots in fronts))
 
 
-def _in_rounds(analysis: "_Analysis", pivots_by_round: Iterable[Array]) -> SymbolicQR:
+def _in_rounds(analysis: "_Analysis", pivots_by_round: Iterator[Array]) -> SymbolicQR:
     rounds, nbytes = [], 0
-    for pivots in pivots_by_round:
-        working = ENTRY_CELLS * len(analysis.waiting.rows)
-        with memory.reserve(nbytes / memory.CELL + working, GAUSSIAN_MATRICES):
+    while True:
+        held, entries = nbytes / memory.CELL, len(analysis.waiting.rows)
+        with memory.reserve(held + CHOOSING_CELLS * entries, GAUSSIAN_MATRICES):
+            if (pivots := next(pivots_by_round, None)) is None:
+                break
+        with memory.reserve(held + ENTRY_CELLS * entries, GAUSSIAN_MATRICES):
             rounds.append(analysis.next_round(pivots))
         nbytes += sum(fronts.nbytes for fronts in rounds[-1])
     stacks = [fronts for round_ in rounds for fronts in round_]
