@@ -100,16 +100,18 @@ class PanelDistribution:
         # In a cell, a curve rises above its chord by at most its curvature times width² / 8.
         bulge = np.abs(series) @ _CURVATURES * CELL_WIDTH**2 / 8
         ceilings = np.maximum(np.maximum(at_ends[:, :-1], at_ends[:, 1:]) + bulge[:, None], 0)
-        cumulative = np.cumsum(ceilings) * CELL_WIDTH
+        cells, total = np.arange(ceilings.size), ceilings.sum()
         found: list[Array] = []
         while (missing := count - sum(map(len, found))) > 0 or not found:
-            which, where, height = rng.random((3, ceil(missing * cumulative[-1] * SPARE_PROPOSALS)))
-            chosen = np.searchsorted(cumulative[:-1], which * cumulative[-1], side="right")
+            size = ceil(missing * total * CELL_WIDTH * SPARE_PROPOSALS)
+            # To count the proposals in each cell is quicker than to search for each one's cell.
+            chosen = np.repeat(cells, rng.multinomial(size, ceilings.ravel() / total))
+            where, height = rng.random((2, size))
             panel, cell = np.divmod(chosen, ceilings.shape[1])
             x = BRACKET_ENDS[cell] + CELL_WIDTH * where
             is_under = height * ceilings[panel, cell] < _evaluate(series, panel, x)
             found.append((self._panels.centre[panel] + self._panels.half[panel] * x)[is_under])
-        return np.sinh(np.concatenate(found)[:count])
+        return np.sinh(rng.permutation(np.concatenate(found))[:count])
 
     def draw_on_each_line(self, rng: np.random.Generator) -> Array:
         """Return one draw from every line."""
