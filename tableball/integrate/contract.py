@@ -191,12 +191,15 @@ class RandomIntegrator(Integrator):
         The points and their ratios. Point i belongs to the independent replicate i % REPLICATES.
     bias : float
         The part of `error` that the replicates do not show.
+    acceptance : float
+        The share of fresh proposals that are expected to be kept as draws.
     """
 
     exact = False
 
     sample: Sample
     bias = 0.0
+    acceptance = 1.0
 
     def rule(self, level: int) -> Rule:
         """Return the weighted points, which are the same at every level."""

@@ -48,15 +48,25 @@ PANEL_DIMENSIONS = 2
 def solve_by_any_route(
     routes: Sequence[PartPlan], sampling: Sampling | None, hints: Sequence[float] = ()
 ) -> Part:
-    """Solve a part by the first of some plans that works, or raise the refusal of the first."""
-    refusals = []
+    """Solve a part by the first of some plans that works, or raise the refusal of the first.
+
+    One whose draws would waste most of their proposals is used only if no later one does better.
+    """
+    refusals, last_resorts = [], []
     for plan in routes:
         blas = threads.one_blas_thread() if plan.roles.integrated else nullcontext()
         with blas, limited_solving(plan, sampling):
             outcome = attempt(_exactly_or_by_sampling, plan, sampling, hints)
-        if isinstance(outcome, Part) or outcome.kind is RefusalKind.DIVERGENT:
-            return require(outcome)
-        refusals.append(outcome)
+        if isinstance(outcome, Refusal):
+            if outcome.kind is RefusalKind.DIVERGENT:
+                raise outcome.exception()
+            refusals.append(outcome)
+        elif outcome.sampled is None or outcome.sampled.suits_its_draws:
+            return outcome
+        else:
+            last_resorts.append(outcome)
+    if last_resorts:
+        return last_resorts[0]
     raise refusals[0].exception()
 
 

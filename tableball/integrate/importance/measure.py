@@ -20,6 +20,8 @@ ROUGH_POINTS = 2 * REPLICATES
 FEWEST_POINTS, DEAR_OPERATIONS = 2**8, 1e4  # or so few, if each point costs more than this
 # A probability is held to this share of the tolerance: it is a normal's density at its 5% quantile.
 PROBABILITY_PER_SD = 0.1
+# With less, fresh proposals often show still larger ratios, and the draws are then refused.
+FAIR_ACCEPTANCE = 0.1
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -53,6 +55,11 @@ class SampledMeasure(Measure):
     def bias(self) -> float:
         """A bound on the error, in sds, that the points share and so cannot show."""
         return self._random.bias
+
+    @property
+    def suits_its_draws(self) -> bool:
+        """Whether, if only draws are wanted, a fair share of the proposals will be kept."""
+        return not self.sampling.draws_only or self._random.acceptance >= FAIR_ACCEPTANCE
 
     def check_far_mass(self) -> None:
         """Do nothing, since the sampler probes the far ends itself."""

@@ -81,6 +81,7 @@ class ImportanceSampler(RandomIntegrator):
         if not survey.aids.one_mode:
             check_tails_reached(of_scales, mode, tolerance, self._proposal.of_scales())
         self.log_mass, self.error = self.sample.log_mass, error + self.bias
+        self.acceptance = acceptance(self.sample, self._cap.log_ratio)
 
     def _laplace(self, mode: Modes) -> Proposal:
         """Return the normal at the scales' mode, times a standard normal for a field's scores."""
@@ -215,7 +216,7 @@ class ImportanceSampler(RandomIntegrator):
         def propose(size: int) -> Sample:
             return self._weighted(*self._proposal.draw(size, rng))
 
-        allowance.foresee(self._space.cost * count / acceptance(self.sample, self._cap.log_ratio))
+        allowance.foresee(self._space.cost * count / self.acceptance)
         most = self._space.target.budget
         if self._sampling.draws_only:
             most = min(most, int(count / LEAST_ACCEPTANCE))

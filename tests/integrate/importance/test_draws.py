@@ -51,3 +51,16 @@ def test_draws_from_a_regression_with_many_rows_match_quadrature(rare_rows):
     with pm.Model() as model:
         pm.Bernoulli("y", logit_p=x @ pm.Normal("b", 0, 5, shape=3), observed=y)
     assert_near(tb.sample(model=model, route="importance", random_seed=0), tb.solve(model), "b")
+
+
+def test_a_field_that_would_waste_its_proposals_gives_way_to_a_plate():
+    rng = np.random.default_rng(0)
+    x, group = rng.normal(size=(500, 8)), rng.integers(40, size=500)
+    y = x @ np.linspace(-1, 1, 8) + rng.normal(size=40)[group] + rng.normal(size=500)
+    with pm.Model():
+        effects = pm.Normal("effects", pm.Normal("mu"), pm.HalfNormal("tau"), shape=40)
+        pm.Bernoulli("y", logit_p=effects[group] + x @ pm.Normal("b", shape=8), observed=y > 0)
+        draws, post = tb.sample(random_seed=0), tb.solve(tolerance=0.02)
+    assert "as a plate" in draws.attrs["route_details"]
+    assert "as a plate" not in post.explain()  # so that two routes are compared
+    assert_near(draws, post, "b")
