@@ -192,6 +192,18 @@ class Plate(Block):
         ratios = (np.abs(log_mass[some] - finer) + finer_bounds) / bounds[some]
         return bound * float(np.where(np.isfinite(ratios), ratios, 1.0) @ counts) / MEASURED_POINTS
 
+    def rounding_error(self, point: PointDict) -> float:
+        """Return the rounding of the groups' own blocks, with each group at its mode."""
+        error = 0.0
+        for integrals in (each for each in self._distinct if each.cohort.blocks):
+            cohort = integrals.cohort
+            given, _, frames = integrals.fitted(point, 1)
+            at_modes, _ = cohort.at(given, frames.at(np.zeros((cohort.dimensions, 1))))
+            modes = {key: x[..., 0] for key, x in at_modes.items()}  # which is the only node
+            copies = self._copies[cohort.members].max()  # identical groups round alike
+            error += copies * sum(block.rounding_error(modes) for block in cohort.blocks)
+        return float(error)
+
     def log_ratios(self, folds: Folds) -> LogRatios | None:
         """Return the changes in mass, from the nodes of the folds' own groups."""
         return plate_ratios(folds, self._groups, self.integrals_of, self.tolerance)

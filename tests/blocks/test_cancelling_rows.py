@@ -78,3 +78,18 @@ def test_data_far_from_zero_state_their_rounding(rows, is_noise_known):
     assert abs(post.log_evidence - centred.log_evidence) < post.log_evidence_error < 0.1
     gap = abs(post["mu"].mean() - far - centred["mu"].mean()) / centred["mu"].std()
     assert gap < post.numerical_error
+
+
+def test_data_far_from_zero_state_their_rounding_in_a_plate():
+    def solved(origin):
+        with pm.Model():
+            noise = pm.LogNormal("noise", pm.Normal("typical", -4.5, 0.5), 0.3, shape=12)
+            pm.Normal("y", pm.Normal("mu", origin, 1, shape=12), noise, observed=offsets + origin)
+            return tb.solve()
+
+    far = 1e9
+    offsets = np.random.default_rng(0).normal(far, 0.01, (6, 12)) - far
+    post, centred = solved(far), solved(0.0)
+    assert "as a plate" in post.explain()
+    assert centred.numerical_error < 1e-6
+    assert abs(post.log_evidence - centred.log_evidence) < post.log_evidence_error < 0.1
