@@ -22,7 +22,6 @@ from tableball.expr.nodes import (
     PointDict,
     Variable,
     ancestry,
-    constant,
     evaluate,
     fold,
     in_order,
@@ -46,10 +45,14 @@ from tableball.solving.part import Part
 
 MAX_PROBED_ELEMENTS = 64  # spread evenly, that are moved out to their far ends
 MAX_PROBED_SWITCHES = 2  # each of which adds twice as many lines again
+JOINT_LINES = 8  # a product has a given sign on half of them, so all 8 miss it once in 256 times
 LINE_COST = 4_000  # operations for each element, to judge one line
 LINE_STEPS = 200  # in Python, for each line
 LEAST_RELATIVE_GAP = 1e-12  # a value that is nearer to a bound has too few digits of its distance
 EXPONENTIALS = ("exp", "expm1", "cosh", "sinh", "pow")
+
+type Direction = dict[Variable, Array]
+"""How far each element of some variables moves, for each unit of distance along a line."""
 
 
 def tail_clues(part: Part, expr: Expr, augmented: Augmented) -> TailClues:
@@ -204,8 +207,8 @@ def orders_around(factors: Sequence[Factor], expr: Expr, draw: PointDict) -> Arr
 
     The variables are moved one element at a time, with the rest as they are in a draw. This
     guarantees that a moment that is lost along such a line is reported, since it is then lost
-    altogether. The elements of a joint prior are also scaled together, and a switch point is also
-    put at each of its ends. A moment that is lost only in some other joint move is not seen.
+    altogether. They are also moved together, along a few lines, and a switch point is also put at
+    each of its ends. A moment that is lost only in a narrow cone between those lines is not seen.
     """
     draws = draw, *_with_switches_at_ends(factors, expr, draw)
     return np.min([_orders_along_lines(factors, expr, each) for each in draws], axis=0)
@@ -230,8 +233,9 @@ def _with_switches_at_ends(
                 yield moved
 
 
-def _log_density_of(factors: Sequence[Factor], variable: Variable) -> Expr:
-    return a.plus(*(a.total(f.log_density) for f in factors if variable in f.variables))
+def _log_density_of(factors: Sequence[Factor], *variables: Variable) -> Expr:
+    touching = (factor for factor in factors if not factor.variables.isdisjoint(variables))
+    return a.plus(*(a.total(factor.log_density) for factor in touching))
 
 
 def _orders_along_lines(factors: Sequence[Factor], expr: Expr, draw: PointDict) -> Array:
@@ -241,10 +245,13 @@ def _orders_along_lines(factors: Sequence[Factor], expr: Expr, draw: PointDict) 
         orders[:] = 1  # a pole within a denominator can hide its zero between two probes
     exprs = [expr, log_magnitude(expr), *filter(None, [poles])]
     variables, skipped = in_order(expr.variables), np.zeros(expr.size, dtype=bool)
+    outwards: Direction = {}
     for variable in variables:
         log_density = _log_density_of(factors, variable)
         links = incidence(expr, {variable: 0}, variable.size)
         used = np.unique(links.indices)
+        if _can_be_scaled(variable):
+            outwards[variable] = _only(draw[variable], used)
         probed = used[:: 1 + len(used) * len(variables) // MAX_PROBED_ELEMENTS]
         skipped |= links[:, np.setdiff1d(used, probed)].sum(axis=1) > 0
         for element in probed:
@@ -255,9 +262,12 @@ def _orders_along_lines(factors: Sequence[Factor], expr: Expr, draw: PointDict) 
             if not (variable.discrete and np.isfinite(variable.range[:2]).all()):
                 orders = np.minimum(orders, line.orders(log_density, *exprs))
         if _has_joint_tail(factors, variable):
-            for row in np.unique(probed // variable.shape[-1]):
-                effort.spend(LINE_COST * expr.size, LINE_STEPS)
-                orders = np.minimum(orders, _scaled_orders(variable, row, draw, log_density, exprs))
+            length = variable.shape[-1]
+            for row in np.unique(probed // length):
+                direction = {variable: _only(draw[variable], row * length + np.arange(length))}
+                orders = np.minimum(orders, _radial_orders(factors, exprs, draw, direction))
+    for direction in _joint_directions(outwards):
+        orders = np.minimum(orders, _radial_orders(factors, exprs, draw, direction))
     if orders.min() < 2:  # elements that were skipped are like the others, so are not trusted
         orders[skipped] = np.minimum(orders[skipped], 1)
     return orders
@@ -270,15 +280,44 @@ def _has_joint_tail(factors: Sequence[Factor], variable: Variable) -> bool:
     return is_joint and is_free and not has_light_tails(factors, variable)
 
 
-def _scaled_orders(
-    variable: Variable, row: int, draw: PointDict, log_density: Expr, exprs: Sequence[Expr]
+def _can_be_scaled(variable: Variable) -> bool:
+    """Say whether a variable stays in its range when it is multiplied by any positive number."""
+    low, high, *_ = variable.range
+    return not variable.discrete and low in (0, -np.inf) and high in (0, np.inf)
+
+
+def _only(values: Array, elements: Array) -> Array:
+    """Return the values with zeros in all but some flat positions."""
+    return np.where(np.isin(layout.positions(values.shape), elements), values, 0.0)
+
+
+def _joint_directions(outwards: Direction) -> Iterator[Direction]:
+    """Yield the direction away from the origin, and then the same with random signs where allowed.
+
+    The mean of exp(xy) can be lost along these, though it exists along x and along y.
+    """
+    if sum(map(np.count_nonzero, outwards.values())) < 2:
+        return
+    yield outwards
+    signed = [variable for variable in outwards if variable.unbounded]
+    rng = np.random.default_rng(0)
+    for _ in range(JOINT_LINES - 1 if signed else 0):
+        yield outwards | {v: outwards[v] * rng.choice([-1, 1], outwards[v].shape) for v in signed}
+
+
+def _radial_orders(
+    factors: Sequence[Factor], exprs: Sequence[Expr], draw: PointDict, direction: Direction
 ) -> Array:
-    """Return the orders along the radius through a draw, for one row of a variable."""
-    length, radius = variable.shape[-1], Variable("radius", (), Range(0.0))
-    is_in_row = constant(layout.positions(variable.shape) // length == row)
-    scaled = a.mul(draw[variable][..., 0], a.switch(is_in_row, radius, 1.0))
-    log_density, *moved = replace([log_density, *exprs], {variable: scaled})
-    log_density = a.add(log_density, a.mul(length - 1, a.log(radius)))  # for the sphere's area
+    """Return the orders along a radius, in polar coordinates in which the draw has radius 1."""
+    effort.spend(LINE_COST * exprs[0].size, LINE_STEPS)
+    radius = Variable("radius", (), Range(0.0))
+    along: dict[Expr, Expr] = {
+        v: a.add((draw[v] - step)[..., 0], a.mul(step[..., 0], radius))
+        for v, step in direction.items()
+    }
+    log_density, *moved = replace([_log_density_of(factors, *direction), *exprs], along)
+    dimensions = sum(map(np.count_nonzero, direction.values()))
+    log_density = a.add(log_density, a.mul(dimensions - 1, a.log(radius)))  # for the sphere's area
     return _Line(radius, 0, draw | {radius: np.ones(1)}).orders(log_density, *moved)
 
 

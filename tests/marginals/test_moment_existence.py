@@ -37,6 +37,32 @@ def test_a_multivariate_t_is_as_heavy_as_its_marginals(nu, has_variance):
     assert orders.tolist() == [1 + has_variance] * 5
 
 
+@pytest.mark.parametrize("pairs", [1, 3])
+def test_a_mean_that_is_lost_only_when_rates_grow_together(pairs):
+    """Given y, the mean of exp(xy) is infinite once y passes the rate of x's gamma, which is 21."""
+    with pm.Model() as model:
+        rate = pm.Gamma("rate", 2, 1, shape=6)
+        pm.Poisson("y", 20 * rate, observed=[3, 4, 5, 6, 2, 7])
+    products = rate[:pairs] @ rate[3 : 3 + pairs]
+    assert tb.solve(model).expect(pt.exp(products), random_seed=0).value == np.inf
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_mean_that_is_lost_only_where_a_product_has_the_other_sign(sign):
+    """A product of six outgrows a normal's square, and is positive somewhere with either sign."""
+    with pm.Model() as model:
+        x = pm.Normal("x", 0.5, 0.05, shape=6)
+    assert tb.solve(model).expect(pt.exp(sign * x.prod()), random_seed=0).value == np.inf
+
+
+def test_a_product_that_the_density_outweighs_keeps_its_mean():
+    """For standard normals, the mean of exp(cxy) is 1 / sqrt(1 - c²)."""
+    with pm.Model() as model:
+        x = pm.Normal("x", shape=6)
+    estimate = tb.solve(model).expect(pt.exp(0.1 * x[:3] @ x[3:]), random_seed=0)
+    assert abs(estimate.value - (1 - 0.1**2) ** -1.5) < 4 * estimate.error < 0.01
+
+
 def test_a_student_s_t_keeps_its_digits_as_it_becomes_normal():
     """So the likelihood levels off, and leaves the degrees of freedom their prior's heavy tail."""
     y = np.random.default_rng(0).standard_t(2, 20)
